@@ -1,0 +1,11 @@
+---
+requires_ansible: ">=2.16.0"
+action_groups:
+  cluster:
+    - autostop
+    - cluster
+    - cluster_info
+    - job
+    - job_info
+    - offers_info
+    - wait_for_ssh
