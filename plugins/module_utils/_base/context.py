@@ -1,0 +1,52 @@
+"""What an adapter hands the library: a way to run commands, to show progress, and to tell the time."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+TIMED_OUT = 124
+NOT_FOUND = 127
+
+
+@dataclass(frozen=True)
+class Completed:
+    returncode: int
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def error_text(self) -> str:
+        return self.stderr.decode(errors="replace").strip()
+
+
+class Runner(Protocol):
+    """Runs a program to its end, from any thread. It never raises: see TIMED_OUT and NOT_FOUND."""
+
+    def __call__(self, argv: Sequence[str], *, stdin: bytes = b"", timeout: float = 60) -> Completed: ...
+
+
+def default_state_dir(environ: Mapping[str, str] = os.environ) -> Path:
+    """The one folder where the controller keeps its cache, logs, generated key and local nodes."""
+    if environ.get("MUSTER_STATE_DIR"):
+        return Path(environ["MUSTER_STATE_DIR"]).expanduser().absolute()
+    return Path(environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "muster"
+
+
+def _ignore(_line: str) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Context:
+    run: Runner
+    progress: Callable[[str], None] = _ignore
+    warn: Callable[[str], None] = _ignore
+    state_dir: Path = field(default_factory=default_state_dir)
+    environ: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
+    monotonic: Callable[[], float] = time.monotonic
+    sleep: Callable[[float], None] = time.sleep

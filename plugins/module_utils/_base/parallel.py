@@ -1,0 +1,31 @@
+"""The same call for many items at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from .errors import MusterError
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+def in_parallel(call: Callable[[Item], Value], items: Iterable[Item], limit: int = 32) -> list[Value]:
+    """Results in the items' order. Every call has ended before the first error is raised."""
+    with ThreadPoolExecutor(limit) as pool:
+        futures = [pool.submit(call, item) for item in items]
+    return [future.result() for future in futures]
+
+
+def try_in_parallel(call: Callable[[Item], Value], items: Iterable[Item], limit: int = 32) -> list[Value | MusterError]:
+    """Like in_parallel, with each MusterError in the place of its result."""
+
+    def attempt(item: Item) -> Value | MusterError:
+        try:
+            return call(item)
+        except MusterError as error:
+            return error
+
+    return in_parallel(attempt, items, limit)
