@@ -1,0 +1,30 @@
+"""The `muster_*` variables that steer a command and are no part of the spec."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Controls:
+    """Each attribute is the variable `muster_<attribute>`."""
+
+    detach: bool = False
+    down: Literal["always", "success"] | None = None
+    job_id: int | None = None
+    job_name: str | None = None
+    log: Literal["job", "setup", "provision", "controller"] = "job"
+    node: str | None = None  # a host name, or a rank in digits
+    all: bool = False
+    force: tuple[str, ...] = ()  # of owner, busy, shrink and setup
+    retry_until_up: float | None = None  # seconds
+    controller: Mapping[str, Any] = field(default_factory=dict)  # a checked part of a spec, with absolute paths
+    result_file: str | None = None  # absolute
+    follow: bool | None = None
+    tail: int | None = None
+    log_dir: str | None = None  # absolute
+    wake: bool = False
+    adopt_from: str | None = None
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # values from muster_secrets or a task file

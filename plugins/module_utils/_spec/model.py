@@ -1,0 +1,342 @@
+"""A checked cluster spec.
+
+Attributes are named after the file's keys. Durations are seconds, sizes are GiB and local paths are absolute.
+What the user left unset is None or empty, since only a stated constraint counts as a change.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeVar
+
+HEAD = "head"
+DEFAULT_WORKER_GROUP = "worker"
+ANY_REGION = "any"
+PROVIDERS = ("local", "static", "aws", "scp")
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Amount:
+    """`8` is exactly eight, and `8+` is eight or more."""
+
+    value: float
+    at_least: bool = False
+
+    def allows(self, offered: float) -> bool:
+        return offered >= self.value if self.at_least else offered == self.value
+
+    def __str__(self) -> str:
+        return f"{self.value:.12g}" + ("+" if self.at_least else "")
+
+
+@dataclass(frozen=True)
+class Gpus:
+    """Exactly `count` GPUs of one model. The name is in upper case, such as `A10G` or `A100-80GB`."""
+
+    name: str | None  # None for a bare number: any model
+    count: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.count}" if self.name else str(self.count)
+
+
+@dataclass(frozen=True)
+class PortRange:
+    first: int
+    last: int
+    from_: tuple[str, ...] = ("0.0.0.0/0",)
+
+    def __str__(self) -> str:
+        return str(self.first) if self.first == self.last else f"{self.first}-{self.last}"
+
+
+@dataclass(frozen=True)
+class StaticHost:
+    address: str
+    port: int | None = None
+    user: str | None = None
+    internal_ip: str | None = None
+
+
+@dataclass(frozen=True)
+class HostPatterns:
+    """Patterns in the user's own inventory."""
+
+    head: str
+    workers: str | None = None
+
+
+@dataclass(frozen=True)
+class Ssh:
+    user: str | None = None
+    port: int | None = None
+    private_key_file: str | None = None
+    authorized_keys: tuple[str, ...] = ()  # public key lines; key files are read while parsing
+    jump: str | None = None
+    proxy_command: str | None = None
+    internal_ips: bool | None = None
+    allow_from: tuple[str, ...] = ()  # empty: anywhere
+
+
+@dataclass(frozen=True)
+class Aws:
+    profile: str | None = None
+    vpc: str | None = None
+    subnets: tuple[str, ...] = ()
+    security_groups: tuple[str, ...] = ()
+    instance_profile: str | None = None  # a name or an ARN
+    ssm: bool | None = None
+    placement_group: bool | str = False  # True: we make one; text: the user's own
+    reservation: str | None = None
+    run_instances: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Scp:
+    endpoint: str | None = None
+    project_id: str | None = None
+    head_credentials: bool = False
+
+
+@dataclass(frozen=True)
+class DockerLogin:
+    server: str | None = None
+    username: str | None = None
+    password_env: str | None = None
+
+
+@dataclass(frozen=True)
+class Docker:
+    image: str = ""  # never empty in a NodeGroup
+    run_options: tuple[str, ...] = ()  # already split into arguments
+    login: DockerLogin | None = None
+
+
+@dataclass(frozen=True)
+class GitWorkdir:
+    url: str
+    ref: str | None = None
+
+
+@dataclass(frozen=True)
+class FileMount:
+    target: str  # on the node: `~/...` or absolute, with no trailing slash
+    source: str  # an absolute local path, `s3://...` or `efs://...`
+    mode: Literal["copy", "mount"] = "copy"
+
+    @property
+    def is_local(self) -> bool:
+        return self.source.startswith("/")
+
+
+@dataclass(frozen=True)
+class Output:
+    target: str  # an absolute local folder, or `s3://...`
+    source: str  # on the nodes: relative to the workdir, `~/...` or absolute
+
+    @property
+    def is_local(self) -> bool:
+        return self.target.startswith("/")
+
+
+@dataclass(frozen=True)
+class Ray:
+    version: str | None = None
+    port: int | None = None
+    dashboard: bool = True
+    resources: Mapping[str, float] = field(default_factory=dict)
+    start_options: tuple[str, ...] = ()  # already split into arguments
+    temp_dir: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    object_store_gb: float | None = None
+
+
+@dataclass(frozen=True)
+class Autostop:
+    """With neither timer it is `autostop: off`, which clears one that is armed."""
+
+    idle: float | None = None
+    down: bool = False
+    max_lifetime: float | None = None
+    before: str | None = None
+    before_timeout: float | None = None
+    ssh: bool | None = None
+
+    @property
+    def enabled(self) -> bool:
+        return self.idle is not None or self.max_lifetime is not None
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str | None = None
+    nodes: int | Literal["all"] | None = None
+    cpus: float | None = None
+    gpus: float | None = None
+    timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Managed:
+    restarts: int = 0
+    capacity_timeout: float | None = None
+    on_demand_after: float | None = None
+
+
+@dataclass(frozen=True)
+class GroupSettings:
+    """What the file says under `head` or one of `workers`. Read `ClusterSpec.groups` instead."""
+
+    nodes: int | None = None
+    instance_type: tuple[str, ...] = ()
+    cpus: Amount | None = None
+    memory: Amount | None = None
+    gpus: tuple[Gpus, ...] = ()
+    spot: bool | None = None
+    image: str | Mapping[str, str] | None = None
+    disk_gb: int | None = None
+    docker: Docker | Literal[False] | None = None
+    ray: Ray = field(default_factory=Ray)
+    aws: Aws = field(default_factory=Aws)
+    setup: str | None = None
+
+
+@dataclass(frozen=True)
+class NodeGroup:
+    """The head or one group of workers, with everything inherited filled in."""
+
+    name: str
+    count: int = 1
+    instance_type: tuple[str, ...] = ()  # alternatives
+    cpus: Amount | None = None
+    memory: Amount | None = None
+    gpus: tuple[Gpus, ...] = ()  # alternatives
+    spot: bool | None = None
+    image: str | Mapping[str, str] | None = None  # one ID, or one per region
+    disk_gb: int | None = None
+    docker: Docker | None = None
+    ray: Ray = field(default_factory=Ray)
+    aws: Aws = field(default_factory=Aws)
+    setup: str | None = None  # its own only; it runs after the spec's
+
+    @property
+    def is_head(self) -> bool:
+        return self.name == HEAD
+
+    def image_in(self, region: str) -> str | None:
+        return self.image.get(region) if isinstance(self.image, Mapping) else self.image
+
+
+@dataclass(frozen=True)
+class ClusterSpec:
+    name: str
+    provider: str = "local"
+    owner: str | None = None
+    nodes: int | None = None
+    instance_type: tuple[str, ...] = ()
+    cpus: Amount | None = None
+    memory: Amount | None = None
+    gpus: tuple[Gpus, ...] = ()
+    spot: bool | None = None
+    regions: tuple[str, ...] = ()  # in order; ANY_REGION may come last; empty: the profile's
+    zones: tuple[str, ...] = ()
+    image: str | Mapping[str, str] | None = None
+    disk_gb: int | None = None
+    ports: tuple[PortRange, ...] = ()
+    tags: Mapping[str, str] = field(default_factory=dict)
+    head: GroupSettings = field(default_factory=GroupSettings)
+    workers: Mapping[str, GroupSettings] = field(default_factory=dict)
+    hosts: tuple[StaticHost, ...] | HostPatterns = ()
+    ssh: Ssh = field(default_factory=Ssh)
+    aws: Aws = field(default_factory=Aws)
+    scp: Scp = field(default_factory=Scp)
+    docker: Docker | None = None
+    workdir: str | GitWorkdir | None = None
+    exclude: tuple[str, ...] = ()
+    follow_links: bool = False
+    file_mounts: tuple[FileMount, ...] = ()
+    outputs: tuple[Output, ...] = ()
+    python: str | None = None
+    pip: tuple[str, ...] = ()
+    requirements: str | None = None  # an absolute local path
+    env: Mapping[str, str] = field(default_factory=dict)
+    secrets: tuple[str, ...] = ()  # names only
+    host_setup: str | None = None
+    setup: str | None = None
+    setup_inputs: tuple[str, ...] = ()  # absolute local paths
+    ray: Ray = field(default_factory=Ray)
+    autostop: Autostop | None = None
+    run: str | None = None
+    job: Job = field(default_factory=Job)
+    managed: Managed = field(default_factory=Managed)
+    compat: Literal["ray", "skypilot"] | None = None
+
+    @property
+    def groups(self) -> tuple[NodeGroup, ...]:
+        """The head, then each worker group. With `hosts` as patterns, only the inventory knows the workers' count."""
+        head = self._group(HEAD, 1, self.head)
+        if self.workers:
+            named = (self._group(name, _first(own.nodes, 1), own) for name, own in self.workers.items())
+            return (head, *named)
+        if isinstance(self.hosts, HostPatterns):
+            count, has_workers = 0, self.hosts.workers is not None
+        else:
+            count = (self.nodes or len(self.hosts) or 1) - 1
+            has_workers = count > 0
+        return (head, self.group(DEFAULT_WORKER_GROUP, count)) if has_workers else (head,)
+
+    @property
+    def node_count(self) -> int:
+        return sum(group.count for group in self.groups)
+
+    def group(self, name: str, count: int | None = None) -> NodeGroup:
+        """One group's settings. A group that the spec does not list has the common ones."""
+        if count is None:
+            count = next((group.count for group in self.groups if group.name == name), 0)
+        return self._group(name, count, self.head if name == HEAD else self.workers.get(name, GroupSettings()))
+
+    def _group(self, name: str, count: int, own: GroupSettings) -> NodeGroup:
+        hardware = own if own.instance_type or own.cpus or own.memory or own.gpus else self
+        return NodeGroup(
+            name=name,
+            count=count,
+            instance_type=hardware.instance_type,
+            cpus=hardware.cpus,
+            memory=hardware.memory,
+            gpus=hardware.gpus,
+            spot=_first(own.spot, self.spot),
+            image=own.image or self.image,
+            disk_gb=own.disk_gb or self.disk_gb,
+            docker=_inherit_docker(self.docker, own.docker),
+            ray=replace(self.ray, resources={**self.ray.resources, **own.ray.resources}),
+            aws=replace(
+                self.aws,
+                instance_profile=own.aws.instance_profile or self.aws.instance_profile,
+                run_instances=merge_mappings(self.aws.run_instances, own.aws.run_instances),
+            ),
+            setup=own.setup,
+        )
+
+
+def merge_mappings(weak: Mapping[str, Any], strong: Mapping[str, Any]) -> dict[str, Any]:
+    """Mappings merge at every depth; anything else is replaced."""
+    merged = dict(weak)
+    for key, value in strong.items():
+        both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge_mappings(merged[key], value) if both else value
+    return merged
+
+
+def _first(value: _T | None, fallback: _T) -> _T:
+    return fallback if value is None else value
+
+
+def _inherit_docker(common: Docker | None, own: Docker | Literal[False] | None) -> Docker | None:
+    if own is False:
+        return None
+    common, own = common or Docker(), own or Docker()
+    merged = Docker(own.image or common.image, own.run_options or common.run_options, own.login or common.login)
+    return merged if merged.image else None
