@@ -1,0 +1,17 @@
+"""The applied spec, kept on the head so that any controller can go on by name."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .layout import read_json, write_json
+from .rpc import Call
+
+
+def read(call: Call) -> dict[str, Any]:
+    stored: dict[str, Any] = read_json(call.layout.spec, {})
+    return stored
+
+
+def write(call: Call) -> dict[str, Any]:
+    return {"changed": write_json(call.layout.spec, {**read(call), **call.args})}
