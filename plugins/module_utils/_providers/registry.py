@@ -1,0 +1,28 @@
+"""The one place that names the providers. Each is imported only when it is used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from .._base.context import Context
+from .._provision.errors import RequestError
+from .._provision.protocol import Provider
+from .._spec.model import ClusterSpec
+
+
+def _aws(spec: ClusterSpec, context: Context) -> Provider:
+    from .aws.provider import AwsProvider
+
+    return AwsProvider(spec, context)
+
+
+_PROVIDERS: dict[str, Callable[[ClusterSpec, Context], Provider]] = {
+    "aws": _aws,
+}
+
+
+def open_provider(spec: ClusterSpec, context: Context) -> Provider:
+    """Makes no call. To list clusters, pass any spec with the provider's settings: its name is not used."""
+    if spec.provider not in _PROVIDERS:
+        raise RequestError(f"There is no provider {spec.provider!r}. Use one of: {', '.join(sorted(_PROVIDERS))}.")
+    return _PROVIDERS[spec.provider](spec, context)

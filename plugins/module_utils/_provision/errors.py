@@ -1,0 +1,95 @@
+"""Errors whose class says what to do next. One that is only a ProvisionError means: give up."""
+
+from __future__ import annotations
+
+from .._base.errors import MusterError
+
+
+class ProvisionError(MusterError):
+    """Trying elsewhere or later does not help."""
+
+    kind = "error"
+
+
+class RequestError(ProvisionError):
+    """The spec asks for something that the provider cannot do."""
+
+    kind = "input"
+
+
+class CredentialsError(ProvisionError):
+    """The credentials are missing, expired or refused everywhere."""
+
+    kind = "credentials"
+
+
+class ZoneError(ProvisionError):
+    """This type cannot be launched in this zone: try another zone or type."""
+
+    kind = "unavailable"
+
+
+class CapacityError(ZoneError):
+    """The zone has run out for now. Only this is ever called a lack of capacity."""
+
+    kind = "capacity"
+
+
+class QuotaError(ProvisionError):
+    """The account may not have more of this type in this region: try another type or region."""
+
+    kind = "quota"
+
+
+class RegionError(ProvisionError):
+    """Nothing can be launched in this region: try the next."""
+
+    kind = "unavailable"
+
+
+class DeniedError(RegionError):
+    """A policy forbids the call here. A search skips the region, with a note."""
+
+    kind = "permission"
+
+
+class NoAnswerError(RegionError):
+    """The provider's retries are spent, and the call may or may not have taken effect."""
+
+    kind = "no answer"
+
+
+class NotYetError(ProvisionError):
+    """The object is busy, still in use or not visible yet: repeat the same call in a moment."""
+
+    kind = "busy"
+
+
+class CleanupError(ProvisionError):
+    """Something that we made could not be removed. Stop failing over; the text lists what is left."""
+
+    kind = "clean-up"
+
+
+class NoPlaceError(ProvisionError):
+    """Every place was tried, and nothing of this launch is left. The text is the table of places and causes."""
+
+    def __init__(self, message: str, *, may_pass: bool) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass  # some place lacked capacity or did not answer, so waiting may help
+
+
+class ClusterNotFoundError(ProvisionError):
+    """The operation needs a cluster that exists."""
+
+
+class ClusterConflictError(ProvisionError):
+    """The cluster as it is rules the operation out: two heads, a deletion under way, a change of type."""
+
+
+class GuardError(ProvisionError):
+    """A guard that `muster_force` can pass."""
+
+    def __init__(self, message: str, *, guard: str) -> None:
+        super().__init__(message)
+        self.guard = guard

@@ -1,0 +1,143 @@
+"""Our tags: the state that a provider keeps for us on each node."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, fields
+from typing import Any
+
+from .errors import ClusterConflictError
+from .types import Connection, GroupRecord, Hardware, Node, NodeState, Offer
+
+FORMAT = 1
+MAX_VALUE = 256
+
+PREFIX = "muster-"
+VERSION = "muster-format"
+CLUSTER = "muster-cluster"
+GROUP = "muster-group"
+INDICES = "muster-indices"
+LAUNCH = "muster-launch"
+TENTATIVE = "muster-tentative"
+OWNER = "muster-owner"
+OFFER = "muster-offer"
+GROUPS = "muster-groups"
+CONNECTION = "muster-connection"
+HOST_KEY = "muster-host-key"
+
+
+def node_tags(cluster: str, group: str, indices: Iterable[int], launch_id: str, offer: Offer) -> dict[str, str]:
+    """What is fixed at creation. One call gives its nodes the same tags, so they name all of its indices."""
+    facts = {**asdict(offer.hardware), "price": offer.price, "disk_gb": offer.disk_gb}
+    return {
+        VERSION: str(FORMAT),
+        CLUSTER: cluster,
+        GROUP: group,
+        INDICES: format_indices(indices),
+        LAUNCH: launch_id,
+        OFFER: _compact({key: value for key, value in facts.items() if value is not None}),
+    }
+
+
+def cluster_tags(owner: str | None, connection: Connection, groups: Iterable[GroupRecord]) -> dict[str, str]:
+    """What a later launch may change. Every node carries it, and the head's copy counts."""
+    return {
+        **({OWNER: owner} if owner else {}),
+        **_split(CONNECTION, _compact({key: value for key, value in asdict(connection).items() if value})),
+        **_split(GROUPS, _compact({group.name: [group.count, group.instance_type, group.image] for group in groups})),
+    }
+
+
+def host_key_tags(key: str) -> dict[str, str]:
+    return _split(HOST_KEY, key)
+
+
+def node_from_tags(tags: Mapping[str, str], *, id: str, state: NodeState, position: int = 0, **known: Any) -> Node:
+    """A node from its tags and the fields that the provider knows. `position` is its place in its batch."""
+    try:
+        version = int(tags.get(VERSION, FORMAT))
+        if version > FORMAT:
+            raise ClusterConflictError(
+                f"Cluster {tags.get(CLUSTER)} was made by a newer muster.cluster (tag format {version}; this one "
+                f"reads {FORMAT}). Upgrade the collection."
+            )
+        stored = _stored_fields(tags, position)
+    except (ValueError, TypeError, AttributeError):
+        # Edited by hand. It must still be listed, or it could never be taken down.
+        stored = {"index": 0}
+    stored |= {"cluster": tags[CLUSTER], "group": tags.get(GROUP) or "worker", "tags": dict(tags)}
+    return Node(id=id, state=state, **{**stored, **known})
+
+
+def _stored_fields(tags: Mapping[str, str], position: int) -> dict[str, Any]:
+    indices = parse_indices(tags.get(INDICES, "0"))
+    offer = _read_mapping(tags, OFFER)
+    return {
+        "index": indices[min(position, len(indices) - 1)],
+        "launch_id": tags.get(LAUNCH),
+        "tentative": bool(tags.get(TENTATIVE)),
+        "host_key": _join(tags, HOST_KEY) or None,
+        "price": offer.get("price"),
+        "disk_gb": offer.get("disk_gb"),
+        "hardware": Hardware(**_only_fields(Hardware, offer)),
+    }
+
+
+def read_connection(tags: Mapping[str, str]) -> Connection:
+    return Connection(**_only_fields(Connection, _read_mapping(tags, CONNECTION)))
+
+
+def read_groups(tags: Mapping[str, str]) -> tuple[GroupRecord, ...]:
+    return tuple(
+        GroupRecord(name, *record)
+        for name, record in _read_mapping(tags, GROUPS).items()
+        if isinstance(record, list) and len(record) == 3 and isinstance(record[0], int)
+    )
+
+
+def format_indices(indices: Iterable[int]) -> str:
+    """Ascending numbers as ranges, such as `1-3 7`."""
+    runs = ([index for _, index in run] for _, run in itertools.groupby(enumerate(indices), lambda at: at[1] - at[0]))
+    return " ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def parse_indices(text: str) -> list[int]:
+    bounds = [[int(number) for number in part.split("-")] for part in text.split(" ")]
+    if not all(0 <= bound[-1] - bound[0] <= 100_000 for bound in bounds):
+        raise ValueError(text)
+    return [index for bound in bounds for index in range(bound[0], bound[-1] + 1)]
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _only_fields(kind: type[Any], mapping: Mapping[str, Any]) -> dict[str, Any]:
+    return {field.name: mapping[field.name] for field in fields(kind) if field.name in mapping}
+
+
+def _read_mapping(tags: Mapping[str, str], key: str) -> dict[str, Any]:
+    try:
+        value = json.loads(_join(tags, key))
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _part_key(key: str, number: int) -> str:
+    return f"{key}-{number + 1}" if number else key
+
+
+def _split(key: str, text: str) -> dict[str, str]:
+    """A long value goes on in `key-2`, `key-3`. The last part is never full, so older parts after it do no harm."""
+    starts = range(0, len(text) + 1, MAX_VALUE)
+    return {_part_key(key, number): text[start : start + MAX_VALUE] for number, start in enumerate(starts)}
+
+
+def _join(tags: Mapping[str, str], key: str) -> str:
+    parts = [tags.get(key, "")]
+    while len(parts[-1]) == MAX_VALUE:
+        parts.append(tags.get(_part_key(key, len(parts)), ""))
+    return "".join(parts)

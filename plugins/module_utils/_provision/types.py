@@ -1,0 +1,278 @@
+"""What goes into the provision API and what comes out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from .._spec.model import ClusterSpec, NodeGroup
+from .errors import ClusterConflictError
+
+HEAD = "head"
+
+NodeState = Literal["pending", "running", "stopping", "stopped", "terminating", "terminated", "error", "planned"]
+ClusterStatus = Literal["up", "degraded", "starting", "stopped", "absent", "planned"]
+
+_RESULT_KEYS = ("id", "name", "role", "group", "state", "instance_type", "spot", "internal_ip", "external_ip", "price")
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """The share of this machine that belongs to one local node."""
+
+    home: str
+    shell: str
+    first_port: int
+    port_count: int
+    socket_dir: str
+    cache_dir: str
+    cpus: float | None = None
+
+
+@dataclass(frozen=True)
+class Connection:
+    """How to reach a cluster's nodes, as its tags keep it."""
+
+    user: str | None = None
+    port: int | None = None
+    jump: str | None = None
+    proxy_command: str | None = None
+    internal_ips: bool = False
+    ssm: bool = False
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What one node has. None is unknown."""
+
+    cpus: float | None = None
+    memory_gb: float | None = None
+    gpus: float = 0
+    gpu_name: str | None = None
+
+
+@dataclass(frozen=True)
+class Node:
+    id: str
+    cluster: str
+    group: str
+    index: int  # 0 for the head; workers count from 1 in each group
+    state: NodeState
+    region: str | None = None
+    zone: str | None = None
+    instance_type: str | None = None
+    image: str | None = None
+    disk_gb: int | None = None
+    spot: bool = False
+    internal_ip: str | None = None
+    external_ip: str | None = None
+    hardware: Hardware = Hardware()
+    price: float | None = None  # US dollars an hour, when it was created
+    tags: Mapping[str, str] = field(default_factory=dict)
+    host_key: str | None = None  # pinned, as `ssh-ed25519 AAAA...`
+    end_reason: str | None = None  # the provider's word on why it stopped or ended
+    preempted: bool = False
+    launch_id: str | None = None
+    created_at: float = 0
+    tentative: bool = False  # its launch has not yet checked for rivals, so nothing was put on its disk
+    ssh_user: str | None = None  # these two go before the cluster's Connection
+    ssh_port: int | None = None
+    inventory_host: str | None = None  # the host of the user's own inventory that this node is
+    sandbox: Sandbox | None = None
+    details: Mapping[str, str] = field(default_factory=dict)  # for the provider that made it, and nobody else
+
+    @property
+    def role(self) -> Literal["head", "worker"]:
+        return "head" if self.group == HEAD else "worker"
+
+    @property
+    def name(self) -> str:
+        """The host name, which outlasts restarts and replacement."""
+        return f"{self.cluster}-head" if self.group == HEAD else f"{self.cluster}-{self.group}-{self.index}"
+
+    @property
+    def gpus(self) -> float:
+        return self.hardware.gpus
+
+    @property
+    def alive(self) -> bool:
+        """Whether it still has a disk."""
+        return self.state not in ("terminating", "terminated")
+
+    def to_mapping(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_mapping(cls, mapping: Mapping[str, Any]) -> Node:
+        sandbox = Sandbox(**mapping["sandbox"]) if mapping.get("sandbox") else None
+        return cls(**{**mapping, "hardware": Hardware(**mapping.get("hardware", {})), "sandbox": sandbox})
+
+    def to_result(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in _RESULT_KEYS}
+
+
+@dataclass(frozen=True)
+class GroupRecord:
+    """The size of a group and what was chosen for it. It outlasts the group's nodes."""
+
+    name: str
+    count: int
+    instance_type: str | None = None
+    image: str | None = None
+
+
+@dataclass(frozen=True)
+class ClusterInfo:
+    name: str
+    provider: str
+    status: ClusterStatus
+    region: str | None = None
+    zone: str | None = None
+    owner: str | None = None
+    nodes: tuple[Node, ...] = ()  # those that have a disk, the head first
+    connection: Connection = Connection()
+    groups: tuple[GroupRecord, ...] = ()
+    ended: tuple[Node, ...] = ()  # terminating or terminated, for as long as the provider lists them
+    strays: tuple[Node, ...] = ()  # made by a launch that lost to a rival and has not removed them
+    notes: tuple[str, ...] = ()  # why it is degraded, or where an absent one was looked for
+
+    @property
+    def exists(self) -> bool:
+        return self.status not in ("absent", "planned")
+
+    @property
+    def heads(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.nodes if node.group == HEAD)
+
+    @property
+    def head(self) -> Node:
+        """The one head. `heads` is for callers that must cope with none, or two."""
+        if not self.heads:
+            raise ClusterConflictError(f"Cluster {self.name} has no head. Launch it from its file, or take it down.")
+        if len(self.heads) > 1:
+            found = ", ".join(f"{node.id} in {node.zone or node.region}" for node in self.heads)
+            raise ClusterConflictError(
+                f"Cluster {self.name} has {len(self.heads)} heads: {found}. "
+                "Terminate all but one, or take the cluster down."
+            )
+        return self.heads[0]
+
+    @property
+    def workers(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.nodes if node.group != HEAD)
+
+    @property
+    def price(self) -> float | None:
+        """US dollars an hour for the nodes that are not stopped; None if one's price is unknown."""
+        prices = [node.price for node in (*self.nodes, *self.strays) if node.state != "stopped"]
+        return None if None in prices else round(sum(price or 0 for price in prices), 4)
+
+    def to_mapping(self) -> dict[str, Any]:
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
+
+    @classmethod
+    def from_mapping(cls, mapping: Mapping[str, Any]) -> ClusterInfo:
+        parts: dict[str, Any] = {
+            key: tuple(map(Node.from_mapping, mapping.get(key, ()))) for key in ("nodes", "ended", "strays")
+        }
+        parts["connection"] = Connection(**mapping.get("connection", {}))
+        parts["groups"] = tuple(GroupRecord(**group) for group in mapping.get("groups", ()))
+        parts["notes"] = tuple(mapping.get("notes", ()))
+        return cls(**{**mapping, **parts})
+
+    def to_result(self) -> dict[str, Any]:
+        result = {key: getattr(self, key) for key in ("name", "provider", "status", "region", "zone", "owner", "price")}
+        return {**result, "nodes": [node.to_result() for node in self.nodes], "notes": list(self.notes)}
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One kind of node that a provider sells in one zone."""
+
+    region: str | None = None
+    zone: str | None = None
+    instance_type: str | None = None
+    spot: bool = False
+    price: float | None = None  # US dollars an hour, for one node
+    hardware: Hardware = Hardware()
+    image: str | None = None
+    disk_gb: int | None = None
+    obstacle: str | None = None  # why it cannot be launched, such as a quota
+
+    def to_result(self) -> dict[str, Any]:
+        result = asdict(self)
+        return {**result.pop("hardware"), **result}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The nodes of one group that are created together."""
+
+    group: NodeGroup
+    offer: Offer
+    indices: tuple[int, ...]
+    tags: Mapping[str, str]  # ours, to be stored by the call that creates the nodes; see tags.py
+
+
+@dataclass(frozen=True)
+class ProvisionConfig:
+    """One attempt at one place."""
+
+    spec: ClusterSpec
+    region: str | None
+    zone: str | None
+    launch_id: str
+    owner: str | None = None
+    public_keys: tuple[str, ...] = ()
+    existing: tuple[Node, ...] = ()  # the nodes that the cluster had before
+    controls_clusters: bool = False  # its nodes need the right to launch clusters themselves
+
+
+@dataclass(frozen=True)
+class ProvisionRecord:
+    """A cluster after an operation, and the IDs of the nodes that the operation changed."""
+
+    cluster: ClusterInfo
+    created: tuple[str, ...] = ()
+    resumed: tuple[str, ...] = ()
+    stopped: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    is_new: bool = False
+    updated: bool = False  # ports, tags, rights or leftovers changed
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.created or self.resumed or self.stopped or self.removed or self.updated)
+
+
+@dataclass(frozen=True)
+class Resource:
+    """Something that we made for a cluster, other than a node."""
+
+    cluster: str
+    kind: str
+    id: str
+    region: str | None = None
+    holds_nodes: bool = False  # the provider refuses to delete it while any node of the cluster exists
+
+
+@dataclass(frozen=True)
+class PowerOff:
+    """How a node ends itself."""
+
+    stop: tuple[str, ...]
+    terminate: tuple[str, ...]
+    as_root: bool = True
+    files: Mapping[str, str] = field(default_factory=dict, repr=False)  # private files that the commands need
+
+
+@dataclass(frozen=True)
+class ForeignCluster:
+    """A cluster that another launcher made. Its nodes carry the group and index that adoption gives them."""
+
+    name: str  # as that tool's tags have it
+    tool: Literal["ray", "skypilot"]
+    region: str | None
+    nodes: tuple[Node, ...]
+    notes: tuple[str, ...] = ()
