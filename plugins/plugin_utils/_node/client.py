@@ -17,7 +17,7 @@ NOT_INSTALLED = 86
 SSH_FAILED = 255
 # Login shells vary, so sh does the work.
 COMMAND = "sh -c " + shlex.quote(
-    f'c="$HOME/.muster/node/code"; test -x "$c/python" -a -d "$c/current" || exit {NOT_INSTALLED}; '
+    f'c="$HOME/.muster/node/code"; test -x "$c/python" -a -d "$c/current" || {{ cat >/dev/null; exit {NOT_INSTALLED}; }}; '
     'exec "$c/python" -I -S "$c/current"'
 )
 

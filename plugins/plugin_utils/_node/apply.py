@@ -1,0 +1,58 @@
+"""Start a role on a node, and wait for the node's steps."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ...module_utils._base.table import format_duration
+from .client import NodeError, NodeUnreachable, NotInstalled
+from .role import NodeRun, Step
+
+POLL_SECONDS = 1.0
+QUIET_SECONDS = 20.0
+SILENCE_LIMIT = 120.0
+
+
+def pending_steps(run: NodeRun, steps: list[Step]) -> set[str]:
+    """The names of the steps that have work to do, changing nothing."""
+    if not steps:
+        return set()
+    try:
+        return set(run.client.call("steps_check", {"steps": [step.to_mapping() for step in steps]})["pending"])
+    except NotInstalled:
+        return {step.name for step in steps}
+
+
+def wait_for_steps(run: NodeRun, show_log: Callable[[str], None] | None) -> list[Mapping[str, Any]]:
+    """Return the steps that ran, with their times. The user's own setup may take any time, so only silence times out."""
+    clock = run.context.monotonic
+    began = last_shown = last_answer = clock()
+    decoder, unfinished, offset = codecs.getincrementaldecoder("utf-8")("replace"), "", None
+    while True:
+        arguments = {"timeout": POLL_SECONDS if show_log else QUIET_SECONDS, "offset": offset, "follow": bool(show_log)}
+        try:
+            reply = run.client.exchange("steps_wait", arguments)
+        except NodeUnreachable:
+            if clock() - last_answer > SILENCE_LIMIT or offset is None:
+                raise
+            run.context.sleep(2)
+            continue
+        state, last_answer = reply.result, clock()
+        offset = state["offset"]
+        *lines, unfinished = (unfinished + decoder.decode(reply.payload)).split("\n")
+        # A progress bar redraws one line for ever.
+        unfinished = unfinished[-4096:]
+        if show_log and (lines := lines + [unfinished] * bool(state["done"] and unfinished)):
+            show_log("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
+            last_shown = clock()
+        if state["done"]:
+            break
+        if clock() - last_shown >= QUIET_SECONDS:
+            run.context.progress(f"{run.host}: still at {state['current']}, after {format_duration(clock() - began)}")
+            last_shown = clock()
+    if failure := state["failure"]:
+        tail = "".join(f"\n    {line}" for line in failure["tail"])
+        raise NodeError(f"{run.host}: step `{failure['step']}` failed: {failure['message']}{tail}", "step")
+    return list(state["ran"])
