@@ -278,13 +278,13 @@ class ClusterSpec:
     def groups(self) -> tuple[NodeGroup, ...]:
         """The head, then each worker group. With `hosts` as patterns, only the inventory knows the workers' count."""
         head = self._group(HEAD, 1, self.head)
-        if self.workers:
+        if self.workers and not self.hosts:
             named = (self._group(name, _first(own.nodes, 1), own) for name, own in self.workers.items())
             return (head, *named)
         if isinstance(self.hosts, HostPatterns):
             count, has_workers = 0, self.hosts.workers is not None
         else:
-            count = (self.nodes or len(self.hosts) or 1) - 1
+            count = (len(self.hosts) or self.nodes or 1) - 1
             has_workers = count > 0
         return (head, self.group(DEFAULT_WORKER_GROUP, count)) if has_workers else (head,)
 
@@ -311,7 +311,13 @@ class ClusterSpec:
             image=own.image or self.image,
             disk_gb=own.disk_gb or self.disk_gb,
             docker=_inherit_docker(self.docker, own.docker),
-            ray=replace(self.ray, resources={**self.ray.resources, **own.ray.resources}),
+            ray=replace(
+                self.ray,
+                resources={**self.ray.resources, **own.ray.resources},
+                start_options=own.ray.start_options or self.ray.start_options,
+                env={**self.ray.env, **own.ray.env},
+                object_store_gb=own.ray.object_store_gb or self.ray.object_store_gb,
+            ),
             aws=replace(
                 self.aws,
                 instance_profile=own.aws.instance_profile or self.aws.instance_profile,

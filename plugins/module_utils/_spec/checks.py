@@ -1,0 +1,159 @@
+"""Rules that span several keys. They run on the merged spec."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from .keys import HEAD, SPEC, WORKER_GROUP
+from .limits import MAX_GROUPS, MAX_NODES
+from .model import ANY_REGION, DEFAULT_WORKER_GROUP, ClusterSpec, Docker, GroupSettings
+from .report import Report, quote
+from .shapes import Record
+
+# EC2 and SCP allow 50 on a resource, and ours need room.
+MAX_TAGS = 30
+
+Finding = tuple[tuple[str, ...], str]
+
+
+def check_spec(spec: ClusterSpec, report: Report) -> None:
+    for rule in (_size, _hosts, _containers, _connection, _files, _job, _autostop):
+        _record(rule(spec), report)
+
+
+def check_for_provider(spec: ClusterSpec, stated: Mapping[str, Any], report: Report) -> None:
+    if ("provider",) in report.refused:
+        return
+    if spec.hosts and "provider" not in stated:
+        report.at("hosts").fail("needs `provider: static`; without a provider the cluster would run on this machine")
+    rules = {"local": _local, "aws": _aws}
+    if spec.provider in rules:
+        _record(rules[spec.provider](spec), report)
+    sections = [((), SPEC, stated), (("head",), HEAD, stated.get("head", {}))]
+    sections += [(("workers", name), WORKER_GROUP, own) for name, own in stated.get("workers", {}).items()]
+    unused = [".".join(path) for section in sections for path in _unused(spec.provider, *section)]
+    if unused:
+        report.warnings.append(f"These keys have no effect with provider {spec.provider}: {', '.join(unused)}.")
+
+
+def _record(findings: Iterator[Finding], report: Report) -> None:
+    """A key whose own value was refused is missing from the spec, so a rule about it would mislead."""
+    refused = {path[0] for path in report.refused if path}
+    for path, reason in findings:
+        if path[0] not in refused:
+            report.at(*path).fail(reason)
+
+
+def _unused(
+    provider: str, path: tuple[str, ...], record: Record, stated: Mapping[str, Any]
+) -> Iterator[tuple[str, ...]]:
+    for key in record.keys:
+        if stated.get(key.name) and key.providers and provider not in key.providers:
+            yield (*path, key.name)
+        elif key.name == "ssh" and isinstance(key.shape, Record):
+            yield from _unused(provider, (key.name,), key.shape, stated.get(key.name, {}))
+
+
+def _own_settings(spec: ClusterSpec) -> list[tuple[tuple[str, ...], GroupSettings]]:
+    return [(("head",), spec.head), *((("workers", name), own) for name, own in spec.workers.items())]
+
+
+def _size(spec: ClusterSpec) -> Iterator[Finding]:
+    if spec.nodes and spec.workers:
+        example = f"{{{next(iter(spec.workers))}: {{nodes: 2}}}}"
+        yield ("nodes",), f"cannot be used with `workers`; give each group its own count, as in `workers: {example}`"
+    if len(spec.workers) > MAX_GROUPS:
+        yield ("workers",), f"has {len(spec.workers)} groups, and the limit is {MAX_GROUPS}"
+    elif spec.node_count > MAX_NODES:
+        yield (
+            ("hosts" if spec.hosts else "workers",),
+            f"makes {spec.node_count:,} nodes, and the limit is {MAX_NODES:,}",
+        )
+    if len(spec.tags) > MAX_TAGS:
+        yield ("tags",), f"has {len(spec.tags)} tags, and the limit is {MAX_TAGS}"
+    if ANY_REGION in spec.regions[:-1]:
+        yield ("regions",), "`any` stands for every other region, so it must come last"
+
+
+def _hosts(spec: ClusterSpec) -> Iterator[Finding]:
+    if not spec.hosts:
+        return
+    for name, own in spec.workers.items():
+        if name != DEFAULT_WORKER_GROUP or own.nodes is not None:
+            yield ("workers", name), "with `hosts`, the only group is `worker`, and `hosts` gives its size"
+    if isinstance(spec.hosts, tuple):
+        if spec.nodes not in (None, len(spec.hosts)):
+            yield ("nodes",), f"is {spec.nodes}, but `hosts` lists {len(spec.hosts)}; leave `nodes` out"
+        seen = Counter((host.address.lower(), host.port or spec.ssh.port or 22) for host in spec.hosts)
+        for (address, _port), count in seen.items():
+            if count > 1:
+                yield ("hosts",), f"lists {address} more than once"
+
+
+def _containers(spec: ClusterSpec) -> Iterator[Finding]:
+    if spec.docker and not any(group.docker for group in spec.groups) and not spec.docker.image:
+        yield ("docker",), "needs `image`"
+    for path, own in _own_settings(spec):
+        if own.docker and not own.docker.image and not (spec.docker and spec.docker.image):
+            yield (*path, "docker"), "needs `image`"
+    for path, docker in [((), spec.docker), *((path, own.docker) for path, own in _own_settings(spec))]:
+        if (
+            isinstance(docker, Docker)
+            and docker.login
+            and bool(docker.login.username) != bool(docker.login.password_env)
+        ):
+            yield (*path, "docker", "login"), "needs both `username` and `password_env`"
+
+
+def _connection(spec: ClusterSpec) -> Iterator[Finding]:
+    if spec.ssh.jump and spec.ssh.proxy_command:
+        yield ("ssh", "jump"), "cannot be used with `ssh.proxy_command`; keep one of them"
+    if spec.aws.ssm and (spec.ssh.jump or spec.ssh.proxy_command):
+        yield ("aws", "ssm"), "cannot be used with `ssh.jump` or `ssh.proxy_command`; keep one of them"
+
+
+def _files(spec: ClusterSpec) -> Iterator[Finding]:
+    for mount in spec.file_mounts:
+        if mount.is_local and mount.mode == "mount":
+            yield ("file_mounts", mount.target, "mode"), "a local path can only be copied; remove `mode`"
+        if mount.source.startswith("efs://") and mount.mode == "copy":
+            yield ("file_mounts", mount.target, "mode"), "EFS can only be mounted; remove `mode`"
+        if spec.workdir and mount.target == "~/workdir":
+            yield ("file_mounts", mount.target), "is where `workdir` goes; choose a folder inside or beside it"
+
+
+def _job(spec: ClusterSpec) -> Iterator[Finding]:
+    size_is_known = isinstance(spec.hosts, tuple) and (spec.nodes or spec.workers or spec.hosts)
+    if size_is_known and isinstance(spec.job.nodes, int) and spec.job.nodes > spec.node_count:
+        yield ("job", "nodes"), f"is {spec.job.nodes}, but the cluster has {spec.node_count}, so it would never start"
+    for name in spec.secrets:
+        if name in spec.env:
+            yield ("env", name), "is also in `secrets`; keep one of them"
+
+
+def _autostop(spec: ClusterSpec) -> Iterator[Finding]:
+    stop = spec.autostop
+    if stop and not stop.enabled and (stop.down or stop.before or stop.before_timeout or stop.ssh is not None):
+        yield ("autostop",), "needs `idle` or `max_lifetime`, or it would never fire"
+
+
+def _local(spec: ClusterSpec) -> Iterator[Finding]:
+    for mount in spec.file_mounts:
+        if not mount.target.startswith("~"):
+            reason = f"is outside the node's home, and local nodes share this machine; use {quote('~' + mount.target)}"
+            yield ("file_mounts", mount.target), reason
+
+
+def _aws(spec: ClusterSpec) -> Iterator[Finding]:
+    regions = [region for region in spec.regions if region != ANY_REGION]
+    for region in regions:
+        if region[-1].isalpha() and region[-2:-1].isdigit():
+            yield ("regions",), f"{region} is a zone; put it in `zones`, and {region[:-1]} here"
+    for zone in spec.zones:
+        is_zone_id = "-az" in zone
+        if regions and ANY_REGION not in spec.regions and not is_zone_id and not zone.startswith(tuple(regions)):
+            yield ("zones",), f"{zone} is in none of `regions` ({', '.join(regions)})"
+    if spec.groups[0].spot and spec.autostop and spec.autostop.enabled and not spec.autostop.down:
+        yield ("autostop",), "a spot head cannot stop; add `down: true`, or set `head: {spot: false}`"

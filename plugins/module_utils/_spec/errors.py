@@ -1,0 +1,26 @@
+"""What the spec layer raises."""
+
+from __future__ import annotations
+
+from .._base.errors import MusterError
+from .limits import MAX_PROBLEMS_SHOWN
+
+
+class SpecError(MusterError):
+    """Everything that is wrong with the input. Each problem starts with its file, line and key."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return self.problems[0]
+        lines = [f"  {problem}" for problem in self.problems[:MAX_PROBLEMS_SHOWN]]
+        if len(self.problems) > MAX_PROBLEMS_SHOWN:
+            lines.append(f"  and {len(self.problems) - MAX_PROBLEMS_SHOWN} more")
+        return "\n".join([f"The input has {len(self.problems)} problems:", *lines])
+
+
+class Invalid(Exception):
+    """Why one value is wrong. Whoever knows where the value came from catches it and adds that."""

@@ -1,0 +1,193 @@
+"""From Ansible's `muster_*` variables to controls and a spec."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .controls import Controls
+from .errors import Invalid, SpecError
+from .keys import SPEC
+from .layers import Layer, build_spec, merge_layers, read_layer, to_tree
+from .model import ClusterSpec
+from .report import Moved, Place, Report, shorten
+from .scalars import LOCAL_PATH, SECRET_NAME, VERBATIM
+from .shapes import from_text, read_at
+from .sources import Source, read_file, read_mapping_or_text
+from .tree import is_blank
+from .variables import CONTROLS, KNOWN, PREFIX, check_names, check_stray_words, is_input_variable
+
+DEFAULT_NAME = "local"
+_CLEAR = "none"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    controls: Controls
+    overrides: tuple[str, ...]  # one line each, for display
+    by_name_only: bool  # neither muster_file nor muster_spec was given
+    _layers: tuple[Layer, ...] = field(repr=False)
+    _report: Report = field(repr=False)
+    _late_warnings: list[str] = field(default_factory=list, repr=False)
+
+    @property
+    def name(self) -> str | None:
+        """None unless it was stated."""
+        return merge_layers(self._layers).get("name")
+
+    @property
+    def provider(self) -> str | None:
+        """None unless it was stated."""
+        return merge_layers(self._layers).get("provider")
+
+    @property
+    def stated(self) -> frozenset[str]:
+        """The top-level keys that were given."""
+        return frozenset(key for layer in self._layers for key in layer)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Some depend on the whole spec, and are here once `resolve` has run."""
+        return tuple(dict.fromkeys([*self._report.warnings, *self._late_warnings]))
+
+    def resolve(self, stored: Mapping[str, Any] | None = None, provider: str | None = None) -> ClusterSpec:
+        """`stored` is the spec kept on the head and `provider` comes from the cache. Both yield to what was stated."""
+        report = self._report.copy()
+        weakest = [{"provider": provider} if provider else {}, _read_stored(stored, report) if stored else {}]
+        merged = merge_layers([*weakest, *self._layers])
+        if self.by_name_only and merged.get("provider", "local") == "local":
+            merged.setdefault("name", DEFAULT_NAME)
+        # With a name alone, the provider is yet to be looked up.
+        known = "provider" in merged or "hosts" in merged or not (self.by_name_only and self.name)
+        spec = build_spec(merged, report, provider_is_known=known)
+        self._late_warnings[:] = report.warnings
+        return spec
+
+
+def read_inputs(
+    variables: Mapping[str, object], cwd: str | os.PathLike[str], extra_vars: Mapping[str, object] | None = None
+) -> Inputs:
+    """Raises SpecError with every problem.
+
+    `variables` are already templated. `extra_vars` are all of Ansible's extra variables, untemplated and in order.
+    """
+    root = Place(Report(), base_dir=os.path.abspath(cwd))
+    check_stray_words(extra_vars or {}, root.report)
+    root.report.raise_problems()
+
+    names = [name.removeprefix(PREFIX) for name in variables if is_input_variable(name)]
+    check_names(names, root.report)
+    trees = {name: to_tree(variables[PREFIX + name], _at(root, name)) for name in names if name in KNOWN}
+    given = {name: Moved(tree, _at(root, name)) for name, tree in trees.items() if not is_blank(tree)}
+    secrets = _take_secret_values(given)
+    sources, overrides = _read_sources(given, root)
+
+    layers = [source.layer for source in sources]
+    controls = replace(
+        CONTROLS.build(CONTROLS.read({key.name: given.get(key.name) for key in CONTROLS.keys}, root)),
+        controller=_read_controller(given["controller"]) if "controller" in given else {},
+        secrets={name: value for source in [*sources, Source({}, secrets)] for name, value in source.secrets.items()},
+    )
+    shown = [line for source in sources[1:] for line in _show(source.layer, "muster_spec: ")] + _show(overrides, PREFIX)
+    shown += [
+        f"{PREFIX}{name} is blank, so `{name}` stays as it is (`{_CLEAR}` removes it)"
+        for name, tree in trees.items()
+        if is_blank(tree) and any(name in layer for layer in layers)
+    ]
+    inputs = Inputs(controls, tuple(shown), not sources, (*layers, overrides), root.report)
+    if root.report.problems:
+        inputs.resolve()  # adds what is wrong across keys, and raises
+    return inputs
+
+
+def _at(root: Place, name: str) -> Place:
+    return replace(root, source=PREFIX + name, path=(name,))
+
+
+def _read_sources(given: Mapping[str, Moved], root: Place) -> tuple[list[Source], Layer]:
+    """The file and muster_spec, where given, and the single overrides.
+
+    The strongest is read first, since what another tool's file may ask for depends on what overrides it.
+    """
+    overrides = _read_overrides(given, root)
+    places = dict(root.report.places)
+    sources: list[Source] = []
+    if "spec" in given:
+        sources.append(read_mapping_or_text(given["spec"].value, replace(given["spec"].origin, path=()), overrides))
+        places = {**root.report.places, **places}
+    if "file" in given:
+        path = read_at(LOCAL_PATH, given["file"], given["file"].origin)
+        if path is None:
+            raise SpecError(*root.report.problems or ["muster_file: takes the path of one file"])
+        stronger = merge_layers([*(source.layer for source in sources), overrides])
+        place = replace(root, source=_relative(path, root.base_dir), base_dir=os.path.dirname(path))
+        sources.insert(0, read_file(path, place, {**stronger, **dict.fromkeys(overrides.keys() - stronger.keys())}))
+        places.pop((), None)
+    root.report.places.update(places)
+    return sources, overrides
+
+
+def _relative(path: str, cwd: str) -> str:
+    return path.removeprefix(cwd.rstrip("/") + "/")
+
+
+def _read_overrides(given: Mapping[str, Moved], root: Place) -> Layer:
+    stated = {key.name: given[key.name] for key in SPEC.keys if key.name in given}
+    # For autostop, `none` must also clear a timer that is already armed, which that key does by itself.
+    cleared = [name for name, item in stated.items() if item.value == _CLEAR and name not in ("name", "autostop")]
+    layer = SPEC.read({name: item for name, item in stated.items() if name not in cleared}, root) or {}
+    return {**layer, **dict.fromkeys(cleared)}
+
+
+def _take_secret_values(given: dict[str, Moved]) -> dict[str, str]:
+    """As a list, muster_secrets overrides the key `secrets`. As a mapping it holds values, which no message shows."""
+    if "secrets" not in given:
+        return {}
+    place = given["secrets"].origin
+    try:
+        value = from_text(given["secrets"].value)
+    except Invalid:
+        value = {}
+        place.fail("is not valid YAML; write it as `{NAME: value}`, with quotes around each value")
+    if not isinstance(value, dict):
+        return {}
+    del given["secrets"]
+    found = {read_at(SECRET_NAME, name, place): read_at(VERBATIM, item, place) for name, item in value.items()}
+    return {name: item for name, item in found.items() if name and item}
+
+
+def _read_stored(stored: Mapping[str, Any], report: Report) -> Layer:
+    place = Place(Report(), "the spec stored on the head")
+    layer = read_layer(to_tree(stored, place), place)
+    if place.report.problems:
+        report.problems += [
+            *place.report.problems,
+            "Upgrade muster.cluster, or pass the cluster's file as muster_file.",
+        ]
+    report.places = {**{path: replace(at, report=report) for path, at in place.report.places.items()}, **report.places}
+    return layer
+
+
+def _read_controller(given: Moved) -> dict[str, Any]:
+    """It has a report of its own, since its keys are not the cluster's."""
+    place = replace(given.origin, report=Report(), path=())
+    layer = read_layer(given.value, place)
+    given.origin.report.problems += place.report.problems
+    return {name: _dump(name, value) for name, value in layer.items()}
+
+
+def _dump(name: str, value: Any) -> Any:
+    shape = SPEC.key(name).shape
+    return shape.dump(shape.build(value))
+
+
+def _show(layer: Layer, prefix: str) -> list[str]:
+    lines = []
+    for name, value in layer.items():
+        dumped = _CLEAR if value is None else _dump(name, value)
+        text = dumped if isinstance(dumped, str) else json.dumps(dumped, ensure_ascii=False)
+        lines.append(f"{prefix}{name} = {shorten(text, 400)}")
+    return lines

@@ -1,0 +1,330 @@
+"""The one definition of the keys. The parser, the writer, the JSON Schema and the reference page all come from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from . import model, values
+from .compound import (
+    Arguments,
+    GpuChoices,
+    Group,
+    Host,
+    Mounts,
+    Outputs,
+    Port,
+    PublicKeys,
+    RunInstances,
+    Script,
+    SecretNames,
+    says_off,
+    switch_off,
+)
+from .limits import MAX_NODES
+from .scalars import (
+    BOOLEAN,
+    DURATION,
+    LOCAL_PATH,
+    QUANTITY,
+    SECRET_NAME,
+    SIZE,
+    TEXT,
+    TIME_LIMIT,
+    VARIABLE_NAME,
+    VERBATIM,
+    choice,
+    integer,
+)
+from .shapes import Either, Key, ListOf, MapOf, Record, split_commas, split_words
+
+_CLOUDS = ("aws", "scp")
+_OVER_SSH = ("static", *_CLOUDS)
+_PORT = integer(1, 65535)
+_BASH = Script()
+_NETWORKS = ListOf(values.NETWORK, split_words)
+_ENV = MapOf(VARIABLE_NAME, VERBATIM, pairs=True)
+_MANAGED_FOR_YOU = "it is set for each node"
+
+RESERVED_RAY_OPTIONS = {
+    "--head": _MANAGED_FOR_YOU,
+    "--address": _MANAGED_FOR_YOU,
+    "--node-ip-address": "use `internal_ip` in `hosts`",
+    "--block": "skylet supervises Ray",
+    "--autoscaling-config": "it would start a second manager of the nodes",
+    "--port": "use `ray.port`",
+    "--temp-dir": "use `ray.temp_dir`",
+    "--resources": "use `ray.resources`",
+}
+
+
+def _is_mapping(value: object) -> bool:
+    return isinstance(value, Mapping)
+
+
+SSH = Record(
+    model.Ssh,
+    (
+        Key("user", values.USER, "The login user.", "the image's, or your SSH configuration's"),
+        Key("port", _PORT, "The SSH port.", "22"),
+        Key("private_key_file", LOCAL_PATH, "The key to log in with.", "your agent's, or a generated one"),
+        Key("authorized_keys", PublicKeys(values.PUBLIC_KEYS), "More keys that may log in, applied on every launch."),
+        Key("jump", values.JUMP, "A jump host, as for `ssh -J`."),
+        Key("proxy_command", TEXT, "SSH's `ProxyCommand`."),
+        Key("internal_ips", BOOLEAN, "Connect to the nodes' private addresses.", "false", _CLOUDS),
+        Key("allow_from", _NETWORKS, "The networks that may reach SSH.", "anywhere", _CLOUDS),
+    ),
+    hints={"key": "did you mean `private_key_file`?", "password": "logins use keys; see `private_key_file`"},
+)
+
+AWS = Record(
+    model.Aws,
+    (
+        Key("profile", TEXT, "The AWS profile.", "boto3's usual choice"),
+        Key("vpc", TEXT, "A VPC, by name or ID.", "the default VPC"),
+        Key("subnets", ListOf(TEXT, split_commas), "The subnets to choose from."),
+        Key("security_groups", ListOf(TEXT, split_commas), "Your own groups. Then none is created."),
+        Key("instance_profile", TEXT, "The nodes' instance profile, by name or ARN."),
+        Key("ssm", BOOLEAN, "Connect through Session Manager.", "false"),
+        Key("placement_group", values.PLACEMENT_GROUP, "Pack the nodes into a placement group.", "false"),
+        Key("reservation", TEXT, "The ID of a capacity reservation."),
+        Key("run_instances", RunInstances(), "More parameters for EC2's `RunInstances`."),
+    ),
+    hints={"region": "use the top-level key `regions`"},
+)
+
+SCP = Record(
+    model.Scp,
+    (
+        Key("endpoint", TEXT, "The address of the API."),
+        Key("project_id", TEXT, "The project."),
+        Key("head_credentials", BOOLEAN, "Copy your API key to the head, which autostop needs.", "false"),
+    ),
+)
+
+_LOGIN = Record(
+    model.DockerLogin,
+    (
+        Key("server", TEXT, "The registry.", "the image's"),
+        Key("username", TEXT, "The user at the registry."),
+        Key("password_env", SECRET_NAME, "The environment variable, or key of `muster_secrets`, with the password."),
+    ),
+    hints={"password": "a password does not belong in the file; name its environment variable in `password_env`"},
+)
+
+DOCKER = Either(
+    Record(
+        model.Docker,
+        (
+            Key("image", values.DOCKER_IMAGE, "The image."),
+            Key("run_options", Arguments(), "More options for `docker run`."),
+            Key("login", _LOGIN, "The login for a private registry."),
+        ),
+        short="image",
+    ),
+    switch_off(False, False),
+    takes=says_off,
+    holds=lambda built: built is False,
+)
+
+RAY = Record(
+    model.Ray,
+    (
+        Key("version", values.RAY_VERSION, "The version of Ray.", "the one that this release pins"),
+        Key("port", _PORT, "The head's port.", "6379"),
+        Key("dashboard", BOOLEAN, "Run the dashboard.", "true"),
+        Key("resources", MapOf(values.RESOURCE_NAME, QUANTITY, pairs=True), "Custom resources of each node."),
+        Key("start_options", Arguments(RESERVED_RAY_OPTIONS), "More options for `ray start`."),
+        Key("temp_dir", values.ROOTED_NODE_PATH, "Where Ray keeps its logs and sockets."),
+        Key("env", _ENV, "Variables for Ray's own processes."),
+        Key("object_store_gb", SIZE, "The size of the object store.", "a share of the node's memory"),
+    ),
+)
+
+AUTOSTOP = Either(
+    Record(
+        model.Autostop,
+        (
+            Key("idle", DURATION, "Stop after this long with nothing to do."),
+            Key("down", BOOLEAN, "Delete the cluster instead of stopping it.", "false"),
+            Key("max_lifetime", TIME_LIMIT, "Stop after this long, busy or not."),
+            Key("before", _BASH, "Runs on the head before it stops."),
+            Key("before_timeout", TIME_LIMIT, "How long `before` may take."),
+            Key("ssh", BOOLEAN, "Whether an SSH login counts as busy."),
+        ),
+        short="idle",
+    ),
+    switch_off(model.Autostop(), "off"),
+    takes=says_off,
+    holds=lambda built: built == model.Autostop(),
+)
+
+JOB = Record(
+    model.Job,
+    (
+        Key("name", TEXT, "The job's name.", "the cluster's"),
+        Key("nodes", values.JOB_NODES, "Start `run` on this many nodes together.", "once, on the head"),
+        Key("cpus", QUANTITY, "CPUs to reserve on each node.", "0"),
+        Key("gpus", QUANTITY, "GPUs to reserve on each node.", "0"),
+        Key("timeout", TIME_LIMIT, "End the job after this long."),
+    ),
+)
+
+MANAGED = Record(
+    model.Managed,
+    (
+        Key("restarts", integer(0, 10_000), "How often to run again after the job itself fails.", "0"),
+        Key("capacity_timeout", TIME_LIMIT, "Give up after this long without capacity."),
+        Key("on_demand_after", DURATION, "Use on-demand nodes after this long without spot capacity."),
+    ),
+)
+
+_PORT_ENTRY = Port(
+    model.PortRange,
+    (
+        Key("port", values.PORT_RANGE, "`8080` or `9000-9010`."),
+        Key("from", _NETWORKS, "The networks that may reach it.", "anywhere"),
+    ),
+    short="port",
+    required=("port",),
+)
+
+_HOST = Host(
+    model.StaticHost,
+    (
+        Key("address", values.HOST_ADDRESS, "Where SSH reaches the host."),
+        Key("port", _PORT, "Its SSH port.", "`ssh.port`"),
+        Key("user", values.USER, "Its login user.", "`ssh.user`"),
+        Key("internal_ip", values.IP_ADDRESS, "Where the other nodes reach it."),
+    ),
+    short="address",
+    required=("address",),
+)
+
+_HOST_PATTERNS = Record(
+    model.HostPatterns,
+    (
+        Key("head", TEXT, "A pattern in your own inventory that matches one host."),
+        Key("workers", TEXT, "A pattern in your own inventory."),
+    ),
+    required=("head",),
+)
+
+_HOSTS = Either(
+    ListOf(_HOST, split_words, unique=False),
+    _HOST_PATTERNS,
+    takes=lambda value: _is_mapping(value) and "address" not in value,
+    holds=lambda built: isinstance(built, model.HostPatterns),
+)
+
+_MOUNT = Record(
+    model.FileMount,
+    (
+        Key("source", values.MOUNT_SOURCE, "What to put there."),
+        Key("mode", choice("copy", "mount"), "Copy it once, or mount it live.", "`copy`; `mount` for EFS"),
+    ),
+    short="source",
+    required=("source",),
+)
+
+_GIT = Record(
+    model.GitWorkdir,
+    (
+        Key("url", values.GIT_URL, "A git repository, which the nodes clone."),
+        Key("ref", values.GIT_REF, "A branch, tag or commit.", "the default branch"),
+    ),
+    required=("url",),
+)
+
+_IMAGE = Either(values.IMAGE_ID, MapOf(values.REGION, values.IMAGE_ID), takes=_is_mapping, holds=_is_mapping)
+_WORKDIR = Either(values.LOCAL_WORKDIR, _GIT, takes=_is_mapping, holds=lambda built: not isinstance(built, str))
+
+_MACHINE = (
+    Key("instance_type", ListOf(values.INSTANCE_TYPE, split_words), "A type, or alternatives.", providers=_CLOUDS),
+    Key("cpus", values.CPUS, "CPUs of each node: exactly `8`, or at least `8+`. The cheapest type that fits is used."),
+    Key("memory", values.MEMORY, "Memory of each node: exactly `32`, or at least `32+`.", providers=_CLOUDS),
+    Key("gpus", GpuChoices(values.GPUS, split_commas), "GPUs of each node, or alternatives.", providers=_CLOUDS),
+    Key("spot", BOOLEAN, "Use spot instances.", "false", _CLOUDS),
+    Key("image", _IMAGE, "One image, or one for each region.", "Ubuntu LTS, or a GPU image", _CLOUDS),
+    Key("disk_gb", values.DISK, "The size of the root disk.", "the provider's", _CLOUDS),
+)
+
+_GROUP_KEYS = (
+    *_MACHINE,
+    Key("docker", DOCKER, "Merges with the common `docker`; `off` runs these nodes without it."),
+    Key("ray", RAY.only("resources", "start_options", "env", "object_store_gb"), "Merges with the common `ray`."),
+    Key("aws", AWS.only("instance_profile", "run_instances"), "Merges with the common `aws`.", providers=("aws",)),
+    Key("setup", _BASH, "Runs on these nodes after the common `setup`."),
+)
+
+HEAD = Record(model.GroupSettings, _GROUP_KEYS, hints={"nodes": "there is always exactly one head"})
+WORKER_GROUP = Group(
+    model.GroupSettings,
+    (Key("nodes", integer(0, MAX_NODES), "The number of nodes in the group.", "1"), *_GROUP_KEYS),
+    short="nodes",
+    hints={"count": "did you mean `nodes`?"},
+)
+
+# What people write for a key of ours, when the spelling alone would not lead there.
+SYNONYMS = {
+    "accelerators": "gpus",
+    "ami": "image",
+    "cloud": "provider",
+    "cluster": "name",
+    "cluster_name": "name",
+    "cmd": "run",
+    "command": "run",
+    "disk_size": "disk_gb",
+    "environment": "env",
+    "mounts": "file_mounts",
+    "num_nodes": "nodes",
+    "packages": "pip",
+    "use_spot": "spot",
+}
+
+SPEC = Record(
+    model.ClusterSpec,
+    (
+        Key("name", values.NAME, "The cluster's name: letters, digits, `-` and `_`. The only key that is needed."),
+        Key("provider", choice(*model.PROVIDERS), "Where the nodes come from.", "`local`"),
+        Key("owner", values.OWNER, "Who may change the cluster.", "your cloud identity", _CLOUDS),
+        Key("nodes", integer(1, MAX_NODES), "The number of nodes, head included.", "1"),
+        *_MACHINE,
+        Key(
+            "regions",
+            ListOf(values.REGION, split_words),
+            "Tried in order. `any` adds the rest.",
+            "the profile's",
+            _CLOUDS,
+        ),
+        Key("zones", ListOf(values.ZONE, split_words), "Use only these zones.", "all", _CLOUDS),
+        Key("ports", ListOf(_PORT_ENTRY, split_commas), "TCP ports to open, besides SSH.", providers=_CLOUDS),
+        Key("tags", MapOf(values.TAG_KEY, values.TAG_VALUE, pairs=True), "Tags for instances and disks.", "", _CLOUDS),
+        Key("head", HEAD, "Settings for the head alone."),
+        Key("workers", MapOf(values.GROUP_NAME, WORKER_GROUP), "Named groups of workers, in place of `nodes`."),
+        Key("hosts", _HOSTS, "The machines. The first of a list is the head.", providers=("static",)),
+        Key("ssh", SSH, "How to reach the nodes.", providers=_OVER_SSH),
+        Key("aws", AWS, "Settings for AWS.", providers=("aws",)),
+        Key("scp", SCP, "Settings for Samsung Cloud Platform.", providers=("scp",)),
+        Key("docker", DOCKER, "Run `setup`, Ray and jobs in a container."),
+        Key("workdir", _WORKDIR, "Synced to `~/workdir`, where `setup` and `run` start."),
+        Key("exclude", ListOf(TEXT, unique=False), "More patterns to leave out of the sync, as in `.gitignore`."),
+        Key("follow_links", BOOLEAN, "Copy what a link to outside the folder points at.", "false"),
+        Key("file_mounts", Mounts(values.MOUNT_TARGET, _MOUNT), "More files for the nodes, as `target: source`."),
+        Key("outputs", Outputs(values.OUTPUT_TARGET, values.NODE_PATH), "Saved when a job ends, as `target: source`."),
+        Key("python", values.PYTHON, "A version, or an interpreter on the node, which `setup` may make."),
+        Key("pip", ListOf(TEXT, values.split_requirements, unique=False), "Packages to install."),
+        Key("requirements", LOCAL_PATH, "A requirements file to install."),
+        Key("env", _ENV, "Variables for `setup` and `run`."),
+        Key("secrets", SecretNames(SECRET_NAME, split_words), "Variables taken from your environment, never shown."),
+        Key("host_setup", _BASH, "Runs on every host, before Docker and outside it."),
+        Key("setup", _BASH, "Runs on every node, and again when it, `env` or one of `setup_inputs` changes."),
+        Key("setup_inputs", ListOf(LOCAL_PATH, split_commas), "Files whose change makes `setup` run again."),
+        Key("ray", RAY, "Settings for Ray."),
+        Key("autostop", AUTOSTOP, "Stop the cluster when it is idle. A lone duration is `idle`."),
+        Key("run", _BASH, "The job."),
+        Key("job", JOB, "How `run` is placed."),
+        Key("managed", MANAGED, "How a managed job recovers."),
+        Key("compat", choice("ray", "skypilot"), "Give jobs that tool's variables and paths."),
+    ),
+    hints={written: f"did you mean `{ours}`?" for written, ours in SYNONYMS.items()},
+)

@@ -1,0 +1,104 @@
+"""The `muster_*` variables: which exist, and the mistakes that people make in passing them."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+
+from .compound import says_off, switch_off
+from .controls import Controls
+from .keys import SPEC, SYNONYMS
+from .report import Place, Report, nearest
+from .scalars import BOOLEAN, DURATION, LOCAL_PATH, TEXT, choice, integer
+from .shapes import Either, Key, ListOf, Record, split_words
+
+PREFIX = "muster_"
+# The playbooks and the inventory use these themselves.
+NOT_INPUT = ("result", "results", "host", "pre_roles")
+_CLOSE = 0.8
+
+CONTROLS = Record(
+    Controls,
+    (
+        Key("detach", BOOLEAN, "Submit the job and do not follow it.", "false"),
+        Key(
+            "down",
+            Either(choice("always", "success"), switch_off(None, None), says_off, lambda built: built is None),
+            "Fetch outputs and logs, then take the cluster down, within this same launch.",
+        ),
+        Key("job_id", integer(1, 2**53), "Which job.", "the newest"),
+        Key("job_name", TEXT, "Which job, by name."),
+        Key("log", choice("job", "setup", "provision", "controller"), "Which log.", "`job`"),
+        Key("node", TEXT, "Which node, by host name or rank."),
+        Key("all", BOOLEAN, "Every job, or every cluster.", "false"),
+        Key("follow", BOOLEAN, "Keep printing the log until the job ends."),
+        Key("tail", integer(0, 2**53), "Print only this many last lines."),
+        Key("log_dir", LOCAL_PATH, "Download the logs into this folder."),
+        Key(
+            "force",
+            ListOf(choice("owner", "busy", "shrink", "setup"), split_words),
+            "The guards to pass; `setup` runs it again. There is no word for all of them.",
+        ),
+        Key("retry_until_up", DURATION, "How long to keep looking for capacity."),
+        Key("wake", BOOLEAN, "Start a stopped controller to answer.", "false"),
+        Key("adopt_from", TEXT, "The other tool's name for the cluster to adopt."),
+        Key("result_file", LOCAL_PATH, "Where to write the result as JSON."),
+    ),
+)
+KNOWN = ("file", "spec", "controller", *NOT_INPUT, *(key.name for key in (*SPEC.keys, *CONTROLS.keys)))
+
+
+def is_input_variable(name: str) -> bool:
+    """Whether `read_inputs` should be given this variable."""
+    return name.startswith(PREFIX) and name.removeprefix(PREFIX) not in NOT_INPUT
+
+
+def check_names(names: Iterable[str], report: Report) -> None:
+    """A near miss would change the launch silently, so it is an error. Other names may be the user's own."""
+    for name in names:
+        if name in KNOWN:
+            continue
+        place = Place(report, PREFIX + name, path=(PREFIX + name,))
+        section, _, inner = name.partition("_")
+        if near := SYNONYMS.get(name) or nearest(name, KNOWN, _CLOSE) or _swapped(name):
+            place.fail(f"unknown variable; did you mean {PREFIX}{near}?")
+        elif inner in _inner_keys(section):
+            place.fail(f"unknown variable; write {PREFIX}{section} as a mapping: `{{{inner}: ...}}`")
+        else:
+            place.warn("is not a variable of muster.cluster, so it has no effect")
+
+
+def _swapped(name: str) -> str | None:
+    """In a short word, one swap of neighbours already falls below the usual measure of closeness."""
+    swaps = (name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(min(len(name), 20) - 1))
+    return next((word for word in swaps if word in KNOWN), None)
+
+
+def _inner_keys(section: str) -> list[str]:
+    shape = next((key.shape for key in SPEC.keys if key.name == section), None)
+    shape = shape.usual if isinstance(shape, Either) else shape
+    return [key.name for key in shape.keys] if isinstance(shape, Record) else []
+
+
+def check_stray_words(extra_vars: Mapping[str, object], report: Report) -> None:
+    """Ansible splits `-e name=two words` at the space, and keeps the rest under `_raw_params` or as odd names."""
+    names = [str(name) for name in extra_vars]
+    stray = [name for name in names if name == "_raw_params" or not re.fullmatch(r"[A-Za-z_]\w*", name)]
+    before = [name for name in names[: names.index(stray[0])] if is_input_variable(name)] if stray else []
+    if not before:
+        return
+    scripts = [name for name in before if name in ("muster_run", "muster_setup", "muster_host_setup")]
+    cut = (scripts or before)[-1]
+    place = Place(report, cut, path=(cut.removeprefix(PREFIX),))
+    if before[-1] == "muster_secrets":
+        Place(report, "muster_secrets").fail("was cut at a space; pass it as JSON, or from a file with -e @FILE")
+        return
+    words = [str(extra_vars[name]) for name in stray if name == "_raw_params"]
+    words += [f"{name}={extra_vars[name]}" for name in stray if name != "_raw_params"]
+    whole = " ".join([str(extra_vars[cut]), *words])
+    place.fail(
+        f"Ansible cut its value at the first space, leaving `{extra_vars[cut]}` and the stray words "
+        f"`{' '.join(words)}`. Pass it as JSON: -e {shlex.quote(json.dumps({cut: whole}, ensure_ascii=False))}"
+    )
