@@ -1,0 +1,79 @@
+"""What stands before every call: credentials, enabled regions, policies and request rates."""
+
+from fnmatch import fnmatchcase
+
+from tests.cloud.aws import catalog
+from tests.cloud.aws.account import Account
+from tests.cloud.aws.calls import ApiError, Call, Json
+
+GLOBAL_SERVICES = ("iam", "sts", "s3")
+# Each refusal's code for EC2, for IAM and STS, for S3, and for the services that speak JSON.
+CODES = {
+    "unknown": ("AuthFailure", "InvalidClientTokenId", "InvalidAccessKeyId", "UnrecognizedClientException"),
+    "expired": ("RequestExpired", "ExpiredToken", "ExpiredToken", "ExpiredTokenException"),
+    "denied": ("UnauthorizedOperation", "AccessDenied", "AccessDenied", "AccessDeniedException"),
+}
+# Action: (the bucket's size, its refill a second)
+RATES = {"RunInstances": (5, 2), "StartInstances": (5, 2), "TerminateInstances": (100, 5), "CreateTags": (100, 10)}
+READ_RATE, WRITE_RATE = (100, 20), (50, 5)
+
+
+def _refusal(kind: str, call: Call, message: str) -> ApiError:
+    return ApiError(CODES[kind][{"ec2": 0, "iam": 1, "sts": 1, "s3": 2}.get(call.service, 3)], message)
+
+
+def _matches(text: str, patterns: str | list[str] | tuple[str, ...]) -> bool:
+    patterns = [patterns] if isinstance(patterns, str) else patterns
+    return any(fnmatchcase(text.lower(), pattern.lower()) for pattern in patterns)
+
+
+class Gate:
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self.denied: list[tuple[str, str | None]] = [("*", catalog.DENIED_REGION)]
+        self.allowed: tuple[str, ...] = ("*",)
+        self._buckets: dict[tuple[str, str], tuple[float, float]] = {}
+
+    def admit(self, call: Call) -> None:
+        enabled = catalog.PRICING_REGIONS if call.service == "pricing" else self._account.regions
+        if call.identity is None or (call.service not in GLOBAL_SERVICES and call.region not in enabled):
+            raise _refusal("unknown", call, "AWS was not able to validate the provided access credentials")
+        if call.identity.expired:
+            raise _refusal("expired", call, "The security token included in the request is expired")
+        if call.from_test:
+            return
+        for permission in call.permissions:
+            if not self._permits(call, permission):
+                raise _refusal("denied", call, f"User: {call.identity.arn} is not authorized to perform: {permission}")
+        if self._account.throttling and call.service == "ec2":
+            self._spend_token(call)
+
+    def _permits(self, call: Call, permission: str) -> bool:
+        region = None if call.service in GLOBAL_SERVICES else call.region
+        if any(_matches(permission, pattern) and where in (None, region) for pattern, where in self.denied):
+            return False
+        if call.identity.instance_role is None:
+            return _matches(permission, self.allowed)
+        statements = self._account.moto.statements_of_role(call.identity.instance_role)
+        effects = {statement["Effect"] for statement in statements if _covers(statement, call, permission)}
+        return effects == {"Allow"}
+
+    def _spend_token(self, call: Call) -> None:
+        size, refill = RATES.get(call.action, READ_RATE if call.is_read else WRITE_RATE)
+        now = self._account.clock.monotonic()
+        tokens, since = self._buckets.get((call.region, call.action), (size, now))
+        tokens = min(size, tokens + (now - since) * refill)
+        if tokens < 1:
+            raise ApiError("RequestLimitExceeded", "Request limit exceeded.")
+        self._buckets[call.region, call.action] = (tokens - 1, now)
+
+
+def _covers(statement: Json, call: Call, permission: str) -> bool:
+    """Resources are compared for S3 only, and conditions not at all."""
+    if not _matches(permission, statement.get("Action", [])):
+        return False
+    if call.service != "s3":
+        return True
+    path = "/".join(part for part in (call.params["Bucket"], call.params["Key"]) if part)
+    path += "/*" if call.action == "DeleteObjects" else ""
+    return _matches(f"arn:aws:s3:::{path}", statement.get("Resource", []))

@@ -1,0 +1,122 @@
+"""The EC2 resources that the front keeps itself, because moto's are slow and behave differently from EC2's."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tests.cloud.aws.calls import Json
+from tests.cloud.aws.catalog import Image
+from tests.cloud.aws.moto_backend import Subnet
+
+STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80}
+
+
+@dataclass(kw_only=True, eq=False)
+class Resource:
+    id: str
+    region: str
+    created: float
+    tags: dict[str, str] = field(default_factory=dict)
+    by_test: bool = False
+    """Made by the test's own client, so it stands for something of the user's and is no leftover."""
+
+
+class Rule(NamedTuple):
+    egress: bool
+    protocol: str
+    from_port: int | None
+    to_port: int | None
+    peer: str
+    """A CIDR block or a group's ID."""
+
+
+@dataclass(kw_only=True, eq=False)
+class SecurityGroup(Resource):
+    name: str
+    description: str
+    vpc_id: str
+    rules: dict[Rule, str | None] = field(default_factory=dict)
+    """Each rule with its description."""
+
+
+@dataclass(kw_only=True, eq=False)
+class PlacementGroup(Resource):
+    name: str
+    strategy: str
+
+
+@dataclass(kw_only=True, eq=False)
+class Reservation(Resource):
+    zone: str
+    instance_type: str
+    count: int
+    targeted: bool
+    is_block: bool = False
+
+
+@dataclass(kw_only=True, eq=False)
+class Volume(Resource):
+    zone: str
+    device: str
+    ebs: Json
+    """The request's `Ebs` mapping, over the defaults."""
+    instance_id: str | None
+
+
+class Snapshot(NamedTuple):
+    """What a lagging read may still show of an instance."""
+
+    time: float
+    state: str
+    reason: str | None
+    public_ip: str | None
+    tags: dict[str, str]
+
+
+@dataclass(kw_only=True, eq=False)
+class Instance(Resource):
+    instance_type: str
+    image: Image = field(repr=False)
+    subnet: Subnet = field(repr=False)
+    private_ip: str
+    public_ip: str | None = None
+    state: str = "pending"
+    reason: str | None = None
+    spot: bool
+    shutdown_behavior: str
+    group_ids: list[str]
+    profile: str | None
+    reservation_id: str | None
+    request: Json = field(repr=False)
+    """The parameters of the RunInstances call that made it."""
+    user_data: bytes = field(repr=False)
+    batch_id: str
+    launch_index: int
+    wants_public_ip: bool
+    protected: bool
+    volumes: list[Volume] = field(default_factory=list, repr=False)
+    history: list[Snapshot] = field(default_factory=list, repr=False)
+    since: float = 0.0
+    """When it came into its state."""
+    started: float = 0.0
+    doom: str | None = None
+    """The reason for which it will go from pending straight to its end."""
+    preempt_at: float | None = None
+    rebalance_at: float | None = None
+    reboots: int = 0
+    powered: bool = False
+    """Whether a real host is up for it. It cannot finish stopping while one is."""
+    console: str = field(default="", repr=False)
+
+    @property
+    def zone(self) -> str:
+        return self.subnet.zone
+
+    @property
+    def takes_capacity(self) -> bool:
+        return self.state in ("pending", "running", "stopping")
+
+    def record(self, now: float) -> None:
+        self.history.append(Snapshot(now, self.state, self.reason, self.public_ip, dict(self.tags)))
+
+    def as_of(self, moment: float) -> Snapshot | None:
+        return next((snapshot for snapshot in reversed(self.history) if snapshot.time <= moment), None)
