@@ -9,3 +9,11 @@ action_groups:
     - job_info
     - offers_info
     - wait_for_ssh
+plugin_routing:
+  modules:
+    cluster_info:
+      action_plugin: muster.cluster.cluster
+    offers_info:
+      action_plugin: muster.cluster.cluster
+    wait_for_ssh:
+      action_plugin: muster.cluster.cluster

@@ -14,3 +14,8 @@ def write_atomically(path: Path, content: str | bytes, mode: int = 0o600) -> Non
         os.fchmod(descriptor, mode)
         file.write(content.encode() if isinstance(content, str) else content)
     os.replace(temporary, path)
+
+
+def write_if_different(path: Path, content: str) -> None:
+    if not path.is_file() or path.read_bytes() != content.encode():
+        write_atomically(path, content)

@@ -16,8 +16,22 @@ def _aws(spec: ClusterSpec, context: Context) -> Provider:
     return AwsProvider(spec, context)
 
 
+def _local(spec: ClusterSpec, context: Context) -> Provider:
+    from .local.provider import LocalProvider
+
+    return LocalProvider(context)
+
+
+def _static(spec: ClusterSpec, context: Context) -> Provider:
+    from .static import StaticProvider
+
+    return StaticProvider(spec)
+
+
 _PROVIDERS: dict[str, Callable[[ClusterSpec, Context], Provider]] = {
     "aws": _aws,
+    "local": _local,
+    "static": _static,
 }
 
 

@@ -40,6 +40,8 @@ class Connection:
     proxy_command: str | None = None
     internal_ips: bool = False
     ssm: bool = False
+    private_key_file: str | None = None  # these two are the controller's own, and never come from a tag
+    identities_only: bool = False
 
 
 @dataclass(frozen=True)

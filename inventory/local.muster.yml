@@ -1,0 +1,4 @@
+---
+# The clusters on this machine.
+plugin: muster.cluster.clusters
+providers: [local]

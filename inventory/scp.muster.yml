@@ -1,0 +1,4 @@
+---
+# Every cluster of the Samsung Cloud Platform project that your credentials name.
+plugin: muster.cluster.clusters
+providers: [scp]

@@ -1,0 +1,191 @@
+# Copyright: The muster.cluster contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: clusters
+short_description: The nodes of muster clusters, on any provider
+version_added: 0.1.0
+author: The muster.cluster contributors (@muster)
+description:
+  - Lists the nodes of every cluster, with all that Ansible needs to connect. The file's name must end in C(muster.yml).
+  - Hosts are C(<name>-head) and C(<name>-<group>-<n>). Their facts are in the mapping C(muster_host).
+  - Each cluster has the groups C(muster_<name>), C(muster_<name>_head), C(muster_<name>_workers) and
+    C(muster_<name>_group_<group>).
+  - Across clusters there are C(head), C(workers), C(muster_provider_<provider>), C(muster_region_<region>) and
+    C(muster_state_<state>).
+  - It lists each region once, however many clusters there are. A region that does not answer is an error.
+  - The cache keeps only what clouds answer, apart for each account and set of regions.
+requirements:
+  - boto3, for the provider V(aws)
+extends_documentation_fragment:
+  - ansible.builtin.constructed
+  - ansible.builtin.inventory_cache
+options:
+  plugin:
+    description: Marks the file as a source for this plugin.
+    type: str
+    required: true
+    choices: [muster.cluster.clusters]
+  providers:
+    description:
+      - Any of V(local), V(static), V(aws) and V(scp).
+      - Static clusters are those that were launched from this machine.
+    type: list
+    elements: str
+    default: [local]
+  regions:
+    description: The regions to list. By default, every region that the account has enabled.
+    type: list
+    elements: str
+    default: []
+  names:
+    description: Only the clusters with these names, in which C(*) and C(?) are wildcards.
+    type: list
+    elements: str
+    default: []
+  shared_groups:
+    description:
+      - Whether to fill the groups C(head) and C(workers).
+      - One that holds other hosts is left alone with a warning, but only sources listed before this one can be seen.
+    type: bool
+    default: true
+  ssh:
+    description: The cluster file's C(ssh) key, for C(private_key_file) and C(proxy_command), which tags do not keep.
+    type: dict
+    default: {}
+  aws:
+    description: The cluster file's C(aws) key, for C(profile).
+    type: dict
+    default: {}
+  scp:
+    description: The cluster file's C(scp) key, for C(endpoint) and C(project_id).
+    type: dict
+    default: {}
+"""
+
+EXAMPLES = r"""
+# gpu.muster.yml
+plugin: muster.cluster.clusters
+providers: [aws]
+regions: [us-east-1, us-west-2]
+names: [train-*]
+groups:
+  gpu: muster_host.gpus > 0
+keyed_groups:
+  - key: muster_host.tags.team | default('none')
+    prefix: team
+"""
+
+import os
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from ansible.errors import AnsibleParserError
+from ansible.module_utils.basic import missing_required_lib
+from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
+from ansible.utils.unsafe_proxy import wrap_var
+
+from ..module_utils._base.context import Context
+from ..module_utils._base.errors import MusterError
+from ..module_utils._hosts import SHARED_GROUPS, Host, hosts_of, usable_shared_groups
+from ..module_utils._listing import account_key, list_provider, query_provider, reach_listed
+from ..module_utils._open import MissingLibraryError
+from ..module_utils._provision.types import ClusterInfo
+from ..module_utils._spec.model import ClusterSpec
+from ..module_utils._spec.parse import parse_part
+from ..plugin_utils._process import run_process
+
+CACHE_FORMAT = 1
+
+
+class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
+    NAME = "muster.cluster.clusters"
+
+    def verify_file(self, path: str) -> bool:
+        return bool(super().verify_file(path)) and path.endswith(("muster.yml", "muster.yaml"))
+
+    def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
+        super().parse(inventory, loader, path, cache)
+        self._read_config_data(path)
+        context = Context(run=run_process, warn=self.display.warning)
+        try:
+            specs = [self._spec(provider, path) for provider in dict.fromkeys(self.get_option("providers"))]
+            clusters = [cluster for spec in specs for cluster in self._clusters(spec, context, path, cache)]
+            hosts = hosts_of(clusters, context, self._shared_groups(context) if clusters else ())
+            self._refuse_taken_names(hosts)
+        except MissingLibraryError as error:
+            raise AnsibleParserError(missing_required_lib(error.library)) from None
+        except MusterError as error:
+            raise AnsibleParserError(str(error)) from None
+        for host in hosts:
+            if host.ours or host.name in self.inventory.hosts:
+                self._add(host)
+
+    def _spec(self, provider: str, path: str) -> ClusterSpec:
+        settings = {name: self.get_option(name) for name in ("regions", "ssh", "aws", "scp")}
+        given = {name: value for name, value in settings.items() if value}
+        return parse_part({"name": "all", "provider": provider, **given}, os.path.dirname(path))
+
+    def _clusters(self, spec: ClusterSpec, context: Context, path: str, may_read_cache: bool) -> list[ClusterInfo]:
+        if spec.provider in ("local", "static"):
+            return self._named(list_provider(spec, context).clusters)
+        listed = self._named(self._cached_or_asked(spec, context, path, may_read_cache))
+        return [reach_listed(spec, cluster, context) for cluster in listed]
+
+    def _named(self, clusters: Sequence[ClusterInfo]) -> list[ClusterInfo]:
+        names = self.get_option("names") or ["*"]
+        return [cluster for cluster in clusters if any(fnmatchcase(cluster.name, name) for name in names)]
+
+    def _cached_or_asked(self, spec: ClusterSpec, context: Context, path: str, may_read: bool) -> Sequence[ClusterInfo]:
+        if not self.get_option("cache"):
+            return self._ask(spec, context)
+        key = f"{self.get_cache_key(path)}_v{CACHE_FORMAT}_{account_key(spec, context)}"
+        kept = self._cache.get(key) if may_read else None
+        if kept is not None:
+            return [ClusterInfo.from_mapping(mapping) for mapping in kept["clusters"]]
+        clusters = self._ask(spec, context)
+        self._cache[key] = {"clusters": [cluster.to_mapping() for cluster in clusters]}
+        return clusters
+
+    def _ask(self, spec: ClusterSpec, context: Context) -> Sequence[ClusterInfo]:
+        listing = query_provider(spec, context)
+        if listing.unanswered:
+            raise MusterError(" ".join([*listing.notes, "Try again, or leave those out with the option regions."]))
+        for note in listing.notes:
+            self.display.v(note)
+        return listing.clusters
+
+    def _shared_groups(self, context: Context) -> tuple[str, ...]:
+        if not self.get_option("shared_groups"):
+            return ()
+        groups = [group for name, group in self.inventory.groups.items() if name in SHARED_GROUPS]
+        members = {group.name: [host.name for host in group.get_hosts()] for group in groups}
+        return usable_shared_groups(members, lambda name: self._node_id(name) is not None, context.warn)
+
+    def _node_id(self, name: str) -> str | None:
+        node_id: str | None = self.inventory.hosts[name].vars.get("muster_host", {}).get("id")
+        return node_id
+
+    def _refuse_taken_names(self, hosts: Sequence[Host]) -> None:
+        for host in hosts:
+            if host.ours and host.name in self.inventory.hosts and self._node_id(host.name) != host.node.id:
+                raise MusterError(
+                    f"Another source already has a host {host.name}, which is also the name of {host.node.id} on "
+                    f"{host.cluster.provider}. Rename that host, or leave the cluster out with the option names."
+                )
+
+    def _add(self, host: Host) -> None:
+        self.inventory.add_host(host.name)
+        for group in host.groups:
+            self.inventory.add_child(self.inventory.add_group(group), host.name)
+        # ansible-core 2.16 would take a tag's text for a template.
+        for name, value in wrap_var(dict(host.variables)).items():
+            self.inventory.set_variable(host.name, name, value)
+        strict, variables = self.get_option("strict"), self.inventory.get_host(host.name).get_vars()
+        self._set_composite_vars(self.get_option("compose"), variables, host.name, strict)
+        self._add_host_to_composed_groups(self.get_option("groups"), variables, host.name, strict)
+        self._add_host_to_keyed_groups(self.get_option("keyed_groups"), variables, host.name, strict)

@@ -1,0 +1,102 @@
+"""What the modules share: their common options, and a Context made from an AnsibleModule that is handed in."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from ._base.context import NOT_FOUND, TIMED_OUT, Completed, Context
+from ._base.errors import MusterError
+from ._hosts import hosts_of
+from ._open import MissingLibraryError
+from ._provision.types import ClusterInfo
+from ._spec.inputs import Inputs, read_inputs
+
+# A module cannot print while it runs, so the action names a file here and shows each line that arrives in it.
+PROGRESS_FILE = "MUSTER_PROGRESS_FILE"
+
+SPEC_OPTIONS = {
+    "name": {"type": "str"},
+    "provider": {"type": "str"},
+    "file": {"type": "path"},
+    "spec": {"type": "raw"},
+}
+
+
+def read_options(params: Mapping[str, Any], context: Context, more: Iterable[str] = ()) -> Inputs:
+    """Each option means what the variable `muster_<option>` means to the playbooks."""
+    inputs = read_inputs({f"muster_{name}": params[name] for name in (*SPEC_OPTIONS, *more)}, os.getcwd())
+    for warning in inputs.warnings:
+        context.warn(warning)
+    return inputs
+
+
+def host_results(clusters: Iterable[ClusterInfo], context: Context) -> list[dict[str, Any]]:
+    """Without `head` and `workers`: a module cannot see whether those groups are the user's."""
+    return [
+        {"name": host.name, "groups": list(host.groups), **host.variables}
+        for cluster in clusters
+        for host in hosts_of([cluster], context, shared_groups=())
+    ]
+
+
+def run_module(
+    module: Any,
+    work: Callable[[Mapping[str, Any], Context, bool], Mapping[str, Any]],
+    missing_required_lib: Callable[[str], str],
+) -> None:
+    """Calls `work(params, context, check_mode)` and exits with what it returns, or with its error."""
+    context = Context(run=_ModuleRunner(module), progress=_append_progress, warn=module.warn)
+    try:
+        result = work(module.params, context, module.check_mode)
+    except MissingLibraryError as error:
+        module.fail_json(msg=missing_required_lib(error.library))
+    except MusterError as error:
+        details = {name: getattr(error, name) for name in ("kind", "guard", "verdicts") if hasattr(error, name)}
+        module.fail_json(msg=str(error), failure=details)
+    else:
+        module.exit_json(**result)
+
+
+def _append_progress(line: str) -> None:
+    if os.environ.get(PROGRESS_FILE):
+        with open(os.environ[PROGRESS_FILE], "a", encoding="utf-8") as file:
+            file.write(line + "\n")
+
+
+class _ModuleRunner:
+    """run_command has no time limit, and ends the whole module when a program is missing."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+
+    def __call__(self, argv: Sequence[str], *, stdin: bytes = b"", timeout: float = 60) -> Completed:
+        if not shutil.which(argv[0]):
+            return Completed(NOT_FOUND, b"", f"cannot run {argv[0]}: it is not installed".encode())
+        processes: list[Any] = []
+        expired = threading.Event()
+
+        def expire() -> None:
+            expired.set()
+            for process in processes:
+                process.kill()
+
+        timer = threading.Timer(timeout, expire)
+        timer.start()
+        try:
+            returncode, stdout, stderr = self._module.run_command(
+                list(argv),
+                data=stdin or b"\n",  # With no data the program would inherit the module's own input.
+                binary_data=True,
+                encoding=None,
+                expand_user_and_vars=False,
+                before_communicate_callback=processes.append,
+            )
+        finally:
+            timer.cancel()
+        if expired.is_set():
+            return Completed(TIMED_OUT, stdout, stderr + f"no answer in {timeout:g} s".encode())
+        return Completed(returncode, stdout, stderr)

@@ -1,0 +1,117 @@
+"""Nodes that share this machine. Each is a folder under the state folder; see folder.py."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ..._base.context import Context
+from ..._base.parallel import in_parallel
+from ..._provision.errors import RequestError
+from ..._provision.protocol import Traits
+from ..._provision.types import Batch, ClusterInfo, GroupRecord, Node, Offer, PowerOff, ProvisionConfig, Resource
+from ..._spec.model import ClusterSpec, NodeGroup
+from . import ports
+from .folder import NodeFolder, Record
+
+
+class LocalProvider:
+    name = "local"
+    traits = Traits(sells_hardware=False, poll_interval=0.05, state_timeout=120)
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._root = context.state_dir / "local"
+
+    def listed_regions(self) -> Sequence[str | None]:
+        return [None]
+
+    def enabled_regions(self) -> Sequence[str | None]:
+        return [None]
+
+    def query_instances(self, region: str | None, cluster: str | None) -> Sequence[Node]:
+        return [folder.node(record) for folder, record in self._recorded(cluster)]
+
+    def check_spec(self, spec: ClusterSpec) -> None:
+        if spec.node_count > len(ports.BLOCKS):
+            raise RequestError(
+                f"nodes: this machine has ports for {len(ports.BLOCKS)} local nodes, not {spec.node_count}."
+            )
+
+    def list_offers(
+        self, region: str | None, group: NodeGroup, count: int, recorded: GroupRecord | None, existing: Sequence[Node]
+    ) -> Sequence[Offer]:
+        return [Offer(price=0)]
+
+    def bootstrap_instances(self, config: ProvisionConfig) -> None:
+        self._context.state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+
+    def run_instances(self, config: ProvisionConfig, batch: Batch) -> Sequence[Node]:
+        share = max(1, (os.cpu_count() or 1) // config.spec.node_count)
+        cpus = batch.group.cpus.value if batch.group.cpus else share
+        nodes = []
+        for position in range(len(batch.indices)):
+            folder = NodeFolder(self._root / config.spec.name / f"l-{secrets.token_hex(4)}", self._context)
+            record = Record(dict(batch.tags), position, time.time(), cpus)
+            nodes.append(folder.node(self._switch_on(folder, record)))
+        return nodes
+
+    def start_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
+        for _, folder, record in self._read(nodes):
+            self._switch_on(folder, record)
+
+    def stop_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
+        in_parallel(lambda node: self._folder(node).switch_off(terminate=False), nodes)
+
+    def terminate_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
+        in_parallel(lambda node: self._folder(node).switch_off(terminate=True), nodes)
+
+    def tag_instances(self, region: str | None, nodes: Sequence[Node], tags: Mapping[str, str]) -> None:
+        for _, folder, record in self._read(nodes):
+            merged = {key: value for key, value in {**record.tags, **tags}.items() if value}
+            folder.write(replace(record, tags=merged))
+
+    def update_instances(self, config: ProvisionConfig, nodes: Sequence[Node], *, check: bool = False) -> bool:
+        changed = False
+        for node, folder, record in self._read(nodes):
+            stated = config.spec.group(node.group).cpus
+            wanted = replace(record, cpus=stated.value) if stated and not stated.allows(record.cpus) else record
+            if not check and folder.state == "running":
+                wanted = self._switch_on(folder, wanted)
+            changed |= wanted != record
+        return changed
+
+    def query_resources(self, region: str | None, cluster: str | None) -> Sequence[Resource]:
+        """A cluster's folder, in which a kill may have left half a node."""
+        folders = [path for path in sorted(self._root.glob(cluster or "*")) if path.is_dir()]
+        return [Resource(path.name, "folder", str(path), holds_nodes=True) for path in folders]
+
+    def delete_resource(self, resource: Resource) -> None:
+        for folder in self._folders(resource.cluster):
+            if folder.state == "terminated" or folder.read() is None:
+                folder.switch_off(terminate=True)
+        with contextlib.suppress(OSError):  # It is gone, or a rival launch has put a node in it.
+            (self._root / resource.cluster).rmdir()
+
+    def arm_power_off(self, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
+        return {node.id: self._folder(node).power_off() for node in cluster.nodes}
+
+    def _switch_on(self, folder: NodeFolder, record: Record) -> Record:
+        others = (other for at, other in self._recorded(None) if at.path != folder.path and at.state == "running")
+        return folder.switch_on(record, {other.first_port for other in others if other.first_port})
+
+    def _folder(self, node: Node) -> NodeFolder:
+        return NodeFolder(self._root / node.cluster / node.id, self._context)
+
+    def _folders(self, cluster: str | None) -> list[NodeFolder]:
+        return [NodeFolder(path, self._context) for path in sorted(self._root.glob(f"{cluster or '*'}/l-*"))]
+
+    def _recorded(self, cluster: str | None) -> list[tuple[NodeFolder, Record]]:
+        return [(folder, record) for folder in self._folders(cluster) if (record := folder.read())]
+
+    def _read(self, nodes: Sequence[Node]) -> list[tuple[Node, NodeFolder, Record]]:
+        return [(node, self._folder(node), record) for node in nodes if (record := self._folder(node).read())]

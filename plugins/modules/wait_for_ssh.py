@@ -1,0 +1,118 @@
+#!/usr/bin/python
+# Copyright: The muster.cluster contributors
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: wait_for_ssh
+short_description: Wait until every node of a cluster, or every listed host, runs a command over SSH
+version_added: 0.1.0
+author: The muster.cluster contributors (@muster)
+description:
+  - Waits for all hosts at once, first for the SSH banner and then for a real command.
+  - A failure tells refused, timed out and denied apart, and gives an ssh command to paste.
+  - A rejected key is tried for up to 90 seconds, because a new machine starts sshd before it has its keys.
+extends_documentation_fragment: muster.cluster.spec
+options:
+  hosts:
+    description:
+      - Hosts to wait for, in place of a cluster.
+      - Each is an address, or a mapping with C(address) and optionally C(port) and C(user).
+    type: list
+    elements: raw
+  ssh:
+    description: The cluster file's C(ssh) key, such as C(user), C(private_key_file) and C(jump).
+    type: dict
+  timeout:
+    description: Seconds to wait.
+    type: int
+    default: 300
+attributes:
+  check_mode:
+    description: It changes nothing on the hosts, so it also waits in check mode.
+    support: full
+  diff_mode:
+    description: Returns no difference.
+    support: none
+"""
+
+EXAMPLES = r"""
+- name: Wait for a cluster after a reboot
+  muster.cluster.wait_for_ssh:
+    name: train
+
+- name: Wait for two hosts behind a jump host
+  muster.cluster.wait_for_ssh:
+    hosts: [10.0.0.1, {address: 10.0.0.2, port: 2222}]
+    ssh: {user: ubuntu, jump: me@bastion.example.org}
+    timeout: 60
+"""
+
+RETURN = r"""
+ready:
+  description: The IDs of the nodes that answered. That of a listed host is its address.
+  returned: success
+  type: list
+  elements: str
+elapsed:
+  description: The seconds that it waited.
+  returned: success
+  type: float
+failure:
+  description:
+    - Under C(verdicts), the last outcome for each host that did not answer.
+    - V(refused), V(timed out), V(denied), V(host key changed), V(unknown name), V(cannot run) or V(failed).
+  returned: failure
+  type: dict
+  sample: {verdicts: {train-head: denied}}
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule, missing_required_lib
+
+from ..module_utils._base.context import Context
+from ..module_utils._base.errors import MusterError
+from ..module_utils._clusters import Clusters
+from ..module_utils._module import SPEC_OPTIONS, read_options, run_module
+
+
+def wait(params: Mapping[str, Any], context: Context, _check: bool) -> dict[str, Any]:
+    if params["timeout"] < 1:
+        raise MusterError(f"timeout: must be at least 1 second, not {params['timeout']}.")
+    started = context.monotonic()
+    inputs = read_options(params, context, more=["hosts", "ssh"])
+    clusters = Clusters(context)
+    spec = clusters.locate(inputs) if inputs.name else inputs.resolve(stored={"name": "hosts"})
+    cluster = clusters.require(spec, bool(inputs.provider))
+    while any(node.state == "pending" for node in cluster.nodes) and context.monotonic() - started < params["timeout"]:
+        context.progress(f"Waiting for the machines of {spec.name} to start")
+        context.sleep(5)
+        cluster = clusters.require(spec)
+    others = [f"{node.name} is {node.state}" for node in cluster.nodes if node.state != "running"]
+    if others:
+        raise MusterError(f"{', '.join(others)}, so SSH cannot answer. Start the cluster first.")
+    ids = [node.id for node in cluster.nodes]
+    clusters.wait(spec, cluster, started=ids, timeout=max(1, params["timeout"] - (context.monotonic() - started)))
+    return {"ready": ids, "elapsed": round(context.monotonic() - started, 1)}
+
+
+def main() -> None:
+    module = AnsibleModule(
+        argument_spec={
+            **SPEC_OPTIONS,
+            "hosts": {"type": "list", "elements": "raw"},
+            "ssh": {"type": "dict"},
+            "timeout": {"type": "int", "default": 300},
+        },
+        required_one_of=[("name", "file", "spec", "hosts")],
+        supports_check_mode=True,
+    )
+    run_module(module, wait, missing_required_lib)
+
+
+if __name__ == "__main__":
+    main()
