@@ -21,7 +21,8 @@ class Traits:
     state_timeout: float = 600  # how long a node may take to start, stop or end
     sells_hardware: bool = True  # False: the spec's place, type, image and market mean nothing here
     max_name_length: int = 63  # of a cluster
-    default_user: str | None = None  # the login on the default images
+    default_user: str | None = None  # the login, where an offer names none
+    atomic_batch: int = 0  # run_instances takes at most this many nodes and makes all or none; 0: no such promise
 
 
 class Provider(Protocol):

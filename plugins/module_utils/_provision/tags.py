@@ -27,10 +27,12 @@ GROUPS = "muster-groups"
 CONNECTION = "muster-connection"
 HOST_KEY = "muster-host-key"
 
+_SHARED_CONNECTION = ("user", "port", "jump", "internal_ips", "ssm", "needs_proxy_command")
+
 
 def node_tags(cluster: str, group: str, indices: Iterable[int], launch_id: str, offer: Offer) -> dict[str, str]:
     """What is fixed at creation. One call gives its nodes the same tags, so they name all of its indices."""
-    facts = {**asdict(offer.hardware), "price": offer.price, "disk_gb": offer.disk_gb}
+    facts = {**asdict(offer.hardware), "price": offer.price, "disk_gb": offer.disk_gb, "user": offer.user}
     return {
         VERSION: str(FORMAT),
         CLUSTER: cluster,
@@ -45,7 +47,7 @@ def cluster_tags(owner: str | None, connection: Connection, groups: Iterable[Gro
     """What a later launch may change. Every node carries it, and the head's copy counts."""
     return {
         **({OWNER: owner} if owner else {}),
-        **_split(CONNECTION, _compact({key: value for key, value in asdict(connection).items() if value})),
+        **_split(CONNECTION, _compact(_shared(asdict(connection)))),
         **_split(GROUPS, _compact({group.name: [group.count, group.instance_type, group.image] for group in groups})),
     }
 
@@ -86,7 +88,11 @@ def _stored_fields(tags: Mapping[str, str], position: int) -> dict[str, Any]:
 
 
 def read_connection(tags: Mapping[str, str]) -> Connection:
-    return Connection(**_only_fields(Connection, _read_mapping(tags, CONNECTION)))
+    return Connection(**_shared(_read_mapping(tags, CONNECTION)))
+
+
+def read_image_user(tags: Mapping[str, str]) -> str | None:
+    return _read_mapping(tags, OFFER).get("user")
 
 
 def read_groups(tags: Mapping[str, str]) -> tuple[GroupRecord, ...]:
@@ -108,6 +114,10 @@ def parse_indices(text: str) -> list[int]:
     if not all(0 <= bound[-1] - bound[0] <= 100_000 for bound in bounds):
         raise ValueError(text)
     return [index for bound in bounds for index in range(bound[0], bound[-1] + 1)]
+
+
+def _shared(connection: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: connection[key] for key in _SHARED_CONNECTION if connection.get(key)}
 
 
 def _compact(value: object) -> str:

@@ -32,14 +32,18 @@ class Sandbox:
 
 @dataclass(frozen=True)
 class Connection:
-    """How to reach a cluster's nodes, as its tags keep it."""
+    """How to reach a cluster's nodes."""
 
     user: str | None = None
     port: int | None = None
     jump: str | None = None
-    proxy_command: str | None = None
     internal_ips: bool = False
     ssm: bool = False
+    needs_proxy_command: bool = False
+    # The controller fills in the rest. A command must never come from a tag: it would run here.
+    proxy_command: str | None = None
+    private_key_file: str | None = None
+    aws_profile: str | None = None
     private_key_file: str | None = None  # these two are the controller's own, and never come from a tag
     identities_only: bool = False
 
@@ -52,6 +56,7 @@ class Hardware:
     memory_gb: float | None = None
     gpus: float = 0
     gpu_name: str | None = None
+    gpu_memory_gb: float | None = None
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,7 @@ class Node:
     tags: Mapping[str, str] = field(default_factory=dict)
     host_key: str | None = None  # pinned, as `ssh-ed25519 AAAA...`
     end_reason: str | None = None  # the provider's word on why it stopped or ended
-    preempted: bool = False
+    preempted: bool = False  # the provider ended it for lack of capacity
     launch_id: str | None = None
     created_at: float = 0
     tentative: bool = False  # its launch has not yet checked for rivals, so nothing was put on its disk
@@ -153,12 +158,14 @@ class ClusterInfo:
         if not self.heads:
             raise ClusterConflictError(f"Cluster {self.name} has no head. Launch it from its file, or take it down.")
         if len(self.heads) > 1:
-            found = ", ".join(f"{node.id} in {node.zone or node.region}" for node in self.heads)
-            raise ClusterConflictError(
-                f"Cluster {self.name} has {len(self.heads)} heads: {found}. "
-                "Terminate all but one, or take the cluster down."
-            )
+            raise ClusterConflictError(self.two_heads)
         return self.heads[0]
+
+    @property
+    def two_heads(self) -> str:
+        """What to tell the user when there is more than one."""
+        found = ", ".join(f"{node.id} in {node.zone or node.region}" for node in self.heads)
+        return f"Cluster {self.name} has {len(self.heads)} heads: {found}. Terminate all but one, or take it down."
 
     @property
     def workers(self) -> tuple[Node, ...]:
@@ -200,11 +207,13 @@ class Offer:
     hardware: Hardware = Hardware()
     image: str | None = None
     disk_gb: int | None = None
-    obstacle: str | None = None  # why it cannot be launched, such as a quota
+    user: str | None = None  # the image's login
+    obstacle: str | None = None  # why it cannot be launched
+    obstacle_kind: str = "unavailable"  # as ProvisionError.kind
 
     def to_result(self) -> dict[str, Any]:
-        result = asdict(self)
-        return {**result.pop("hardware"), **result}
+        shown = ("region", "zone", "instance_type", "spot", "price", "image")
+        return {**{key: getattr(self, key) for key in shown}, **asdict(self.hardware)}
 
 
 @dataclass(frozen=True)

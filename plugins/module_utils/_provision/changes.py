@@ -1,0 +1,111 @@
+"""The difference between a spec and the cluster that exists. Nothing here calls a provider."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from .._spec.model import ANY_REGION, ClusterSpec, NodeGroup
+from . import tags
+from .cluster_info import free_indices
+from .errors import ClusterConflictError
+from .fleet import name_nodes
+from .needs import unmet_needs
+from .protocol import Traits
+from .types import ClusterInfo, Connection, GroupRecord, Node, Offer
+
+
+@dataclass(frozen=True)
+class Demand:
+    """The nodes that one group lacks."""
+
+    group: NodeGroup
+    indices: tuple[int, ...]
+    recorded: GroupRecord | None = None
+    has_nodes: bool = False
+
+    @property
+    def count(self) -> int:
+        return len(self.indices)
+
+
+@dataclass(frozen=True)
+class Changes:
+    keep: tuple[Node, ...]
+    create: tuple[Demand, ...]
+    remove: tuple[Node, ...]
+
+    @property
+    def resume(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.keep if node.state in ("stopping", "stopped"))
+
+
+def find_changes(spec: ClusterSpec, cluster: ClusterInfo, traits: Traits) -> Changes:
+    """Raises ClusterConflictError for what cannot be changed in place."""
+    if len(cluster.heads) > 1:
+        raise ClusterConflictError(cluster.two_heads)
+    keep: list[Node] = []
+    create = []
+    for group in spec.groups:
+        present = [node for node in cluster.nodes if node.group == group.name][: group.count]
+        keep += present
+        if missing := group.count - len(present):
+            indices = (0,) if group.is_head else free_indices({node.index for node in present}, missing)
+            create.append(Demand(group, indices, _recorded(group, present, cluster.groups), bool(present)))
+    if cluster.exists and traits.sells_hardware:
+        _check_place(spec, cluster)
+        _check_nodes(spec, keep)
+    if broken := [node for node in keep if node.state == "error"]:
+        raise ClusterConflictError(
+            f"{cluster.provider} reports an error on {name_nodes(broken)}. Repair or delete it there, and launch "
+            "again; or take the cluster down."
+        )
+    kept = {node.id for node in keep}
+    return Changes(tuple(keep), tuple(create), tuple(node for node in cluster.nodes if node.id not in kept))
+
+
+def wanted_tags(
+    spec: ClusterSpec, owner: str | None, cluster: ClusterInfo, chosen: Mapping[str, Offer] | None = None
+) -> dict[str, str]:
+    """The cluster's tags under this spec, with `chosen` for the groups that are about to get nodes."""
+    groups = []
+    for group in spec.groups:
+        nodes = [node for node in cluster.nodes if node.group == group.name]
+        source = (chosen or {}).get(group.name) or _recorded(group, nodes, cluster.groups)
+        groups.append(GroupRecord(group.name, group.count, *((source.instance_type, source.image) if source else ())))
+    return tags.cluster_tags(owner, connection_of(spec), groups)
+
+
+def connection_of(spec: ClusterSpec) -> Connection:
+    ssh = spec.ssh
+    return Connection(ssh.user, ssh.port, ssh.jump, bool(ssh.internal_ips), bool(spec.aws.ssm), bool(ssh.proxy_command))
+
+
+def lacking_tags(nodes: Iterable[Node], wanted: Mapping[str, str]) -> list[Node]:
+    return [node for node in nodes if any(node.tags.get(key, "") != value for key, value in wanted.items())]
+
+
+def _recorded(group: NodeGroup, nodes: Sequence[Node], records: Sequence[GroupRecord]) -> GroupRecord | None:
+    if nodes:
+        return GroupRecord(group.name, group.count, nodes[0].instance_type, nodes[0].image)
+    return next((record for record in records if record.name == group.name and record.instance_type), None)
+
+
+def _check_place(spec: ClusterSpec, cluster: ClusterInfo) -> None:
+    for key, actual, allowed in (("regions", cluster.region, spec.regions), ("zones", cluster.zone, spec.zones)):
+        if actual and allowed and actual not in allowed and ANY_REGION not in allowed:
+            raise ClusterConflictError(
+                f"Cluster {spec.name} is in {actual}, and `{key}` lists only {', '.join(allowed)}. Its disks cannot "
+                f"move. Add {actual} to `{key}`, launch under another name, or take the cluster down first."
+            )
+
+
+def _check_nodes(spec: ClusterSpec, nodes: Sequence[Node]) -> None:
+    groups = {group.name: group for group in spec.groups}
+    lines = {f"  {node.group}: {need}": None for node in nodes for need in unmet_needs(groups[node.group], node)}
+    if lines:
+        raise ClusterConflictError(
+            "\n".join([f"Cluster {spec.name} differs from the spec in what cannot change in place:", *lines])
+            + "\nRestore the earlier values, or take the cluster down (which deletes its disks) and launch again. "
+            "To replace only workers, rename their group and add muster_force=shrink."
+        )

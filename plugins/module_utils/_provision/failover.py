@@ -1,0 +1,120 @@
+"""Creating the missing nodes: all or nothing in one zone, and on to the next place after a refusal."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from .._base.parallel import in_parallel
+from . import tags
+from .changes import wanted_tags
+from .errors import CapacityError, NoAnswerError, NoPlaceError, ProvisionError, QuotaError, RegionError, ZoneError
+from .placement import Candidate, Market, Refusal, Shelf, refusal_table
+from .protocol import Retags
+from .rollback import Ledger
+from .types import Batch, ClusterInfo, Node, Offer, ProvisionConfig
+
+_PASSING = (CapacityError.kind, NoAnswerError.kind)
+
+
+@dataclass
+class Failover:
+    ledger: Ledger
+    config: ProvisionConfig  # each attempt fills in its place and launch ID
+    cluster: ClusterInfo
+
+    def create(self, market: Market, zones_last: Sequence[str]) -> list[Node]:
+        """Returns the listing in which the new nodes run."""
+        progress = self.ledger.fleet.context.progress
+        shelves: list[Shelf] = []
+        for shelf, candidate in _candidates(market, zones_last, shelves):
+            config = replace(self.config, region=candidate.region, zone=candidate.zone, launch_id=uuid.uuid4().hex[:16])
+            culprits: dict[str, Offer] = {}
+            progress(f"Launching {candidate}")
+            try:
+                return self._attempt(config, candidate, culprits)
+            except (ZoneError, QuotaError, RegionError) as error:
+                progress(f"{candidate.zone or candidate.region or self.cluster.provider}: {error.kind}: {error}")
+                self.ledger.undo_attempt(config.launch_id, error)
+                shelf.rule_out(error, candidate, culprits or candidate.offers)
+        raise no_place(self.cluster, [refusal for shelf in shelves for refusal in shelf.refusals])
+
+    def _attempt(self, config: ProvisionConfig, candidate: Candidate, culprits: dict[str, Offer]) -> list[Node]:
+        ledger, provider = self.ledger, self.ledger.fleet.provider
+        ledger.launch_ids.add(config.launch_id)
+        if not self.cluster.exists:
+            ledger.prepared.add(config.region)
+        provider.bootstrap_instances(config)
+
+        def run(batch: Batch) -> None:
+            try:
+                nodes = provider.run_instances(config, batch)
+            except Exception as error:
+                refused = isinstance(error, ProvisionError) and not isinstance(error, NoAnswerError)
+                if not (refused and provider.traits.atomic_batch):
+                    ledger.in_doubt[config.launch_id] = config.region
+                culprits[batch.group.name] = batch.offer
+                raise
+            ledger.created.update({node.id: replace(node, launch_id=config.launch_id) for node in nodes})
+
+        first, *rest = sorted(self._batches(config, candidate), key=_scarcity, reverse=True)
+        if provider.traits.atomic_batch:
+            # The batch likeliest to be refused goes alone: then a full zone costs one call, and no rollback.
+            run(first)
+        else:
+            rest.insert(0, first)
+        in_parallel(run, rest)
+        return ledger.fleet.wait_running([n for n in ledger.created.values() if n.launch_id == config.launch_id])
+
+    def _batches(self, config: ProvisionConfig, candidate: Candidate) -> Iterator[Batch]:
+        provider, spec = self.ledger.fleet.provider, config.spec
+        common: Mapping[str, str] = {
+            **wanted_tags(spec, config.owner, self.cluster, candidate.offers),
+            **({tags.TENTATIVE: "yes"} if isinstance(provider, Retags) else {}),
+        }
+        for demand, offer in candidate.choices:
+            for indices in _split(demand.indices, provider.traits.atomic_batch or demand.count):
+                own = tags.node_tags(spec.name, demand.group.name, indices, config.launch_id, offer)
+                yield Batch(demand.group, offer, indices, {**own, **common})
+
+
+def _candidates(market: Market, zones_last: Sequence[str], seen: list[Shelf]) -> Iterator[tuple[Shelf, Candidate]]:
+    """The best that is left, again and again: the caller rules out each one that fails."""
+    for shelf in market.shelves():
+        seen.append(shelf)
+        while candidate := shelf.best(lambda zone: zone not in zones_last):
+            yield shelf, candidate
+    for shelf in seen:
+        while candidate := shelf.best():
+            yield shelf, candidate
+
+
+def _scarcity(batch: Batch) -> tuple[bool, bool, float, int]:
+    offer, count = batch.offer, len(batch.indices)
+    return offer.hardware.gpus > 0, offer.spot, (offer.hardware.cpus or 1) * count, count
+
+
+def _split(indices: tuple[int, ...], limit: int) -> Iterator[tuple[int, ...]]:
+    """Batches within the provider's limit, whose indices fit in one tag."""
+    while indices:
+        size = limit
+        while len(tags.format_indices(indices[:size])) >= tags.MAX_VALUE:
+            size //= 2
+        yield indices[:size]
+        indices = indices[size:]
+
+
+def no_place(cluster: ClusterInfo, refusals: Sequence[Refusal]) -> NoPlaceError:
+    kinds = {refusal.kind for refusal in refusals}
+    lines = [f"Could not {'start or add nodes of' if cluster.exists else 'launch'} {cluster.name}:"]
+    lines.append(refusal_table(refusals))
+    if cluster.exists:
+        lines.append(f"The cluster stays in {cluster.zone or cluster.region or 'its place'}, where its disks are.")
+    elif kinds & {CapacityError.kind, ZoneError.kind}:
+        lines.append("More `regions`, or a list as `instance_type`, gives more to try.")
+    if CapacityError.kind in kinds:
+        lines.append("muster_retry_until_up=30m keeps trying for that long.")
+    if QuotaError.kind in kinds:
+        lines.append("Ask the provider to raise the quota, or use fewer or smaller nodes.")
+    return NoPlaceError("\n".join(lines), may_pass=bool(kinds.intersection(_PASSING)))

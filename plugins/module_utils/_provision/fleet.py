@@ -1,0 +1,140 @@
+"""One cluster's nodes at their provider: each change of state, asked for patiently and seen through."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from .._base.context import Context
+from .._base.parallel import in_parallel
+from .._base.table import format_duration
+from .errors import CapacityError, NoAnswerError, NotYetError, ProvisionError, ZoneError
+from .protocol import Provisioner, Retags
+from .search import Region
+from .types import Node
+
+PATIENCE = 120.0  # seconds for which a call that may yet succeed is repeated
+_FIRST_PAUSE = 0.1
+_REPORT_EVERY = 10.0
+
+
+def name_nodes(nodes: Iterable[Node], limit: int = 8) -> str:
+    names = [f"{node.name} ({node.id})" for node in nodes]
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def by_region(nodes: Iterable[Node]) -> dict[Region, list[Node]]:
+    grouped = defaultdict(list)
+    for node in nodes:
+        grouped[node.region].append(node)
+    return grouped
+
+
+@dataclass(frozen=True)
+class Fleet:
+    provider: Provisioner
+    name: str
+    context: Context
+
+    def ticks(self, waiting_for: str, timeout: float) -> Iterator[float]:
+        """Yields the seconds waited so far, at once and then after growing pauses, until the time is up."""
+        clock = self.context.monotonic
+        started, reported, pause = clock(), 0.0, _FIRST_PAUSE
+        yield 0.0
+        while clock() - started < timeout:
+            self.context.sleep(min(pause, self.provider.traits.poll_interval))
+            pause *= 1.5 if pause < timeout else 1
+            waited = clock() - started
+            if waited - reported >= _REPORT_EVERY:
+                self.context.progress(f"Waiting for {waiting_for}: {format_duration(waited)}")
+                reported = waited
+            yield waited
+
+    def query(self, regions: Iterable[Region]) -> list[Node]:
+        listings = in_parallel(lambda region: self.provider.query_instances(region, self.name), set(regions))
+        return [node for listing in listings for node in listing]
+
+    def wait_instances(
+        self, nodes: Sequence[Node], goal: str, reached: Callable[[Node | None, float], bool]
+    ) -> list[Node]:
+        """Waits until `reached(the node as listed now, seconds waited)` holds for each. Returns the last listing."""
+        if not nodes:
+            return []
+        timeout = self.provider.traits.state_timeout
+        late, silence = list(nodes), ""
+        for waited in self.ticks(f"{len(nodes)} node(s) of {self.name} to be {goal}", timeout):
+            try:
+                listing = self.query(node.region for node in nodes)
+            except NoAnswerError as error:
+                silence = f" {error}"
+                continue
+            now = {node.id: node for node in listing}
+            late, silence = [node for node in nodes if not reached(now.get(node.id), waited)], ""
+            if not late:
+                return listing
+        raise ZoneError(f"Not {goal} after {format_duration(timeout)}: {name_nodes(late)}.{silence}")
+
+    def wait_steady(self, nodes: Sequence[Node]) -> list[Node]:
+        """Waits out `pending` and `stopping`, in which a node takes no other order."""
+        moving = ("pending", "stopping")
+        return self.wait_instances(
+            [node for node in nodes if node.state in moving],
+            "running or stopped",
+            lambda node, waited: self._lag_over(waited) if node is None else node.state not in moving,
+        )
+
+    def wait_running(self, nodes: Sequence[Node]) -> list[Node]:
+        def reached(node: Node | None, waited: float) -> bool:
+            if node is None:
+                if waited > max(PATIENCE, self.provider.traits.read_lag):
+                    raise NoAnswerError(f"{self.provider.name} does not list all of {name_nodes(nodes)}.")
+                return False
+            # A node that was told to start is still listed as stopped for a moment.
+            if not node.alive or node.state == "error" or (node.state == "stopped" and waited > self._grace):
+                kind = CapacityError if node.preempted else ZoneError
+                raise kind(f"{name_nodes([node])} did not start: {node.end_reason or f'it is {node.state}'}")
+            return node.state == "running"
+
+        return self.wait_instances(nodes, "running", reached)
+
+    def start(self, nodes: Sequence[Node]) -> None:
+        self._order(self.provider.start_instances, nodes, "start")
+
+    def stop(self, nodes: Sequence[Node]) -> None:
+        self._order(self.provider.stop_instances, nodes, "stop")
+
+    def terminate(self, nodes: Sequence[Node], until: Collection[str] = ("terminating", "terminated")) -> None:
+        """By default it returns once the provider confirms that they are ending, which also ends their bill."""
+        self._order(self.provider.terminate_instances, [node for node in nodes if node.alive], "terminate")
+        self.wait_instances(
+            nodes, "terminated", lambda node, waited: self._lag_over(waited) if node is None else node.state in until
+        )
+
+    def tag(self, nodes: Sequence[Node], tags: Mapping[str, str]) -> None:
+        provider = self.provider
+        if isinstance(provider, Retags):
+            self._order(lambda region, some: provider.tag_instances(region, some, tags), nodes, "tag")
+
+    def _order(self, verb: Callable[[Region, Sequence[Node]], None], nodes: Sequence[Node], what: str) -> None:
+        def order(region: Region) -> None:
+            for _ in self.ticks(f"{self.provider.name} to {what} nodes of {self.name}", PATIENCE):
+                with contextlib.suppress(NotYetError, NoAnswerError):
+                    return verb(region, grouped[region])
+            try:
+                return verb(region, grouped[region])
+            except (NotYetError, NoAnswerError) as error:
+                raise ProvisionError(
+                    f"Could not {what} {name_nodes(grouped[region])} in {format_duration(PATIENCE)}: {error}"
+                ) from error
+
+        grouped = by_region(nodes)
+        in_parallel(order, grouped)
+
+    @property
+    def _grace(self) -> float:
+        return 2 * self.provider.traits.read_lag + 5
+
+    def _lag_over(self, waited: float) -> bool:
+        return waited >= self.provider.traits.read_lag

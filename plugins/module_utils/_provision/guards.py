@@ -1,0 +1,73 @@
+"""Refusals that come before anything is changed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from .._spec.model import ClusterSpec
+from .errors import ClusterConflictError, ClusterNotFoundError, GuardError, RequestError
+from .fleet import name_nodes
+from .options import LaunchOptions
+from .protocol import Identifies, Provider, Provisioner
+from .types import HEAD, ClusterInfo, Node
+
+
+def check_spec(provider: Provisioner, spec: ClusterSpec) -> None:
+    limit = provider.traits.max_name_length
+    if len(spec.name) > limit:
+        raise RequestError(
+            f"The name {spec.name} has {len(spec.name)} characters, and {provider.name} allows {limit}. Shorten it."
+        )
+    provider.check_spec(spec)
+
+
+def check_owner(provider: Provider, spec: ClusterSpec, cluster: ClusterInfo, force: Collection[str] = ()) -> None:
+    """A cluster is the caller's if its owner is their identity, or the `owner` that they state."""
+    if "owner" in force or cluster.owner in (None, spec.owner) or not isinstance(provider, Identifies):
+        return
+    if cluster.owner != provider.identity():
+        raise GuardError(
+            f"Cluster {cluster.name} belongs to {cluster.owner}, and you are {spec.owner or provider.identity()}. "
+            "Choose another name. If the cluster is shared with you, state its `owner` in the file or as "
+            "muster_owner; to change it all the same, add muster_force=owner.",
+            guard="owner",
+        )
+
+
+def check_exists(cluster: ClusterInfo) -> None:
+    if not cluster.exists:
+        raise ClusterNotFoundError(" ".join((f"There is no cluster {cluster.name}.", *cluster.notes)))
+
+
+def check_not_deleting(cluster: ClusterInfo) -> None:
+    """A node that is added while the head goes would outlive its cluster."""
+    ending = [node for node in cluster.ended if node.state == "terminating" and node.group == HEAD]
+    if not cluster.heads and any(not node.tentative and not node.preempted for node in ending):
+        raise ClusterConflictError(f"Cluster {cluster.name} is being deleted. Launch it again once it is gone.")
+
+
+def check_can_stop(cluster: ClusterInfo) -> None:
+    if any(head.spot for head in cluster.heads):
+        raise ClusterConflictError(
+            f"Cluster {cluster.name} cannot stop, since its head is a spot instance and would lose its disk. "
+            "Take it down instead. `head: {spot: false}` makes a cluster that can stop."
+        )
+
+
+def check_shrink(cluster: ClusterInfo, surplus: Sequence[Node], options: LaunchOptions) -> None:
+    if not surplus:
+        return
+    if "shrink" not in options.force:
+        raise GuardError(
+            f"This would delete {name_nodes(surplus)} with their disks. To do that, add muster_force=shrink.",
+            guard="shrink",
+        )
+    if "busy" in options.force or not options.busy_nodes or all(node.state != "running" for node in surplus):
+        return
+    busy_ids = options.busy_nodes(cluster)
+    if busy := [node for node in surplus if node.id in busy_ids]:
+        raise GuardError(
+            f"A job runs on {name_nodes(busy)}, which this would delete. Wait for it or cancel it, "
+            "or use muster_force=shrink,busy.",
+            guard="busy",
+        )

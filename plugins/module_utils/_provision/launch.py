@@ -1,0 +1,216 @@
+"""Converging to a spec: create, resume, repair or resize."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
+
+from .._base.context import Context
+from .._base.parallel import in_parallel
+from .._base.table import format_duration
+from .._spec.model import ClusterSpec
+from . import guards, tags
+from .adopt import check_no_foreign_twin
+from .changes import Changes, find_changes, lacking_tags, wanted_tags
+from .cluster_info import get_cluster_info
+from .errors import ClusterConflictError, NoPlaceError, ProvisionError
+from .failover import Failover
+from .fleet import Fleet, name_nodes
+from .lifecycle import resume_nodes
+from .options import LaunchOptions
+from .placement import Market
+from .protocol import Identifies, OpensPorts, Provider, Provisioner, Retags, Updates
+from .rollback import Ledger
+from .search import Survey, find_cluster
+from .types import ClusterInfo, Node, ProvisionConfig, ProvisionRecord
+
+_ROUNDS = 5  # each one after the first follows a loss to a rival
+_FIRST_RETRY_PAUSE, _LONGEST_RETRY_PAUSE = 5.0, 60.0
+
+
+def launch(
+    provider: Provider, spec: ClusterSpec, context: Context, options: LaunchOptions | None = None
+) -> ProvisionRecord:
+    options = options or LaunchOptions()
+    if not isinstance(provider, Provisioner):
+        return ProvisionRecord(options.found or find_cluster(provider, spec.name, context))
+    guards.check_spec(provider, spec)
+    deadline, pause = context.monotonic() + options.retry_until_up, _FIRST_RETRY_PAUSE
+    while True:
+        try:
+            with ThreadPoolExecutor(16) as pool:
+                return _Launch(provider, spec, context, options, pool).run()
+        except NoPlaceError as error:
+            left = deadline - context.monotonic()
+            if not error.may_pass or left <= 0:
+                raise
+        context.progress(f"Trying again in {format_duration(min(pause, left))}; giving up in {format_duration(left)}")
+        context.sleep(min(pause, left))
+        options, pause = replace(options, found=None), min(pause * 2, _LONGEST_RETRY_PAUSE)
+
+
+def check_launch(provider: Provisioner, spec: ClusterSpec, cluster: ClusterInfo, options: LaunchOptions) -> Changes:
+    """What a launch would change, or its refusal."""
+    guards.check_not_deleting(cluster)
+    guards.check_owner(provider, spec, cluster, options.force)
+    changes = find_changes(spec, cluster, provider.traits)
+    guards.check_shrink(cluster, changes.remove, options)
+    return changes
+
+
+def check_is_new(cluster: ClusterInfo, options: LaunchOptions) -> None:
+    if options.must_be_new and cluster.exists:
+        raise ClusterConflictError(
+            f"Cluster {cluster.name} exists already, and this run may only use one that it creates. Choose another "
+            "name, or take that cluster down first."
+        )
+
+
+def provision_config(
+    provider: Provider, spec: ClusterSpec, cluster: ClusterInfo, options: LaunchOptions
+) -> ProvisionConfig:
+    owner = spec.owner or cluster.owner or (provider.identity() if isinstance(provider, Identifies) else None)
+    keys = tuple(dict.fromkeys((*options.public_keys, *spec.ssh.authorized_keys)))
+    return ProvisionConfig(
+        spec, cluster.region, cluster.zone, "", owner, keys, cluster.nodes, options.controls_clusters
+    )
+
+
+def update_in_place(provider: Provider, config: ProvisionConfig, nodes: Sequence[Node], check: bool = False) -> bool:
+    verbs = [
+        *([provider.open_ports] if isinstance(provider, OpensPorts) else []),
+        *([provider.update_instances] if isinstance(provider, Updates) else []),
+    ]
+    return any(in_parallel(lambda verb: verb(config, nodes, check=check), verbs))
+
+
+class _Launch:
+    def __init__(
+        self, provider: Provisioner, spec: ClusterSpec, context: Context, options: LaunchOptions, pool: Executor
+    ) -> None:
+        self.provider, self.spec, self.context, self.options, self.pool = provider, spec, context, options, pool
+        self.fleet = Fleet(provider, spec.name, context)
+        self.ledger = Ledger(self.fleet)
+        self.removed: list[Node] = []
+        self.first_market: Market | None = None
+
+    def run(self) -> ProvisionRecord:
+        before = self._find()
+        with self.ledger.undone_on_error():
+            cluster, changes = self._converge(before)
+            config = provision_config(self.provider, self.spec, cluster, self.options)
+            updated = update_in_place(self.provider, config, changes.keep)
+            cluster, retagged = self._settle(cluster, changes.keep, config.owner)
+        if changes.remove:
+            cluster = self._shrink(cluster, changes.remove, config)
+        self._leave_other_regions(cluster)
+        created = self.ledger.created
+        return ProvisionRecord(
+            cluster,
+            created=tuple(node.id for node in cluster.nodes if node.id in created),
+            resumed=tuple(self.ledger.resumed),
+            removed=tuple(node.id for node in self.removed),
+            is_new=not before.exists and cluster.head.id in created,
+            updated=updated or retagged,
+        )
+
+    def _find(self) -> ClusterInfo:
+        provider, spec = self.provider, self.spec
+        if isinstance(provider, Identifies) and not spec.owner:
+            self.pool.submit(provider.identity)  # The provider remembers it.
+        cluster = self.options.found or find_cluster(
+            provider, spec.name, self.context, self.options.hint, self._read_offers_early
+        )
+        if not cluster.exists:
+            self._read_offers_early()
+            check_no_foreign_twin(provider, spec.name)
+        return cluster
+
+    def _read_offers_early(self) -> None:
+        if self.first_market is None:
+            absent = ClusterInfo(self.spec.name, self.provider.name, "absent")
+            demands = find_changes(self.spec, absent, self.provider.traits).create
+            self.first_market = Market(self.provider, self.spec, absent, demands, self.pool)
+            self.first_market.prepare()
+
+    def _converge(self, cluster: ClusterInfo) -> tuple[ClusterInfo, Changes]:
+        had_head = any(not head.tentative for head in cluster.heads)
+        for _ in range(_ROUNDS):
+            if not any(node.id in self.ledger.created for node in cluster.nodes):
+                check_is_new(cluster, self.options)
+            changes = check_launch(self.provider, self.spec, cluster, self.options)
+            if had_head and not cluster.heads:
+                raise ClusterConflictError(f"Cluster {cluster.name} lost its head during this launch. Launch again.")
+            cluster = self._remove_strays(cluster)
+            if any(node.state in ("pending", "stopping") for node in changes.keep):
+                cluster = self._look_again(self.fleet.wait_steady(changes.keep), widely=False)
+            elif changes.create or changes.resume:
+                cluster = self._grow(cluster, changes)
+            else:
+                return cluster, changes
+        raise ClusterConflictError(
+            f"Something else keeps changing cluster {cluster.name}, perhaps another launch. Try again when it is done."
+        )
+
+    def _grow(self, cluster: ClusterInfo, changes: Changes) -> ClusterInfo:
+        market = None if cluster.exists else self.first_market
+        market, self.first_market = market or Market(self.provider, self.spec, cluster, changes.create, self.pool), None
+        if changes.create:
+            market.prepare()
+        if cluster.exists and not cluster.heads and not all(node.tentative for node in cluster.nodes):
+            self.context.warn(f"The head of {cluster.name} is gone, with its disk and its jobs. Making a new one.")
+        listing = resume_nodes(self.ledger, cluster, changes.resume)
+        if changes.create:
+            failover = Failover(self.ledger, provision_config(self.provider, self.spec, cluster, self.options), cluster)
+            listing = failover.create(market, self.options.zones_last)
+        return self._look_again(listing, widely=not cluster.heads)
+
+    def _look_again(self, listing: Sequence[Node], widely: bool) -> ClusterInfo:
+        """A listing that shows our new nodes shows an earlier rival's too. A rival's head can be in any region."""
+        nodes = list(listing)
+        if widely:
+            others = set(self.provider.enabled_regions()) - {node.region for node in listing}
+            survey = Survey[Node]().ask(lambda region: self.provider.query_instances(region, self.spec.name), others)
+            nodes += survey.items
+            if survey.unanswered:
+                self.context.warn(f"Could not check everywhere for a rival launch. {' '.join(survey.notes)}")
+        return self._cluster(nodes)
+
+    def _cluster(self, nodes: Sequence[Node]) -> ClusterInfo:
+        return get_cluster_info(self.provider, self.spec.name, nodes, self.ledger.launch_ids)
+
+    def _remove_strays(self, cluster: ClusterInfo) -> ClusterInfo:
+        if not cluster.strays:
+            return cluster
+        self.context.progress(f"Another launch of {cluster.name} came first: terminating {name_nodes(cluster.strays)}")
+        self.fleet.terminate(cluster.strays)
+        self.removed += [node for node in cluster.strays if node.id not in self.ledger.created]
+        self.ledger.forget(cluster.strays)
+        return self._cluster([*cluster.nodes, *cluster.ended])
+
+    def _settle(self, cluster: ClusterInfo, nodes: Sequence[Node], owner: str | None) -> tuple[ClusterInfo, bool]:
+        """Records the spec in the tags. From here on, no launch may take these nodes for a rival's."""
+        wanted = {**wanted_tags(self.spec, owner, cluster), tags.TENTATIVE: ""}
+        stale = lacking_tags(nodes, wanted) if isinstance(self.provider, Retags) else []
+        self.fleet.tag(stale, wanted)
+        fresh = {node.id: replace(node, tags={**node.tags, **wanted}, tentative=False) for node in stale}
+        return self._cluster([*(fresh.get(node.id, node) for node in cluster.nodes), *cluster.ended]), bool(stale)
+
+    def _shrink(self, cluster: ClusterInfo, surplus: Sequence[Node], config: ProvisionConfig) -> ClusterInfo:
+        if self.options.before_remove:
+            self.options.before_remove(cluster, surplus)
+        self.context.progress(f"Terminating {name_nodes(surplus)}")
+        self.fleet.terminate(surplus)
+        self.removed += surplus
+        gone = {node.id for node in surplus}
+        cluster = self._cluster([node for node in (*cluster.nodes, *cluster.ended) if node.id not in gone])
+        if isinstance(self.provider, OpensPorts):
+            self.provider.open_ports(config, cluster.nodes)  # Some providers' rules name each node.
+        return cluster
+
+    def _leave_other_regions(self, cluster: ClusterInfo) -> None:
+        try:
+            self.ledger.delete_resources(list(self.ledger.prepared - {cluster.region}))
+        except ProvisionError as error:
+            self.context.warn(f"{error} It costs nothing, and taking {cluster.name} down deletes it.")

@@ -1,0 +1,136 @@
+"""Operations on a cluster that exists, which need no spec beyond its name and owner."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from .._base.context import Context
+from .._base.parallel import in_parallel
+from .._base.table import format_duration
+from .._spec.model import ClusterSpec
+from . import tags
+from .cluster_info import get_cluster_info
+from .errors import ClusterConflictError, ProvisionError, QuotaError, ZoneError
+from .failover import no_place
+from .fleet import Fleet, name_nodes
+from .guards import check_can_stop, check_exists, check_not_deleting
+from .guards import check_owner as check_owner
+from .placement import Refusal
+from .protocol import PowersOff, Provider, Provisioner, Retags
+from .rollback import Ledger
+from .search import find_cluster
+from .types import ClusterInfo, Node, PowerOff, ProvisionRecord
+
+
+def resume(
+    provider: Provider,
+    spec: ClusterSpec,
+    context: Context,
+    force: Collection[str] = (),
+    check: bool = False,
+    hint: str | None = None,
+    found: ClusterInfo | None = None,
+) -> ProvisionRecord:
+    """Starts the nodes that exist. Replacing those that do not is a launch's work."""
+    cluster = found or find_cluster(provider, spec.name, context, hint)
+    check_not_deleting(cluster)
+    check_exists(cluster)
+    if len(cluster.heads) > 1:
+        raise ClusterConflictError(cluster.two_heads)
+    if not isinstance(provider, Provisioner) or all(node.state == "running" for node in cluster.nodes):
+        return ProvisionRecord(cluster)
+    check_owner(provider, spec, cluster, force)
+    if check:
+        return ProvisionRecord(
+            cluster, resumed=tuple(n.id for n in cluster.nodes if n.state in ("stopping", "stopped"))
+        )
+    ledger = Ledger(Fleet(provider, spec.name, context))
+    if listing := ledger.fleet.wait_steady(cluster.nodes):
+        cluster = get_cluster_info(provider, spec.name, listing)
+        check_exists(cluster)
+    with ledger.undone_on_error():
+        listing = resume_nodes(ledger, cluster, [node for node in cluster.nodes if node.state == "stopped"])
+    cluster = get_cluster_info(provider, spec.name, listing) if listing else cluster
+    return ProvisionRecord(cluster, resumed=tuple(ledger.resumed))
+
+
+def resume_nodes(ledger: Ledger, cluster: ClusterInfo, nodes: Sequence[Node]) -> list[Node]:
+    """Returns the listing in which they run. Disks tie them to their zone, so there is no failover."""
+    if not nodes:
+        return []
+    ledger.fleet.context.progress(f"Starting {name_nodes(nodes)}")
+    ledger.resumed.update({node.id: node for node in nodes})
+    try:
+        ledger.fleet.start(nodes)
+        return ledger.fleet.wait_running(nodes)
+    except (ZoneError, QuotaError) as error:
+        types = ", ".join(dict.fromkeys(node.instance_type or "node" for node in nodes))
+        refusal = Refusal(cluster.zone or cluster.region or "-", types, error.kind, str(error))
+        raise no_place(cluster, [refusal]) from error
+
+
+def stop(
+    provider: Provider,
+    spec: ClusterSpec,
+    context: Context,
+    force: Collection[str] = (),
+    check: bool = False,
+    hint: str | None = None,
+    found: ClusterInfo | None = None,
+) -> ProvisionRecord:
+    """Stops on-demand nodes, keeping their disks. Spot workers cannot stop, and are terminated."""
+    cluster = found or find_cluster(provider, spec.name, context, hint)
+    check_exists(cluster)
+    if not isinstance(provider, Provisioner):
+        return ProvisionRecord(cluster)
+    check_owner(provider, spec, cluster, force)
+    check_can_stop(cluster)
+    fleet = Fleet(provider, spec.name, context)
+    stopped: dict[str, Node] = {}
+    removed: dict[str, Node] = {}
+    regions = {node.region for node in (*cluster.nodes, *cluster.strays)}
+    # Each look acts on all that it shows, since the nodes of an interrupted launch can appear late.
+    for waited in fleet.ticks(f"{spec.name} to stop", provider.traits.state_timeout):
+        if waited:
+            cluster = get_cluster_info(provider, spec.name, fleet.query(regions))
+        awake = [node for node in cluster.nodes if node.state not in ("stopped", "error")]
+        to_end = [*(node for node in awake if node.spot), *cluster.strays]
+        to_end = [node for node in to_end if node.id not in removed]
+        to_stop = [n for n in awake if not n.spot and n.state != "stopping" and n.id not in stopped]
+        removed |= {node.id: node for node in to_end}
+        stopped |= {node.id: node for node in to_stop}
+        if check or not (awake or to_end):
+            return ProvisionRecord(cluster, stopped=tuple(stopped), removed=tuple(removed))
+        _wind_down(fleet, to_stop, to_end)
+    late = [node for node in cluster.nodes if node.state != "stopped"]
+    raise ProvisionError(
+        f"Not stopped after {format_duration(provider.traits.state_timeout)}, and perhaps still billed: "
+        f"{name_nodes(late)}. Run stop again, or look at them in the provider's console."
+    )
+
+
+def _wind_down(fleet: Fleet, to_stop: Sequence[Node], to_end: Sequence[Node]) -> None:
+    if to_stop:
+        fleet.context.progress(f"Stopping {name_nodes(to_stop)}")
+    if spot := [node for node in to_end if node.spot]:
+        fleet.context.warn(f"Spot workers cannot stop. Terminating {name_nodes(spot)}; start replaces them.")
+    try:
+        in_parallel(lambda order: order(), [lambda: fleet.stop(to_stop), lambda: fleet.terminate(to_end)])
+    except ProvisionError as error:
+        raise ProvisionError(f"{error}\nPerhaps still billed: {name_nodes([*to_stop, *to_end])}.") from error
+
+
+def arm_power_off(provider: Provider, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
+    """How each node ends itself, by node ID. A node that is missing from it cannot."""
+    return provider.arm_power_off(cluster, terminate) if isinstance(provider, PowersOff) else {}
+
+
+def pin_host_keys(provider: Provider, cluster: ClusterInfo, keys: Mapping[str, str]) -> ClusterInfo:
+    """Records each node's host key for other controllers. A key that is pinned already is never replaced."""
+    fresh = [replace(node, host_key=keys[node.id]) for node in cluster.nodes if node.id in keys and not node.host_key]
+    if not isinstance(provider, Retags):
+        return cluster
+    in_parallel(lambda node: provider.tag_instances(node.region, [node], tags.host_key_tags(keys[node.id])), fresh)
+    pinned = {node.id: node for node in fresh}
+    return replace(cluster, nodes=tuple(pinned.get(node.id, node) for node in cluster.nodes))

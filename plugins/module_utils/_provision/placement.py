@@ -1,0 +1,175 @@
+"""Where a cluster can go: the regions in the user's order, and in each the cheapest zone that has every group."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field
+
+from .._base.parallel import in_parallel
+from .._base.table import format_table
+from .._spec.model import ANY_REGION, ClusterSpec
+from .changes import Demand
+from .errors import ProvisionError, QuotaError, RegionError, ZoneError
+from .needs import unmet_needs
+from .protocol import Provisioner
+from .search import Region
+from .types import ClusterInfo, Offer
+
+
+@dataclass(frozen=True)
+class Refusal:
+    place: str
+    what: str | None
+    kind: str
+    cause: str
+
+
+def refusal_table(refusals: Sequence[Refusal]) -> str:
+    rows = [(each.place, each.what, each.kind, each.cause) for each in dict.fromkeys(refusals)]
+    return format_table(("PLACE", "TYPE", "CAUSE", "DETAIL"), rows)
+
+
+def format_price(price: float | None) -> str | None:
+    return None if price is None else f"${price:.4f}".removesuffix("0").removesuffix("0")
+
+
+def describe_offer(offer: Offer) -> str:
+    return f"{offer.instance_type or 'node'}{' spot' if offer.spot else ''}"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One zone, with an offer for each group that lacks nodes."""
+
+    region: Region
+    zone: str | None
+    choices: tuple[tuple[Demand, Offer], ...]
+
+    @property
+    def price(self) -> float | None:
+        prices = [None if offer.price is None else offer.price * demand.count for demand, offer in self.choices]
+        return None if None in prices else sum(price or 0 for price in prices)
+
+    @property
+    def offers(self) -> dict[str, Offer]:
+        return {demand.group.name: offer for demand, offer in self.choices}
+
+    def __str__(self) -> str:
+        counts: dict[str, int] = {}
+        for demand, offer in self.choices:
+            counts[describe_offer(offer)] = counts.get(describe_offer(offer), 0) + demand.count
+        place = f" in {self.zone or self.region}" if self.zone or self.region else ""
+        price = f" at {format_price(self.price)} an hour" if self.price else ""
+        return " + ".join(f"{count} x {what}" for what, count in counts.items()) + place + price
+
+
+def by_price(priced: Offer | Candidate | None) -> float:
+    return math.inf if priced is None or priced.price is None else priced.price
+
+
+@dataclass
+class Shelf:
+    """What one region still has for each group, the cheapest first."""
+
+    region: Region
+    demands: Sequence[Demand]
+    offers: dict[str, list[Offer]] = field(default_factory=dict)
+    refusals: list[Refusal] = field(default_factory=list)
+
+    def best(self, allowed: Callable[[str | None], bool] = lambda _zone: True) -> Candidate | None:
+        zones = dict.fromkeys(offer.zone for offers in self.offers.values() for offer in offers)
+        candidates = [self._in_zone(zone) for zone in zones if allowed(zone)]
+        return min(filter(None, candidates), key=by_price, default=None)
+
+    def rule_out(self, error: ProvisionError, candidate: Candidate, culprits: Mapping[str, Offer]) -> None:
+        """Drops all that the error speaks against. `culprits` are the offers that met it, by group."""
+        what = ", ".join(dict.fromkeys(map(describe_offer, culprits.values())))
+        place = candidate.zone if isinstance(error, ZoneError) else None
+        self.refusals.append(Refusal(place or self.region or "-", what, error.kind, str(error)))
+        if isinstance(error, RegionError):
+            self.offers = {}
+            return
+        for group, failed in culprits.items():
+            self.offers[group] = [
+                offer
+                for offer in self.offers[group]
+                if offer.instance_type != failed.instance_type
+                or (offer.zone != failed.zone and not isinstance(error, QuotaError))
+            ]
+
+    def _in_zone(self, zone: str | None) -> Candidate | None:
+        choices = []
+        for demand in self.demands:
+            offer = next((offer for offer in self.offers[demand.group.name] if offer.zone == zone), None)
+            if offer is None:
+                return None
+            choices.append((demand, offer))
+        return Candidate(self.region, zone, tuple(choices))
+
+
+class Market:
+    """Reads each region's offers in the background, one region ahead of the caller."""
+
+    def __init__(
+        self, provider: Provisioner, spec: ClusterSpec, cluster: ClusterInfo, demands: Sequence[Demand], pool: Executor
+    ) -> None:
+        self._provider, self._cluster, self._demands, self._pool = provider, cluster, demands, pool
+        self._shelves: dict[Region, Future[Shelf]] = {}
+        if cluster.exists:
+            self._regions, self._anywhere = [cluster.region], False
+            self._zones = (cluster.zone,) if cluster.zone else ()
+        else:
+            self._regions, self._anywhere = list(provider.listed_regions()), ANY_REGION in spec.regions
+            self._zones = spec.zones
+
+    def prepare(self, position: int = 0) -> None:
+        for region in self._regions[position : position + 2]:
+            self._shelf(region)
+
+    def shelves(self) -> Iterator[Shelf]:
+        for position, region in enumerate(self._regions):
+            self.prepare(position)
+            yield self._shelf(region).result()
+        if self._anywhere:
+            others = [self._shelf(region) for region in self._provider.enabled_regions() if region not in self._regions]
+            yield from sorted((future.result() for future in others), key=lambda shelf: by_price(shelf.best()))
+
+    def _shelf(self, region: Region) -> Future[Shelf]:
+        if region not in self._shelves:
+            self._shelves[region] = self._pool.submit(self._read, region)
+        return self._shelves[region]
+
+    def _read(self, region: Region) -> Shelf:
+        shelf = Shelf(region, self._demands)
+        try:
+            listings = in_parallel(lambda demand: self._list(region, demand), self._demands)
+        except (RegionError, QuotaError, ZoneError) as error:
+            shelf.refusals.append(Refusal(region or "-", None, error.kind, str(error)))
+            return shelf
+        for demand, listed in zip(self._demands, listings, strict=True):
+            offers = [offer for offer in listed if not self._zones or offer.zone in (None, *self._zones)]
+            shelf.offers[demand.group.name] = sorted((offer for offer in offers if not offer.obstacle), key=by_price)
+            shelf.refusals += [
+                Refusal(offer.zone or region or "-", describe_offer(offer), offer.obstacle_kind, offer.obstacle)
+                for offer in offers
+                if offer.obstacle
+            ]
+            if not offers:
+                cause = f"nothing that fits group {demand.group.name} is offered"
+                where = f" in {', '.join(self._zones)}" if self._zones else ""
+                shelf.refusals.append(Refusal(region or "-", None, "unavailable", cause + where))
+        if not shelf.best() and all(shelf.offers.values()):
+            shelf.refusals.append(Refusal(region or "-", None, "unavailable", "no one zone offers every group's type"))
+        return shelf
+
+    def _list(self, region: Region, demand: Demand) -> Sequence[Offer]:
+        group, existing = demand.group, self._cluster.nodes
+        offers = self._provider.list_offers(region, group, demand.count, demand.recorded, existing)
+        if demand.recorded and not demand.has_nodes:
+            # With none of its nodes left, the group is free to follow a changed spec.
+            offers = [offer for offer in offers if not unmet_needs(group, offer)]
+            if all(offer.obstacle for offer in offers):
+                return self._provider.list_offers(region, group, demand.count, None, existing)
+        return offers

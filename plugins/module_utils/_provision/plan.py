@@ -1,0 +1,144 @@
+"""What a launch would do, and what there is to choose from. Nothing here writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .._base.context import Context
+from .._base.table import format_table
+from .._spec.model import ClusterSpec
+from . import guards, tags
+from .adopt import check_no_foreign_twin
+from .changes import Changes, Demand, connection_of, find_changes, lacking_tags, wanted_tags
+from .failover import no_place
+from .fleet import name_nodes
+from .launch import check_is_new, check_launch, provision_config, update_in_place
+from .needs import describe_gpus
+from .options import LaunchOptions
+from .placement import Candidate, Market, Refusal, describe_offer, format_price, refusal_table
+from .protocol import Provider, Provisioner, Retags
+from .search import find_cluster
+from .types import HEAD, ClusterInfo, Node, Offer
+
+_ROWS_A_GROUP = 10
+
+
+@dataclass(frozen=True)
+class Ranking:
+    best: Candidate | None = None
+    candidates: tuple[tuple[Demand, Offer], ...] = ()  # for each group, in the order of trying
+    skipped: tuple[Refusal, ...] = ()
+
+    def table(self) -> str:
+        rows = []
+        for name in dict.fromkeys(demand.group.name for demand, _ in self.candidates):
+            own = [(demand, offer) for demand, offer in self.candidates if demand.group.name == name]
+            rows += [_row(demand, offer) for demand, offer in own[:_ROWS_A_GROUP]]
+            if len(own) > _ROWS_A_GROUP:
+                rows.append((name, f"and {len(own) - _ROWS_A_GROUP} more", *[None] * 6))
+        header = ("GROUP", "ZONE", "TYPE", "CPUS", "MEMORY", "GPUS", "NODES", "AN HOUR EACH")
+        tables = [format_table(header, rows)] if any(offer.instance_type for _, offer in self.candidates) else []
+        return "\n".join([*tables, *(["Skipped:", refusal_table(self.skipped)] if self.skipped else [])])
+
+    def to_result(self) -> list[dict[str, Any]]:
+        return [{"group": each.group.name, "nodes": each.count, **offer.to_result()} for each, offer in self.candidates]
+
+
+def _row(demand: Demand, offer: Offer) -> tuple[object, ...]:
+    cpus, memory = (None if size is None else f"{size:g}" for size in (offer.hardware.cpus, offer.hardware.memory_gb))
+    place, gpus = offer.zone or offer.region, describe_gpus(offer.hardware)
+    return demand.group.name, place, describe_offer(offer), cpus, memory, gpus, demand.count, format_price(offer.price)
+
+
+@dataclass(frozen=True)
+class Plan:
+    cluster: ClusterInfo  # `planned` if nodes would change
+    actions: tuple[str, ...] = ()
+    ranking: Ranking = Ranking()
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.actions)
+
+    @property
+    def candidates(self) -> tuple[tuple[Demand, Offer], ...]:
+        return self.ranking.candidates
+
+    def table(self) -> str:
+        return self.ranking.table()
+
+
+def rank_offers(provider: Provider, spec: ClusterSpec, context: Context) -> Ranking:
+    """The choices for a new cluster of this spec."""
+    if not isinstance(provider, Provisioner):
+        return Ranking()
+    guards.check_spec(provider, spec)
+    absent = ClusterInfo(spec.name, provider.name, "absent")
+    context.progress(f"Reading the offers of {provider.name}")
+    return _rank(provider, spec, absent, find_changes(spec, absent, provider.traits).create)
+
+
+def plan(provider: Provider, spec: ClusterSpec, context: Context, options: LaunchOptions | None = None) -> Plan:
+    """Refuses whatever a launch would refuse."""
+    options = options or LaunchOptions()
+    if not isinstance(provider, Provisioner):
+        return Plan(options.found or find_cluster(provider, spec.name, context))
+    guards.check_spec(provider, spec)
+    cluster = options.found or find_cluster(provider, spec.name, context, options.hint)
+    check_is_new(cluster, options)
+    changes = check_launch(provider, spec, cluster, options)
+    if not cluster.exists:
+        check_no_foreign_twin(provider, spec.name)
+    ranking = _rank(provider, spec, cluster, changes.create) if changes.create else Ranking()
+    if changes.create and not ranking.best:
+        raise no_place(cluster, ranking.skipped)
+    removed = (*changes.remove, *cluster.strays)
+    actions = [
+        *([f"Create {ranking.best}"] if ranking.best else []),
+        *([f"Start {name_nodes(changes.resume)}"] if changes.resume else []),
+        *([f"Terminate {name_nodes(removed)}"] if removed else []),
+    ]
+    config = provision_config(provider, spec, cluster, options)
+    planned = _planned(spec, replace(cluster, owner=config.owner), changes, ranking.best) if actions else cluster
+    if changes.keep:
+        wanted = {**wanted_tags(spec, config.owner, cluster), tags.TENTATIVE: ""}
+        retag = not actions and isinstance(provider, Retags) and lacking_tags(changes.keep, wanted)
+        if retag or update_in_place(provider, config, changes.keep, check=True):
+            actions.append("Update ports, tags or rights")
+    return Plan(planned, tuple(actions), ranking)
+
+
+def _rank(provider: Provisioner, spec: ClusterSpec, cluster: ClusterInfo, demands: Sequence[Demand]) -> Ranking:
+    with ThreadPoolExecutor(16) as pool:
+        shelves = list(Market(provider, spec, cluster, demands, pool).shelves())
+    usable = [shelf for shelf in shelves if shelf.best()]
+    return Ranking(
+        usable[0].best() if usable else None,
+        tuple((demand, offer) for demand in demands for shelf in usable for offer in shelf.offers[demand.group.name]),
+        tuple(dict.fromkeys(refusal for shelf in shelves for refusal in shelf.refusals)),
+    )
+
+
+def _planned(spec: ClusterSpec, cluster: ClusterInfo, changes: Changes, best: Candidate | None) -> ClusterInfo:
+    nodes = [node if node.state == "running" else replace(node, state="planned") for node in changes.keep]
+    for demand, offer in best.choices if best else ():
+        facts = {key: getattr(offer, key) for key in ("region", "zone", "instance_type", "image", "spot", "price")}
+        nodes += [
+            Node("", spec.name, demand.group.name, index, "planned", hardware=offer.hardware, **facts)
+            for index in demand.indices
+        ]
+    nodes.sort(key=lambda node: (node.group != HEAD, node.group, node.index))
+    place = best or cluster
+    return ClusterInfo(
+        spec.name,
+        cluster.provider,
+        "planned",
+        place.region,
+        place.zone,
+        cluster.owner,
+        tuple(nodes),
+        connection_of(spec),
+    )

@@ -1,0 +1,119 @@
+"""What one run has made and resumed, and how to take it back."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from .._base.errors import MusterError
+from .._base.parallel import in_parallel
+from .errors import CleanupError, NoAnswerError, NotYetError, ProvisionError
+from .fleet import Fleet, name_nodes
+from .protocol import KeepsResources
+from .search import Region
+from .types import Node
+
+
+@dataclass
+class Ledger:
+    fleet: Fleet
+    launch_ids: set[str] = field(default_factory=set)
+    created: dict[str, Node] = field(default_factory=dict)
+    resumed: dict[str, Node] = field(default_factory=dict)
+    in_doubt: dict[str, Region] = field(default_factory=dict)  # launches that may have made nodes unknown to us
+    prepared: set[Region] = field(default_factory=set)  # where a cluster that did not exist was bootstrapped
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except CleanupError:
+            raise
+        except Exception as error:
+            created, resumed = list(self.created.values()), list(self.resumed.values())
+            self.undo(error)
+            if isinstance(error, MusterError) and (created or resumed):
+                terminated = [f"Terminated what this run created: {name_nodes(created)}."] if created else []
+                stopped = [f"Stopped again: {name_nodes(resumed)}."] if resumed else []
+                error.args = ("\n".join([str(error), *terminated, *stopped]),)
+            raise
+
+    def undo(self, cause: Exception) -> None:
+        """One step's failure does not skip the next."""
+        failures = []
+        for step in (lambda: self._terminate(self.launch_ids), self._stop_again):
+            try:
+                step()
+            except ProvisionError as error:
+                failures.append(error)
+        if failures:
+            raise self._left_behind(cause, failures[0]) from cause
+        try:
+            self.delete_resources([*self.prepared, None] if self.prepared else [])
+        except ProvisionError as error:
+            raise self._left_behind(cause, error) from cause
+
+    def undo_attempt(self, launch_id: str, cause: Exception) -> None:
+        try:
+            self._terminate([launch_id])
+        except ProvisionError as error:
+            raise self._left_behind(cause, error) from cause
+
+    def delete_resources(self, regions: Sequence[Region]) -> None:
+        """Deletes what was made in regions that the cluster did not end up in. A rival's nodes there keep it."""
+        provider, name = self.fleet.provider, self.fleet.name
+        if not isinstance(provider, KeepsResources):
+            return
+
+        def clear(region: Region) -> None:
+            last: ProvisionError | None = None
+            for _ in self.fleet.ticks(f"the resources of {name} to be free", provider.traits.state_timeout):
+                try:
+                    resources = provider.query_resources(region, name)
+                    users = self.fleet.query(self.prepared if region is None else [region]) if resources else []
+                    if not any(node.alive for node in users):
+                        in_parallel(provider.delete_resource, resources)
+                    return
+                except (NotYetError, NoAnswerError) as error:
+                    last = error
+            raise ProvisionError(f"Could not delete what was made in {region or provider.name}: {last}")
+
+        in_parallel(clear, dict.fromkeys(regions))
+
+    def _terminate(self, launch_ids: Collection[str]) -> None:
+        fleet = self.fleet
+        doubts = {launch: region for launch, region in self.in_doubt.items() if launch in launch_ids}
+        try:
+            if doubts:
+                fleet.context.sleep(fleet.provider.traits.read_lag)
+                self.created |= {n.id: n for n in fleet.query(doubts.values()) if n.launch_id in doubts and n.alive}
+                self.in_doubt = {launch: region for launch, region in self.in_doubt.items() if launch not in doubts}
+        finally:
+            nodes = [node for node in self.created.values() if node.launch_id in launch_ids]
+            if nodes:
+                fleet.context.progress(f"Rolling back: terminating {name_nodes(nodes)}")
+                fleet.terminate(nodes)
+                self.forget(nodes)
+
+    def forget(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            self.created.pop(node.id, None)
+
+    def _stop_again(self) -> None:
+        fleet, nodes = self.fleet, list(self.resumed.values())
+        if not nodes:
+            return
+        fleet.context.progress(f"Rolling back: stopping {name_nodes(nodes)} again")
+        # They may be listed as stopped although they start, so the order goes to all of them.
+        gone = {node.id for node in fleet.query(node.region for node in nodes) if not node.alive}
+        fleet.stop([node for node in nodes if node.id not in gone])
+        self.resumed.clear()
+
+    def _left_behind(self, cause: Exception, error: Exception) -> CleanupError:
+        nodes = [*self.created.values(), *self.resumed.values()]
+        lines = [str(cause), f"Then the clean-up failed, so nothing else was tried: {error}"]
+        lines += [f"Still billed: {node.name} ({node.id}) in {node.zone or node.region or '-'}" for node in nodes]
+        lines += [f"Perhaps billed: nodes of launch {launch} in {at or '-'}" for launch, at in self.in_doubt.items()]
+        remedy = "down" if self.prepared else "launch again, stop or down"
+        return CleanupError("\n".join([*lines, f"To deal with what is left, run {remedy} for {self.fleet.name}."]))

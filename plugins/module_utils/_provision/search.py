@@ -1,0 +1,139 @@
+"""Finding one cluster, or all of them. Nothing here writes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
+
+from .._base.context import Context
+from .._base.parallel import in_parallel, try_in_parallel
+from .cluster_info import get_cluster_info
+from .errors import DeniedError, NoAnswerError, RegionError
+from .protocol import KeepsResources, Provider
+from .types import ClusterInfo, Node, Resource
+
+Item = TypeVar("Item")
+Region = str | None
+
+
+@dataclass
+class Survey(Generic[Item]):
+    """The answers of several regions to one question."""
+
+    items: list[Item] = field(default_factory=list)
+    answered: list[Region] = field(default_factory=list)
+    denied: dict[Region, DeniedError] = field(default_factory=dict)
+    unanswered: dict[Region, RegionError] = field(default_factory=dict)
+
+    def ask(self, question: Callable[[Region], Iterable[Item]], regions: Iterable[Region]) -> Survey[Item]:
+        """Asks, all at once, the regions that have not been asked."""
+        asked = {*self.answered, *self.denied, *self.unanswered}
+        fresh = [region for region in dict.fromkeys(regions) if region not in asked]
+        for region, answer in zip(fresh, try_in_parallel(question, fresh, limit=64), strict=True):
+            if isinstance(answer, DeniedError):
+                self.denied[region] = answer
+            elif isinstance(answer, RegionError):
+                self.unanswered[region] = answer
+            elif isinstance(answer, Exception):
+                raise answer
+            else:
+                self.items += answer
+                self.answered.append(region)
+        return self
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        denied = [f"Skipped {name_regions(self.denied)}: access is denied there."] if self.denied else []
+        return (*denied, *(f"No answer from {name_regions([at])}: {why}" for at, why in self.unanswered.items()))
+
+    def require_an_answer(self) -> None:
+        """The same refusal everywhere is not a regional policy."""
+        if not self.answered and (self.unanswered or self.denied):
+            raise next(iter({**self.unanswered, **self.denied}.values()))
+
+    def require_all_answers(self, cluster: str) -> None:
+        self.require_an_answer()
+        if self.unanswered:
+            raise NoAnswerError(
+                f"Cannot tell whether cluster {cluster} exists, since {name_regions(self.unanswered)} did not "
+                f"answer: {next(iter(self.unanswered.values()))}"
+            )
+
+
+@dataclass(frozen=True)
+class Listing:
+    clusters: tuple[ClusterInfo, ...]
+    leftovers: tuple[Resource, ...] = ()  # ours, where their cluster has no node
+    notes: tuple[str, ...] = ()
+    unanswered: tuple[Region, ...] = ()  # the clusters of these regions are missing from the listing
+
+
+def name_regions(regions: Iterable[Region]) -> str:
+    return ", ".join(region or "the provider" for region in regions)
+
+
+def find_cluster(
+    provider: Provider,
+    name: str,
+    context: Context,
+    hint: str | None = None,
+    meanwhile: Callable[[], None] | None = None,
+) -> ClusterInfo:
+    """Looks in the spec's regions, and then in all. `meanwhile` is called before the wider search."""
+
+    def question(region: Region) -> Sequence[Node]:
+        return provider.query_instances(region, name)
+
+    def found() -> bool:
+        return any(node.alive and not node.tentative for node in survey.items)
+
+    survey = Survey[Node]().ask(question, [*([hint] if hint else []), *provider.listed_regions()])
+    if not found():
+        if meanwhile:
+            meanwhile()
+        survey.ask(question, provider.enabled_regions())
+    if not found():
+        survey.require_all_answers(name)
+        if hint in survey.denied:
+            raise survey.denied[hint]
+        for note in survey.notes:
+            context.progress(note)
+    cluster = get_cluster_info(provider, name, survey.items)
+    if cluster.exists:
+        return cluster
+    places = [region for region in survey.answered if region]
+    where = f"Looked on {provider.name}" + (f" in {name_regions(places)}." if places else ".")
+    return replace(cluster, notes=(where, *survey.notes))
+
+
+def list_clusters(
+    provider: Provider, context: Context, regions: Sequence[Region] | None = None, leftovers: bool = False
+) -> Listing:
+    """Every cluster, with one listing a region however many there are."""
+    where = provider.enabled_regions() if regions is None else regions
+    nodes, resources = Survey[Node](), Survey[Resource]()
+    questions: list[Callable[[], object]] = [lambda: nodes.ask(lambda at: provider.query_instances(at, None), where)]
+    if leftovers and isinstance(provider, KeepsResources):
+        # What belongs to no region is a leftover only if no region at all has its cluster.
+        places = [*where, None] if regions is None else where
+        questions.append(lambda: resources.ask(lambda at: provider.query_resources(at, None), places))
+    in_parallel(lambda question: question(), questions)
+    nodes.require_an_answer()
+    by_name = defaultdict(list)
+    for node in nodes.items:
+        by_name[node.cluster].append(node)
+    clusters = [get_cluster_info(provider, name, by_name[name]) for name in sorted(by_name)]
+    return Listing(
+        clusters=tuple(cluster for cluster in clusters if cluster.exists),
+        leftovers=_unused(resources.items, nodes),
+        notes=tuple(dict.fromkeys((*nodes.notes, *resources.notes))),
+        unanswered=tuple(nodes.unanswered),
+    )
+
+
+def _unused(resources: Sequence[Resource], nodes: Survey[Node]) -> tuple[Resource, ...]:
+    used = {(node.cluster, at) for node in nodes.items if node.state != "terminated" for at in (node.region, None)}
+    known = {*nodes.answered} if nodes.unanswered else {*nodes.answered, None}
+    return tuple(each for each in resources if each.region in known and (each.cluster, each.region) not in used)

@@ -1,0 +1,139 @@
+"""Taking a cluster down: every node and resource with its name, in every region, until a fresh look finds none."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from .._base.context import Context
+from .._base.parallel import in_parallel, try_in_parallel
+from .._base.table import format_duration
+from .._spec.model import ClusterSpec
+from .cluster_info import get_cluster_info
+from .errors import CleanupError, GuardError, NoAnswerError, NotYetError, ProvisionError
+from .fleet import Fleet, name_nodes
+from .guards import check_owner
+from .protocol import KeepsResources, Provider, Provisioner
+from .search import Region, Survey, find_cluster
+from .types import HEAD, ClusterInfo, Node, ProvisionRecord, Resource
+
+
+def terminate(
+    provider: Provider,
+    spec: ClusterSpec,
+    context: Context,
+    force: Collection[str] = (),
+    check: bool = False,
+    hint: str | None = None,
+    found: ClusterInfo | None = None,
+) -> ProvisionRecord:
+    if not isinstance(provider, Provisioner):
+        return ProvisionRecord(found or find_cluster(provider, spec.name, context, hint))
+    teardown = _Teardown(Fleet(provider, spec.name, context), spec, force, hint)
+    if check:
+        nodes, resources = teardown.look(provider.enabled_regions())
+        cluster = get_cluster_info(provider, spec.name, nodes)
+        return ProvisionRecord(cluster, removed=tuple(n.id for n in nodes if n.alive), updated=bool(resources))
+    teardown.run(found)
+    absent = ClusterInfo(spec.name, provider.name, "absent", notes=tuple(teardown.notes))
+    return ProvisionRecord(absent, removed=tuple(teardown.removed), updated=bool(teardown.deleted))
+
+
+class _Teardown:
+    def __init__(self, fleet: Fleet, spec: ClusterSpec, force: Collection[str], hint: str | None) -> None:
+        self.fleet, self.spec, self.force = fleet, spec, force
+        self.seen: dict[str, Node] = {}
+        self.ended: set[str] = set()
+        self.removed: dict[str, None] = {}
+        self.deleted: set[Resource] = set()
+        self.left: dict[Resource, Exception | None] = {}
+        self.must_answer: set[Region] = {hint} if hint else set()
+        self.notes: dict[str, None] = {}
+
+    def run(self, found: ClusterInfo | None) -> None:
+        fleet = self.fleet
+        try:
+            if found and found.exists:
+                check_owner(fleet.provider, self.spec, found, self.force)
+            self._sweep([*found.nodes, *found.strays] if found else [])
+        except GuardError:
+            raise
+        except ProvisionError as error:
+            nodes = [node for node in self.seen.values() if node.id not in self.ended]
+            if not nodes and not self.left:
+                raise
+            lines = [f"Cluster {fleet.name} is not fully deleted: {error}"]
+            lines += [f"Perhaps still billed: {node.name} ({node.id}) in {node.region or '-'}" for node in nodes]
+            lines += [f"Left: {each.kind} {each.id}. {why or ''}".strip() for each, why in self.left.items()]
+            raise CleanupError("\n".join([*lines, "Run down again."])) from error
+        for note in self.notes:
+            fleet.context.warn(note)
+
+    def _sweep(self, known: Sequence[Node]) -> None:
+        fleet, traits = self.fleet, self.fleet.provider.traits
+        started = fleet.context.monotonic()
+        self._end(known)
+        regions = fleet.provider.enabled_regions()
+        for _ in fleet.ticks(f"{fleet.name} to be gone", 2 * traits.state_timeout):
+            lag_left = traits.read_lag - (fleet.context.monotonic() - started)
+            nodes, resources = self.look(regions)
+            self._end(nodes)
+            self._delete(resources)
+            if self._home is not None:
+                regions = list(self.must_answer)
+            if not nodes and not resources:
+                # One empty listing proves nothing, unless the provider let go of what every node must use.
+                if lag_left <= 0 or any(each.holds_nodes and each.region == self._home for each in self.deleted):
+                    return
+                fleet.context.sleep(lag_left)
+        raise ProvisionError(f"something was still there after {format_duration(2 * traits.state_timeout)}.")
+
+    @property
+    def _home(self) -> Region:
+        """The region of a head that finished its launch, which is then the only place for new nodes."""
+        return next((n.region for n in self.seen.values() if n.group == HEAD and not n.tentative), None)
+
+    def look(self, regions: Sequence[Region]) -> tuple[list[Node], list[Resource]]:
+        provider, name = self.fleet.provider, self.fleet.name
+        nodes, resources = Survey[Node](), Survey[Resource]()
+
+        def ask_for_resources() -> None:
+            if isinstance(provider, KeepsResources):
+                resources.ask(lambda region: provider.query_resources(region, name), [*regions, None])
+
+        def ask_for_nodes() -> None:
+            nodes.ask(lambda region: provider.query_instances(region, name), regions)
+
+        in_parallel(lambda ask: ask(), [ask_for_nodes, ask_for_resources])
+        present = [node for node in nodes.items if node.state != "terminated" and node.id not in self.ended]
+        if not self.seen and not present:
+            nodes.require_all_answers(name)
+        self.must_answer |= {node.region for node in present} | {each.region for each in resources.items if each.region}
+        for survey in (nodes, resources):
+            for region, error in {**survey.denied, **survey.unanswered}.items():
+                if region in self.must_answer or region is None:
+                    raise error
+            self.notes |= dict.fromkeys(survey.notes)
+        check_owner(provider, self.spec, get_cluster_info(provider, name, present), self.force)
+        return present, [each for each in resources.items if each not in self.deleted]
+
+    def _end(self, nodes: Sequence[Node]) -> None:
+        self.seen |= {node.id: node for node in nodes}
+        self.must_answer |= {node.region for node in nodes}
+        if alive := [node for node in nodes if node.alive]:
+            self.fleet.context.progress(f"Terminating {name_nodes(alive)}")
+            self.removed |= dict.fromkeys(node.id for node in alive)
+        self.fleet.terminate(nodes, until=("terminated",))
+        self.ended |= {node.id for node in nodes}
+
+    def _delete(self, resources: Sequence[Resource]) -> None:
+        provider = self.fleet.provider
+        if not isinstance(provider, KeepsResources):
+            return
+        self.left = dict(zip(resources, try_in_parallel(provider.delete_resource, resources), strict=True))
+        for resource in [each for each, error in self.left.items() if error is None]:
+            self.fleet.context.progress(f"Deleted {resource.kind} {resource.id}")
+            self.deleted.add(resource)
+            del self.left[resource]
+        for error in self.left.values():
+            if error and not isinstance(error, NotYetError | NoAnswerError):
+                raise error
