@@ -27,6 +27,8 @@ class Launch:
     recorded: Mapping[str, Any]
     # False when the controller's files are not to be sent, as on `start`.
     send_files: bool
+    # The values for the nodes' secrets.json: spec.secrets and muster_secrets, without the registry password.
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)

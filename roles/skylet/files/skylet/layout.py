@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -29,10 +30,25 @@ class Layout:
         self.steps = self.root / "steps"
         self.logs = self.root / "logs"
         self.setup_log = self.logs / "setup.log"
+        self.login_env = self.root / "login-env.json"
+        self.halted = self.root / "halted"
+        self.environment = self.root / "environment.json"
+        self.container = self.root / "container.json"
+        self.ray = self.root / "ray.json"
+        self.ray_nodes = self.root / "ray-nodes.json"
 
     @classmethod
     def of_this_node(cls) -> Layout:
         return cls(Path.home())
+
+    @property
+    def node_id(self) -> str:
+        """Tells this node from the others that share its machine."""
+        return hashlib.sha256(os.fsencode(self.root.resolve())).hexdigest()[:12]
+
+    def tree(self, name: str) -> str:
+        """The tag, for processes.MARK, of one of this node's process trees."""
+        return f"{self.node_id}/{name}"
 
     def check_format(self) -> None:
         found = read_json(self.root / "format", FORMAT)

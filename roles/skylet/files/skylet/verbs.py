@@ -9,6 +9,20 @@ from .errors import SkyletError
 
 # function(call: rpc.Call) -> dict
 VERBS = {
+    "autostop": "autostop.policy:arm",
+    "configure": "configure:configure",
+    "halt": "teardown:halt",
+    "lease": "autostop.leases:lease",
+    "ray_nodes": "ray.nodes:wait",
+    "remove": "teardown:remove",
+    "status": "status:status",
+    "token": "configure:token",
+    "job_cancel": "jobs.calls:cancel",
+    "job_list": "jobs.calls:list_jobs",
+    "job_log": "jobs.calls:read_log",
+    "job_submit": "jobs.calls:submit",
+    "outputs_read": "jobs.outputs:read",
+    "outputs_upload": "jobs.outputs:upload",
     "spec_read": "stored_spec:read",
     "spec_write": "stored_spec:write",
     "steps_check": "steps:check",
@@ -19,11 +33,20 @@ VERBS = {
 
 # function(layout, arguments) -> exit status; started with Layout.program
 PROGRAMS = {
+    "daemon": "daemon:main",
+    "ray": "ray.launcher:main",
+    "shell": "scripts:open_shell",
+    "shutdown": "teardown:shutdown",
+    "errand": "jobs.errands:main",
+    "job": "jobs.runner:main",
+    "save-outputs": "jobs.buckets:main",
     "steps": "steps:work",
 }
 
 # subclasses of steps.Step
-STEPS: dict[str, str] = {}
+STEPS = {
+    "ray": "ray.step:RayStep",
+}
 
 
 def load(table: dict[str, str], name: str) -> Any:

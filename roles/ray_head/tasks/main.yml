@@ -1,0 +1,12 @@
+---
+- name: Install skylet and Ray
+  ansible.builtin.import_role:
+    name: muster.cluster.dependencies
+
+- name: Start Ray
+  ansible.builtin.import_tasks: start.yml
+
+- name: Wait until Ray reports the head alive
+  muster.cluster.node:
+    role: ray_head
+    phase: wait

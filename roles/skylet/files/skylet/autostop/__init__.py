@@ -1,0 +1,1 @@
+"""Ending a node that has been idle, or up, for too long."""

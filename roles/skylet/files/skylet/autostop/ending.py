@@ -1,0 +1,74 @@
+"""What a node does when its time is up."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from .. import teardown, trees
+from ..config import Config
+from ..errors import SkyletError
+from ..jobs import hooks
+from ..layout import Layout
+from ..loop import log
+from ..runtime import Runtime
+from . import power
+from .policy import Policy
+
+UPLOAD_SECONDS = 1800
+SHUTDOWN_SECONDS = 300
+_FROM_INPUT = 'eval "$(cat)"'
+
+
+def prepare(layout: Layout, config: Config, policy: Policy, ends_jobs: bool) -> None:
+    """Saves what can be saved. Nothing that fails here keeps the node up."""
+    if config.is_head and policy.before:
+        _attempt("autostop.before", lambda: _run_before(layout, str(policy.before), policy.before_timeout))
+    if ends_jobs:
+        _attempt("ending the jobs", lambda: hooks.end_all(layout))
+    if config.is_head:
+        _attempt("saving outputs", lambda: hooks.before_autostop(layout, UPLOAD_SECONDS))
+
+
+def finish(layout: Layout, config: Config, policy: Policy) -> None:
+    """Powers off where the provider said how. Anywhere else it ends only what is ours."""
+    if not policy.power_off:
+        teardown.halt_node(layout, "autodown" if policy.down else "autostop", from_daemon=True)
+        # The local provider deletes its own folders.
+        if policy.down and not config.is_local:
+            teardown.remove_node(layout)
+        return
+    _attempt("flushing mounted buckets", lambda: Runtime(layout).stop())
+    try:
+        os.sync()
+        power.power_off(layout, policy.power_off, policy.down)
+        time.sleep(SHUTDOWN_SECONDS)
+        raise SkyletError(f"the node is still up {SHUTDOWN_SECONDS} s after it was told to power off")
+    finally:
+        _attempt("mounting buckets again", lambda: Runtime(layout).ensure())
+
+
+def _run_before(layout: Layout, script: str, timeout: float) -> None:
+    """Its output goes to skylet's log. The script comes on standard input, since the disk may be full."""
+    runtime = Runtime(layout)
+    command = trees.kept(
+        runtime, "before", [runtime.container.shell if runtime.container else "bash", "-c", _FROM_INPUT]
+    )
+    process = subprocess.Popen(command.argv, env=command.env, cwd=command.cwd, stdin=subprocess.PIPE)
+    with suppress(subprocess.TimeoutExpired):
+        process.communicate(script.encode(), timeout)
+    status = process.poll()
+    trees.end(runtime, "before")
+    process.wait()
+    if status != 0:
+        raise SkyletError(f"it took more than {timeout:g} s" if status is None else f"exit status {status}")
+
+
+def _attempt(what: str, action: Callable[[], object]) -> None:
+    try:
+        action()
+    except Exception as error:
+        log(f"{what} failed: {error}")

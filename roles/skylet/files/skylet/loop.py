@@ -1,0 +1,43 @@
+"""A duty of the daemon that is done again and again, whatever went wrong the last time."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+
+AFTER_AN_ERROR = 2.0
+
+
+def log(message: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n".encode(errors="replace"))
+
+
+class Loop:
+    """`tick` returns the seconds until it is next due."""
+
+    def __init__(self, tick: Callable[[], float]) -> None:
+        self.tick = tick
+        self.error: str | None = None
+        self._due = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def wake(self) -> None:
+        self._due.set()
+
+    def _run(self) -> None:
+        while True:
+            self._due.clear()
+            try:
+                pause, self.error = self.tick(), None
+            except Exception as error:
+                if repr(error) != self.error:
+                    log(traceback.format_exc())
+                pause, self.error = AFTER_AN_ERROR, repr(error)
+            self._due.wait(pause)

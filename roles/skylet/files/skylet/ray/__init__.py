@@ -1,0 +1,1 @@
+"""Starting Ray, keeping it alive, and asking it about its nodes."""

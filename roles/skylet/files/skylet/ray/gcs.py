@@ -1,0 +1,53 @@
+"""Questions to Ray's control store. Only the launcher imports this, since it runs in the cluster's Python."""
+
+from __future__ import annotations
+
+import importlib
+import json
+from typing import Any
+
+TIMEOUT = 8
+_ALIVE = 0
+_INTERNAL = "_ray_internal_"
+_SUBMITTED = b"_ray_internal_job_info_"
+
+
+class Gcs:
+    def __init__(self, address: str) -> None:
+        self.client = importlib.import_module("ray._raylet").GcsClient(address=address)
+        self._finished: set[bytes] = set()
+
+    def nodes(self) -> list[dict[str, Any]]:
+        """Those that are alive."""
+        found = map(_node, self.client.get_all_node_info(timeout=TIMEOUT).values())
+        return [node for node in found if node]
+
+    def jobs(self) -> dict[str, int]:
+        """How many drivers and submitted jobs are `active`, and how many there have been in `all`."""
+        try:
+            table = self.client.get_all_job_info(
+                timeout=TIMEOUT, skip_submission_job_info_field=True, skip_is_running_tasks_field=True
+            )
+        except TypeError:  # an older Ray cannot skip them
+            table = self.client.get_all_job_info(timeout=TIMEOUT)
+        drivers = [job for job in table.values() if not job.config.ray_namespace.startswith(_INTERNAL)]
+        # A submitted job has no driver until it calls ray.init, which it may never do.
+        submitted = self.client.internal_kv_keys(_SUBMITTED, namespace=b"job", timeout=TIMEOUT)
+        active = sum(not job.is_dead for job in drivers) + sum(map(self._is_active, submitted))
+        return {"active": active, "all": len(drivers) + len(submitted)}
+
+    def _is_active(self, key: bytes) -> bool:
+        if key in self._finished:
+            return False
+        stored = self.client.internal_kv_get(key, namespace=b"job", timeout=TIMEOUT)
+        if stored and json.loads(stored)["status"] in ("PENDING", "RUNNING"):
+            return True
+        self._finished.add(key)
+        return False
+
+
+def _node(info: Any) -> dict[str, Any] | None:
+    if info.state != _ALIVE:
+        return None
+    resources = dict(info.resources_total)
+    return {"ip": info.node_manager_address, "cpus": resources.get("CPU", 0), "gpus": resources.get("GPU", 0)}

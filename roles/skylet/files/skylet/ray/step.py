@@ -1,0 +1,70 @@
+"""The step of the roles ray_head and ray_worker: say which Ray is wanted, and see the daemon start it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from contextlib import suppress
+from typing import Any
+
+from .. import service
+from ..config import load_config
+from ..errors import SkyletError
+from ..layout import read_json, write_json
+from ..runtime import Runtime
+from ..steps import Step
+from .command import plan
+from .supervisor import START_SECONDS, log_path
+
+
+class RayStep(Step):
+    def fingerprint(self) -> str:
+        """Equal for as long as the running Ray can stay."""
+        runtime = Runtime(self.layout)
+        inputs = [self._plan(), runtime.identity(), runtime.variables(), self.layout.token.read_text()]
+        return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+
+    def is_intact(self) -> bool:
+        """A Ray that is on its way up, as after a boot, needs no help."""
+        ray = (service.report(self.layout) or {}).get("ray", {})
+        return ray.get("id") == self.fingerprint() and not ray["failures"]
+
+    def apply(self) -> None:
+        wanted = {**self._plan(), "id": self.fingerprint()}
+        if read_json(self.layout.ray, {}).get("id") != wanted["id"] and not self.settings.get("even_if_busy"):
+            self._refuse_if_in_use()
+        write_json(self.layout.ray, wanted)
+        service.report(self.layout, retry_ray=True)
+        self._wait(wanted["id"])
+
+    def _plan(self) -> dict[str, Any]:
+        stated = self.settings.get("temp_dir")
+        settings = {**self.settings, "temp_dir": stated and str(Runtime(self.layout).resolve(stated))}
+        return plan(self.layout, load_config(self.layout), settings)
+
+    def _refuse_if_in_use(self) -> None:
+        active = 0
+        with suppress(OSError):
+            active = service.ask(self.layout, "ray", {"jobs": True}).get("jobs", {}).get("active", 0)
+        if active:
+            raise SkyletError(
+                "Ray must restart to take up its new settings, variables or version, and that would end the job that "
+                "is using it. Wait for the job or cancel it, or pass -e muster_force=busy."
+            )
+
+    def _wait(self, wanted_id: str) -> None:
+        """A worker is done once its Ray is under way: the head may still be in setup, and reports on it later."""
+        is_head = load_config(self.layout).is_head
+        deadline = time.monotonic() + START_SECONDS + 30
+        while time.monotonic() < deadline:
+            ray = (service.report(self.layout) or {}).get("ray", {})
+            if ray.get("id") == wanted_id:
+                if ray["state"] == "running" or (ray["spawned"] and not is_head):
+                    return
+                if ray["failures"]:
+                    raise SkyletError(f"Ray did not start: {ray['error']}")
+            elif self.layout.halted.exists():
+                raise SkyletError("the node was stopped while Ray was starting. Launch again.")
+            time.sleep(0.05)
+        raise SkyletError(f"Ray did not start in {START_SECONDS} s. See {log_path(self.layout)} on that node.")

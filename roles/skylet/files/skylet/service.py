@@ -1,0 +1,96 @@
+"""The daemon as other processes see it: asking it, starting it and ending it."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from . import boot, processes, wire
+from .errors import SkyletError
+from .layout import Layout, is_locked
+
+START_SECONDS = 60
+STOP_SECONDS = 10
+
+
+def lock_path(layout: Layout) -> Path:
+    """The daemon holds this lock, and writes its identity into the file."""
+    return layout.root / "daemon.lock"
+
+
+def log_path(layout: Layout) -> Path:
+    return layout.logs / "skylet.log"
+
+
+def ask(layout: Layout, tree: str, question: wire.Message, timeout: float = 10) -> wire.Message:
+    """Ask the daemon, or Ray's launcher, by the name of its process tree."""
+    token = layout.token.read_bytes()
+    return wire.ask(wire.local_address(token, layout.tree(tree)), token, question, timeout)
+
+
+def report(layout: Layout, **requests: Any) -> wire.Message | None:
+    """What the daemon knows, or None when it does not answer."""
+    try:
+        return ask(layout, "daemon", requests)
+    except OSError:
+        return None
+
+
+def wake(layout: Layout) -> None:
+    """Make the daemon look for work now, and start it if it is gone."""
+    is_wanted = layout.config.exists() and not layout.halted.exists()
+    if report(layout, wake=True) is None and is_wanted and not is_locked(lock_path(layout)):
+        _spawn(layout)
+
+
+def ensure(layout: Layout, fingerprint: str) -> bool:
+    """Have a daemon that runs this code with these settings, and say whether that took a start.
+
+    Ray and jobs are not touched: the new daemon finds them again.
+    """
+    found = report(layout)
+    if found and found["fingerprint"] == fingerprint:
+        return False
+    if found or not _answers_soon(layout, fingerprint):
+        _end_daemon(layout)
+        _spawn(layout)
+    deadline = time.monotonic() + START_SECONDS
+    while (report(layout) or {}).get("fingerprint") != fingerprint:
+        if time.monotonic() > deadline:
+            raise SkyletError(f"skylet did not start in {START_SECONDS} s. See {log_path(layout)} on that host.")
+        time.sleep(0.02)
+    return True
+
+
+def _answers_soon(layout: Layout, fingerprint: str) -> bool:
+    """Just after a boot the daemon has its lock and does not listen yet."""
+    deadline = time.monotonic() + 1
+    while is_locked(lock_path(layout)) and time.monotonic() < deadline:
+        if (report(layout) or {}).get("fingerprint") == fingerprint:
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def _end_daemon(layout: Layout) -> None:
+    with suppress(FileNotFoundError):
+        identity = lock_path(layout).read_text().strip()
+        deadline = time.monotonic() + STOP_SECONDS
+        while (pid := processes.living_pid(identity)) and time.monotonic() < deadline + STOP_SECONDS:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM if time.monotonic() < deadline else signal.SIGKILL)
+            time.sleep(0.02)
+
+
+def _spawn(layout: Layout) -> None:
+    if boot.start_unit(layout):
+        return
+    # The shell leaves at once, so the daemon is nobody's child and holds no SSH session open.
+    quiet = subprocess.DEVNULL
+    argv = ["/bin/sh", "-c", '"$0" &', str(boot.script_path(layout))]
+    subprocess.run(argv, stdin=quiet, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True, check=False)

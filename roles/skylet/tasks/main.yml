@@ -1,0 +1,3 @@
+---
+- name: Run skylet
+  ansible.builtin.import_tasks: start.yml

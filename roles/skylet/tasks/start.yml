@@ -1,0 +1,5 @@
+---
+- name: Start skylet
+  muster.cluster.node:
+    role: skylet
+    phase: start

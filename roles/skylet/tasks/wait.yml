@@ -1,0 +1,5 @@
+---
+- name: Wait for the nodes
+  muster.cluster.node:
+    role: skylet
+    phase: wait
