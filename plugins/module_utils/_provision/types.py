@@ -43,8 +43,6 @@ class Connection:
     # The controller fills in the rest. A command must never come from a tag: it would run here.
     proxy_command: str | None = None
     private_key_file: str | None = None
-    aws_profile: str | None = None
-    private_key_file: str | None = None  # these two are the controller's own, and never come from a tag
     identities_only: bool = False
 
 
