@@ -15,7 +15,7 @@ from ._providers.static import GUESSED, InventoryHost, PatternResolver
 from ._provision import adopt, launch, lifecycle, plan, search, teardown
 from ._provision.errors import ClusterNotFoundError, CredentialsError, NoPlaceError, RequestError
 from ._provision.options import LaunchOptions
-from ._provision.protocol import Provider
+from ._provision.protocol import Provider, Provisioner
 from ._provision.types import ClusterInfo, Node, PowerOff, ProvisionRecord
 from ._spec.inputs import Inputs
 from ._spec.model import ClusterSpec
@@ -38,10 +38,17 @@ class Clusters:
         self._opened: list[tuple[ClusterSpec, Provider]] = []
 
     def locate(self, inputs: Inputs) -> ClusterSpec:
-        """The spec, completed from the cache where it gives only a name or does not say which provider."""
-        incomplete = inputs.by_name_only or not (inputs.provider or "hosts" in inputs.stated)
-        recalled = _cache.recall(self._context, inputs.name, inputs.provider) if inputs.name and incomplete else None
-        return inputs.resolve(stored=recalled)
+        """The spec; a name alone is completed from the cache. A file with no provider always means this machine."""
+        if inputs.by_name_only and inputs.name:
+            return inputs.resolve(stored=_cache.recall(self._context, inputs.name, inputs.provider))
+        spec = inputs.resolve()
+        if spec.provider == "local" and not inputs.provider:
+            for other in sorted(_cache.providers_of(self._context, spec.name) - {"local"}):
+                self._context.warn(
+                    f"The spec names no provider, so it means this machine. For the cluster {spec.name} on {other}, "
+                    f"add muster_provider={other}."
+                )
+        return spec
 
     def account(self, inputs: Inputs) -> ClusterSpec | None:
         """What `list` takes, from inputs that name no cluster."""
@@ -95,7 +102,7 @@ class Clusters:
         if spec.provider not in _WITHOUT_KEYS:
             keys.check_key_for_launch(spec.ssh.private_key_file, self._context)
         options = replace(options, hint=options.hint or self._hint(spec))
-        return plan.plan(self._provider(spec), _for_tags(spec), self._context, options)
+        return plan.plan(self._provider(spec), spec, self._context, options)
 
     def launch(self, spec: ClusterSpec, options: LaunchOptions = _NO_OPTIONS) -> ProvisionRecord:
         """Converges the nodes to the spec, and returns once each of them runs a command."""
@@ -104,6 +111,8 @@ class Clusters:
         if spec.provider not in _WITHOUT_KEYS:
             own_keys = keys.public_keys_for_launch(spec.ssh.private_key_file, self._context)
         record = self._provision(spec, provider, replace(options, public_keys=(*own_keys, *options.public_keys)))
+        if spec.provider == "local" and record.updated:  # A node's share of this machine may have changed.
+            record = replace(record, cluster=self.find(spec))
         cluster = self._enter(spec, record)
         joined = () if record.is_new else record.created
         authorized = apply_authorized_keys(cluster, self._context, spec.ssh.authorized_keys, own_keys, joined)
@@ -137,11 +146,17 @@ class Clusters:
 
     def adopt(self, spec: ClusterSpec, source: str | None = None, check: bool = False) -> adopt.Adoption:
         """Only takes the nodes over: `wait` tells whether our key opens them."""
-        adoption = adopt.adopt(self._provider(spec), _for_tags(spec), self._context, source, check)
+        adoption = adopt.adopt(self._provider(spec), spec, self._context, source, check)
         if check:
             return adoption
         self._remember(spec, adoption.record.cluster.region)
         return replace(adoption, record=replace(adoption.record, cluster=self.reach(spec, adoption.record.cluster)))
+
+    def check_spec(self, spec: ClusterSpec) -> None:
+        """Refuses what the provider cannot do, with no call to it."""
+        provider = self._provider(spec)
+        if isinstance(provider, Provisioner):
+            provider.check_spec(spec)
 
     def check_owner(self, spec: ClusterSpec, cluster: ClusterInfo, force: Collection[str] = ()) -> None:
         lifecycle.check_owner(self._provider(spec), spec, cluster, force)
@@ -173,7 +188,7 @@ class Clusters:
             self._remember(spec, None)  # First, so that `down` finds by name whatever a kill leaves.
         options = replace(options, hint=options.hint or (known.region if known else None))
         try:
-            return launch.launch(provider, _for_tags(spec), self._context, options)
+            return launch.launch(provider, spec, self._context, options)
         except (RequestError, CredentialsError, NoPlaceError):
             if not known:
                 self.forget(spec)
@@ -211,11 +226,6 @@ class Clusters:
     def _resolve(self, pattern: str) -> Sequence[InventoryHost]:
         self._matches[pattern] = self._resolve_pattern(pattern) if self._resolve_pattern else ()
         return self._matches[pattern]
-
-
-def _for_tags(spec: ClusterSpec) -> ClusterSpec:
-    """A proxy command may hold a secret, so the tags only learn that there is one."""
-    return replace(spec, ssh=replace(spec.ssh, proxy_command="needed")) if spec.ssh.proxy_command else spec
 
 
 def _with_own_address(node: Node, seen: str | None) -> Node:

@@ -101,7 +101,8 @@ class MusterAction(ActionBase):  # type: ignore[misc]
             return plain(self._templar.template(self.task_vars[name]))
         except AnsibleError as error:
             raise MusterError(
-                f"{name} cannot be templated: {error}\nMark text that is no template `!unsafe`, or put it in muster_file."
+                f"{name} cannot be templated: {error}\n"
+                "Mark text that is no template `!unsafe`, or put it in muster_file."
             ) from None
 
     def variables(self, wanted: Callable[[str], bool]) -> dict[str, Any]:

@@ -36,12 +36,11 @@ class NodePlay:
 
     def wait(self, show_log: Callable[[str], None] | None) -> bool:
         ran = wait_for_steps(self.run, show_log)
-        known = {entry["step"] for entry in self.journal.entries("steps") if entry["node"] == self.run.host}
-        new = [step for step in ran if step["name"] not in known]
+        own = [span for span in self.journal.entries("spans") if span["node"] == self.run.host]
+        new = [step for step in ran if all(span["began"] != step["began"] for span in own)]
         for step in new:
-            self.journal.add(
-                "steps", node=self.run.host, step=step["name"], seconds=step["seconds"], began=step["began"]
-            )
+            times = {"began": step["began"], "seconds": step["seconds"]}
+            self.journal.add("spans", phase=step["name"], node=self.run.host, on_node=True, **times)
         return bool(new)
 
     def _is_in_vain(self, role: str) -> bool:

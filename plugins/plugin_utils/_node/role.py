@@ -29,6 +29,8 @@ class Launch:
     send_files: bool
     # The values for the nodes' secrets.json: spec.secrets and muster_secrets, without the registry password.
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # The stored spec names no secrets, so a launch by name adds to those on the nodes and removes none.
+    keeps_secrets: bool = False
 
 
 @dataclass(frozen=True)

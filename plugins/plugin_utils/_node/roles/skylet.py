@@ -20,8 +20,7 @@ LAUNCH_LEASE_SECONDS = 300
 class Skylet(Role):
     def variables(self, launch: Launch, node: Node) -> dict[str, Any]:
         """A launch knows all about a node, so it hands over the whole call."""
-        # Without the file we do not know all the secrets, so those on the nodes stay.
-        secrets = {"secrets" if launch.send_files else "more_secrets": dict(launch.secrets)}
+        secrets = {"more_secrets" if launch.keeps_secrets else "secrets": dict(launch.secrets)}
         configure = {
             "node": _describe(launch, node),
             "token": launch.token,

@@ -1,0 +1,6 @@
+---
+name: demo
+nodes: 3
+workdir: .
+autostop: 30m
+run: python count_words.py

@@ -1,0 +1,12 @@
+---
+- name: Fetch the outputs
+  hosts: "{{ 'localhost:all' if ansible_limit is defined else 'localhost' }}"
+  gather_facts: false
+  run_once: true
+  tasks:
+    - name: Fetch the outputs
+      ansible.builtin.import_role:
+        name: muster.cluster.provision
+        tasks_from: command
+      vars:
+        _muster_command: fetch

@@ -1,0 +1,61 @@
+---
+- name: Set up the nodes
+  hosts: "{{ hostvars.localhost._muster.group | default('!all') }}"
+  gather_facts: false
+  strategy: linear
+  # The last play must run whatever happens here, since it reports.
+  ignore_unreachable: true
+  tags: [setup]
+  tasks:
+    - name: Apply the roles that have work to do
+      block:
+        - name: Install skylet, and probe the node
+          ansible.builtin.import_role:
+            name: muster.cluster.skylet
+            tasks_from: start
+            rolespec_validate: false
+          vars:
+            _muster_launch: "{{ hostvars.localhost._muster.launch }}"
+
+        - name: Decide which roles have work to do
+          muster.cluster.node_play:
+            do: choose_roles
+          vars:
+            _muster_launch: "{{ hostvars.localhost._muster.launch }}"
+          register: _muster_roles
+          run_once: true # noqa: run-once[task]
+
+        - name: End here if none has
+          ansible.builtin.meta: end_play
+          when: not _muster_roles.includes
+
+        - name: Apply your pre_roles, docker_init, file_mounts, dependencies, ray_head and ray_worker
+          ansible.builtin.include_role:
+            name: "{{ _muster_role.role }}"
+            tasks_from: "{{ _muster_role.tasks }}"
+            rolespec_validate: "{{ _muster_role.tasks == 'main' }}"
+          vars:
+            _muster_launch: "{{ '' if _muster_role.tasks == 'main' else hostvars.localhost._muster.launch }}"
+          loop: "{{ _muster_roles.includes }}"
+          loop_control:
+            loop_var: _muster_role
+            label: "{{ _muster_role.role }}"
+      rescue:
+        - name: Keep the failure for the report
+          muster.cluster.node_play:
+            do: note_failure
+          vars:
+            _muster_launch: "{{ hostvars.localhost._muster.launch }}"
+
+- name: Check Ray, and run the job
+  hosts: "{{ 'localhost' if hostvars.localhost._muster.launch | default('') else '!all' }}"
+  gather_facts: false
+  tags: [always]
+  tasks:
+    - name: Check Ray, and run the job
+      ansible.builtin.import_role:
+        name: muster.cluster.provision
+        tasks_from: command
+      vars:
+        _muster_command: finish
+        _muster_launch: "{{ _muster.launch }}"

@@ -1,0 +1,136 @@
+"""The task that does a playbook's work on the controller."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ansible import constants as C
+from ansible.inventory.manager import InventoryManager
+from ansible.module_utils.basic import missing_required_lib
+from ansible.utils.unsafe_proxy import wrap_var
+
+from ..module_utils._base.context import Context
+from ..module_utils._base.errors import MusterError
+from ..module_utils._clusters import Clusters
+from ..module_utils._providers.static import InventoryHost
+from ..module_utils._spec.inputs import read_inputs
+from ..module_utils._spec.variables import is_input_variable
+from ..plugin_utils._action import MusterAction, display, plain, scratch_folder
+from ..plugin_utils._commands.dispatch import COMMANDS, run_command, write_result
+from ..plugin_utils._commands.inventory import run_group
+from ..plugin_utils._commands.journal import Journal
+from ..plugin_utils._commands.output import Output
+from ..plugin_utils._commands.session import PHASES, Playbook, Report, Session
+from ..plugin_utils._process import run_process
+
+ARGUMENTS = {"name": {"type": "str", "required": True, "choices": list(COMMANDS)}}
+_TAGGED = ("launch", "start")
+
+
+class ActionModule(MusterAction):
+    def perform(self) -> dict[str, Any]:
+        _, arguments = self.validate_argument_spec(ARGUMENTS)
+        name, report = str(arguments["name"]), Report()
+        run_id = self.variable("_muster_launch") if name == "finish" else uuid.uuid4().hex[:12]
+        try:
+            self.apply_environment()
+            session = self._session(name, run_id, report)
+            if session.playbook.phases:
+                run_command(name, session)
+        except MusterError as error:
+            report.error = str(error)
+        with suppress(MusterError):
+            inputs = read_inputs({"muster_result_file": self.variable("muster_result_file")}, os.getcwd())
+            if inputs.controls.result_file:
+                write_result(report, inputs.controls.result_file)
+        result = report.to_result()
+        return wrap_var(  # type: ignore[no-any-return]
+            {
+                **(self.failure(report.error) if report.error else {}),
+                "changed": report.changed,
+                "result": result,
+                "by_cluster": _by_cluster(result),
+                "hosts": [{"name": host.name, "groups": list(host.groups), **host.variables} for host in report.hosts],
+                "launch": run_id if report.continues else "",
+                "group": run_group(run_id) if report.continues else "!all",
+            }
+        )
+
+    def failure(self, message: str) -> dict[str, Any]:
+        """The result holds much that is not for people, so the playbook fails in a later task, with this alone."""
+        return {"error": super().failure(message)["msg"]}
+
+    def _session(self, name: str, run_id: str, report: Report) -> Session:
+        if self.task_vars["inventory_hostname"] not in C.LOCALHOST:
+            raise MusterError(
+                "--limit leaves out localhost, where this playbook does its work. Add it, or drop --limit."
+            )
+        extra = self._task.get_variable_manager().extra_vars
+        inputs = read_inputs(self.variables(is_input_variable), os.getcwd(), extra)
+        output = Output(display.display, display.warning)
+        context = Context(run_process, output.say, output.warn)
+        hostvars = self.task_vars["hostvars"]
+        playbook = Playbook(
+            program=_program(),
+            cwd=Path.cwd(),
+            check=bool(self._task.check_mode),
+            phases=self._phases() if name in _TAGGED else frozenset(PHASES),
+            groups=self.task_vars["groups"],
+            variable=self.variable,
+            is_our_host=lambda host: "muster_host" in hostvars[host] and hostvars[host]["muster_host"]["name"] == host,
+            channel_to=self.channel_to,
+            missing_library=missing_required_lib,
+            left_out_by_limit=self._left_out_by_limit,
+        )
+        clusters = Clusters(context, self._resolve_pattern)
+        return Session(run_id, inputs, playbook, context, clusters, Journal(scratch_folder(run_id)), output, report)
+
+    def _phases(self) -> frozenset[str]:
+        """Each phase counts as a task with its own tag, and with those that the user put on the import."""
+        wanted, skipped = set(self.task_vars["ansible_run_tags"]), set(self.task_vars["ansible_skip_tags"])
+        inherited = (set(self._task.tags) - {"always"}) | {"all", "tagged"}
+        return frozenset(phase for phase in PHASES if wanted & (tags := inherited | {phase}) and not skipped & tags)
+
+    def _inventory(self, more: Mapping[str, Sequence[str]]) -> Any:
+        """A copy of the running inventory's hosts and groups, with more hosts, on which to try patterns."""
+        manager = InventoryManager(self._loader, parse=False)
+        members = [(host, group) for group, hosts in self.task_vars["groups"].items() for host in hosts]
+        for host, group in [*members, *((host, group) for host, own in more.items() for group in ("all", *own))]:
+            manager.add_group(group)
+            manager.add_host(host, group)
+        return manager
+
+    def _resolve_pattern(self, pattern: str) -> list[InventoryHost]:
+        known = self.task_vars["hostvars"]
+        return [
+            InventoryHost(str(name), *(plain(known[name].get(key)) for key in ("ansible_host", "muster_internal_ip")))
+            for name in (host.name for host in self._inventory({}).get_hosts(pattern))
+        ]
+
+    def _left_out_by_limit(self, groups: Mapping[str, Sequence[str]]) -> list[str]:
+        if not self.task_vars.get("ansible_limit"):
+            return []
+        manager = self._inventory(groups)
+        manager.subset(self.task_vars["ansible_limit"])
+        return sorted(groups.keys() - {host.name for host in manager.get_hosts("all")})
+
+
+def _by_cluster(result: Mapping[str, Any]) -> dict[str, Any]:
+    shared = {key: value for key, value in result.items() if key != "clusters"}
+    return {cluster["name"]: {**shared, "clusters": [cluster]} for cluster in result["clusters"]}
+
+
+def _program() -> str:
+    """How to name this same ansible-playbook in a command that the user can paste."""
+    own = Path(sys.argv[0]).absolute()
+    on_path = shutil.which("ansible-playbook")
+    if own.name != "ansible-playbook" or (on_path and own.samefile(on_path)):
+        return "ansible-playbook"
+    return str(own.relative_to(Path.cwd()) if own.is_relative_to(Path.cwd()) else own)

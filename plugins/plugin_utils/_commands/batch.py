@@ -1,0 +1,61 @@
+"""`muster_down`: a launch that takes its cluster down again, and never at the cost of a result."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from ...module_utils._base.errors import MusterError
+from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._spec.model import Autostop, ClusterSpec
+from .._node import jobs
+from .._node.client import NotInstalled
+from . import autostop, job_commands, lifecycle
+from .session import Session
+
+# If the controller dies, the cluster deletes itself after being idle for this long.
+SAFETY_IDLE = 600.0
+
+
+def prepare(session: Session, spec: ClusterSpec) -> ClusterSpec:
+    if not session.controls.down:
+        return spec
+    if session.controls.detach:
+        raise MusterError(
+            "muster_down waits for the job and muster_detach does not. Use `autostop: {down: true}` instead."
+        )
+    if not spec.run:
+        raise MusterError("muster_down takes the cluster down after its job, and there is no `run`.")
+    wanted = spec.autostop or Autostop()
+    return replace(spec, autostop=replace(wanted, idle=wanted.idle or SAFETY_IDLE, down=True))
+
+
+def conclude(session: Session, spec: ClusterSpec, cluster: ClusterInfo, failed: bool, unsaved: bool) -> None:
+    """Save the logs, then take the cluster down or keep it."""
+    if unsaved or (failed and session.controls.down == "success"):
+        _keep(session, spec, cluster)
+        return
+    try:
+        _save_logs(session, cluster)
+    except MusterError as error:
+        session.output.warn(f"The logs could not be saved: {error}")
+    lifecycle.take_down(session, spec, cluster)
+
+
+def _save_logs(session: Session, cluster: ClusterInfo) -> None:
+    log = session.output.log
+    folder = Path(session.controls.log_dir or (log.with_suffix("") if log else session.playbook.cwd))
+    try:
+        jobs.download_logs(session.head(cluster), folder, session.context)
+    except NotInstalled:
+        return
+    job_commands.save_setup_logs(session, cluster, folder)
+    session.say(f"The logs are saved in {folder}")
+
+
+def _keep(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
+    """What is kept for a look, or for its outputs, must stop when idle and not be deleted."""
+    try:
+        autostop.apply(session, replace(spec, autostop=replace(spec.autostop or Autostop(), down=False)), cluster)
+    except MusterError as error:
+        session.output.warn(f"The cluster is still set to delete itself when idle: {error}")

@@ -1,0 +1,87 @@
+"""Runs a command by name, and gives its result to programs whether or not it fails."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from ...module_utils._base.errors import MusterError
+from ...module_utils._base.files import write_atomically
+from ...module_utils._open import MissingLibraryError
+from ...module_utils._provision.errors import ProvisionError
+from ...module_utils._spec.model import ClusterSpec
+from .session import Report, Session
+
+# Imports are lazy, since each task is a new process.
+COMMANDS = {
+    "adopt": "adopt:adopt",
+    "autostop": "autostop:autostop",
+    "cancel": "job_commands:cancel",
+    "connect": "inventory:connect",
+    "down": "lifecycle:down",
+    "exec": "running:execute",
+    "fetch": "job_commands:fetch",
+    "finish": "finish:finish",
+    "launch": "launch:launch",
+    "logs": "job_commands:logs",
+    "provision": "launch:provision",
+    "start": "launch:start",
+    "status": "status:status",
+    "stop": "lifecycle:stop",
+}
+
+
+def run_command(name: str, session: Session) -> None:
+    """Never raises: a failure is in the session's report."""
+    module, function = COMMANDS[name].split(":")
+    report, cause = session.report, None
+    try:
+        getattr(importlib.import_module(f".{module}", __package__), function)(session)
+        return
+    except MissingLibraryError as error:
+        problem = session.playbook.missing_library(error.library)
+    except (MusterError, OSError) as error:
+        problem, cause = str(error), error
+    except Exception:
+        problem = f"This is a fault in muster.cluster:\n{traceback.format_exc()}"
+    lines = list(dict.fromkeys(filter(None, [report.error, problem])))
+    if session.begun:
+        # Whatever provisioning raises, it has rolled back first, or else the cluster was not this run's.
+        abandons = name != "finish" and session.controls.down == "always" and not isinstance(cause, ProvisionError)
+        lines += _what_is_left(session, session.begun, abandons, said="billed" in problem)
+    if session.begun and name != "finish":
+        lines.append(f"Log: {session.output.log}")
+    report.error, report.continues = "\n".join(lines), False
+    with suppress(OSError):
+        session.output.record(f"error: {report.error}")
+
+
+def _what_is_left(session: Session, spec: ClusterSpec, abandons: bool, said: bool) -> list[str]:
+    from . import lifecycle, static_hosts, summary
+
+    reported = session.report.clusters.get((spec.provider, spec.name), {}).get("status")
+    try:
+        cluster = session.clusters.find(spec)
+    except MusterError:
+        return []
+    try:
+        if abandons and cluster.exists and spec.provider != "static":
+            lifecycle.take_down(session, spec, cluster)
+            return []
+    except MusterError as error:
+        return [str(error), summary.still_billed(session, cluster)]
+    cluster = static_hosts.as_it_is(session, cluster)
+    if cluster.status == "up" and reported == "degraded":
+        session.report.set_cluster(cluster, status=reported)
+    return [summary.still_billed(session, cluster)] if cluster.exists and not said else []
+
+
+def write_result(report: Report, path: str) -> None:
+    try:
+        write_atomically(Path(path), json.dumps(report.to_result(), indent=2) + "\n", mode=0o644)
+    except OSError as error:
+        problem = f"muster_result_file: cannot write {path}: {error.strerror}"
+        report.error, report.continues = "\n".join(filter(None, [report.error, problem])), False

@@ -1,0 +1,54 @@
+"""A cluster's hosts for the running inventory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...module_utils._base.errors import MusterError
+from ...module_utils._hosts import cluster_group, hosts_of, usable_shared_groups
+from ...module_utils._provision.types import ClusterInfo, Node
+from ...module_utils._spec.model import ClusterSpec
+from . import static_hosts, summary
+from .session import Session, host_name
+
+
+def run_group(run_id: str) -> str:
+    """Hosts cannot leave a group, so each launch has one of its own."""
+    return f"_muster_{run_id}"
+
+
+def add_hosts(session: Session, cluster: ClusterInfo, *groups: str) -> None:
+    playbook = session.playbook
+    names = {host_name(node) for node in cluster.nodes}
+    shared = usable_shared_groups(
+        playbook.groups, lambda name: name in names or playbook.is_our_host(name), session.output.warn
+    )
+    hosts = [host for host in hosts_of([cluster], session.context, shared) if host.node.state == "running"]
+    session.report.hosts += [replace(host, groups=(*host.groups, *groups)) for host in hosts]
+
+
+def refuse_clashes(session: Session, spec: ClusterSpec, nodes: Sequence[Node]) -> None:
+    """Before anything is made, for the nodes that the cluster will have."""
+    playbook, own = session.playbook, cluster_group(spec.name)
+    known = set(playbook.groups.get("all", ()))
+    for node in nodes:
+        if not node.inventory_host and node.name in known and not playbook.is_our_host(node.name):
+            raise MusterError(f"Your inventory has a host {node.name}, which a node would replace. Rename one of them.")
+    roles = {host_name(node): "head" if node.role == "head" else "workers" for node in nodes}
+    groups = {name: [own, f"{own}_{role}", role] for name, role in roles.items()}
+    left_out = playbook.left_out_by_limit(groups) if "setup" in playbook.phases else []
+    if left_out:
+        raise MusterError(
+            f"--limit leaves out {', '.join(left_out)}, which a launch must set up. Add `{own}` to it, or drop it."
+        )
+
+
+def connect(session: Session) -> None:
+    spec = session.locate()
+    cluster = static_hosts.as_it_is(session, session.require(spec))
+    if not cluster.exists:
+        raise session.clusters.not_found(spec, cluster)
+    session.head(cluster)
+    add_hosts(session, cluster)
+    session.say(f"{summary.headline(cluster)}. Its hosts are in the group {cluster_group(cluster.name)}.")

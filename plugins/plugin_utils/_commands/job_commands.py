@@ -1,0 +1,121 @@
+"""`logs`, `cancel` and `fetch`."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...module_utils._base.errors import MusterError
+from ...module_utils._provision.types import ClusterInfo, Node
+from .._node import jobs
+from .._node.client import NodeClient
+from .._node.log_lines import LineSplitter
+from . import running, stored
+from .output import launch_logs
+from .session import Session, host_name
+
+
+def logs(session: Session) -> None:
+    controls, spec = session.controls, session.locate()
+    if controls.log == "provision":
+        _show_launch_log(session, spec.name)
+        return
+    if controls.log == "controller":
+        raise MusterError("Only managed jobs have a controller log: use managed_logs.")
+    cluster = session.require(spec)
+    if controls.log_dir or controls.all:
+        _download(session, cluster, Path(controls.log_dir or session.playbook.cwd / f"{cluster.name}-logs"))
+    elif controls.log == "setup":
+        _show(session, _setup_log(session.client(cluster, _chosen_node(session, cluster))))
+    else:
+        _show_job(session, cluster)
+
+
+def cancel(session: Session) -> None:
+    spec = session.locate()
+    cluster = session.require(spec)
+    session.clusters.check_owner(spec, cluster, session.controls.force)
+    head = session.head(cluster)
+    if session.controls.all:
+        chosen = [job for job in jobs.list_jobs(head, limit=1) if not job.finished]
+    else:
+        chosen = [jobs.get(head, session.controls.job_id, session.context)]
+    unfinished = [job.id for job in chosen if not job.finished]
+    session.report.changed = bool(unfinished)
+    if unfinished and not session.check:
+        chosen = jobs.cancel(head, unfinished, session.context)
+    session.report.jobs = [job.to_result() for job in chosen]
+    session.say("\n".join(map(running.outcome_of, chosen)) or "No job is pending or running.")
+
+
+def fetch(session: Session) -> None:
+    located = session.locate()
+    cluster = session.require(located)
+    resolved = stored.resolve(session, located, cluster, stored.read_record(session.head(cluster)))
+    outputs = resolved.spec.outputs
+    if not outputs or not (resolved.has_files or any(not output.is_local for output in outputs)):
+        raise MusterError("""Say what to fetch, with muster_file or -e '{"muster_outputs": {"./results": "out"}}'.""")
+    if session.check:
+        session.say("\n".join(f"Would save {output.source} to {output.target}" for output in outputs))
+    else:
+        running.save_outputs(session, resolved, cluster)
+
+
+def save_setup_logs(session: Session, cluster: ClusterInfo, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for client in session.running_clients(cluster).values():
+        with (folder / f"setup-{client.name}.log").open("wb") as file:
+            file.writelines(_setup_log(client))
+
+
+def _show_job(session: Session, cluster: ClusterInfo) -> None:
+    controls = session.controls
+    node = controls.node if not controls.node or controls.node.isdigit() else _chosen_node(session, cluster).name
+    follows = controls.follow is not False
+    job = jobs.follow(
+        session.head(cluster), controls.job_id, session.say, session.context, controls.tail, node, follows
+    )
+    session.report.jobs = [job.to_result()]
+    session.say(running.outcome_of(job))
+
+
+def _download(session: Session, cluster: ClusterInfo, folder: Path) -> None:
+    session.report.changed = True
+    if not session.check:
+        jobs.download_logs(session.head(cluster), folder, session.context, session.controls.job_id)
+        save_setup_logs(session, cluster, folder)
+    session.say(f"The logs {'would be' if session.check else 'are'} saved in {folder}")
+
+
+def _chosen_node(session: Session, cluster: ClusterInfo) -> Node:
+    wanted = session.controls.node or "0"
+    for rank, node in enumerate(cluster.nodes):
+        if wanted in (str(rank), node.name, node.id, host_name(node), node.name.removeprefix(f"{cluster.name}-")):
+            return node
+    raise MusterError(f"muster_node: there is no {wanted}. The nodes are {', '.join(map(host_name, cluster.nodes))}.")
+
+
+def _setup_log(client: NodeClient) -> Iterator[bytes]:
+    offset = 0
+    while chunk := client.exchange("steps_log", {"offset": offset}).payload:
+        offset += len(chunk)
+        yield chunk
+
+
+def _show_launch_log(session: Session, name: str) -> None:
+    found = launch_logs(session.context.state_dir, name)
+    if not found:
+        raise MusterError(f"This controller has no log of a launch of {name}: a log stays where the launch ran.")
+    with found[-1].open("rb") as file:
+        _show(session, iter(file))
+
+
+def _show(session: Session, chunks: Iterator[bytes]) -> None:
+    tail: deque[str] = deque(maxlen=session.controls.tail)
+    lines = LineSplitter(session.say if session.controls.tail is None else tail.append)
+    for chunk in chunks:
+        lines.feed(chunk)
+    lines.flush()
+    for line in tail:
+        session.say(line)

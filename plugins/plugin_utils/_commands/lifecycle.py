@@ -1,0 +1,93 @@
+"""`stop` and `down`."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+
+from ...module_utils._base.errors import MusterError
+from ...module_utils._base.parallel import try_in_parallel
+from ...module_utils._provision.errors import GuardError
+from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._spec.model import ClusterSpec
+from . import static_hosts, stored, summary
+from .session import Session
+
+# A cluster that nobody can log in to must still come down, so no call to its nodes is waited for longer.
+COURTESY_SECONDS = 10
+
+
+def stop(session: Session) -> None:
+    spec = session.locate()
+    cluster = session.require(spec)
+    _guard_held(session, cluster)
+    if cluster.provider == "static":
+        _on_all_hosts(session, cluster, "halt")
+        cluster = static_hosts.as_it_is(session, cluster)
+    else:
+        outcome = session.clusters.stop(spec, session.controls.force, session.check, cluster)
+        cluster, session.report.changed = outcome.cluster, outcome.changed
+        session.report.set_cluster(cluster)
+    if session.check:
+        session.say(f"Would stop {cluster.name}." if session.report.changed else f"{cluster.name} is already stopped.")
+        return
+    session.say(summary.describe(cluster))
+    if cluster.exists:
+        billed = "" if cluster.provider in ("local", "static") else " Its disks are still billed."
+        session.say(f"Its files are kept.{billed} Start it again with: {session.command_line('start', cluster)}")
+
+
+def down(session: Session) -> None:
+    spec = session.locate()
+    cluster = session.find(spec)
+    _guard_held(session, cluster)
+    take_down(session, spec, cluster)
+
+
+def take_down(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
+    was_changed, session.report.changed = session.report.changed, False
+    if cluster.provider == "static":
+        _on_all_hosts(session, cluster, "remove")
+    outcome = session.clusters.terminate(spec, session.controls.force, session.check, cluster)
+    deleted = session.report.changed if cluster.provider == "static" else outcome.changed
+    session.report.changed = was_changed or deleted
+    absent = replace(cluster, status="absent", nodes=(), strays=(), notes=())
+    if session.check and deleted:
+        session.say(f"Would delete all of this:\n{summary.describe(cluster)}")
+        return
+    session.report.set_cluster(absent)
+    if not deleted:
+        session.say(" ".join([summary.headline(absent), *cluster.notes, "Nothing was left to delete."]))
+    elif cluster.provider == "static":
+        session.say(f"Cluster {cluster.name} is removed from its hosts. Your files there are kept.")
+    else:
+        session.say(f"Cluster {cluster.name} is deleted, with everything that was made for it.")
+
+
+def _on_all_hosts(session: Session, cluster: ClusterInfo, verb: str) -> None:
+    workers = list(cluster.workers)
+    with suppress(MusterError):
+        record = stored.read_record(session.client(cluster, cluster.head))
+        if record.spec.get("name") == cluster.name:
+            workers += static_hosts.former_members(session, cluster, record)
+    problems = static_hosts.tell_all(session, cluster, workers, verb)
+    # The head's record names the workers, so it stays until they have all been cleaned.
+    problems += static_hosts.tell_all(session, cluster, [cluster.head], "halt" if problems else verb)
+    if problems:
+        session.report.set_cluster(replace(cluster, status="degraded"))
+        hosts = "\n".join(problems)
+        raise MusterError(f"These hosts may still run {cluster.name}:\n{hosts}\nRun this again when they answer.")
+
+
+def _guard_held(session: Session, cluster: ClusterInfo) -> None:
+    """The managed jobs' controller holds its cluster while a job is unfinished."""
+    if "busy" in session.controls.force:
+        return
+    heads = [session.client(cluster, head) for head in cluster.heads if head.state == "running"]
+    for status in try_in_parallel(lambda head: head.call("status", timeout=COURTESY_SECONDS), heads):
+        if isinstance(status, dict) and status["cluster"] == cluster.name and status["autostop"].get("held"):
+            raise GuardError(
+                f"{cluster.name} watches unfinished managed jobs, and their clusters would be left running. "
+                "Cancel them with managed_cancel, or add -e muster_force=busy.",
+                guard="busy",
+            )

@@ -1,0 +1,55 @@
+"""Between provisioning and the nodes' play: record the spec on the head, and work out each node's role variables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._spec.model import Autostop
+from ...module_utils._spec.parse import parse_part
+from .._node.role import Launch
+from .._node.roles.registry import ORDER, load_role
+from . import stored
+from .session import Session, host_name
+from .stored import Resolved
+
+
+def prepare_nodes(
+    session: Session, resolved: Resolved, cluster: ClusterInfo, secrets: Mapping[str, str], sends_files: bool
+) -> Resolved:
+    head = session.head(cluster, install=True)
+    token = head.call("token", {"cluster": cluster.name})["token"]
+    record = stored.read_record(head)
+    before = parse_part({"autostop": record.spec.get("autostop")}).autostop or Autostop()
+    by_hand = record.autostop_by_hand and resolved.spec.autostop in (None, before)
+    if by_hand:
+        resolved = replace(resolved, spec=replace(resolved.spec, autostop=before))
+
+    spec, autostop = resolved.spec, resolved.spec.autostop or Autostop()
+    involved = autostop.enabled or before.enabled
+    power_off = session.clusters.arm_power_off(spec, cluster, autostop.enabled and autostop.down) if involved else {}
+    more: dict[str, Any] = {} if by_hand == record.autostop_by_hand else {"autostop_by_hand": by_hand}
+    if cluster.provider == "static":
+        more["members"] = [node.to_mapping() for node in cluster.nodes]
+    session.report.changed |= stored.store_spec(session, head, resolved, record, **more)
+
+    keeps_secrets = session.inputs.by_name_only or not sends_files
+    launch = Launch(
+        replace(spec, autostop=autostop),
+        cluster,
+        token,
+        power_off,
+        record.recorded,
+        sends_files,
+        secrets,
+        keeps_secrets,
+    )
+    for node in cluster.nodes:
+        variables = {role: load_role(role).variables(launch, node) for role in ORDER}
+        session.journal.save(
+            f"host-{host_name(node)}", {role: own for role, own in variables.items() if own is not None}
+        )
+    session.journal.save("recorded", dict(record.recorded))
+    return resolved

@@ -1,0 +1,139 @@
+"""What one command works with, and what it reports."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._base.context import Completed, Context
+from ...module_utils._base.errors import MusterError
+from ...module_utils._clusters import Clusters
+from ...module_utils._hosts import Host
+from ...module_utils._provision.types import ClusterInfo, Node
+from ...module_utils._spec.controls import Controls
+from ...module_utils._spec.inputs import Inputs
+from ...module_utils._spec.model import ClusterSpec
+from ...module_utils._ssh.command import node_command
+from .._node.client import Channel, NodeClient
+from .journal import Journal
+from .output import Output
+
+PHASES = ("provision", "setup", "run")
+
+
+@dataclass(frozen=True)
+class Playbook:
+    """What a command needs of the ansible-playbook that runs it."""
+
+    program: str  # as the user would type it
+    cwd: Path
+    check: bool
+    phases: frozenset[str]  # those of PHASES that --tags and --skip-tags leave
+    groups: Mapping[str, Sequence[str]]
+    variable: Callable[[str, Any], Any]
+    is_our_host: Callable[[str], bool]
+    channel_to: Callable[[str], Channel]
+    missing_library: Callable[[str], str]
+    # Of hosts with these groups, the names that --limit would leave out.
+    left_out_by_limit: Callable[[Mapping[str, Sequence[str]]], list[str]]
+
+
+@dataclass
+class Report:
+    """Filled in as a command goes, so that a failure leaves what was known until then."""
+
+    changed: bool = False
+    clusters: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
+    jobs: list[dict[str, Any]] = field(default_factory=list)
+    more: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+    hosts: list[Host] = field(default_factory=list)  # to add to the running inventory
+    continues: bool = False  # the nodes' play and the last play follow
+
+    def set_cluster(self, cluster: ClusterInfo, **details: Any) -> None:
+        self.clusters[cluster.provider, cluster.name] = {**cluster.to_result(), **details}
+
+    def to_result(self) -> dict[str, Any]:
+        return {
+            "clusters": list(self.clusters.values()),
+            "jobs": self.jobs,
+            "failed": self.error is not None,
+            "error": self.error,
+            **self.more,
+        }
+
+
+@dataclass
+class Session:
+    run_id: str
+    inputs: Inputs
+    playbook: Playbook
+    context: Context
+    clusters: Clusters
+    journal: Journal
+    output: Output
+    report: Report
+    begun: ClusterSpec | None = None  # set once nodes may have been made or resumed
+
+    @property
+    def controls(self) -> Controls:
+        return self.inputs.controls
+
+    @property
+    def check(self) -> bool:
+        return self.playbook.check
+
+    def say(self, text: str) -> None:
+        self.output.say(text)
+
+    def locate(self) -> ClusterSpec:
+        spec = self.clusters.locate(self.inputs)
+        for warning in self.inputs.warnings:
+            self.output.warn(warning)
+        return spec
+
+    def find(self, spec: ClusterSpec) -> ClusterInfo:
+        """With a provider or a file, an absent cluster is an answer. With a bare name, it may be elsewhere."""
+        cluster = self.clusters.find(spec)
+        self.report.set_cluster(cluster)
+        if not cluster.exists and (spec.provider == "static" or not self.clusters.knows_provider(self.inputs, spec)):
+            raise self.clusters.not_found(spec, cluster, provider_stated=False)
+        return cluster
+
+    def require(self, spec: ClusterSpec) -> ClusterInfo:
+        cluster = self.find(spec)
+        if not cluster.exists:
+            raise self.clusters.not_found(spec, cluster)
+        return cluster
+
+    def client(self, cluster: ClusterInfo, node: Node, install: bool = False) -> NodeClient:
+        if node.inventory_host:
+            return NodeClient(node.inventory_host, self.playbook.channel_to(node.inventory_host), install)
+
+        def channel(command: str, stdin: bytes, timeout: float) -> Completed:
+            return self.context.run(node_command(cluster, node, self.context, command), stdin=stdin, timeout=timeout)
+
+        return NodeClient(node.name, channel, install)
+
+    def head(self, cluster: ClusterInfo, install: bool = False) -> NodeClient:
+        if cluster.head.state != "running":
+            start = self.command_line("start", cluster)
+            raise MusterError(f"The head of {cluster.name} is {cluster.head.state}. Start the cluster with: {start}")
+        return self.client(cluster, cluster.head, install)
+
+    def running_clients(self, cluster: ClusterInfo) -> dict[str, NodeClient]:
+        """By node ID."""
+        return {node.id: self.client(cluster, node) for node in cluster.nodes if node.state == "running"}
+
+    def command_line(self, playbook: str, cluster: ClusterInfo | ClusterSpec, *more: str) -> str:
+        """A command to paste. The provider is named for clouds, so that it works on any controller."""
+        words = [self.playbook.program, f"muster.cluster.{playbook}", f"-e muster_name={cluster.name}"]
+        if cluster.provider not in ("local", "static"):
+            words.append(f"-e muster_provider={cluster.provider}")
+        return " ".join([*words, *more])
+
+
+def host_name(node: Node) -> str:
+    return node.inventory_host or node.name

@@ -1,0 +1,128 @@
+"""A static cluster exists only on its hosts, so skylet does for it what a cloud does for the others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...module_utils._base.errors import MusterError
+from ...module_utils._base.parallel import try_in_parallel
+from ...module_utils._provision.errors import GuardError
+from ...module_utils._provision.types import ClusterInfo, ClusterStatus, Node, NodeState
+from .._node.client import NotInstalled
+from .session import Session
+from .stored import Record
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What each host says of itself, by node ID. A free host says nothing."""
+
+    cluster: ClusterInfo
+    answers: dict[str, dict[str, Any]]
+    silent: dict[str, str]
+
+    def is_member(self, node: Node) -> bool:
+        return bool(self.answers.get(node.id, {}).get("cluster") == self.cluster.name)
+
+    @property
+    def seen(self) -> ClusterInfo:
+        """The cluster with the states that its hosts report."""
+        nodes = tuple(
+            replace(
+                node,
+                state=self._state(node),
+                internal_ip=self.answers.get(node.id, {}).get("address") or node.internal_ip,
+            )
+            for node in self.cluster.nodes
+            if self.is_member(node) or node.id in self.silent
+        )
+        states = {node.state for node in nodes}
+        whole = len(nodes) == len(self.cluster.nodes)
+        status: ClusterStatus = "degraded"
+        if not nodes or states == {"stopped"}:
+            status = "stopped" if nodes else "absent"
+        elif whole and states == {"running"}:
+            status = "up"
+        outside = [node.id for node in self.cluster.nodes if nodes and node.id not in {each.id for each in nodes}]
+        notes = (*self.silent.values(), *(f"{host} has not joined. Launch again to add it." for host in outside))
+        return replace(self.cluster, status=status, nodes=nodes, notes=notes)
+
+    def _state(self, node: Node) -> NodeState:
+        return "error" if node.id in self.silent else "stopped" if self.answers[node.id]["halted"] else "running"
+
+    def refuse_conflicts(self) -> None:
+        problems = list(self.silent.values())
+        for node in self.cluster.nodes:
+            answer = self.answers.get(node.id, {})
+            if answer.get("cluster") not in (None, self.cluster.name):
+                problems.append(
+                    f"{node.id} is in the cluster {answer['cluster']}. Take that down, or leave the host out."
+                )
+            elif answer.get("role") not in (None, node.role):
+                problems.append(
+                    f"{node.id} is this cluster's {answer['role']} and cannot become its {node.role}. "
+                    "Keep the head first in `hosts`, or take the cluster down before you change it."
+                )
+        if problems:
+            raise MusterError("\n".join(problems))
+
+
+def survey(session: Session, cluster: ClusterInfo) -> Survey:
+    clients = [session.client(cluster, node) for node in cluster.nodes]
+    replies = try_in_parallel(lambda client: client.call("status", timeout=30), clients)
+    answers, silent = {}, {}
+    for node, reply in zip(cluster.nodes, replies, strict=True):
+        if isinstance(reply, dict):
+            answers[node.id] = reply
+        elif not isinstance(reply, NotInstalled):
+            silent[node.id] = str(reply)
+    return Survey(cluster, answers, silent)
+
+
+def as_it_is(session: Session, cluster: ClusterInfo) -> ClusterInfo:
+    """Any cluster, with a static one's real state; also put in the report."""
+    if cluster.provider == "static":
+        cluster = survey(session, cluster).seen
+    session.report.set_cluster(cluster)
+    return cluster
+
+
+def former_members(session: Session, cluster: ClusterInfo, record: Record) -> list[Node]:
+    """The hosts that the head knows and the spec no longer lists, even under another name."""
+    listed = {key for node in cluster.nodes for key in (node.id, node.internal_ip)}
+    known = session.playbook.groups.get("all", ())
+    return [
+        replace(node, group="former", index=number, inventory_host=node.inventory_host if node.id in known else None)
+        for number, node in enumerate(record.members, 1)
+        if not listed & {node.id, node.internal_ip}
+    ]
+
+
+def guard_shrink(session: Session, former: Sequence[Node], busy_addresses: set[str | None]) -> None:
+    if former and "shrink" not in session.controls.force:
+        names = ", ".join(node.id for node in former)
+        raise GuardError(
+            f"This would remove {names} from the cluster. To do so, add -e muster_force=shrink.", guard="shrink"
+        )
+    busy = ", ".join(node.id for node in former if node.internal_ip in busy_addresses)
+    if busy and "busy" not in session.controls.force:
+        raise GuardError(f"A job is running on {busy}. Wait for it, or add -e muster_force=shrink,busy.", guard="busy")
+
+
+def tell_all(session: Session, cluster: ClusterInfo, nodes: Sequence[Node], verb: str) -> list[str]:
+    """`halt` or `remove` on each host. Returns what went wrong; a host of another cluster is left alone."""
+    clients = [session.client(cluster, node) for node in nodes]
+    arguments = {"cluster": cluster.name, "check": session.check}
+    problems = []
+    for node, reply in zip(
+        nodes, try_in_parallel(lambda client: client.call(verb, arguments, 900), clients), strict=True
+    ):
+        if isinstance(reply, dict):
+            session.report.changed |= reply["changed"]
+        elif getattr(reply, "kind", None) == "foreign":
+            session.output.warn(f"{node.id} is in another cluster, and was left alone.")
+        elif not isinstance(reply, NotInstalled):
+            problems.append(f"  {node.id}: {reply}")
+    return problems

@@ -1,0 +1,116 @@
+"""`status`: what the provider and the head say of a cluster. It changes neither."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...module_utils._base.errors import MusterError
+from ...module_utils._base.parallel import in_parallel
+from ...module_utils._provision.types import ClusterInfo
+from .._node import jobs
+from .._node.client import NodeClient
+from . import static_hosts, summary
+from .session import Session
+
+ANSWER_SECONDS = 15
+JOBS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Health:
+    cluster: ClusterInfo
+    head: dict[str, Any] = field(default_factory=dict)  # skylet's `status`
+    jobs: list[jobs.Job] = field(default_factory=list)
+
+    @property
+    def autostop(self) -> dict[str, Any]:
+        return dict(self.head.get("autostop", {}))
+
+
+def status(session: Session) -> None:
+    if session.inputs.name or not session.inputs.by_name_only:
+        _show_one(session, static_hosts.as_it_is(session, session.find(session.locate())))
+    else:
+        _show_all(session)
+
+
+def _show_one(session: Session, cluster: ClusterInfo) -> None:
+    health = _examine(cluster, _head_of(session, cluster), None if session.controls.all else JOBS_SHOWN)
+    session.report.set_cluster(health.cluster, autostop=health.autostop or None)
+    session.report.jobs = [job.to_result() for job in health.jobs]
+    session.say(summary.describe(health.cluster, health.head.get("nodes", ())))
+    if health.jobs:
+        session.say(f"Jobs:\n{summary.indent(jobs.job_table(health.jobs))}")
+    if health.head:
+        session.say(
+            summary.labelled({"Autostop": health.autostop["summary"], **summary.ways_in(session, cluster, health.head)})
+        )
+    elif cluster.status == "stopped":
+        session.say(f"Start it with: {session.command_line('start', cluster)}")
+
+
+def _show_all(session: Session) -> None:
+    listing = session.clusters.list(session.clusters.account(session.inputs))
+    clusters = [static_hosts.as_it_is(session, cluster) for cluster in listing.clusters]
+    heads = [(cluster, _head_of(session, cluster)) for cluster in clusters]
+    found = in_parallel(lambda pair: _examine(*pair, job_limit=1), heads)
+    for health in found:
+        session.report.set_cluster(health.cluster, autostop=health.autostop or None)
+    session.report.more["leftovers"] = [vars(resource) for resource in listing.leftovers]
+    session.say(_cluster_table(found) if found else "There is no cluster.")
+    lines = [f"{health.cluster.name}: {note}" for health in found for note in health.cluster.notes]
+    lines += [
+        f"Left over from {left.cluster}: {left.kind} {left.id} in {left.region or 'the account'}. `down` removes it."
+        for left in listing.leftovers
+    ]
+    if not session.inputs.provider:
+        lines.append("Only this machine and the providers in its cache were asked. For another, add muster_provider.")
+    for line in (*lines, *listing.notes):
+        session.say(line)
+    if listing.unanswered:
+        raise MusterError(f"The list may be incomplete: no answer from {', '.join(map(str, listing.unanswered))}.")
+
+
+def _cluster_table(found: list[Health]) -> str:
+    clusters = [health.cluster for health in found]
+    return summary.table(
+        {
+            "CLUSTER": [cluster.name for cluster in clusters],
+            "STATUS": [cluster.status for cluster in clusters],
+            "PROVIDER": [cluster.provider for cluster in clusters],
+            "PLACE": [cluster.zone or cluster.region for cluster in clusters],
+            "NODES": [len(cluster.nodes) for cluster in clusters],
+            "PRICE": [summary.price_text(cluster.price) for cluster in clusters],
+            "UNFINISHED JOBS": [sum(not job.finished for job in health.jobs) or None for health in found],
+            "AUTOSTOP": [health.autostop.get("summary") for health in found],
+            "OWNER": [cluster.owner for cluster in clusters],
+        }
+    )
+
+
+def _head_of(session: Session, cluster: ClusterInfo) -> NodeClient | MusterError | None:
+    if len(cluster.heads) != 1 or cluster.head.state != "running":
+        return None
+    try:
+        return session.client(cluster, cluster.head)
+    except MusterError as error:
+        return error
+
+
+def _examine(cluster: ClusterInfo, head: NodeClient | MusterError | None, job_limit: int | None) -> Health:
+    if head is None:
+        return Health(cluster)
+    try:
+        if isinstance(head, MusterError):
+            raise head
+        said = head.call("status", timeout=ANSWER_SECONDS)
+        listed = jobs.list_jobs(head, job_limit)
+    except MusterError as error:
+        return Health(_with_problems(cluster, [str(error)]))
+    return Health(_with_problems(cluster, said["problems"]), said, listed)
+
+
+def _with_problems(cluster: ClusterInfo, problems: list[str]) -> ClusterInfo:
+    degraded = bool(problems) and cluster.status == "up"
+    return replace(cluster, status="degraded" if degraded else cluster.status, notes=(*cluster.notes, *problems))

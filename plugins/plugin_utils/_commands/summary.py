@@ -1,0 +1,98 @@
+"""The tables and hints that end a playbook."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...module_utils._base.table import format_table
+from ...module_utils._provision.types import ClusterInfo, Node
+from ...module_utils._ssh.command import login_command
+from .session import Session, host_name
+
+DASHBOARD_PORT = 8265
+
+
+def price_text(price: float | None) -> str | None:
+    return f"${price:.3f}/h" if price else None
+
+
+def headline(cluster: ClusterInfo) -> str:
+    if cluster.status == "absent":
+        return f"There is no cluster {cluster.name} ({cluster.provider})."
+    count = f"{len(cluster.nodes)} node{'s' * (len(cluster.nodes) != 1)}"
+    facts = [
+        count,
+        " ".join(filter(None, [cluster.provider, cluster.zone or cluster.region])),
+        price_text(cluster.price),
+    ]
+    return f"Cluster {cluster.name} is {cluster.status}: {', '.join(filter(None, facts))}"
+
+
+def table(columns: Mapping[str, Sequence[object]]) -> str:
+    """Indented, and without the columns that have nothing to say."""
+    used = {title: cells for title, cells in columns.items() if any(cell not in (None, "") for cell in cells)}
+    return indent(format_table(list(used), zip(*used.values(), strict=True)))
+
+
+def indent(text: str) -> str:
+    return "\n".join(f"  {line}" for line in text.split("\n"))
+
+
+def describe(cluster: ClusterInfo, ray_nodes: Sequence[Mapping[str, Any]] = ()) -> str:
+    nodes = cluster.nodes
+    by_address = {entry["ip"]: entry for entry in ray_nodes}
+    ray = [by_address.get(node.internal_ip, {}) for node in nodes]
+    columns: dict[str, Sequence[object]] = {
+        "NODE": [host_name(node) for node in nodes],
+        "STATE": [node.state for node in nodes],
+        "RAY": [("alive" if entry["alive"] else "missing") if entry else None for entry in ray],
+        "TYPE": [_type(node) for node in nodes],
+        "CPUS": [_count(entry.get("cpus") or node.hardware.cpus) for node, entry in zip(nodes, ray, strict=True)],
+        "GPUS": [_count(entry.get("gpus") or node.gpus) for node, entry in zip(nodes, ray, strict=True)],
+        "INTERNAL IP": [node.internal_ip for node in nodes],
+        "ADDRESS": [node.external_ip if node.external_ip != node.internal_ip else None for node in nodes],
+        "ID": [node.id if cluster.region and node.state != "planned" else None for node in nodes],
+    }
+    return "\n".join([headline(cluster), *([table(columns)] if nodes else []), *map(indent, cluster.notes)])
+
+
+def ways_in(session: Session, cluster: ClusterInfo, status: Mapping[str, Any]) -> dict[str, str]:
+    """From the head's `status`: how to log in, and how to see the dashboard."""
+    head, context = cluster.head, session.context
+    if head.inventory_host:
+        return {"Job shell": f"{status['shell_path']}  (on {head.inventory_host})"}
+    ways = {"Log in": login_command(cluster, head, context)}
+    ways["Job shell"] = login_command(cluster, head, context, status["shell_path"])
+    if port := status["ray"].get("dashboard_port"):
+        if head.sandbox:
+            ways["Dashboard"] = f"http://127.0.0.1:{port}"
+        else:
+            tunnel = login_command(cluster, head, context, forward=(DASHBOARD_PORT, f"127.0.0.1:{port}"))
+            ways["Dashboard"] = f"{tunnel}  (then http://127.0.0.1:{DASHBOARD_PORT})"
+        ways["Its token"] = status["token_path"] + ("" if head.sandbox else "  (on the head)")
+    return ways
+
+
+def labelled(lines: Mapping[str, str]) -> str:
+    width = max(map(len, lines))
+    return "\n".join(f"{label + ':':<{width + 1}} {text}" for label, text in lines.items())
+
+
+def still_billed(session: Session, cluster: ClusterInfo) -> str:
+    down = session.command_line("down", cluster)
+    if cluster.provider in ("local", "static"):
+        return f"The cluster is kept. Take it down with: {down}"
+    running = [node for node in (*cluster.nodes, *cluster.strays) if node.state != "stopped"]
+    if not running:
+        return f"The nodes are stopped, and their disks are still billed. Delete them with: {down}"
+    price = f" at {price_text(cluster.price)}" if cluster.price else ""
+    return f"Still running and billed{price}: {', '.join(node.id for node in running)}. Take it down with: {down}"
+
+
+def _type(node: Node) -> str | None:
+    return f"{node.instance_type} (spot)" if node.spot else node.instance_type
+
+
+def _count(value: float | None) -> str | None:
+    return f"{value:g}" if value else None

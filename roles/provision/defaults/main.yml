@@ -1,0 +1,3 @@
+---
+provision_file: ""
+provision_spec: ""

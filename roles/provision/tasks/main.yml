@@ -1,0 +1,7 @@
+---
+- name: Find or create the nodes, and add them to the inventory
+  ansible.builtin.import_tasks: with_hosts.yml
+  vars:
+    _muster_command: provision
+    muster_file: "{{ provision_file }}"
+    muster_spec: "{{ provision_spec }}"
