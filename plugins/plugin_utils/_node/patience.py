@@ -1,0 +1,26 @@
+"""Calls that are safe to repeat, made again after a dropped connection."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...module_utils._base.context import Context
+from .client import NodeClient, NodeUnreachable, Reply
+
+RECONNECT_SECONDS = 120.0
+
+
+def exchange(node: NodeClient, verb: str, args: Mapping[str, Any], context: Context, timeout: float = 120) -> Reply:
+    deadline, pause = None, 0.5
+    while True:
+        try:
+            return node.exchange(verb, args, timeout=timeout)
+        except NodeUnreachable as error:
+            if deadline is None:
+                deadline = context.monotonic() + RECONNECT_SECONDS
+                context.progress(f"{error}. Trying again for {RECONNECT_SECONDS:g} s.")
+            if context.monotonic() >= deadline:
+                raise
+        context.sleep(pause)
+        pause = min(pause * 2, 5)

@@ -1,0 +1,126 @@
+"""What the daemon calls. All of it is cheap on an idle node, and none of it needs Ray."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..errors import SkyletError
+from ..layout import Layout, is_locked
+from ..processes import end_tree
+from ..runtime import Runtime
+from . import buckets, calls, errands, node, notices, scheduler
+from .control import DEFAULT_GRACE, Ending, has_runner
+from .queue import database_path, jobs_folder, open_queue
+
+# After a boot, pending jobs wait this long for the container, the mounts and Ray, and then start without Ray.
+BOOT_PATIENCE = 120.0
+STOPPED = "the cluster was stopped"
+
+_daemon_began = time.monotonic()
+_notice_watcher: threading.Thread | None = None
+_cannot_start_jobs = False
+
+
+def tick(layout: Layout) -> None:
+    global _cannot_start_jobs
+    _watch_for_notices(layout)
+    if not database_path(layout).exists():
+        return
+    _cannot_start_jobs = True
+    with open_queue(layout) as queue:
+        scheduler.schedule(layout, queue, may_start=not _is_booting(layout))
+    _cannot_start_jobs = False
+
+
+def _is_booting(layout: Layout) -> bool:
+    if time.monotonic() > _daemon_began + BOOT_PATIENCE:
+        return False
+    address = node.ray_address(layout)
+    return address is not None and not node.ray_listens(address)
+
+
+def _watch_for_notices(layout: Layout) -> None:
+    global _notice_watcher
+    if _notice_watcher is None and notices.is_watched_here(layout):
+        _notice_watcher = threading.Thread(target=notices.watch, args=(layout,), daemon=True)
+        _notice_watcher.start()
+
+
+def prepare_for_ranks(layout: Layout) -> None:
+    """Before Ray starts, and when the secrets change: in a container, ranks may be another user."""
+    folder = jobs_folder(layout) / "ranks"
+    folder.mkdir(parents=True, exist_ok=True)
+    runtime = Runtime(layout)
+    for path in filter(Path.exists, (folder, layout.secrets)):
+        runtime.share(path)
+
+
+def busy(layout: Layout) -> str | None:
+    for lock in (jobs_folder(layout) / "ranks").glob("*/lock"):
+        if is_locked(lock):
+            return f"job {lock.parent.name} is running"
+    if errands.is_at_work(layout):
+        return "outputs are being uploaded"
+    with suppress(SkyletError), open_queue(layout) as queue:
+        for job in queue.unfinished():
+            # A job that a full disk keeps from starting, or from ending on record, must not hold off autostop.
+            if has_runner(layout, job.id) or (job.status == "pending" and not _cannot_start_jobs):
+                return f"job {job.id} is {job.status}"
+    return None
+
+
+def last_activity(layout: Layout) -> float | None:
+    with suppress(SkyletError), open_queue(layout) as queue:
+        return queue.last_end()
+    return None
+
+
+def end_all(layout: Layout) -> None:
+    """End what is running. What is pending stays, for the next start."""
+    with suppress(SkyletError, OSError), open_queue(layout) as queue:
+        ids = [job.id for job in queue.unfinished()]
+        if ids:
+            calls.end_and_wait(layout, queue, ids, Ending(reason=STOPPED, keep_pending=True), DEFAULT_GRACE + 60)
+
+
+def before_autostop(layout: Layout, timeout: float) -> None:
+    """Upload the bucket outputs. Raises SkyletError when some are not saved."""
+    if not buckets.unsaved(layout):
+        return
+    reader, writer = os.pipe()
+    with open(reader, errors="replace") as errors:
+        child = node.start_program(layout, "save-outputs", "all", subprocess.DEVNULL, writer)
+        os.close(writer)
+        try:
+            child.wait(timeout)
+        except subprocess.TimeoutExpired:
+            end_tree(layout.tree("save-outputs-runner"), grace=2)
+            child.wait()
+            raise SkyletError(f"the outputs were not all uploaded within {timeout:g} s") from None
+        if child.returncode:
+            raise SkyletError(f"the outputs were not all uploaded: {errors.read().strip()}")
+
+
+def for_head(layout: Layout) -> dict[str, Any]:
+    own = notices.read(layout).get(node.describe(layout).name)
+    return {"answers": errands.answers(layout), "noticed": own and own["instance"]}
+
+
+def from_worker(layout: Layout, node_name: str, data: dict[str, Any]) -> None:
+    if data.get("noticed"):
+        notices.record(layout, node_name, data["noticed"])
+    errands.hear(layout, node_name, data.get("answers", {}))
+
+
+def for_workers(layout: Layout) -> dict[str, Any]:
+    return {"questions": errands.open_questions(layout)}
+
+
+def from_head(layout: Layout, data: dict[str, Any]) -> None:
+    errands.take_up(layout, data.get("questions", {}))

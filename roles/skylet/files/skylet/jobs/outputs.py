@@ -1,0 +1,42 @@
+"""The verbs that read a node's outputs, or upload them."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+from typing import Any
+
+from ..errors import SkyletError
+from ..layout import Layout
+from ..rpc import Call
+from . import node
+
+
+def read(call: Call) -> dict[str, Any]:
+    """The `files` under `source`; with `pieces`, those parts of them."""
+    result, call.reply_payload = _ask(call.layout, call.args)
+    return result
+
+
+def upload(call: Call) -> dict[str, Any]:
+    return upload_source(call.layout, **call.args)
+
+
+def count_files(layout: Layout, sources: list[str]) -> dict[str, Any]:
+    return {source: len(_ask(layout, {"source": source})[0]["files"]) for source in sources}
+
+
+def upload_source(layout: Layout, source: str, target: str) -> dict[str, Any]:
+    from ..files import buckets
+
+    buckets.upload(layout, source, target)
+    return {}
+
+
+def _ask(layout: Layout, request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
+    argv, env, cwd = node.plain_program(layout, "read_outputs")
+    done = subprocess.run(argv, env=env, cwd=cwd, input=json.dumps(request).encode(), capture_output=True, check=False)
+    if done.returncode:
+        raise SkyletError(f"cannot read the output {request['source']}: {done.stderr.decode(errors='replace').strip()}")
+    line, _, data = done.stdout.partition(b"\n")
+    return json.loads(line), data

@@ -1,0 +1,219 @@
+"""Has Ray reserve a job's nodes, and runs one rank on each. It runs with the cluster's Python, on the head.
+
+Lines of JSON come in: the request; the ranks, once the runner has recorded the start; a number of seconds, to end the
+job with that grace. Events go out. When this process ends, Ray frees the nodes and each supervisor ends its rank.
+"""
+
+from __future__ import annotations
+
+import base64
+import fcntl
+import json
+import logging
+import os
+import queue
+import select
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import IO, Any, cast
+
+HEAD_RESOURCE = "node:__internal_head__"
+# What Ray sets for its own workers, and would mislead a driver that the job starts.
+WORKER_VARIABLES = ("RAY_JOB_ID", "RAY_RAYLET_PID", "RAY_RAYLET_NODE_ID", "SPT_NOENV")
+
+
+class Rank:
+    """A Ray actor. It does not return from `read` with an exit code until every process of its rank is gone."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.request = request
+        self.root = Path(os.environ["MUSTER_NODE_DIR"])
+        self.folder = self.root / "jobs" / "ranks" / str(request["id"])
+
+    def node_id(self) -> str:
+        import ray
+
+        return str(ray.get_runtime_context().get_node_id())
+
+    def start(self, variables: dict[str, str]) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        # While this is held, the node counts as busy.
+        self.lock = os.open(self.folder / "lock", os.O_WRONLY | os.O_CREAT)
+        fcntl.flock(self.lock, fcntl.LOCK_EX)
+        (self.folder / "run.sh").write_text(self.request["run"], encoding="utf-8")
+        supervisor = (self.root / "code" / "current").resolve() / "skylet" / "jobs" / "programs" / "supervise.py"
+        workdir = Path.home() / self.request["start_folder"]
+        workdir.mkdir(exist_ok=True)
+        child = self.child = subprocess.Popen(
+            [sys.executable, "-I", "-S", str(supervisor)],
+            env=self._environment(variables),
+            cwd=workdir,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[self.lock],
+        )
+        self.input, self.output = cast(IO[bytes], child.stdin), cast(IO[bytes], child.stdout)
+        argv = [shutil.which("bash") or "sh", str(self.folder / "run.sh")]
+        tree = f"{os.environ['MUSTER_TREE']}/job/{self.request['id']}"
+        self.tell({"argv": argv, "env": {}, "tree": tree, "grace": self.request["grace"]})
+
+    def _environment(self, variables: dict[str, str]) -> dict[str, str]:
+        inherited = {name: value for name, value in os.environ.items() if name not in WORKER_VARIABLES}
+        if not self.request["cpus"]:
+            inherited.pop("OMP_NUM_THREADS", None)
+        devices = inherited.pop("CUDA_VISIBLE_DEVICES", "")
+        reserves = self.request["cpus"] or self.request["gpus"]
+        own = {"CUDA_VISIBLE_DEVICES": devices if self.request["gpus"] else ""} if reserves else {}
+        return {**inherited, **self._secrets(), **variables, **own}
+
+    def _secrets(self) -> dict[str, str]:
+        """From this node's own file, so that they do not travel through Ray."""
+        try:
+            return dict(json.loads((self.root / "secrets.json").read_bytes()))
+        except FileNotFoundError:
+            return {}
+
+    def tell(self, message: Any) -> None:
+        try:
+            self.input.write(json.dumps(message).encode() + b"\n")
+            self.input.flush()
+        except BrokenPipeError:
+            return
+
+    def read(self) -> tuple[bytes, int | None]:
+        """What was printed within a short while, and at the end the exit code."""
+        data, until = b"", time.monotonic() + 0.2
+        while len(data) < 1 << 20 and time.monotonic() < until:
+            ended = self.child.poll() is not None
+            readable = select.select([self.output], [], [], 0 if ended else 0.05)[0]
+            more = os.read(self.output.fileno(), 1 << 20) if readable else b""
+            if not more and (readable or ended):
+                exit_code = self.child.wait()
+                shutil.rmtree(self.folder, ignore_errors=True)
+                return data, exit_code
+            data += more
+        return data, None
+
+
+class Link:
+    """The pipes to the runner."""
+
+    def __init__(self) -> None:
+        # Whatever Ray prints must not mix with the events.
+        self.events = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
+        self.input = os.fdopen(os.dup(0), "rb")
+        self.request: dict[str, Any] = json.loads(self.input.readline())
+        self.ranks: queue.Queue[list[dict[str, Any]]] = queue.Queue()
+        self.grace: float | None = None
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def _listen(self) -> None:
+        message = json.loads(self.input.readline() or "null")
+        if not isinstance(message, list):
+            os._exit(0)  # nothing has started, and Ray may be stuck
+        self.ranks.put(message)
+        self.grace = json.loads(self.input.readline() or str(self.request["grace"]))
+
+    def emit(self, event: str, **details: Any) -> None:
+        self.events.write(b"\n@muster " + json.dumps([event, details]).encode() + b"\n")
+        self.events.flush()
+
+
+def bundles_for(request: dict[str, Any]) -> list[dict[str, float]]:
+    wanted = {name: request[key] for name, key in (("CPU", "cpus"), ("GPU", "gpus")) if request[key]}
+    if wanted:
+        return [dict(wanted) for _ in range(request["nodes"])]
+    # Ray wants something in each bundle, and one byte takes nothing from the job's own tasks.
+    return [{HEAD_RESOURCE: 0.001}, *({"memory": 1.0} for _ in range(request["nodes"] - 1))]
+
+
+def wait_for_nodes(ray: Any, group: Any, link: Link) -> bool:
+    request, said, fitted = link.request, "", time.monotonic()
+    while not group.wait(2):
+        offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        fitting = sum(has.get("CPU", 0) >= request["cpus"] and has.get("GPU", 0) >= request["gpus"] for has in offers)
+        if fitting >= request["nodes"]:
+            reason, fitted = "waiting for other work to free its CPUs or GPUs", time.monotonic()
+        else:
+            reason = f"only {fitting} of the {request['nodes']} nodes that it needs are alive"
+        if time.monotonic() > fitted + request["patience"]:
+            link.emit("refused", reason=f"{reason}. Launch again to repair the cluster.")
+            return False
+        if reason != said:
+            link.emit("waiting", reason=(said := reason))
+    return True
+
+
+def start_actors(ray: Any, group: Any, link: Link) -> list[Any]:
+    """The actors, by rank, with their commands started."""
+    from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+    request = link.request
+    kind = ray.remote(num_cpus=request["cpus"], num_gpus=request["gpus"])(Rank)
+    strategies = [PlacementGroupSchedulingStrategy(group, bundle) for bundle in range(request["nodes"])]
+    actors = [kind.options(scheduling_strategy=strategy).remote(request) for strategy in strategies]
+    node_ids = ray.get([actor.node_id.remote() for actor in actors], timeout=request["patience"])
+    nodes = {node["NodeID"]: node for node in ray.nodes()}
+    places = [
+        {"bundle": bundle, "ip": nodes[name]["NodeManagerAddress"], "gpus": nodes[name]["Resources"].get("GPU", 0)}
+        for bundle, name in enumerate(node_ids)
+    ]
+    link.emit("placed", places=places)
+    ranks = link.ranks.get()
+    ray.get([actors[rank["bundle"]].start.remote(rank["env"]) for rank in ranks])
+    return [actors[rank["bundle"]] for rank in ranks]
+
+
+def relay(ray: Any, actors: list[Any], link: Link) -> tuple[int | None, int | None]:
+    """Until every rank is gone. Returns the first that failed, and its exit code."""
+    reads = {actor.read.remote(): rank for rank, actor in enumerate(actors)}
+    failure: tuple[int, int | None] | None = None
+    told = False
+    while reads:
+        if not told and (failure or link.grace is not None):
+            told = True
+            for rank in reads.values():
+                actors[rank].tell.remote(link.request["grace"] if link.grace is None else link.grace)
+        for reply in ray.wait(list(reads), timeout=0.5)[0]:
+            rank = reads.pop(reply)
+            try:
+                data, exit_code = ray.get(reply)
+            except ray.exceptions.RayError as error:
+                logging.error("rank %s: %s", rank, error)
+                failure = failure or (rank, None)
+                continue
+            if data:
+                link.emit("output", rank=rank, data=base64.b64encode(data).decode())
+            if exit_code is None:
+                reads[actors[rank].read.remote()] = rank
+            elif exit_code:
+                failure = failure or (rank, exit_code)
+    return failure or (None, 0)
+
+
+def main() -> None:
+    link = Link()
+    try:
+        import ray
+    except Exception as error:
+        link.emit("refused", reason=f"the cluster's Python cannot import Ray ({error}). Launch again to repair it.")
+        return
+    request = link.request
+    ray.init(request["address"], _node_ip_address=request["ip"], log_to_driver=False, logging_level=logging.ERROR)
+    group = ray.util.placement_group(bundles_for(request), strategy="STRICT_SPREAD")
+    if wait_for_nodes(ray, group, link):
+        rank, exit_code = relay(ray, start_actors(ray, group, link), link)
+        link.emit("ended", rank=rank, exit_code=exit_code)
+    ray.util.remove_placement_group(group)
+
+
+if __name__ == "__main__":
+    main()
+    # Ray's orderly shutdown takes a second, which would count as the job's time.
+    os._exit(0)
