@@ -14,7 +14,7 @@ options:
   provider:
     description:
       - V(local), V(static), V(aws) or V(scp). It overrides the one in O(file) and O(spec).
-      - When nothing states it, the provider that this machine's cache has for the name is used, and otherwise V(local).
+      - With O(name) alone, the default is what this machine's cache has for the name. Otherwise it is V(local).
     type: str
   file:
     description:

@@ -68,14 +68,18 @@ def entries(context: Context) -> list[Entry]:
     return [entry for file in files if (entry := _read(file, context))]
 
 
+def providers_of(context: Context, name: str) -> set[str]:
+    return {path.name for path in (context.state_dir / "clusters").glob("*") if entry_of(context, path.name, name)}
+
+
 def recall(context: Context, name: str, provider: str | None = None) -> dict[str, Any] | None:
     """The part of the named cluster's spec that finds it."""
-    providers = [provider] if provider else [path.name for path in sorted((context.state_dir / "clusters").glob("*"))]
-    found = [entry.spec for candidate in providers if (entry := entry_of(context, candidate, name))]
-    if len(found) > 1:
-        names = " and on ".join(spec["provider"] for spec in found)
-        raise MusterError(f"There is a cluster called {name} on {names}. Say which with muster_provider.")
-    return dict(found[0]) if found else None
+    providers = [provider] if provider else sorted(providers_of(context, name))
+    if len(providers) > 1:
+        places = " and on ".join(providers)
+        raise MusterError(f"A cluster called {name} was launched on {places}. Say which with muster_provider.")
+    entry = entry_of(context, providers[0], name) if providers else None
+    return dict(entry.spec) if entry else None
 
 
 def _read(file: Path, context: Context) -> Entry | None:

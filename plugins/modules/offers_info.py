@@ -12,7 +12,7 @@ version_added: 0.1.0
 author: The muster.cluster contributors (@muster)
 description:
   - Lists the places where a launch would try to put the cluster, in the order in which it would try them.
-  - Prices are the provider's current ones. Without the right to read them they are null, and a note says so.
+  - Prices are the provider's current ones. Without the right to read them they are null.
   - The spec needs no name.
 extends_documentation_fragment: muster.cluster.spec
 attributes:
@@ -41,12 +41,12 @@ EXAMPLES = r"""
 
 RETURN = r"""
 offers:
-  description: The candidates, the first choice first, with their price in US dollars an hour.
+  description: For each group of nodes its candidates, the first choice first, with their price in US dollars an hour.
   returned: success
   type: list
   elements: dict
 table:
-  description: The same for people, one line each.
+  description: The first candidates for people, one line each, and the places that were skipped with the reason.
   returned: success
   type: list
   elements: str
@@ -64,7 +64,7 @@ from ..module_utils._module import SPEC_OPTIONS, read_options, run_module
 
 def rank(params: Mapping[str, Any], context: Context, _check: bool) -> dict[str, Any]:
     ranking = Clusters(context).offers(read_options(params, context).resolve(stored={"name": "offers"}))
-    return {**ranking.to_result(), "table": ranking.table().splitlines()}
+    return {"offers": ranking.to_result(), "table": ranking.table().splitlines()}
 
 
 def main() -> None:

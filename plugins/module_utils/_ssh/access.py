@@ -40,7 +40,7 @@ def _connection(spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> Co
     """What the spec states goes before the tags. No command and no local path is ever taken from a tag."""
     kept, ssh = cluster.connection, spec.ssh
     ssm = kept.ssm if spec.aws.ssm is None else spec.aws.ssm
-    if kept.proxy_command and not (ssh.proxy_command or ssh.jump or ssm):
+    if kept.needs_proxy_command and not (ssh.proxy_command or ssh.jump or ssm):
         context.warn(f"{cluster.name} was launched through a proxy. If it does not answer, give ssh.proxy_command.")
     key_file, only = key_to_offer(_given_key(spec, context), context, may_be_generated=cluster.provider != "static")
     return Connection(
@@ -50,6 +50,7 @@ def _connection(spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> Co
         proxy_command=_session_manager(cluster.region, spec.aws.profile) if ssm else ssh.proxy_command,
         internal_ips=kept.internal_ips if ssh.internal_ips is None else ssh.internal_ips,
         ssm=ssm,
+        needs_proxy_command=kept.needs_proxy_command,
         private_key_file=key_file,
         identities_only=only,
     )

@@ -31,6 +31,11 @@ _KEPT_SETTINGS = {
     "AWS_CONFIG_FILE": (".aws/config",),
     "AWS_SHARED_CREDENTIALS_FILE": (".aws/credentials",),
 }
+# Actions such as copy expand `~` by asking for `~user`, which would send the file to the user's own home.
+_OWN_TILDE = """case $2 in "echo ~"*)
+    me="echo ~${LOGNAME:-${USER:-$(id -un)}}"
+    case $2 in "$me" | "$me"[\\ \\;]*"sleep 0") set -- -c 'echo "$HOME"' ;; esac
+esac"""
 
 # A script, because a node that stops itself has no controller to do it. The deletion never enters a mounted bucket.
 _POWER_SWITCH = """#!/bin/sh
@@ -156,4 +161,4 @@ class NodeFolder:
         for variable, places in _KEPT_SETTINGS.items():
             found = [str(user_home / place) for place in places if (user_home / place).is_file()]
             lines += [f'[ -n "${variable}" ] || export {variable}={shlex.quote(file)}' for file in found]
-        return "\n".join([*lines, 'cd "$HOME" || exit', 'exec /bin/sh "$@"', ""])
+        return "\n".join([*lines, _OWN_TILDE, 'cd "$HOME" || exit', 'exec /bin/sh "$@"', ""])

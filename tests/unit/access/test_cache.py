@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils import _cache
+from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils._base.files import write_atomically
+from ansible_collections.muster.cluster.plugins.module_utils._clusters import Clusters
+from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
+
+STORED = (Path(__file__).parents[2] / "fixtures" / "formats" / "cache-1.json").read_text()
+
+
+def store(context, text, provider="aws"):
+    write_atomically(_cache.cluster_folder(context, provider, "train") / "cluster.json", text)
+
+
+def locate(context, **variables):
+    return Clusters(context).locate(read_inputs({f"muster_{key}": value for key, value in variables.items()}, "/"))
+
+
+def test_format_1_finds_a_cluster_by_name_alone(context):
+    store(context, STORED)
+    spec = locate(context, name="train")
+    assert (spec.provider, spec.aws.profile, spec.ssh.private_key_file) == ("aws", "ml", "/keys/id")
+    assert _cache.entry_of(context, "aws", "train").region == "us-west-2"
+
+
+def test_what_is_stated_beats_the_cache(context):
+    store(context, STORED)
+    assert locate(context, name="train", provider="local").provider == "local"
+    assert locate(context, name="train", aws={"profile": "other"}).aws.profile == "other"
+    assert locate(context, spec={"name": "train", "provider": "aws"}).aws.profile is None
+
+
+def test_a_newer_format_is_refused(context):
+    store(context, STORED.replace('"format": 1', '"format": 2'))
+    with pytest.raises(MusterError, match="newer muster.cluster"):
+        locate(context, name="train")
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"format": 1}', '{"format": 1, "spec": {}}'])
+def test_a_damaged_entry_is_ignored(context, warnings, text):
+    store(context, text)
+    assert _cache.recall(context, "train") is None
+    assert "is damaged" in warnings[0]
+
+
+def test_one_name_on_two_providers_needs_the_provider(context):
+    store(context, STORED)
+    store(context, '{"format": 1, "spec": {"name": "train", "provider": "local"}}', "local")
+    with pytest.raises(MusterError, match="on aws and on local. Say which with muster_provider"):
+        locate(context, name="train")
+    assert locate(context, name="train", provider="aws").aws.profile == "ml"
+
+
+def test_an_unknown_name_says_where_it_was_looked_for(context):
+    with pytest.raises(MusterError) as raised:
+        Clusters(context).require(locate(context, name="train"), provider_stated=False)
+    assert str(context.state_dir / "local") in str(raised.value)
+    assert "add muster_provider" in str(raised.value)
+
+
+def test_a_file_with_no_provider_never_means_the_cloud_cluster_of_that_name(context, warnings):
+    store(context, STORED)
+    assert locate(context, spec={"name": "train"}).provider == "local"
+    assert "add muster_provider=aws" in warnings[0]

@@ -1,0 +1,134 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
+from ansible_collections.muster.cluster.plugins.module_utils._clusters import Clusters
+from ansible_collections.muster.cluster.plugins.module_utils._providers.static import InventoryHost
+from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
+from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+
+from tests.cloud.aws.api import Aws
+from tests.seeded_clusters import seed_cluster
+from tests.unit.access.ansible_cli import ROOT, Ansible
+
+AWS_SOURCE = ROOT / "inventory/aws.muster.yml"
+
+
+@pytest.fixture
+def ansible(tmp_path):
+    yield Ansible(tmp_path / "my home")
+    shutil.rmtree(tmp_path)
+
+
+@pytest.fixture
+def clusters(ansible):
+    context = Context(run_process, state_dir=ansible.home / "state")
+    return Clusters(context, lambda pattern: [InventoryHost(pattern, f"10.0.0.{len(pattern)}")])
+
+
+def test_modules_run_in_each_local_nodes_home_whatever_the_users_variables_say(ansible, clusters):
+    nodes = clusters.launch(parse_spec({"name": "demo", "nodes": 2})).cluster.nodes
+    theirs = {"ansible_connection": "ssh", "ansible_become": True, "ansible_become_user": "nobody"}
+    own = ansible.write("own.yml", {"all": {"vars": theirs}})
+    source = ROOT / "inventory/local.muster.yml"
+    for node in nodes:
+        Path(node.sandbox.home, "here").write_text(node.name)
+    fetch = f"src=~/here dest='{ansible.home}/{{{{ inventory_hostname }}}}' flat=true"
+    ansible.run("ansible", "-i", own, "-i", source, "muster_demo", "-m", "fetch", "-a", fetch)
+    assert [(ansible.home / node.name).read_text() for node in nodes] == ["demo-head", "demo-worker-1"]
+
+
+def test_the_users_own_hosts_and_groups_are_left_alone(ansible, clusters):
+    clusters.launch(parse_spec({"name": "demo", "nodes": 2}))
+    clusters.launch(
+        parse_spec({"name": "lab", "provider": "static", "hosts": {"head": "gpu01", "workers": "elsewhere"}})
+    )
+    own = ansible.write("own.ini", "gpu01 ansible_user=ann\n[workers]\nweb1\n")
+    groups, variables, warnings = ansible.inventory(own, ansible.source(providers=["local", "static"]))
+    assert (groups["workers"], groups["head"]) == (["web1"], ["demo-head", "gpu01"])
+    assert (groups["muster_demo_workers"], groups["muster_lab"]) == (["demo-worker-1"], ["gpu01"])
+    assert sorted(variables["gpu01"]) == ["ansible_user", "muster_host"]
+    assert "The group workers holds your host web1, so it is left alone" in warnings
+
+
+def test_a_host_of_the_user_with_a_nodes_name_is_not_taken_over(ansible, clusters):
+    clusters.launch(parse_spec({"name": "demo"}))
+    _, variables, warnings = ansible.inventory(ansible.write("own.ini", "demo-head ansible_port=1"), ansible.source())
+    assert variables == {"demo-head": {"ansible_port": 1}}
+    assert "Another source already has a host demo-head" in warnings
+
+
+def test_many_clusters_with_equal_name_tags_and_constructed_groups(ansible, aws):
+    seed_cluster(aws, "train-a", workers=3, tags={"Name": "worker", "team": "ml", "note": "{{ 6 * 7 }}"})
+    stopped = seed_cluster(aws, "train-b", workers=1, region="us-west-2")
+    seed_cluster(aws, "other", workers=0)
+    aws.client("ec2", "us-west-2").stop_instances(InstanceIds=stopped)
+    aws.clock.advance(600)
+    source = ansible.source(
+        providers=["aws"],
+        names=["train-*"],
+        shared_groups=False,
+        compose={"rank": "muster_host.index"},
+        groups={"first": "rank == 1"},
+        keyed_groups=[{"key": "muster_host.tags.team", "prefix": "team"}],
+    )
+    groups, variables, _ = ansible.inventory(source)
+    assert groups["muster_train_a_group_worker"] == [f"train-a-worker-{number}" for number in (1, 2, 3)]
+    assert groups["muster_region_us_west_2"] == groups["muster_state_stopped"] == ["train-b-head", "train-b-worker-1"]
+    assert groups["team_ml"] == groups["muster_train_a"]
+    assert groups["first"] == ["train-a-worker-1", "train-b-worker-1"]
+    assert not {"head", "workers", "muster_other"} & set(groups)
+    assert len({host["muster_host"]["id"] for host in variables.values()}) == 6
+    shown = ansible.run("ansible", "-i", source, "train-a-head", "-m", "debug", "-a", "msg={{muster_host.tags.note}}")
+    assert '"msg": "{{ 6 * 7 }}"' in shown.stdout
+    assert aws.actions(writes_only=True) == []
+
+
+def test_calls_do_not_depend_on_the_number_of_clusters_and_nothing_is_cached_by_default(ansible, aws):
+    seed_cluster(aws, "first", workers=1)
+    assert ansible.inventory(AWS_SOURCE)[0]["workers"] == ["first-worker-1"]
+    calls = sorted(aws.actions())
+    for number in range(8):
+        seed_cluster(aws, f"more{number}", workers=1)
+    aws.calls.clear()
+    assert len(ansible.inventory(AWS_SOURCE)[0]["workers"]) == 9
+    assert sorted(aws.actions()) == calls
+
+
+def test_two_nodes_in_one_place_are_an_error(ansible, aws):
+    twins = [seed_cluster(aws, "twin", workers=0, region=region)[0] for region in ("us-east-1", "us-west-2")]
+    errors = " ".join(ansible.run("ansible-inventory", "--list", "-i", AWS_SOURCE, succeeds=False).stderr.split())
+    assert "2 nodes would be the host twin-head" in errors
+    assert all(twin in errors for twin in twins)
+
+
+def test_a_region_that_does_not_answer_is_not_taken_as_empty(ansible, aws):
+    seed_cluster(aws, "train", workers=0)
+    aws.fail("DescribeInstances", "Unavailable", region="us-west-2", times=float("inf"))
+    ansible.environ["AWS_MAX_ATTEMPTS"] = "1"
+    errors = ansible.run("ansible-inventory", "--list", "-i", AWS_SOURCE, succeeds=False).stderr
+    assert "No answer from us-west-2" in " ".join(errors.split())
+
+
+def test_the_cache_is_kept_apart_by_account_and_region_and_down_never_uses_it(ansible, aws, clusters):
+    def source(region):
+        cache = {"cache": True, "cache_plugin": "jsonfile", "cache_connection": str(ansible.home / "cache")}
+        return ansible.source(providers=["aws"], regions=[region], **cache)
+
+    (old,) = seed_cluster(aws, "train", workers=0)
+    _, variables, _ = ansible.inventory(source("us-east-1"))
+    aws.client("ec2").terminate_instances(InstanceIds=[old])
+    (new,) = seed_cluster(aws, "train", workers=0)
+    assert ansible.inventory(source("us-east-1"))[1] == variables
+    assert ansible.inventory(source("us-west-2"))[1] == {}
+
+    other = Aws(account_id="210987654321")
+    try:
+        seed_cluster(other, "theirs", workers=0)
+        with other.acting_as():
+            assert list(ansible.inventory(source("us-east-1"))[1]) == ["theirs-head"]
+    finally:
+        other.close()
+    assert clusters.terminate(parse_spec({"name": "train", "provider": "aws"})).removed == (new,)
+    assert ansible.inventory(source("us-east-1"), more=("--flush-cache",))[1] == {}
