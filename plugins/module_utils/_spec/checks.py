@@ -8,14 +8,15 @@ from typing import Any
 
 from .keys import HEAD, SPEC, WORKER_GROUP
 from .limits import MAX_GROUPS, MAX_NODES
-from .model import ANY_REGION, DEFAULT_WORKER_GROUP, ClusterSpec, Docker, GroupSettings
+from .model import ANY_REGION, DEFAULT_WORKER_GROUP, ClusterSpec, GroupSettings
 from .report import Report, quote
 from .shapes import Record
 
 # EC2 and SCP allow 50 on a resource, and ours need room.
 MAX_TAGS = 30
 
-Finding = tuple[tuple[str, ...], str]
+Path = tuple[str, ...]
+Finding = tuple[Path, str]
 
 
 def check_spec(spec: ClusterSpec, report: Report) -> None:
@@ -46,9 +47,7 @@ def _record(findings: Iterator[Finding], report: Report) -> None:
             report.at(*path).fail(reason)
 
 
-def _unused(
-    provider: str, path: tuple[str, ...], record: Record, stated: Mapping[str, Any]
-) -> Iterator[tuple[str, ...]]:
+def _unused(provider: str, path: Path, record: Record, stated: Mapping[str, Any]) -> Iterator[Path]:
     for key in record.keys:
         if stated.get(key.name) and key.providers and provider not in key.providers:
             yield (*path, key.name)
@@ -56,7 +55,7 @@ def _unused(
             yield from _unused(provider, (key.name,), key.shape, stated.get(key.name, {}))
 
 
-def _own_settings(spec: ClusterSpec) -> list[tuple[tuple[str, ...], GroupSettings]]:
+def _own_settings(spec: ClusterSpec) -> list[tuple[Path, GroupSettings]]:
     return [(("head",), spec.head), *((("workers", name), own) for name, own in spec.workers.items())]
 
 
@@ -69,7 +68,7 @@ def _size(spec: ClusterSpec) -> Iterator[Finding]:
     elif spec.node_count > MAX_NODES:
         yield (
             ("hosts" if spec.hosts else "workers",),
-            f"makes {spec.node_count:,} nodes, and the limit is {MAX_NODES:,}",
+            f"makes more than the limit of {MAX_NODES:,} nodes",
         )
     if len(spec.tags) > MAX_TAGS:
         yield ("tags",), f"has {len(spec.tags)} tags, and the limit is {MAX_TAGS}"
@@ -99,11 +98,8 @@ def _containers(spec: ClusterSpec) -> Iterator[Finding]:
         if own.docker and not own.docker.image and not (spec.docker and spec.docker.image):
             yield (*path, "docker"), "needs `image`"
     for path, docker in [((), spec.docker), *((path, own.docker) for path, own in _own_settings(spec))]:
-        if (
-            isinstance(docker, Docker)
-            and docker.login
-            and bool(docker.login.username) != bool(docker.login.password_env)
-        ):
+        login = docker.login if docker else None
+        if login and bool(login.username) != bool(login.password_env):
             yield (*path, "docker", "login"), "needs both `username` and `password_env`"
 
 

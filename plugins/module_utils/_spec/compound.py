@@ -97,12 +97,9 @@ class Port(Record):
         return PortRange(first, last, value["from"]) if "from" in value else PortRange(first, last)
 
     def read(self, value: Any, place: Place) -> dict[str, Any] | None:
+        known = len(place.report.problems)
         found = super().read(value, place)
-        if (
-            found
-            and found.get("from") == ()
-            and not any(path[:-1] == (*place.path, "from") for path in place.report.refused)
-        ):
+        if found and found.get("from") == () and len(place.report.problems) == known:
             raise Invalid("has an empty `from`; leave it out to open the port to everyone")
         return found
 
@@ -193,7 +190,8 @@ class RunInstances(Shape):
         if not isinstance(value, dict):
             raise Invalid(f"takes a mapping of RunInstances parameters, not {describe(value)}")
         for path, harmless, instead in RESERVED_PARAMETERS:
-            found, at = value, place
+            found: Any = value
+            at = place
             for step in path.split("."):
                 found, at = (found.get(step), at.child(found, step)) if isinstance(found, dict) else (None, at)
             if found is not None and to_python(found) not in harmless:
@@ -204,10 +202,8 @@ class RunInstances(Shape):
         return value
 
     def schema(self) -> Schema:
-        return {
-            "type": "object",
-            "properties": {path: False for path, ok, _ in RESERVED_PARAMETERS if not ok and "." not in path},
-        }
+        never = [path for path, harmless, _instead in RESERVED_PARAMETERS if not harmless and "." not in path]
+        return {"type": "object", "properties": dict.fromkeys(never, False)}
 
 
 def switch_off(built: Any, written: Any) -> Leaf:

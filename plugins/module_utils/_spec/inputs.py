@@ -10,9 +10,10 @@ from typing import Any
 
 from .controls import Controls
 from .errors import Invalid, SpecError
+from .foreign.section import Setting
 from .keys import SPEC
 from .layers import Layer, build_spec, merge_layers, read_layer, to_tree
-from .model import ClusterSpec
+from .model import ClusterSpec, merge_mappings
 from .report import Moved, Place, Report, shorten
 from .scalars import LOCAL_PATH, SECRET_NAME, VERBATIM
 from .shapes import from_text, read_at
@@ -113,25 +114,22 @@ def _read_sources(given: Mapping[str, Moved], root: Place) -> tuple[list[Source]
     The strongest is read first, since what another tool's file may ask for depends on what overrides it.
     """
     overrides = _read_overrides(given, root)
-    places = dict(root.report.places)
+    stronger, places = overrides, dict(root.report.places)
     sources: list[Source] = []
     if "spec" in given:
-        sources.append(read_mapping_or_text(given["spec"].value, replace(given["spec"].origin, path=()), overrides))
-        places = {**root.report.places, **places}
+        place = replace(given["spec"].origin, path=())
+        sources.append(read_mapping_or_text(given["spec"].value, place, Setting(stronger, root.base_dir)))
+        stronger, places = merge_mappings(sources[0].layer, overrides), {**root.report.places, **places}
     if "file" in given:
         path = read_at(LOCAL_PATH, given["file"], given["file"].origin)
         if path is None:
             raise SpecError(*root.report.problems or ["muster_file: takes the path of one file"])
-        stronger = merge_layers([*(source.layer for source in sources), overrides])
-        place = replace(root, source=_relative(path, root.base_dir), base_dir=os.path.dirname(path))
-        sources.insert(0, read_file(path, place, {**stronger, **dict.fromkeys(overrides.keys() - stronger.keys())}))
+        name = path.removeprefix(root.base_dir.rstrip("/") + "/")
+        place = replace(root, source=name, base_dir=os.path.dirname(path))
+        sources.insert(0, read_file(path, place, Setting(stronger, root.base_dir)))
         places.pop((), None)
     root.report.places.update(places)
     return sources, overrides
-
-
-def _relative(path: str, cwd: str) -> str:
-    return path.removeprefix(cwd.rstrip("/") + "/")
 
 
 def _read_overrides(given: Mapping[str, Moved], root: Place) -> Layer:
@@ -165,7 +163,7 @@ def _read_stored(stored: Mapping[str, Any], report: Report) -> Layer:
     if place.report.problems:
         report.problems += [
             *place.report.problems,
-            "Upgrade muster.cluster, or pass the cluster's file as muster_file.",
+            "A newer release may have stored it: upgrade muster.cluster, or pass the cluster's file as muster_file.",
         ]
     report.places = {**{path: replace(at, report=report) for path, at in place.report.places.items()}, **report.places}
     return layer

@@ -229,7 +229,7 @@ _MOUNT = Record(
 _GIT = Record(
     model.GitWorkdir,
     (
-        Key("url", values.GIT_URL, "A git repository, which the nodes clone."),
+        Key("url", values.GIT_URL, "A git repository, checked out on this machine and synced."),
         Key("ref", values.GIT_REF, "A branch, tag or commit.", "the default branch"),
     ),
     required=("url",),

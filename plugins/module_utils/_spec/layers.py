@@ -9,7 +9,7 @@ from typing import Any
 from .checks import check_for_provider, check_spec
 from .errors import Invalid
 from .keys import SPEC
-from .model import ClusterSpec, merge_mappings
+from .model import ANY_REGION, ClusterSpec, merge_mappings
 from .report import Place, Report
 from .shapes import read_at
 from .tree import from_python
@@ -61,11 +61,23 @@ def build_part(merged: Mapping[str, Any]) -> ClusterSpec:
     return spec if merged.get("docker") else replace(spec, docker=None)
 
 
+def _fold_places(merged: Mapping[str, Any]) -> Layer:
+    """AWS names its regions and zones in lower case. Other clouds do not, and there only `any` is ours to fold."""
+    folded = dict(merged)
+    is_aws = merged.get("provider") == "aws"
+    for key in {"regions", "zones"} & merged.keys():
+        names = (name.lower() if is_aws or name.lower() == ANY_REGION else name for name in merged[key])
+        folded[key] = tuple(dict.fromkeys(names))
+    if is_aws and isinstance(merged.get("image"), dict):
+        folded["image"] = {region.lower(): image for region, image in merged["image"].items()}
+    return folded
+
+
 def build_spec(merged: Mapping[str, Any], report: Report, *, provider_is_known: bool = True) -> ClusterSpec:
     """Raises SpecError with everything in the report."""
     if "name" not in merged and not {(), ("name",)} & report.refused:
         report.at("name").fail("is needed; add a line such as `name: train`, or pass -e muster_name=train")
-    spec = build_part(merged)
+    spec = build_part(_fold_places(merged))
     check_spec(spec, report)
     if provider_is_known:
         check_for_provider(spec, merged, report)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import unicodedata
-from collections.abc import Mapping
 
 from .errors import Invalid
 from .report import Place, nearest, quote
@@ -36,14 +35,13 @@ def matching(label: str, pattern: str, expected: str, *, lower: bool = False, ec
     return Leaf(label, convert)
 
 
-def choice(*words: str, aliases: Mapping[str, str] | None = None) -> Leaf:
+def choice(*words: str) -> Leaf:
     def convert(text: str, _place: Place) -> str:
-        word = (aliases or {}).get(text.lower(), text.lower())
+        word = text.lower()
         if word not in words:
             near = nearest(word, words)
-            raise Invalid(
-                f"{quote(text)} is not one of {', '.join(words)}" + (f"; did you mean `{near}`?" * bool(near))
-            )
+            hint = f"; did you mean `{near}`?" if near else ""
+            raise Invalid(f"{quote(text)} is not one of {', '.join(words)}{hint}")
         return word
 
     spellings = [*words, *(word.upper() for word in words)]

@@ -273,7 +273,7 @@ class Record(Shape):
         }
         stated = ((key, getattr(value, key.attribute)) for key in self.keys)
         dumped = {key.name: key.shape.dump(item) for key, item in stated if item != defaults[key.attribute]}
-        return dumped[self.short] if list(dumped) == [self.short] else dumped
+        return dumped[self.short] if self.short and list(dumped) == [self.short] else dumped
 
     def schema(self) -> Schema:
         properties = {key.name: {"description": key.doc, **nullable(key.shape.schema())} for key in self.keys}

@@ -1,0 +1,128 @@
+"""What the readers of other tools' files share: above all, a record of which keys have been dealt with."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..limits import MAX_NAME_LENGTH
+from ..report import Moved, Place, nearest
+from ..shapes import Shape, describe, read_at
+from ..tree import FALSE_WORDS, is_blank
+
+# Our own keys, whose values may be Moved.
+Tree = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a reader knows besides the file."""
+
+    stronger: Mapping[str, Any]  # the checked layers that override it; None removes a key
+    cwd: str
+    file_stem: str | None = None
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)  # the reader adds the values that it finds
+
+    @property
+    def provider(self) -> str | None:
+        return self.stronger.get("provider")
+
+
+class Section:
+    """One mapping of the file. `finish` names every key that nobody took, so that none is dropped silently."""
+
+    def __init__(self, value: Any, place: Place) -> None:
+        if not isinstance(value, dict) and not is_empty(value):
+            place.fail(f"takes a mapping, not {describe(value)}")
+        self.table: dict[str, Any] = value if isinstance(value, dict) else {}
+        self.place = place
+        self._taken: set[str] = set()
+
+    def at(self, key: str) -> Place:
+        return self.place.child(self.table, key)
+
+    def has(self, key: str) -> bool:
+        return not is_empty(self.table.get(key))
+
+    def take(self, key: str) -> Moved | None:
+        self._taken.add(key)
+        return Moved(self.table[key], self.at(key)) if self.has(key) else None
+
+    def read(self, key: str, shape: Shape) -> Any:
+        return checked(self.take(key), shape)
+
+    def section(self, key: str) -> Section:
+        self._taken.add(key)
+        return Section(self.table.get(key), self.at(key))
+
+    def rest(self) -> Iterator[tuple[str, Moved]]:
+        """Takes every key that is left, also those with no value."""
+        for key in [key for key in self.table if key not in self._taken]:
+            self._taken.add(key)
+            yield key, Moved(self.table[key], self.at(key))
+
+    def warn(self, instead: Mapping[str, str], *, unless_false: bool = False) -> None:
+        """Says what happens instead, for each of these keys that is given and not yet taken."""
+        for key, what_happens in instead.items():
+            item = None if key in self._taken else self.take(key)
+            if item and not (unless_false and str(item.value).lower() in FALSE_WORDS):
+                item.origin.warn(what_happens)
+
+    def refuse(self, reasons: Mapping[str, str]) -> None:
+        for key, reason in reasons.items():
+            if item := self.take(key):
+                item.origin.fail(reason)
+
+    def finish(self) -> None:
+        known = sorted(self._taken)
+        for count, (key, item) in enumerate(self.rest()):
+            near = nearest(key, known, 0.8) if count < 20 else None
+            item.origin.warn("is not a key that we know, so it has no effect" + (f"; is it `{near}`?" if near else ""))
+
+
+def is_empty(value: Any) -> bool:
+    return is_blank(value) or value in ([], {})
+
+
+def checked(item: Moved | None, shape: Shape) -> Any:
+    """The value itself, for a reader that has to look at it."""
+    return read_at(shape, item, item.origin) if item else None
+
+
+def each(item: Moved | None) -> list[Moved]:
+    """The items of a list, or a lone value."""
+    if item is None or not isinstance(item.value, list):
+        return [item] if item else []
+    found = ((index, value) for index, value in enumerate(item.value) if not is_empty(value))
+    return [Moved(value, item.origin.child(item.value, index)) for index, value in found]
+
+
+def to_name(text: str) -> str:
+    return re.sub(r"[^a-z0-9_-]+", "-", text.lower()).strip("-_")[:MAX_NAME_LENGTH]
+
+
+def cluster_name(item: Moved | None, setting: Setting) -> Moved | str | None:
+    if item is None:
+        return to_name(setting.file_stem or "") or None
+    if not isinstance(item.value, str) or not (name := to_name(item.value)):
+        return item
+    if name != item.value and "name" not in setting.stronger:
+        item.origin.warn(f"names have only a-z, 0-9, `-` and `_`, so the cluster is `{name}`")
+    return Moved(name, item.origin)
+
+
+def local_source(item: Moved | None, setting: Setting) -> Moved | None:
+    """Both tools start a relative path where the command was run, and we start it at the file. Say which it is."""
+    path = item.value if item else None
+    if not item or not isinstance(path, str) or re.match(r"[/~]|\w+://", path) or item.origin.base_dir == setting.cwd:
+        return item
+    from_file, from_cwd = (os.path.join(base, path) for base in (item.origin.base_dir, setting.cwd))
+    if not os.path.exists(from_cwd) or os.path.normpath(from_file) == os.path.normpath(from_cwd):
+        return item
+    if os.path.exists(from_file):
+        item.origin.warn(f"starts at the file's folder, {item.origin.base_dir}, and not where the command was run")
+        return item
+    return Moved(path, replace(item.origin, base_dir=setting.cwd))
