@@ -3,7 +3,8 @@
 import sys
 import threading
 from collections.abc import Mapping
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from socketserver import TCPServer
 
 
@@ -50,7 +51,7 @@ class Server(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, address: str, port: int, handler: type[Handler]) -> None:
+    def __init__(self, address: str, port: int, handler: type[BaseHTTPRequestHandler]) -> None:
         super().__init__((address, port), handler)
         self.url = f"http://{address}:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -67,3 +68,22 @@ class Server(ThreadingHTTPServer):
     def close(self) -> None:
         self.shutdown()
         self.server_close()
+
+
+def file_server(folder: Path, address: str, requests: list[tuple[str, str]]) -> Server:
+    """Adds each request's sender and path to `requests`."""
+
+    class FileHandler(SimpleHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def __init__(self, *args) -> None:
+            super().__init__(*args, directory=str(folder))
+
+        def log_request(self, *_args) -> None:
+            requests.append((self.client_address[0], self.path))
+
+        def log_message(self, *_args) -> None:
+            """Quiet."""
+
+    return Server(address, 0, FileHandler)

@@ -69,6 +69,7 @@ class Account:
         self.profiles_changed: dict[str, float] = {}
         self.pages: dict[str, list[Any]] = {}
         self.dooms: list[str] = []
+        self.ecr_passwords: dict[str, float] = {}
         self.changing: set[Instance] = set()
         self.private_ips: set[str] = set()
         self._public_ips: Iterator[ipaddress.IPv4Address] = PUBLIC_NETWORK.hosts()

@@ -1,5 +1,6 @@
 """The read-only side: regions, types, offerings, images, prices, quotas and identity."""
 
+import base64
 import json
 from datetime import timedelta
 
@@ -217,3 +218,15 @@ def assume_role(account: Account, call: Call) -> Json:
         "Expiration": account.clock.date() + timedelta(hours=1),
     }
     return {"Credentials": credentials, "AssumedRoleUser": {"Arn": identity.arn, "AssumedRoleId": identity.user_id}}
+
+
+@serves("ecr", "GetAuthorizationToken")
+def get_registry_login(account: Account, call: Call) -> Json:
+    password, expiry = account.new_id("ecr-password"), account.clock.monotonic() + 12 * 3600
+    account.ecr_passwords[password] = expiry
+    login = {
+        "authorizationToken": base64.b64encode(f"AWS:{password}".encode()).decode(),
+        "expiresAt": account.clock.date(expiry).timestamp(),
+        "proxyEndpoint": f"https://{account.account_id}.dkr.ecr.{call.region}.amazonaws.com",
+    }
+    return {"authorizationData": [login]}

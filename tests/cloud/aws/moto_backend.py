@@ -143,6 +143,10 @@ class Moto:
             *(f"policy {name}" for name in policies),
         ]
 
+    def public_keys(self, region: str, key_name: str | None) -> list[str]:
+        pairs = self.backend("ec2", region).describe_key_pairs([], [])
+        return [pair.public_key.strip() for pair in pairs if pair.key_name == key_name]
+
     def key_pairs(self) -> list[str]:
         regions = [region for name, region in self._changed if name == "ec2"]
         pairs = [

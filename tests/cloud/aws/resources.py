@@ -101,7 +101,6 @@ class Instance(Resource):
     doom: str | None = None
     """The reason for which it will go from pending straight to its end."""
     preempt_at: float | None = None
-    rebalance_at: float | None = None
     reboots: int = 0
     powered: bool = False
     """Whether a real host is up for it. It cannot finish stopping while one is."""

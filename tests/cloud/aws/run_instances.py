@@ -11,6 +11,7 @@ from tests.cloud.aws.listing import tags_at_creation
 from tests.cloud.aws.moto_backend import Subnet
 from tests.cloud.aws.resources import Instance, SecurityGroup, Volume
 from tests.cloud.aws.security_groups import default_group
+from tests.cloud.user_data import read_user_data
 
 MAX_USER_DATA = 16384
 MAX_TOKEN = 64
@@ -150,6 +151,11 @@ def _user_data(params: Json) -> bytes:
     data = base64.b64decode(params.get("UserData", ""))
     if len(data) > MAX_USER_DATA:
         raise ApiError("InvalidParameterValue", "User data is limited to 16384 bytes")
+    try:
+        read_user_data(data)
+    except ValueError as error:
+        # EC2 would accept it, and the host would never let anyone in. This is the quicker way to find out.
+        raise ApiError("InvalidParameterValue", f"The test cloud's cloud-init refuses the user data: {error}") from None
     return data
 
 

@@ -1,0 +1,1 @@
+"""Real hosts: namespaces with a disk, sshd and users of their own."""

@@ -1,0 +1,104 @@
+"""The wheel store, from which nodes install while tests have no route out.
+
+`python -m tests.cloud.wheels [REQUIREMENT...]` fills it, from the package index that pip is set up for.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+import runpy
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from tests.cloud.web import Server, file_server
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+STORE = REPOSITORY / ".cache" / "wheels"
+HOST_PYTHON = "/usr/bin/python3"
+# For tests of `pip:`, and for a node that is itself a controller.
+OTHER_PACKAGES = ("pip", "cowsay", "iniconfig", "tomli", "ansible-core", "ansible-runner", "boto3")
+HOW_TO_FILL = "run `.venv/bin/python -m tests.cloud.wheels` outside tests/isolate"
+
+
+def _requirements() -> list[str]:
+    pins = runpy.run_path(str(REPOSITORY / "plugins/plugin_utils/_node/versions.py"))
+    return [f"ray[default]=={pins['RAY_VERSION']}", f"uv=={pins['UV_VERSION']}", *OTHER_PACKAGES]
+
+
+def _stamp(requirements: list[str]) -> Path:
+    inputs = [*requirements, sys.version, os.path.realpath(HOST_PYTHON)]
+    return STORE / f".filled-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}"
+
+
+def is_filled() -> bool:
+    return _stamp(_requirements()).exists()
+
+
+def fill_as_usual() -> None:
+    fill(_requirements())
+
+
+def fill(requirements: list[str]) -> None:
+    STORE.mkdir(parents=True, exist_ok=True)
+    with (STORE / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if _stamp(requirements).exists():
+            return
+        for python in _interpreters():
+            print(f"Downloading wheels for {python}: {' '.join(requirements)}", flush=True)
+            download = ["download", "--quiet", "--only-binary=:all:", "--dest", str(STORE), *requirements]
+            subprocess.run([sys.executable, "-m", "pip", "--python", python, *download], check=True)
+        _write_index()
+        _stamp(requirements).touch()
+
+
+def _interpreters() -> list[str]:
+    """This Python for local nodes, and the hosts' if it is another minor version."""
+    if not os.path.exists(HOST_PYTHON):
+        return [sys.executable]
+    minor = subprocess.check_output([HOST_PYTHON, "-c", "import sys; print(sys.version_info[1])"])
+    return [sys.executable, *[HOST_PYTHON] * (int(minor) != sys.version_info[1])]
+
+
+def _write_index() -> None:
+    """A simple index with each wheel's metadata beside it, which spares installers a download to read it."""
+    links: dict[str, list[str]] = {}
+    for wheel in sorted(STORE.glob("*.whl")):
+        with zipfile.ZipFile(wheel) as archive:
+            name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+            wheel.with_name(f"{wheel.name}.metadata").write_bytes(archive.read(name))
+        target = f"../../{wheel.name}#sha256={hashlib.sha256(wheel.read_bytes()).hexdigest()}"
+        project = re.sub(r"[_.]+", "-", wheel.name.partition("-")[0]).lower()
+        links.setdefault(project, []).append(f'<a href="{target}" data-core-metadata="true">{wheel.name}</a>')
+    links[""] = [f'<a href="{project}/">{project}</a>' for project in links]
+    for project, anchors in links.items():
+        page = STORE / "simple" / project / "index.html"
+        page.parent.mkdir(parents=True, exist_ok=True)
+        page.write_text("<!DOCTYPE html>\n" + "\n".join(anchors) + "\n")
+
+
+class PackageIndex:
+    def __init__(self, address: str = "127.0.0.1") -> None:
+        self.requests: list[tuple[str, str]] = []
+        """Who asked for which path."""
+        self.server: Server = file_server(STORE, address, self.requests)
+        self.url = f"{self.server.url}/simple"
+
+    def environ(self) -> dict[str, str]:
+        """The variables that point pip and uv here, and nowhere else."""
+        return {
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+            "PIP_INDEX_URL": self.url,
+            "PIP_TRUSTED_HOST": self.server.server_address[0],
+            "UV_DEFAULT_INDEX": self.url,
+        }
+
+
+if __name__ == "__main__":
+    fill_as_usual()
+    if sys.argv[1:]:
+        fill(sys.argv[1:])
