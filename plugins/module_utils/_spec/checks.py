@@ -7,13 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .keys import HEAD, SPEC, WORKER_GROUP
-from .limits import MAX_GROUPS, MAX_NODES
+from .limits import MAX_GROUPS, MAX_NODES, MAX_TAGS
 from .model import ANY_REGION, DEFAULT_WORKER_GROUP, ClusterSpec, GroupSettings
 from .report import Report, quote
 from .shapes import Record
-
-# EC2 and SCP allow 50 on a resource, and ours need room.
-MAX_TAGS = 30
 
 Path = tuple[str, ...]
 Finding = tuple[Path, str]

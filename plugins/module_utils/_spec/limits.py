@@ -8,5 +8,6 @@ MAX_VALUES = 50_000  # counted with every alias expanded
 MAX_EXPANDED_CHARACTERS = 4 * MAX_FILE_BYTES
 MAX_NODES = 2_000
 MAX_GROUPS = 100
+MAX_TAGS = 30  # EC2 and SCP allow 50 on a resource, and ours need room
 MAX_NAME_LENGTH = 63
 MAX_PROBLEMS_SHOWN = 50

@@ -27,6 +27,7 @@ _BARE_TAGS = tuple(_STANDARD_TAG + name for name in ("int", "float", "bool", "nu
 _OTHER_TAGS = ("!", "!unsafe", *(_STANDARD_TAG + name for name in ("str", "map", "seq")))
 _NOT_YAML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 _ODD_SPACE = re.compile("[\t\xa0\u2000-\u200b\u202f\u3000]")
+_TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
 _TOO_LARGE = f"is larger than the limit of {MAX_FILE_BYTES // 1024**2} MiB; ship data with `file_mounts`"
 
 
@@ -91,6 +92,8 @@ def load_text(text: str, *, keep_lines: bool = True) -> Document:
 def _explain(error: Any, lines: list[str]) -> Unreadable:
     """The parser's own text quotes the file, which may hold a secret, so only its verdict is used."""
     index = min(error.problem_mark.line, len(lines) - 1)
+    if "nesting depth" in error.problem:  # the C parser reads ahead, and has a limit of its own
+        return Unreadable(_TOO_DEEP, index + 1)
     start = min(error.context_mark.line, index) if error.context_mark else index
     for suspect in (index, start, max(index - 1, 0)):
         indentation = lines[suspect][: len(lines[suspect]) - len(lines[suspect].lstrip())]
@@ -159,7 +162,7 @@ class _Builder:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise Unreadable(f"is nested deeper than the limit of {MAX_DEPTH} levels", _line(event))
+            raise Unreadable(_TOO_DEEP, _line(event))
         if self._values > MAX_VALUES or self._characters > MAX_EXPANDED_CHARACTERS:
             limit = f"{MAX_VALUES:,} values or {MAX_EXPANDED_CHARACTERS // 1024**2} MiB"
             raise Unreadable(f"passes the limit of {limit}, counted with its aliases expanded", _line(event))

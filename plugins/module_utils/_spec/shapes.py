@@ -60,9 +60,9 @@ def read_at(shape: Shape, value: Any, place: Place) -> Any:
         return None
 
 
-def from_text(value: Any) -> Any:
+def from_text(value: Any, first_key: str = r"[\w.-]+") -> Any:
     """The list or mapping that a text spells in YAML, since surveys and `-e` can only give text."""
-    if not isinstance(value, str) or not re.match(r"\s*([\[{#]|-\s|---|[^\s:]+:(\s|$))", value):
+    if not isinstance(value, str) or not re.match(rf"\s*([\[{{#]|-\s|---|{first_key}:(\s|$))", value):
         return value
     try:
         document = load_text(value, keep_lines=False)
@@ -163,7 +163,7 @@ class MapOf(Shape):
         return f"mapping of {self.key.kind} to {self.value.kind}"
 
     def read(self, value: Any, place: Place) -> dict[str, Any]:
-        value = self._as_mapping(from_text(value))
+        value = self._as_mapping(from_text(value, first_key=r"[^\s=]+"))
         found: dict[str, Any] = {}
         for written, item in value.items():
             at = place.child(value, written)

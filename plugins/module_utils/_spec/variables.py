@@ -18,6 +18,8 @@ PREFIX = "muster_"
 # The playbooks and the inventory use these themselves.
 NOT_INPUT = ("result", "results", "host", "pre_roles")
 _CLOSE = 0.8
+_RAW = "_raw_params"
+_SCRIPTS = ("muster_run", "muster_setup", "muster_host_setup")
 
 CONTROLS = Record(
     Controls,
@@ -84,21 +86,26 @@ def _inner_keys(section: str) -> list[str]:
 
 def check_stray_words(extra_vars: Mapping[str, object], report: Report) -> None:
     """Ansible splits `-e name=two words` at the space, and keeps the rest under `_raw_params` or as odd names."""
-    names = [str(name) for name in extra_vars]
-    stray = [name for name in names if name == "_raw_params" or not re.fullmatch(r"[A-Za-z_]\w*", name)]
-    before = [name for name in names[: names.index(stray[0])] if is_input_variable(name)] if stray else []
-    if not before:
+    names = list(extra_vars)
+    stray = [name for name in names if _is_stray(name, extra_vars[name])]
+    before = names[: names.index(stray[0])] if stray else []
+    # Words such as `lr=3` become ordinary variables, so the one that was cut need not be the last.
+    suspects = [name for name in before if name in _SCRIPTS] or list(filter(is_input_variable, before[-1:]))
+    if not suspects:
         return
-    scripts = [name for name in before if name in ("muster_run", "muster_setup", "muster_host_setup")]
-    cut = (scripts or before)[-1]
-    place = Place(report, cut, path=(cut.removeprefix(PREFIX),))
-    if before[-1] == "muster_secrets":
-        Place(report, "muster_secrets").fail("was cut at a space; pass it as JSON, or from a file with -e @FILE")
+    if isinstance(extra_vars.get("muster_secrets"), str):
+        Place(report, "-e").fail("a value was cut at a space, perhaps muster_secrets; pass them as JSON, or -e @FILE")
         return
-    words = [str(extra_vars[name]) for name in stray if name == "_raw_params"]
-    words += [f"{name}={extra_vars[name]}" for name in stray if name != "_raw_params"]
+    cut = suspects[-1]
+    words = [str(extra_vars[name]) for name in stray if name == _RAW]
+    words += [f"{name}={extra_vars[name]}" for name in stray if name != _RAW]
     whole = " ".join([str(extra_vars[cut]), *words])
-    place.fail(
+    Place(report, cut).fail(
         f"Ansible cut its value at the first space, leaving `{extra_vars[cut]}` and the stray words "
         f"`{' '.join(words)}`. Pass it as JSON: -e {shlex.quote(json.dumps({cut: whole}, ensure_ascii=False))}"
     )
+
+
+def _is_stray(name: object, value: object) -> bool:
+    """`--lr=3` and `model.depth=4` are a command's words. Nobody means them as variables."""
+    return name == _RAW or (isinstance(name, str) and isinstance(value, str) and not re.fullmatch(r"\w[\w-]*", name))

@@ -14,6 +14,8 @@ from ..report import Moved, Place, quote
 from .section import Tree, checked, each
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+# Comments and redirections, outside quotes.
+_NOT_A_WORD = re.compile(r"""(?P<quoted>'[^']*'|"(?:\\.|[^"\\])*")|(?<!\S)(?:#.*|[0-9&]?>[>&]?\s*[^\s;&|)]+)""")
 _SAME_HERE = ("--head", "--address", "--block")
 _CLUSTER_WIDE = {"--port": "port", "--temp-dir": "temp_dir", "--include-dashboard": "dashboard"}
 _LEFT_OUT = {
@@ -47,7 +49,7 @@ def read_start_commands(commands: Moved | None, *, shares_ports: bool) -> RaySta
 def _simple_commands(text: str) -> Iterator[list[str]]:
     """The words of each command, less redirections. A `$(...)` becomes a bare `$`, which marks it as not literal."""
     text = re.sub(r"\$\((?:[^()]|\([^()]*\))*\)|`[^`]*`", "$", text.replace("\\\n", " "))
-    text = re.sub(r"(?m)(^|\s)#[^\n'\"]*$|^\s*#.*$|(?<=\s)[0-9&]?>[>&]?\s*[^\s;&|)]+", "", text)
+    text = _NOT_A_WORD.sub(lambda match: match["quoted"] or "", text)
     lexer = shlex.shlex(text, posix=True, punctuation_chars=";&|()\n")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
     words: list[str] = []
