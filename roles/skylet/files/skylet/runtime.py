@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import os
+import posixpath
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from .docker.container import Container
 from .layout import Layout, read_json
+
+# They would point the cluster's tools at the environment from which a local cluster was launched.
+NOT_INHERITED = ("VIRTUAL_ENV", "PYTHONHOME", "CONDA_PREFIX", "CONDA_DEFAULT_ENV", "CONDA_SHLVL", "__PYVENV_LAUNCHER__")
 
 
 class Command(NamedTuple):
-    """Arguments for subprocess. Values travel in `env`, never in `argv`."""
+    """Arguments for subprocess. Values travel in `env` or in a file, never in `argv`."""
 
     argv: list[str]
     env: dict[str, str]
@@ -18,17 +26,106 @@ class Command(NamedTuple):
 
 
 class Runtime:
+    """A view of the node as it is now; make a new one after a step has run."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.bin = layout.root / "venv" / "bin"
-        self.workdir = layout.home / "workdir"
+        self.container = Container.load(layout)
+        self.in_container = self.container is not None
+        self.home = Path(self.container.home) if self.container else layout.home
+        self.workdir = self.home / "workdir"
+        recorded: dict[str, Any] = read_json(layout.environment, {})
+        # What the dependencies role built; it is of no use in another container.
+        self.environment = recorded if recorded.get("container") == self.container_id else {}
+        self.python: str = self.environment.get("interpreter", "python3")
+
+    @property
+    def container_id(self) -> str | None:
+        return self.container.id if self.container else None
 
     def variables(self) -> dict[str, str]:
         return {**read_json(self.layout.config, {}).get("env", {}), **read_json(self.layout.secrets, {})}
 
-    def command(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Command:
-        """`python`, `pip` and `ray` in argv are the cluster's."""
+    def versions(self) -> dict[str, str]:
+        """Those of `python` and `ray` when setup last ended."""
+        return dict(self.environment.get("versions", {}))
+
+    def identity(self) -> str:
+        """Changes when a running Ray no longer matches its container, Python or installed version."""
+        parts = [self.container_id, self.environment.get("id"), self.versions()]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+    def command(self, argv: Sequence[str], env: Mapping[str, str] | None = None, terminal: bool = False) -> Command:
+        """`python`, `pip` and `ray` in argv are the cluster's. Run it within minutes of making it."""
+        from .ray import client
+
+        own = {
+            **self.environment.get("variables", {}),
+            **client.variables(self.layout, self.layout.root),
+            "MUSTER_NODE_DIR": str(self.layout.root),
+            **self.variables(),
+            **(env or {}),
+        }
+        inherited = self.container.env if self.container else os.environ
+        path = own.get("PATH") or inherited.get("PATH", os.defpath)
+        own["PATH"] = ":".join([*self.environment.get("path_first", []), path, *self.environment.get("path_last", [])])
+        if self.container:
+            return Command(*self.container.exec(argv, own, str(self._start_folder()), terminal), str(self.layout.home))
         self.workdir.mkdir(exist_ok=True)
-        merged = {**os.environ, **self.variables(), **(env or {})}
-        merged["PATH"] = os.pathsep.join([str(self.bin), merged.get("PATH", os.defpath)])
-        return Command(list(argv), merged, str(self.workdir))
+        kept = {name: value for name, value in inherited.items() if name not in NOT_INHERITED}
+        return Command(list(argv), {**kept, **own}, str(self._start_folder()))
+
+    def _start_folder(self) -> Path:
+        """Ray's launcher has no workdir: its commands start in the home folder."""
+        return self.home if read_json(self.layout.config, {}).get("compat") == "ray" else self.workdir
+
+    def script(self, path: Path, *options: str) -> list[str]:
+        """The argv that runs a script in the node's folder. Some images have only sh."""
+        self.share(path)
+        return [self.container.shell if self.container else "bash", *options, str(path)]
+
+    def shell(self) -> Command:
+        program = self.container.shell if self.container else os.environ.get("SHELL", "bash")
+        return self.command([program], terminal=os.isatty(0))
+
+    def share(self, path: Path) -> None:
+        """Let commands read and write this file or folder in the node's folder, whatever user the image has."""
+        if self.container:
+            self.container.share(path)
+
+    def resolve(self, path: str) -> Path:
+        """`~/data` or `out`, as a job would find it."""
+        if path == "~" or path.startswith("~/"):
+            return Path(posixpath.normpath(self.home / path[2:]))
+        return Path(posixpath.normpath(self._start_folder() / path))
+
+    def host_path(self, path: str) -> Path | None:
+        """Where the host has what jobs call `path`; None if only the container does."""
+        return self.container.host_path(self.resolve(path)) if self.container else self.resolve(path)
+
+    def ensure(self) -> None:
+        """Bring back what a stop or a reboot took away: the container, and mounted buckets and file systems."""
+        from .files import mounts
+
+        if self.container:
+            self.container.start()
+        mounts.restore(self.layout)
+
+    def stop(self) -> None:
+        """Stop the container, and unmount everything once its writes are saved."""
+        from .files import mounts
+
+        try:
+            if self.container:
+                self.container.stop()
+        finally:
+            mounts.release(self.layout)
+
+    def remove(self) -> None:
+        """Remove what is ours outside the node's folder, and leave that folder fit to be deleted."""
+        from . import host
+
+        self.stop()
+        if self.container:
+            self.container.remove()
+        host.restore_apt(self.layout)

@@ -1,0 +1,104 @@
+"""Ignore patterns, with the meaning that git gives them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_TOKEN = re.compile(r"\\.|\*+|\?|\[[!^]?\]?(?:\[:[a-z]+:\]|\\.|[^\]\\])*\]|.", re.DOTALL)
+_CLASS_PART = re.compile(r"\[:[a-z]+:\]|\\?.", re.DOTALL)
+_NAMED_CLASSES = {
+    "[:alnum:]": "a-zA-Z0-9",
+    "[:alpha:]": "a-zA-Z",
+    "[:blank:]": r" \t",
+    "[:digit:]": "0-9",
+    "[:lower:]": "a-z",
+    "[:space:]": r"\s",
+    "[:upper:]": "A-Z",
+    "[:xdigit:]": "0-9a-fA-F",
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    expression: str
+    whole_path: bool
+    keeps: bool
+    folders_only: bool
+    origin: str
+
+
+class Rules:
+    """Later rules win. Paths are relative to the top of the tree, with no slash at either end."""
+
+    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+        self._rules = tuple(rules)
+        self._newest_first = [(rule, re.compile(rule.expression, re.DOTALL)) for rule in reversed(self._rules)]
+        # Most paths match nothing, and two expressions tell that sooner than a hundred.
+        self._any_name = _either(rule for rule in self._rules if not rule.whole_path)
+        self._any_path = _either(rule for rule in self._rules if rule.whole_path)
+
+    def extended(self, rules: Iterable[Rule]) -> Rules:
+        return Rules((*self._rules, *rules))
+
+    def excluded_by(self, path: str, is_folder: bool) -> str | None:
+        """Where the rule that leaves this path out was written, or None if the path is kept."""
+        name = path.rpartition("/")[2]
+        if not self._any_name.fullmatch(name) and not self._any_path.fullmatch(path):
+            return None
+        for rule, pattern in self._newest_first:
+            if (is_folder or not rule.folders_only) and pattern.fullmatch(path if rule.whole_path else name):
+                return None if rule.keeps else rule.origin
+        return None
+
+
+def parse_rules(lines: Iterable[str], origin: str, folder: str = "") -> list[Rule]:
+    """`folder` is where the ignore file lies: empty, or ending in a slash."""
+    return [rule for line in lines if (rule := _parse_line(line, origin, folder))]
+
+
+def _parse_line(line: str, origin: str, folder: str) -> Rule | None:
+    line = re.sub(r"(?<!\\) +$", "", line)
+    if line.startswith("#"):
+        return None
+    keeps, folders_only = line.startswith("!"), line.endswith("/")
+    pattern = line.removeprefix("!").removesuffix("/")
+    if not pattern:
+        return None
+    whole_path = "/" in pattern
+    expression = re.escape(folder) + _translate_path(pattern.removeprefix("/")) if whole_path else _translate(pattern)
+    try:
+        re.compile(expression)
+    except re.error:
+        return None  # Such as [z-a], which matches nothing for git either.
+    return Rule(expression, whole_path, keeps, folders_only, origin)
+
+
+def _translate_path(pattern: str) -> str:
+    *folders, last = pattern.split("/")
+    start = "".join("(?:[^/]+/)*" if part == "**" else _translate(part) + "/" for part in folders)
+    return start + (".+" if last == "**" else _translate(last))
+
+
+def _translate(name: str) -> str:
+    return "".join(_translate_token(token) for token in _TOKEN.findall(name))
+
+
+def _translate_token(token: str) -> str:
+    if token.startswith("*"):
+        return "[^/]*"
+    if token == "?":
+        return "[^/]"
+    if token in ("[", "\\"):
+        return "(?!)"  # Left open, so the pattern matches nothing.
+    if not token.startswith("["):
+        return re.escape(token[-1])
+    negated = token[1] in "!^"
+    parts = _CLASS_PART.findall(token[1 + negated : -1])
+    body = "".join(_NAMED_CLASSES.get(part) or ("-" if part == "-" else re.escape(part[-1])) for part in parts)
+    return f"(?!/)[{'^' * negated}{body}]" if body else "(?!)"
+
+
+def _either(rules: Iterable[Rule]) -> re.Pattern[str]:
+    return re.compile("|".join(f"(?:{rule.expression})" for rule in rules) or "(?!)", re.DOTALL)

@@ -1,0 +1,51 @@
+"""A file or folder on the controller, scanned once a run however many nodes ask."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+from ....module_utils._base.files import write_atomically
+from ..once import key_of, once
+from ..role import NodeRun
+from .scan import Scan, Selection, scan
+from .send import Piece, read_local, some
+
+
+class LocalSource:
+    """With a `label`, what the scan left out is reported under it."""
+
+    def __init__(self, run: NodeRun, selection: Selection, label: str | None = None) -> None:
+        self._run, self._selection, self._label = run, selection, label
+        self.digest: str = once(run.scratch, ["scan", asdict(selection)], self._scan)
+
+    def manifest(self) -> Mapping[str, str]:
+        return dict(json.loads((self._run.scratch / f"manifest-{self.digest}.json").read_bytes()))
+
+    def read(self, pieces: Sequence[Piece]) -> bytes:
+        return read_local(self._selection.source, pieces)
+
+    def _scan(self) -> str:
+        found = scan(self._selection, self._run.context.state_dir)
+        if self._label:
+            self._report(found)
+        digest = key_of(found.manifest)
+        write_atomically(self._run.scratch / f"manifest-{digest}.json", json.dumps(found.manifest))
+        return digest
+
+    def _report(self, found: Scan) -> None:
+        context = self._run.context
+        if found.left_out:
+            reasons = "; ".join(f"{some(paths)} ({reason})" for reason, paths in found.left_out.items())
+            context.progress(f"{self._label}: left out {reasons}")
+        if found.outside_links:
+            advice = (
+                "They lead nowhere here either."
+                if self._selection.follow_links
+                else "Set `follow_links: true` to send what they point to."
+            )
+            context.warn(
+                f"{self._label} has links that lead outside it, and may lead nowhere on the nodes: "
+                f"{some(found.outside_links)}. {advice}"
+            )

@@ -1,0 +1,172 @@
+"""Wheels for a node that has no route to a package index, fetched by the controller's pip with its own settings."""
+
+from __future__ import annotations
+
+import email
+import importlib.util
+import re
+import shutil
+import sys
+import sysconfig
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...module_utils._base.context import Context
+from ...module_utils._base.errors import MusterError
+from .once import exclusively, key_of
+
+if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
+PATIENCE = 3600
+_ON_THE_NODE = re.compile(r"(-e\s*|--editable[=\s]\s*)?([./~]|file:)")
+
+
+def pip_command() -> list[str]:
+    """An environment made by uv has no pip, but its Python usually carries one for ensurepip."""
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip"]
+    folders = [Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled"), Path("/usr/share/python-wheels")]
+    if wheel := next((wheel for folder in folders for wheel in folder.glob("pip-*.whl")), None):
+        return [sys.executable, str(wheel / "pip")]
+    return [shutil.which("pip3") or "pip"]
+
+
+def public_index(context: Context) -> str | None:
+    """The index that pip and uv use when they are told of none; a stock node has neither to ask."""
+    quick = [sys.executable, "-c", "from pip._internal.models.index import PyPI; print('default', PyPI.simple_url)"]
+    sure = ["env", "COLUMNS=500", "PIP_CONFIG_FILE=/dev/null", *pip_command(), "--isolated", "download", "--help"]
+    for argv in (quick, sure):
+        if found := re.search(r"default\s+(https://[^\s)]+)", context.run(argv).stdout.decode(errors="replace")):
+            return found[1]
+    return None
+
+
+def fetch_uv(wheel: Mapping[str, str], context: Context) -> Path:
+    """A folder with that one wheel. The node checks its hash."""
+    folder = context.state_dir / "wheels" / f"uv-{wheel['version']}-{wheel['sha256'][:8]}"
+    with exclusively(folder.parent / f"{folder.name}.lock"):
+        if not any(folder.glob("uv-*.whl")):
+            platforms = [f"--platform={tag}" for tag in wheel["platform"].split(".")]
+            _download([f"uv=={wheel['version']}", *platforms], folder, context)
+    return folder
+
+
+def fetch(lines: Sequence[str], constraints: Sequence[str], node: Mapping[str, Any], context: Context) -> Path:
+    """A folder with all that `lines` need on the node. It is kept, so that later nodes get the same versions."""
+    options = [f"--python-version={node['version']}", *(f"--platform={tag}" for tag in platform_tags(node))]
+    wanted = _for_node(lines, node)
+    folder = context.state_dir / "wheels" / key_of([wanted, constraints, options])
+    with exclusively(folder.with_suffix(".lock")):
+        if not folder.exists():
+            context.progress(f"Fetching wheels for Python {node['version']} on {node['system']} {node['machine']}")
+            work = folder.with_suffix(".partial")
+            shutil.rmtree(work, ignore_errors=True)
+            _download_closure(wanted, _for_node(constraints, node), options, node, work, context)
+            (work / "wheels").rename(folder)
+            shutil.rmtree(work)
+    return folder
+
+
+def platform_tags(node: Mapping[str, Any]) -> list[str]:
+    machine, release = node["machine"], [int(part) for part in re.findall(r"\d+", node["release"])]
+    if node["system"] == "Darwin":
+        return [f"macosx_{release[0]}_0_{machine}"]
+    if len(release) < 2:
+        raise MusterError("Ray needs a system with glibc, and this node or its image has none. Use another image.")
+    versioned = [f"manylinux_2_{minor}_{machine}" for minor in range(release[1], 4, -1)]
+    return [*versioned, f"manylinux2014_{machine}", f"linux_{machine}"]
+
+
+def _markers(node: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        "python_version": ".".join(node["version"].split(".")[:2]),
+        "python_full_version": node["version"],
+        "implementation_version": node["version"],
+        "platform_system": node["system"],
+        "sys_platform": node["system"].lower(),
+        "platform_machine": node["machine"],
+    }
+
+
+def _parse(line: str) -> Requirement | None:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        return Requirement(line)
+    except InvalidRequirement:
+        return None
+
+
+def _for_node(lines: Iterable[str], node: Mapping[str, Any], extras: Iterable[str] = ()) -> list[str]:
+    """pip judges markers by the machine that it runs on, so they are settled here for the node."""
+    settled = []
+    for line in lines:
+        requirement = _parse(re.sub(r"\s--hash[=\s]\s*\S+", "", line))
+        if _ON_THE_NODE.match(line):
+            settled += ["setuptools", "wheel", "hatchling", "editables"]
+        elif not requirement:
+            settled.append(line)
+        elif not (marker := requirement.marker) or any(
+            marker.evaluate({**_markers(node), "extra": extra}) for extra in ("", *extras)
+        ):
+            requirement.marker = None
+            settled.append(str(requirement))
+    return settled
+
+
+def _download_closure(
+    lines: list[str], constraints: list[str], options: list[str], node: Mapping[str, Any], work: Path, context: Context
+) -> None:
+    work.mkdir(parents=True)
+    (work / "constraints.txt").write_text("\n".join(constraints))
+    while True:
+        (work / "requirements.txt").write_text("\n".join(lines))
+        files = ["-r", str(work / "requirements.txt"), "-c", str(work / "constraints.txt")]
+        _download([*files, *options], work / "wheels", context)
+        missing = [line for line in _unmet(lines, work / "wheels", node) if line not in lines]
+        if not missing:
+            return
+        lines = lines + missing
+
+
+def _unmet(lines: Sequence[str], folder: Path, node: Mapping[str, Any]) -> list[str]:
+    """What the wheels need on the node, and pip saw no need for here."""
+    from packaging.utils import canonicalize_name, parse_wheel_filename
+
+    wheels = [(*parse_wheel_filename(path.name)[:2], path) for path in folder.glob("*.whl")]
+    waiting, seen, unmet = list(lines), set(lines), []
+    while waiting:
+        requirement = _parse(line := waiting.pop())
+        if requirement is None:
+            continue
+        name = canonicalize_name(requirement.name)
+        fitting = [
+            path for its, version, path in wheels if its == name and requirement.specifier.contains(version, True)
+        ]
+        if not fitting:
+            unmet.append(line)
+        for path in fitting:
+            new = set(_for_node(_dependencies(path), node, requirement.extras)) - seen
+            seen |= new
+            waiting += sorted(new)
+    return unmet
+
+
+def _dependencies(wheel: Path) -> list[str]:
+    with zipfile.ZipFile(wheel) as archive:
+        name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
+        return [str(line) for line in email.message_from_bytes(archive.read(name)).get_all("Requires-Dist", [])]
+
+
+def _download(arguments: list[str], folder: Path, context: Context) -> None:
+    options = ["--quiet", "--disable-pip-version-check", "--no-input", "--only-binary=:all:", f"--dest={folder}"]
+    done = context.run([*pip_command(), "download", *options, *arguments], timeout=PATIENCE)
+    if done.returncode:
+        raise MusterError(
+            "The node cannot get its packages from an index, and pip on this machine could not fetch them for it:\n"
+            f"{done.error_text[-1500:]}\n"
+            "Only wheels can be sent. Give the nodes an index, or an image that has the packages."
+        )

@@ -1,0 +1,9 @@
+---
+dependencies_python:
+dependencies_pip:
+dependencies_requirements:
+dependencies_ray_version:
+dependencies_setup:
+dependencies_setup_inputs:
+dependencies_recorded:
+dependencies_from_host:

@@ -1,0 +1,5 @@
+---
+- name: Install packages and run setup
+  muster.cluster.node:
+    role: dependencies
+    phase: start

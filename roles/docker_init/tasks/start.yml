@@ -1,0 +1,5 @@
+---
+- name: Prepare the host and its container
+  muster.cluster.node:
+    role: docker_init
+    phase: start

@@ -1,0 +1,9 @@
+---
+file_mounts_workdir:
+file_mounts_file_mounts:
+file_mounts_exclude:
+file_mounts_follow_links:
+file_mounts_outputs:
+file_mounts_compat:
+file_mounts_region:
+file_mounts_from_host:

@@ -1,0 +1,5 @@
+---
+- name: Send and mount files
+  muster.cluster.node:
+    role: file_mounts
+    phase: start

@@ -1,0 +1,68 @@
+"""The Docker engine on the host: finding, installing and starting it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from .. import host
+from ..errors import SkyletError
+from ..layout import Layout
+from ..steps import Step
+from .container import staging
+
+START_PATIENCE = 120
+
+
+def prepare(step: Step) -> list[str]:
+    """The command that reaches a running engine."""
+    if not host.find_program("docker"):
+        host.wait_for_boot(step)
+    if not host.find_program("docker"):
+        host.install_package(step, "docker.io", "docker")
+    docker = [host.find_program("docker") or "docker"]
+    first = host.attempt(_ping(docker))
+    if first.returncode == 0:
+        return docker
+    if host.is_local(step.layout) or not host.can_be_root():
+        raise SkyletError(
+            f"cannot use Docker: {host.complaint(first)}\nStart the engine, and put the login user in the group docker."
+        )
+    with_sudo = host.as_root(docker, "use Docker")
+    if host.attempt(_ping(with_sudo)).returncode:
+        _start_service()
+        wait_for(with_sudo, step.say)
+    return with_sudo if host.attempt(_ping(docker)).returncode else docker
+
+
+def wait_for(docker: list[str], say: Callable[[str], None]) -> None:
+    host.wait_until(lambda: host.attempt(_ping(docker)).returncode == 0, "the Docker engine", say, START_PATIENCE)
+
+
+def _ping(docker: list[str]) -> list[str]:
+    return [*docker, "version", "--format", "{{.Server.Version}}"]
+
+
+def _start_service() -> None:
+    has_systemd = os.path.isdir("/run/systemd/system")
+    argv = ["systemctl", "enable", "--now", "docker"] if has_systemd else ["service", "docker", "start"]
+    host.output_of(host.as_root(argv, "start Docker"), "start the Docker engine")
+
+
+def let_mounts_through(layout: Layout) -> bool:
+    """Whether a bucket that is mounted later in the staging folder will appear in a running container."""
+    folder = str(staging(layout).resolve())
+    if _is_shared(folder) or host.is_local(layout) or not host.can_be_root():
+        return _is_shared(folder)
+    # systemd shares every mount. Without it, this folder becomes a shared mount of its own until the next boot.
+    host.attempt(host.as_root(["mount", "--rbind", "--make-rshared", folder, folder], "share mounts"))
+    return _is_shared(folder)
+
+
+def _is_shared(folder: str) -> bool:
+    if not os.path.exists("/proc/self/mountinfo"):
+        return False
+    rows = [line.partition(" - ")[0].split() for line in Path("/proc/self/mountinfo").read_text().splitlines()]
+    holding = [row for row in reversed(rows) if Path(folder).is_relative_to(row[4].replace("\\040", " "))]
+    return any(field.startswith("shared:") for field in max(holding, key=lambda row: len(row[4]), default=[])[6:])

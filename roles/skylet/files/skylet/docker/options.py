@@ -1,0 +1,55 @@
+"""The options with which the container is created."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+GIB = 1 << 30
+# Ray takes at most 30% of the memory for its object store. The rest is for data loaders and NCCL.
+SHARE_OF_MEMORY = 0.5
+HEADROOM = 1.25
+# As PID 1 this shell also collects orphans, so the image needs no init.
+KEEP_ALIVE = 'trap "exit 0" TERM INT; while :; do sleep 86400 & wait $! || sleep 1 || exit 127; done'
+
+
+def total_memory() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def shared_memory(memory: int, object_store_gb: float | None) -> int:
+    """From the total and not from what is free, which may be little at the moment of creation."""
+    return int(max(memory * SHARE_OF_MEMORY, (object_store_gb or 0) * GIB * HEADROOM))
+
+
+def gpu_devices(dev: Path = Path("/dev")) -> list[str]:
+    if not any(dev.glob("nvidia[0-9]*")):
+        return []
+    return sorted(str(path) for path in [*dev.glob("nvidia*"), *dev.glob("nvidia-caps/*")] if not path.is_dir())
+
+
+def gpu_options(devices: Sequence[str], run_options: Sequence[str]) -> list[str]:
+    """Named devices are known to systemd, so they survive its reload; those that --gpus alone adds do not."""
+    if not devices or has_option(run_options, "--gpus"):
+        return []
+    return ["--gpus=all", *(f"--device={device}" for device in devices)]
+
+
+def has_option(run_options: Sequence[str], *names: str) -> bool:
+    return any(option.partition("=")[0] in names for option in run_options)
+
+
+def bind(source: Path, target: Path | str, follow_mounts: bool = False) -> str:
+    """--mount fails when the source is missing, where --volume would make it, as root."""
+    fields = ["type=bind", f"source={source}", f"target={target}", *["bind-propagation=rslave"] * follow_mounts]
+    return "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)
+
+
+def create_arguments(name: str, image: str, ours: Sequence[str], run_options: Sequence[str]) -> list[str]:
+    """The user's options come after ours, so they win; but the name and the entrypoint are ours."""
+    network = [] if has_option(run_options, "--net", "--network") else ["--network=host"]
+    fixed = [f"--name={name}", "--no-healthcheck", "--entrypoint=sh"]
+    if any(option.startswith("--health-") for option in run_options):
+        fixed.remove("--no-healthcheck")
+    return ["create", *network, *ours, *run_options, *fixed, image, "-c", KEEP_ALIVE]

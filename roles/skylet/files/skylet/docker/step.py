@@ -1,0 +1,142 @@
+"""The step that makes the node's container, or removes it when the spec no longer has one."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from .. import host
+from ..errors import SkyletError
+from ..files import mounts
+from ..files.places import hand_over
+from ..hinted import HintedStep
+from . import engine, options, registry
+from .container import Container, container_name, staged_path, staging
+
+WHO_AM_I = r'printf "%s\n" "$(id -u)" "$(id -g)" "${HOME:-/}" "$(command -v bash || echo sh)"'
+# Folders on the way to ours may be closed to the image's user, as /root is.
+OPEN_THE_WAY = 'for folder; do chmod a+x "$folder" 2>/dev/null; done; true'
+APT_PATIENCE = f'test ! -d /etc/apt/apt.conf.d || echo \'DPkg::Lock::Timeout "{host.PATIENCE}";\' > "$0" || true'
+
+
+class ContainerStep(HintedStep):
+    def is_intact(self) -> bool:
+        container = Container.load(self.layout)
+        return container is None if not self.settings["image"] else bool(container and container.state() == "running")
+
+    def is_current(self) -> bool:
+        # A node that never had a container has nothing to record.
+        return super().is_current() if self.settings["image"] else self.is_intact()
+
+    def apply(self) -> None:
+        try:
+            self._converge(Container.load(self.layout))
+        finally:
+            registry.forget_password(self.layout)
+
+    def _converge(self, old: Container | None) -> None:
+        if not self.settings["image"]:
+            self._discard(old)
+            return
+        docker = engine.prepare(self)
+        if old and old.record["settings"] == self.compared() and old.state():
+            old.start()
+            return
+        # The old container stays until its successor's image is here.
+        self._fetch_image(docker)
+        self._discard(old)
+        try:
+            self._create(docker).save()
+        except SkyletError:
+            host.attempt([*docker, "rm", "--force", "--volumes", container_name(self.layout)])
+            raise
+
+    def _discard(self, old: Container | None) -> None:
+        if old:
+            host.refuse_while_busy(self, "replacing the container")
+            self.say("Removing the old container")
+            old.stop()
+            mounts.release(self.layout)
+            old.remove()
+
+    def _fetch_image(self, docker: list[str]) -> None:
+        image = self.settings["image"]
+        is_here = host.attempt([*docker, "image", "inspect", image]).returncode == 0
+        if is_here and "@sha256:" in image:
+            return
+        try:
+            registry.pull(self, docker, image, self.hints.get("login"))
+        except SkyletError:
+            if not is_here:
+                raise
+            self.say(f"Using the copy of {image} that this node has")
+
+    def _create(self, docker: list[str]) -> Container:
+        if self.layout.root.parent.stat().st_mode & 0o077:
+            self.layout.root.parent.chmod(0o700)
+        for folder in (staged_path(self.layout, "~/workdir"), staged_path(self.layout, "/")):
+            folder.mkdir(parents=True, exist_ok=True)
+        devices = options.gpu_devices()
+        if devices and not any(map(host.find_program, ("nvidia-container-runtime-hook", "nvidia-ctk"))):
+            self._install_gpu_support()
+        # The workdir is bound into the user's home, which only a running container can tell.
+        container = self._run(docker, "/root", devices)
+        if container.home != "/root":
+            container = self._run(docker, container.home, devices)
+        self._settle(container)
+        if devices and not options.has_option(self.settings["run_options"], "--gpus"):
+            host.output_of([*docker, "exec", container.id, "nvidia-smi", "-L"], "see the GPUs inside the container")
+        return container
+
+    def _install_gpu_support(self) -> None:
+        try:
+            host.install_package(self, "nvidia-container-toolkit", "nvidia-container-toolkit")
+        except SkyletError as error:
+            raise SkyletError(
+                f"this node has GPUs but not the NVIDIA Container Toolkit ({error}). "
+                "Use a machine image that has it, or install it in `host_setup`."
+            ) from None
+
+    def _run(self, docker: list[str], home: str, devices: list[str]) -> Container:
+        name, run_options = container_name(self.layout), self.settings["run_options"]
+        follows = engine.let_mounts_through(self.layout)
+        ours = [
+            f"--shm-size={options.shared_memory(options.total_memory(), self.settings['object_store_gb'])}",
+            options.bind(self.layout.root, self.layout.root),
+            options.bind(staging(self.layout), staging(self.layout), follows),
+            options.bind(staged_path(self.layout, "~/workdir"), Path(home, "workdir"), follows),
+            *options.gpu_options(devices, run_options),
+        ]
+        host.attempt([*docker, "rm", "--force", "--volumes", name])
+        arguments = options.create_arguments(name, self.settings["image"], ours, run_options)
+        created = host.output_of([*docker, *arguments], "create the container; check docker.run_options")
+        identifier = created.decode().split()[-1]
+        host.output_of([*docker, "start", identifier], "start the container, whose image needs sh and sleep")
+        record = {"id": identifier, "docker": docker, "settings": self.compared(), "follows_mounts": follows}
+        return Container(self.layout, {**record, **self._describe(docker, identifier)})
+
+    def _describe(self, docker: list[str], identifier: str) -> dict[str, Any]:
+        done = host.attempt([*docker, "exec", identifier, "sh", "-c", WHO_AM_I])
+        lines = done.stdout.decode().splitlines()
+        if done.returncode or len(lines) != 4 or not lines[0].isdigit():
+            logs = host.attempt([*docker, "logs", "--tail", "20", identifier])
+            said = (logs.stdout + logs.stderr).decode(errors="replace").strip() or "nothing"
+            raise SkyletError(f"the container does not run commands: {host.complaint(done)}\nIts log says: {said}")
+        listed = host.output_of([*docker, "inspect", "--format", "{{json .Config.Env}}", identifier], "ask Docker")
+        env = {
+            "PATH": host.SYSTEM_PATH,
+            **dict(entry.split("=", 1) for entry in json.loads(listed) or [] if "=" in entry),
+        }
+        return {"uid": int(lines[0]), "gid": int(lines[1]), "home": lines[2], "shell": lines[3], "env": env}
+
+    def _settle(self, container: Container) -> None:
+        """Give the image's user its workdir, and a way into our folders."""
+        container.as_root(["sh", "-c", APT_PATIENCE, str(host.APT_SETTINGS)], "configure apt in the container")
+        if container.uid == os.geteuid():
+            return
+        ours = [staging(self.layout), staged_path(self.layout, "~"), staged_path(self.layout, "/"), self.layout.root]
+        folders = [*map(str, self.layout.root.parents), *map(str, ours)]
+        container.as_root(["sh", "-c", OPEN_THE_WAY, "sh", *folders], "open our folders in the container")
+        hand_over(container, staging(self.layout))

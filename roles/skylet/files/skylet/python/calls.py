@@ -1,0 +1,60 @@
+"""What the controller asks in order to supply a node that has no route to a package index."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import host, steps
+from ..errors import SkyletError
+from ..rpc import Call
+from ..runtime import Runtime
+from . import choice, uv
+from .step import PackagesStep
+from .tools import Tools
+
+
+def _step(call: Call) -> PackagesStep:
+    return PackagesStep(call.layout, "packages", call.args["settings"])
+
+
+def reach(call: Call) -> dict[str, Any]:
+    """Whether the node reaches its `index`, and which `uv` wheel it must be sent, if any."""
+    step = _step(call)
+    was_busy = steps.is_running(call.layout)
+    if step.is_current() and not was_busy and not Runtime(call.layout).environment.get("after_setup"):
+        return {"index": True, "uv": None}
+    if step.hints.get("settle"):
+        host.wait_for_boot(step)
+    tools = Tools(call.layout, step.hints)
+    found = uv.search(tools.wheel, tools.fetcher(tools.index), step.hints.get("public_index"))
+    has_uv = (found.reachable and found.candidates) or uv.adopt_installed(tools.cache, tools.wheel)
+    return {
+        "index": found.reachable,
+        "uv": None if has_uv else tools.wheel._asdict(),
+        # Either may yet give the node a route or an index.
+        "unsettled": was_busy or (host.is_booting() and not host.is_local(call.layout)),
+    }
+
+
+def needed(call: Call) -> dict[str, Any]:
+    """The `requirements` to install, and the `interpreter` they are for. `needs` says why that is not known yet."""
+    step = _step(call)
+    tools = Tools(call.layout, step.hints)
+    facts = step.reusable(tools, Runtime(call.layout).environment)
+    try:
+        if facts is None and (existing := choice.choose_existing(tools, step.settings)):
+            facts = existing.base
+    except SkyletError as error:
+        if error.kind != "absent":
+            raise
+        return {"needs": "setup"}
+    if facts is None:
+        if not uv.adopt_installed(tools.cache, tools.wheel) and not any(tools.sent_uv.glob("uv-*.whl")):
+            return {"needs": "uv"}
+        facts = choice.as_if_empty(choice.choose(tools, step.settings).base)
+    return {"needs": None, "interpreter": facts, "requirements": choice.requirements(facts, step.settings)}
+
+
+def applied_inputs(call: Call) -> dict[str, Any]:
+    """What this node last had from the controller's files, for a controller that does not have them."""
+    return {name: (steps.applied(call.layout, name) or {}).get("settings") for name in ("packages", "setup")}

@@ -1,0 +1,117 @@
+"""Which interpreter the cluster uses on this node, and what must be installed for it.
+
+own      a new virtual environment
+layered  a virtual environment that also sees the packages of an interpreter that we must not, or cannot, change
+direct   the interpreter itself
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .. import host
+from ..errors import SkyletError
+from .tools import Facts, Tools
+
+VERSION = re.compile(r"\d+(\.\d+){0,2}")
+NAMES_A_RAY = re.compile(r"\s*ray\s*(\[[^\]]*\])?\s*[<>=!~@]|.*\bray-\d[^ /]*\.whl", re.IGNORECASE)
+
+
+class Choice(NamedTuple):
+    kind: str
+    base: Facts
+
+
+def names_an_interpreter(python: str | None) -> bool:
+    return bool(python) and not VERSION.fullmatch(python or "")
+
+
+def satisfies(version: str, request: str | None) -> bool:
+    return not request or f"{version}.".startswith(f"{request}.")
+
+
+def numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)[:3]]
+
+
+def choose(tools: Tools, settings: Mapping[str, Any]) -> Choice:
+    return choose_existing(tools, settings) or Choice("own", _find_version(tools, settings["python"]))
+
+
+def choose_existing(tools: Tools, settings: Mapping[str, Any]) -> Choice | None:
+    """None when the node needs an environment of its own. Needs no uv."""
+    python = settings["python"]
+    if names_an_interpreter(python):
+        return _as_it_allows(_describe_named(tools, python))
+    if tools.runtime.in_container:
+        found = tools.describe_any("python", "python3")
+        return _as_it_allows(found) if found and satisfies(found["version"], python) else None
+    # Nobody asked for this one, so it is used only to save installing Ray, and never changed.
+    found = tools.describe_any("python3")
+    wanted = settings["ray_version"] or tools.hints["recorded"].get("ray") or tools.hints["ray"]["version"]
+    is_right = found and found["ray"] == wanted and found["has_dashboard"] and satisfies(found["version"], python)
+    return Choice("layered", found) if found and is_right else None
+
+
+def _describe_named(tools: Tools, python: str) -> Facts:
+    return tools.describe(str(tools.runtime.resolve(python)) if "/" in python else python)
+
+
+def _as_it_allows(facts: Facts) -> Choice:
+    return Choice("direct" if facts["writable"] else "layered", facts)
+
+
+def _find_version(tools: Tools, python: str | None) -> Facts:
+    """The cluster's recorded version comes first, since Ray wants the same Python on every node."""
+    recorded = tools.hints["recorded"].get("python")
+    requests = [(recorded, True)] if recorded and satisfies(recorded, python) else []
+    if python:
+        requests.append((python, True))
+    else:
+        pins = tools.hints["ray"]
+        fallback = (pins["fallback_python"], True) if tools.runtime.in_container else (sys.executable, False)
+        requests += [(recorded.rpartition(".")[0], False)] if recorded else []
+        requests += [(pins["pythons"], False), fallback]
+    problem = ""
+    find = [tools.uv, "python", "find", "--system", "--no-project", "--no-python-downloads"]
+    for request, may_download in requests:
+        done = tools.attempt([*find, request], tools.uv_variables())
+        if done.returncode and may_download:
+            done = tools.attempt([tools.uv, "python", "install", "--no-bin", request], tools.uv_variables())
+            done = done if done.returncode else tools.attempt([*find, request], tools.uv_variables())
+        if done.returncode == 0:
+            return tools.describe(done.stdout.decode().strip())
+        problem = host.complaint(done)
+    raise SkyletError(
+        f"this node has no Python {requests[-1][0]}, and uv could not download one: {problem}\n"
+        "Choose a version that the node has, install it in `host_setup`, or set UV_PYTHON_INSTALL_MIRROR under `env`."
+    )
+
+
+def requirements(facts: Facts, settings: Mapping[str, Any]) -> list[str]:
+    """The lines of a requirements file, for an environment that has what `facts` says."""
+    lines = list(settings["requirements"])
+    stated = settings["ray_version"]
+    if not (facts["ray"] and facts["has_dashboard"] and stated in (None, facts["ray"])):
+        lines.append("ray[default]" + _ray_constraint(facts, settings))
+    # Setup expects a pip; but an image that lacks nothing else gets nothing.
+    return lines + ["pip"] * bool(lines and not facts["has_pip"])
+
+
+def _ray_constraint(facts: Facts, settings: Mapping[str, Any]) -> str:
+    pins, recorded = settings["hints"]["ray"], settings["hints"]["recorded"].get("ray", "")
+    if settings["ray_version"]:
+        return f"=={settings['ray_version']}"
+    if any(map(NAMES_A_RAY.match, [*settings["requirements"], *settings["constraints"]])):
+        return ""
+    if facts["ray"] or VERSION.fullmatch(recorded):
+        return f"=={facts['ray'] or recorded}"
+    # An older Python gets the last Ray that was built for it.
+    return ("==" if numbers(facts["version"]) >= numbers(pins["oldest_python"]) else "<=") + str(pins["version"])
+
+
+def as_if_empty(facts: Facts) -> Facts:
+    return {**facts, "ray": None, "has_dashboard": False, "has_pip": False}
