@@ -22,6 +22,12 @@ def _local(spec: ClusterSpec, context: Context) -> Provider:
     return LocalProvider(context)
 
 
+def _scp(spec: ClusterSpec, context: Context) -> Provider:
+    from .scp.provider import ScpProvider
+
+    return ScpProvider(spec, context)
+
+
 def _static(spec: ClusterSpec, context: Context) -> Provider:
     from .static import StaticProvider
 
@@ -31,6 +37,7 @@ def _static(spec: ClusterSpec, context: Context) -> Provider:
 _PROVIDERS: dict[str, Callable[[ClusterSpec, Context], Provider]] = {
     "aws": _aws,
     "local": _local,
+    "scp": _scp,
     "static": _static,
 }
 

@@ -6,9 +6,11 @@ import ipaddress
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from tests.cloud.scp.project import GONE, ApiError, Json, Project, Resource
 
+EPOCH = datetime(2025, 1, 1)
 PAGE_LIMIT = 20
 BUSY = "There is an ongoing request. Please try again later."
 SERVERS, GROUPS = "/virtual-server/v2/virtual-servers", "/security-group/v2/security-groups"
@@ -222,7 +224,7 @@ def delete_firewall_rules(request: Request) -> Json:
 
 @route("GET", SERVERS)
 def list_servers(request: Request) -> Json:
-    shown = ["virtualServerName", "ip", "imageId"]
+    shown = ["virtualServerName", "ip", "imageId", "createdDt"]
     return request.listing(request.project.all("server"), ["serviceZoneId"], shown)
 
 
@@ -255,6 +257,7 @@ def create_server(request: Request) -> Json:
         "serverType": _text(body, "serverType", r"[shg]\dv\d+[a-z]\d+"),
         "serviceZoneId": zone.id,
         "vpcId": subnet["vpcId"],
+        "createdDt": (EPOCH + timedelta(seconds=project.now())).isoformat(timespec="milliseconds") + "Z",
     }
     _check_room(project, fields)
     states = project.fates.pop(0) if project.fates else ("CREATING", "EDITING", "RUNNING")

@@ -41,22 +41,23 @@ class Fault:
     at: int | None
     times: float
     after: bool
+    fired: bool = False
 
     def apply(self, call: Call, after: bool) -> None:
         if self.after == after and self.times > 0 and self.name in (None, call.name) and call.number >= (self.at or 0):
-            self.times -= 1
+            self.times, self.fired = self.times - 1, True
             self.effect(call)
 
 
 class Scp:
     """A project with two zones, each with one usable VPC. Calls are named after the functions in api.py."""
 
-    def __init__(self, monotonic: Callable[[], float] = time.monotonic, step: float = 0.2, cidr: str = "") -> None:
+    def __init__(self, monotonic: Callable[[], float] = time.monotonic, step: float = 0.2) -> None:
         self.project = Project(monotonic, step)
         self.project.add("keyPair", "ACTIVE", keyPairName="project-key")
         self.project.add_zone(WEST)
         self.project.add_zone(EAST)
-        self.west = self.project.add_network(WEST, cidr or "192.168.0.0/24")
+        self.west = self.project.add_network(WEST, "192.168.0.0/24")
         self.east = self.project.add_network(EAST, "192.168.1.0/24")
         # Resolves nowhere. `serve` sets a real one.
         self.endpoint = "https://scp.invalid"

@@ -22,7 +22,7 @@ BUSY_TIMEOUT = 600
 LIST_LAG = 45
 PAGE_SIZE = 1000
 PROGRESS_INTERVAL = 30
-# The gateway answers an unknown access key with 404, which must not be read as "the resource is gone".
+# The gateway answers an unknown access key with 404.
 _UNKNOWN_ACCESS_KEY = "PLATFORM-GW-00002"
 
 
@@ -45,8 +45,6 @@ class Refused(ScpError):
         self.status = status
         self.message = str(reply.get("message") or "no message")
         self.is_bad_credentials = status in (401, 412) or reply.get("code") == _UNKNOWN_ACCESS_KEY
-        # SCP answers for a resource that is being deleted with either of these.
-        self.may_be_gone = status in (403, 404) and not self.is_bad_credentials
         self.is_busy = status == 429 or "there is an ongoing request" in self.message.lower()
         super().__init__(f"SCP refused {call} with {status}: {self.message.rstrip('.')}")
 

@@ -47,7 +47,6 @@ def first_boot_script(user: str, public_keys: Sequence[str]) -> str:
 
 def create_body(config: ProvisionConfig, batch: Batch, index: int, name: str) -> Json:
     """All of the request but the IDs of its place."""
-    keys = dict.fromkeys([*config.public_keys, *config.spec.ssh.authorized_keys])
     return {
         "virtualServerName": name,
         "serverType": batch.offer.instance_type,
@@ -58,7 +57,7 @@ def create_body(config: ProvisionConfig, batch: Batch, index: int, name: str) ->
             "encodingType": "plain",
             "initialScriptShell": "bash",
             "initialScriptType": "text",
-            "initialScriptContent": first_boot_script(config.spec.ssh.user or LOGIN, list(keys)),
+            "initialScriptContent": first_boot_script(config.spec.ssh.user or LOGIN, config.public_keys),
         },
         "tags": as_request(encode(server_tags(config, batch, index))),
     }
@@ -99,8 +98,8 @@ def _read(client: Client, listed: Json) -> tuple[Json, dict[str, str]]:
         stored = read_tags(client, server_id)
         # Read anew each time: the public address may change at every start.
         nics = client.items(f"{SERVERS}/{server_id}/nics") if server["virtualServerState"] == "RUNNING" else []
-    except Refused as error:
-        if not error.may_be_gone or (state := state_of(client, server_id)) not in ENDING:
+    except Refused:
+        if (state := state_of(client, server_id)) not in ENDING:
             raise
         return {**listed, "virtualServerState": state}, {}
     public = (nic.get("natIp") for nic in nics if nic["subnetType"] == "PUBLIC" and nic["ip"] == server.get("ip"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .client import Client, Json, Refused, ScpError
@@ -11,10 +12,6 @@ SERVERS = "/virtual-server/v2/virtual-servers"
 SERVER_DETAILS = "/virtual-server/v3/virtual-servers"
 ABSENT = "absent"
 ENDING = ("TERMINATING", "TERMINATED", ABSENT)
-
-
-class InTransition(ScpError):
-    """The server takes the request once it has settled."""
 
 
 @dataclass(frozen=True)
@@ -41,28 +38,48 @@ def list_ours(client: Client, zone_id: str, cluster: str | None) -> list[Json]:
 def state_of(client: Client, server_id: str) -> str:
     try:
         return str(client.get(f"{SERVER_DETAILS}/{server_id}")["virtualServerState"])
-    except Refused as error:
-        if not error.may_be_gone:
-            raise
-    # That answer is also given for a server that is very new, or forbidden. The list decides.
-    listed = (item["virtualServerState"] for item in client.items(SERVERS) if item["virtualServerId"] == server_id)
-    return str(next(listed, ABSENT))
+    except Refused:
+        # A server that is gone gets a 403 or a 404, but so may one that is very new. The list decides.
+        listed = (item for item in client.items(SERVERS) if item["virtualServerId"] == server_id)
+        return str(next((item["virtualServerState"] for item in listed), ABSENT))
 
 
-def request(client: Client, verb: Verb, server_id: str) -> None:
-    """Returns once SCP has accepted the request, or the server is where it would lead."""
+def request_all(client: Client, verb: Verb, server_ids: Sequence[str], timeout: float) -> None:
+    """Asks each server as soon as it has settled. One that fails does not hold up the others."""
+    left = dict.fromkeys(server_ids, "")
+    failures: list[ScpError] = []
+
+    def pending() -> list[str]:
+        for server_id in list(left):
+            try:
+                left[server_id] = _request(client, verb, server_id)
+            except ScpError as error:
+                failures.append(error)
+                left[server_id] = ""
+            if not left[server_id]:
+                del left[server_id]
+        return [f"{server_id} is {state}" for server_id, state in left.items()]
+
+    client.wait(f"SCP to accept the request to {verb.name}", pending, timeout)
+    if failures:
+        raise failures[0]
+
+
+def _request(client: Client, verb: Verb, server_id: str) -> str:
+    """The passing state that is in the way; empty once the server is going where the verb leads."""
     state = state_of(client, server_id)
     if state in verb.allowed_from:
         path = f"{SERVERS}/{server_id}{verb.path}"
         body: Json | None = {} if verb.method == "POST" else None
         try:
             client.change(verb.method, path, body, lambda: state_of(client, server_id) in verb.leads_to)
-            return
+            return ""
         except Refused:
             state = state_of(client, server_id)
             if state in verb.allowed_from:
                 raise
-    if state in ("ERROR", *ENDING) and state not in verb.leads_to:
+    if state in verb.leads_to:
+        return ""
+    if state in ("ERROR", *ENDING):
         raise ScpError(f"SCP cannot {verb.name} server {server_id}, which is {state}")
-    if state not in verb.leads_to:
-        raise InTransition(f"SCP cannot {verb.name} server {server_id} while it is {state}")
+    return state

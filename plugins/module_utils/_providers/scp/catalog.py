@@ -1,0 +1,56 @@
+"""Server types and default images."""
+
+from __future__ import annotations
+
+import re
+
+from ..._provision.errors import RegionError
+from ..._provision.types import Hardware
+from .client import Client
+
+DEFAULT_TYPE = "s1v2m8"
+# Older releases come with a Python that skylet cannot use.
+_OLDEST_UBUNTU = 22
+
+
+def _known_types() -> dict[str, Hardware]:
+    """No call lists the types, but each family follows a rule."""
+    sizes = [("s1", 1, 2)]
+    sizes += [("s1", cpus, cpus * ratio) for cpus in range(2, 17, 2) for ratio in (2, 4, 8, 12, 16)]
+    sizes += [("h1", cpus, cpus * ratio) for cpus in (24, 32, 48, 64, 72, 96) for ratio in (2, 4, 8, 12)]
+    types = {f"{family}v{cpus}m{memory}": Hardware(cpus, memory) for family, cpus, memory in sizes}
+    for count in (1, 2, 4, 8):
+        types[f"g1v{8 * count}v{count}"] = Hardware(8 * count, 64 * count, count, "V100", gpu_memory_gb=32)
+    for count in (1, 2, 4, 8):
+        types[f"g1v{16 * count}a{count}"] = Hardware(16 * count, 240 * count, count, "A100", gpu_memory_gb=80)
+    return types
+
+
+TYPES = _known_types()
+
+
+def hardware_of(server_type: str) -> Hardware | None:
+    """Also for a type that is newer than our list, from its name. None: it is not named like a type of SCP's."""
+    if server_type in TYPES:
+        return TYPES[server_type]
+    match = re.fullmatch(r"[a-z]\d+v(?P<cpus>\d+)(?P<unit>[a-z])(?P<amount>\d+)", server_type)
+    if not match:
+        return None
+    cpus, amount = int(match["cpus"]), int(match["amount"])
+    return Hardware(cpus, memory_gb=amount) if match["unit"] == "m" else Hardware(cpus, gpus=amount)
+
+
+def default_image(client: Client, zone_id: str, for_gpus: bool) -> str:
+    """The newest Ubuntu LTS among the zone's standard images."""
+    found = []
+    for image in client.items("/image/v2/standard-images", serviceZoneId=zone_id):
+        name, service = image.get("imageName") or "", image.get("servicedFor") or "Virtual Server"
+        release = re.match(r"ubuntu[ _]?(\d[02468])\.04", name, re.IGNORECASE)
+        is_for_gpus = "gpu" in f"{name} {service}".lower()
+        is_for_servers = service.lower() in ("virtual server", "gpu server")
+        if release and int(release[1]) >= _OLDEST_UBUNTU and is_for_servers and is_for_gpus == for_gpus:
+            found.append((-int(release[1]), len(name), str(image["imageId"])))
+    if not found:
+        kind = "GPU image" if for_gpus else "image"
+        raise RegionError(f"The zone has no standard {kind} of Ubuntu {_OLDEST_UBUNTU}.04 or later. Set `image`.")
+    return min(found)[-1]
