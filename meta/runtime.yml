@@ -11,6 +11,8 @@ action_groups:
     - wait_for_ssh
 plugin_routing:
   modules:
+    autostop:
+      action_plugin: muster.cluster.cluster
     cluster_info:
       action_plugin: muster.cluster.cluster
     offers_info:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ...module_utils._autostop import arm_cluster
 from ...module_utils._base.errors import MusterError
-from ...module_utils._base.parallel import in_parallel
 from ...module_utils._provision.types import ClusterInfo
-from ...module_utils._spec.model import Autostop, ClusterSpec
-from ...module_utils._spec.parse import parse_spec, spec_to_mapping
-from .._node.autostop import set_autostop
+from ...module_utils._spec.model import ClusterSpec
 from . import stored
 from .session import Session
 
@@ -27,18 +25,7 @@ def autostop(session: Session) -> None:
 
 
 def apply(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
-    wanted = spec.autostop or Autostop()
-    mapping = spec_to_mapping(spec)
-    session.clusters.check_spec(parse_spec(mapping))
-    if wanted.enabled and not wanted.down and cluster.head.spot:
-        raise MusterError(f"The head of {cluster.name} is a spot instance, which cannot stop. Use `down: true`.")
-    power_off = {} if session.check else session.clusters.arm_power_off(spec, cluster, wanted.enabled and wanted.down)
-    clients = session.running_clients(cluster)
-    replies = in_parallel(lambda node: set_autostop(clients[node], wanted, power_off.get(node), session.check), clients)
-    session.report.changed |= any(reply["changed"] for reply in replies)
-    if not session.check:
-        head = session.head(cluster)
-        applied = {**stored.read_record(head).spec, "autostop": mapping.get("autostop")}
-        head.call("spec_write", {"spec": applied, "autostop_by_hand": True})
-    session.report.set_cluster(cluster, autostop=replies[0]["autostop"])
-    session.say(f"Autostop of {cluster.name}: {replies[0]['autostop']['summary']}")
+    armed = arm_cluster(session.clusters, spec, cluster, session.running_clients(cluster), session.check)
+    session.report.changed |= armed["changed"]
+    session.report.set_cluster(cluster, autostop=armed["autostop"])
+    session.say(f"Autostop of {cluster.name}: {armed['autostop']['summary']}")

@@ -47,11 +47,13 @@ def arm(call: Call) -> dict[str, Any]:
     if stated is None:
         report = service.report(layout)
         return {"changed": False, "autostop": report["autostop"] if report else describe(load_policy(layout))}
-    check(layout, load_config(layout), stated)
-    if call.args.get("check"):
-        return {"changed": _policy(stated) != load_policy(layout), "autostop": describe(_policy(stated))}
     if layout.halted.exists():
         raise SkyletError("this node is stopped. Start the cluster, then set autostop.", "halted")
+    check(layout, load_config(layout), stated)
+    if call.args.get("check"):
+        # The command for powering off is known only once the provider has been told.
+        changed = _policy(stated)._replace(power_off=None) != load_policy(layout)._replace(power_off=None)
+        return {"changed": changed, "autostop": describe(_policy(stated))}
     from ..configure import daemon_fingerprint
 
     changed = store(layout, stated)
