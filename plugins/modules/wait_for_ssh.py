@@ -84,6 +84,8 @@ def wait(params: Mapping[str, Any], context: Context, _check: bool) -> dict[str,
     if params["timeout"] < 1:
         raise MusterError(f"timeout: must be at least 1 second, not {params['timeout']}.")
     started = context.monotonic()
+    if params["hosts"]:
+        params = {**params, "provider": params["provider"] or "static"}
     inputs = read_options(params, context, more=["hosts", "ssh"])
     clusters = Clusters(context)
     spec = clusters.locate(inputs) if inputs.name else inputs.resolve(stored={"name": "hosts"})

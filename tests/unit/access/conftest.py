@@ -1,5 +1,7 @@
 import pytest
 
+from tests.unit.access.ansible_cli import Ansible
+
 
 @pytest.fixture
 def warnings():
@@ -15,3 +17,12 @@ def context(tmp_path, warnings, monkeypatch):
     for name in ("SSH_AUTH_SOCK", "AWX_PRIVATE_DATA_DIR", "LAUNCHED_BY_RUNNER", "MUSTER_STATE_DIR"):
         monkeypatch.delenv(name, raising=False)
     return Context(run=run_process, warn=warnings.append, state_dir=tmp_path / "state")
+
+
+@pytest.fixture
+def ansible(request):
+    controller = Ansible()
+    if "aws" in request.fixturenames:
+        controller.environ |= request.getfixturevalue("aws").environ()
+    yield controller
+    controller.close()

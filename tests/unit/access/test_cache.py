@@ -34,7 +34,7 @@ def test_what_is_stated_beats_the_cache(context):
 
 def test_a_newer_format_is_refused(context):
     store(context, STORED.replace('"format": 1', '"format": 2'))
-    with pytest.raises(MusterError, match="newer muster.cluster"):
+    with pytest.raises(MusterError, match=r"newer muster.cluster"):
         locate(context, name="train")
 
 
@@ -48,7 +48,7 @@ def test_a_damaged_entry_is_ignored(context, warnings, text):
 def test_one_name_on_two_providers_needs_the_provider(context):
     store(context, STORED)
     store(context, '{"format": 1, "spec": {"name": "train", "provider": "local"}}', "local")
-    with pytest.raises(MusterError, match="on aws and on local. Say which with muster_provider"):
+    with pytest.raises(MusterError, match=r"on aws and on local. Say which with muster_provider"):
         locate(context, name="train")
     assert locate(context, name="train", provider="aws").aws.profile == "ml"
 

@@ -53,7 +53,7 @@ def test_a_host_of_the_users_inventory_keeps_its_name_and_connection(context):
 
 
 def test_two_nodes_with_one_name_are_an_error(context):
-    with pytest.raises(MusterError, match="2 nodes would be the host my-run-head: .* on aws .* on scp"):
+    with pytest.raises(MusterError, match=r"2 nodes would be the host my-run-head: .* on aws .* on scp"):
         hosts_of([cluster(), replace(cluster(), provider="scp")], context)
 
 
@@ -110,5 +110,5 @@ def test_no_command_or_key_path_is_taken_from_a_tag(context, warnings):
 @pytest.mark.parametrize("kept", [{"jump": "two words"}, {"jump": "-v"}, {"user": "two\nlines"}, {"port": "ssh"}])
 def test_a_malformed_connection_tag_is_refused(context, kept):
     found = cluster()
-    with pytest.raises(MusterError, match="is not of the form|cannot be an SSH"):
+    with pytest.raises(MusterError, match=r"is not of the form|cannot be an SSH"):
         reached(replace(found, connection=replace(found.connection, **kept)), context)

@@ -1,4 +1,3 @@
-import shutil
 from pathlib import Path
 
 import pytest
@@ -9,21 +8,16 @@ from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import 
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
 from tests.cloud.aws.api import Aws
+from tests.cloud.controller import REPOSITORY
 from tests.seeded_clusters import seed_cluster
-from tests.unit.access.ansible_cli import ROOT, Ansible
+from tests.unit.access.ansible_cli import unwrapped
 
-AWS_SOURCE = ROOT / "inventory/aws.muster.yml"
-
-
-@pytest.fixture
-def ansible(tmp_path):
-    yield Ansible(tmp_path / "my home")
-    shutil.rmtree(tmp_path)
+AWS_SOURCE = REPOSITORY / "inventory/aws.muster.yml"
 
 
 @pytest.fixture
 def clusters(ansible):
-    context = Context(run_process, state_dir=ansible.home / "state")
+    context = Context(run_process, state_dir=ansible.state_dir)
     return Clusters(context, lambda pattern: [InventoryHost(pattern, f"10.0.0.{len(pattern)}")])
 
 
@@ -31,11 +25,11 @@ def test_modules_run_in_each_local_nodes_home_whatever_the_users_variables_say(a
     nodes = clusters.launch(parse_spec({"name": "demo", "nodes": 2})).cluster.nodes
     theirs = {"ansible_connection": "ssh", "ansible_become": True, "ansible_become_user": "nobody"}
     own = ansible.write("own.yml", {"all": {"vars": theirs}})
-    source = ROOT / "inventory/local.muster.yml"
+    source = REPOSITORY / "inventory/local.muster.yml"
     for node in nodes:
         Path(node.sandbox.home, "here").write_text(node.name)
     fetch = f"src=~/here dest='{ansible.home}/{{{{ inventory_hostname }}}}' flat=true"
-    ansible.run("ansible", "-i", own, "-i", source, "muster_demo", "-m", "fetch", "-a", fetch)
+    ansible.run("ansible", "-i", own, "-i", source, "muster_demo", "-m", "fetch", "-a", fetch).ok()
     assert [(ansible.home / node.name).read_text() for node in nodes] == ["demo-head", "demo-worker-1"]
 
 
@@ -81,7 +75,7 @@ def test_many_clusters_with_equal_name_tags_and_constructed_groups(ansible, aws)
     assert not {"head", "workers", "muster_other"} & set(groups)
     assert len({host["muster_host"]["id"] for host in variables.values()}) == 6
     shown = ansible.run("ansible", "-i", source, "train-a-head", "-m", "debug", "-a", "msg={{muster_host.tags.note}}")
-    assert '"msg": "{{ 6 * 7 }}"' in shown.stdout
+    assert '"msg": "{{ 6 * 7 }}"' in shown.output
     assert aws.actions(writes_only=True) == []
 
 
@@ -98,7 +92,7 @@ def test_calls_do_not_depend_on_the_number_of_clusters_and_nothing_is_cached_by_
 
 def test_two_nodes_in_one_place_are_an_error(ansible, aws):
     twins = [seed_cluster(aws, "twin", workers=0, region=region)[0] for region in ("us-east-1", "us-west-2")]
-    errors = " ".join(ansible.run("ansible-inventory", "--list", "-i", AWS_SOURCE, succeeds=False).stderr.split())
+    errors = unwrapped(ansible.list_inventory(AWS_SOURCE).failed())
     assert "2 nodes would be the host twin-head" in errors
     assert all(twin in errors for twin in twins)
 
@@ -107,8 +101,7 @@ def test_a_region_that_does_not_answer_is_not_taken_as_empty(ansible, aws):
     seed_cluster(aws, "train", workers=0)
     aws.fail("DescribeInstances", "Unavailable", region="us-west-2", times=float("inf"))
     ansible.environ["AWS_MAX_ATTEMPTS"] = "1"
-    errors = ansible.run("ansible-inventory", "--list", "-i", AWS_SOURCE, succeeds=False).stderr
-    assert "No answer from us-west-2" in " ".join(errors.split())
+    assert "No answer from us-west-2" in unwrapped(ansible.list_inventory(AWS_SOURCE).failed())
 
 
 def test_the_cache_is_kept_apart_by_account_and_region_and_down_never_uses_it(ansible, aws, clusters):
@@ -123,12 +116,13 @@ def test_the_cache_is_kept_apart_by_account_and_region_and_down_never_uses_it(an
     assert ansible.inventory(source("us-east-1"))[1] == variables
     assert ansible.inventory(source("us-west-2"))[1] == {}
 
-    other = Aws(account_id="210987654321")
+    other = Aws(account_id="333333333333")
     try:
         seed_cluster(other, "theirs", workers=0)
-        with other.acting_as():
-            assert list(ansible.inventory(source("us-east-1"))[1]) == ["theirs-head"]
+        ansible.environ |= other.environ()
+        assert list(ansible.inventory(source("us-east-1"))[1]) == ["theirs-head"]
     finally:
         other.close()
+    ansible.environ |= aws.environ()
     assert clusters.terminate(parse_spec({"name": "train", "provider": "aws"})).removed == (new,)
     assert ansible.inventory(source("us-east-1"), more=("--flush-cache",))[1] == {}

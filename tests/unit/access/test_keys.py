@@ -41,7 +41,7 @@ def test_a_key_with_a_passphrase_must_be_in_the_agent(context, tmp_path, monkeyp
     key = make_key(tmp_path / "id")
     with agent_holding(key) as socket:
         assert context.run(["ssh-keygen", "-p", "-a", "1", "-P", "", "-N", "sesame", "-f", str(key)]).returncode == 0
-        with pytest.raises(MusterError, match="has a passphrase. Run `ssh-add"):
+        with pytest.raises(MusterError, match=r"has a passphrase. Run `ssh-add"):
             keys.public_keys_for_launch(str(key), context)
         monkeypatch.setenv("SSH_AUTH_SOCK", socket)
         assert keys.public_keys_for_launch(str(key), context) == (public_key(key),)
@@ -61,7 +61,7 @@ def test_an_awx_job_uses_the_key_in_its_agent(context, tmp_path, monkeypatch):
 @pytest.mark.parametrize("call", [keys.public_keys_for_launch, keys.check_key_for_launch])
 def test_no_key_is_generated_for_a_home_that_is_thrown_away(context, monkeypatch, sign, call):
     monkeypatch.setenv(sign, "1")
-    with pytest.raises(MusterError, match="Attach a Machine credential"):
+    with pytest.raises(MusterError, match=r"Attach a Machine credential"):
         call(None, context)
     assert not context.state_dir.exists()
 

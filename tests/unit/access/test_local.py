@@ -70,7 +70,7 @@ def test_a_launch_repairs_what_a_reboot_removed(clusters):
 
 
 def test_too_many_nodes_are_refused_before_any_is_made(clusters, context):
-    with pytest.raises(MusterError, match="ports for 39 local nodes, not 40"):
+    with pytest.raises(MusterError, match=r"ports for 39 local nodes, not 40"):
         clusters.launch(parse_spec({"name": "big", "nodes": 40}))
     assert not list(context.state_dir.glob("*/*/*"))
 
@@ -96,7 +96,7 @@ def test_stop_and_down_run_the_hook_and_down_leaves_nothing(clusters, context, t
 
 def test_a_node_whose_processes_do_not_end_is_kept(clusters):
     add_hook(clusters.launch(ONE).cluster.head, "echo process 7 survives >&2; exit 1")
-    with pytest.raises(MusterError, match="process 7 survives"):
+    with pytest.raises(MusterError, match=r"process 7 survives"):
         clusters.terminate(ONE)
     assert clusters.find(ONE).status == "up"
 
@@ -128,5 +128,5 @@ def test_format_1_opens_and_a_newer_one_is_refused(clusters, context):
     (node,) = clusters.find(parse_spec({"name": "old"})).nodes
     assert (node.name, node.state, node.internal_ip, node.sandbox.cpus) == ("old-worker-2", "stopped", "127.0.0.3", 2)
     write_atomically(record, STORED.replace('"format": 1', '"format": 2'))
-    with pytest.raises(MusterError, match="newer muster.cluster"):
+    with pytest.raises(MusterError, match=r"newer muster.cluster"):
         clusters.find(parse_spec({"name": "old"}))

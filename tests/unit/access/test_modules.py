@@ -1,16 +1,6 @@
-import shutil
-import subprocess
 import threading
 
-import pytest
-
-from tests.unit.access.ansible_cli import Ansible
-
-
-@pytest.fixture
-def ansible(tmp_path):
-    yield Ansible(tmp_path / "my home")
-    shutil.rmtree(tmp_path)
+from tests.unit.access.ansible_cli import unwrapped
 
 
 def task(module, check_mode=False, **options):
@@ -50,16 +40,16 @@ def test_a_local_clusters_whole_life(ansible):
 
 def test_without_boto3_only_aws_fails_and_with_ansibles_message(ansible):
     ansible.write("hidden/sitecustomize.py", "import sys\nsys.modules['boto3'] = sys.modules['botocore'] = None\n")
-    ansible.environ["PYTHONPATH"] = str(ansible.home / "hidden")
+    ansible.environ["PYTHONPATH"] = str(ansible.cwd / "hidden")
     local, aws = ansible.results(task("cluster", spec={"name": "a"}), task("cluster_info", provider="aws"))
     assert local["cluster"]["status"] == "up"
     assert aws["msg"].startswith("Failed to import the required Python library (boto3) on ")
-    done = ansible.run("ansible-inventory", "--list", "-i", "inventory/aws.muster.yml", succeeds=False)
-    assert "Failed to import the required Python library (boto3)" in " ".join(done.stderr.split())
+    run = ansible.list_inventory(ansible.source(providers=["aws"])).failed()
+    assert "Failed to import the required Python library (boto3)" in unwrapped(run)
 
 
 def test_offers_and_refusals_create_nothing(ansible, aws):
-    ansible.environ |= {"AWX_PRIVATE_DATA_DIR": "/runner", "MUSTER_STATE_DIR": "", "SSH_AUTH_SOCK": ""}
+    ansible.environ |= {"AWX_PRIVATE_DATA_DIR": "/runner", "MUSTER_STATE_DIR": ""}
     offers, typo, keyless = ansible.results(
         task("offers_info", provider="aws", spec={"cpus": "4+"}),
         task("cluster", name="a", provider="aws", spec={"nodez": 2}),
@@ -78,10 +68,8 @@ def test_progress_shows_while_the_module_runs(ansible, aws):
     seen = threading.Event()
     waits = []
     aws.hook(lambda _call: waits.append(seen.wait(50)), "DescribeInstanceTypeOfferings")
-    playbook = ansible.playbook([task("offers_info", provider="aws", spec={"cpus": 2})])
-    with subprocess.Popen(**ansible.command("ansible-playbook", "-i", ",", playbook), stdout=subprocess.PIPE) as run:
-        for line in run.stdout:
-            if line == "Reading the offers of aws\n":
-                seen.set()
-    assert run.returncode == 0
+    run = ansible.start_tasks(task("offers_info", provider="aws", spec={"cpus": 2}))
+    run.wait_for("Reading the offers of aws")
+    seen.set()
+    run.ok()
     assert waits and all(waits)

@@ -69,5 +69,5 @@ def test_bad_patterns_are_refused(clusters, hosts, message):
 
 
 def test_a_name_alone_needs_the_cache(clusters):
-    with pytest.raises(MusterError, match="knows no static cluster lab. Give its file, or muster_hosts"):
+    with pytest.raises(MusterError, match=r"knows no static cluster lab. Give its file, or muster_hosts"):
         clusters.require(parse_spec({"name": "lab", "provider": "static"}))
