@@ -1,0 +1,65 @@
+"""The job queue on a one-node cluster with the real daemon: `tests/isolate python -m benchmarks.job_queue`."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1] / "roles" / "skylet" / "files"))
+
+from ansible_collections.muster.cluster.plugins.plugin_utils._node import jobs
+
+from tests.job_nodes import eventually
+from tests.skylet_nodes import DaemonNode
+
+JOBS = 200
+SAMPLES = 21
+
+
+def submit_to_start(head: DaemonNode) -> float:
+    """From just before the call is made until the job's own first command has read the clock."""
+    began = time.time()
+    return float(head.run("date +%s.%N")[1][0]) - began
+
+
+def flood(head: DaemonNode) -> None:
+    runs = head.workdir / "runs"
+    runs.touch()
+    began = time.monotonic()
+    with ThreadPoolExecutor(32) as pool:
+        submitted = pool.map(lambda _: head.submit("echo $MUSTER_JOB_ID >> runs").id, range(JOBS))
+        for done in (JOBS // 10, JOBS // 2):
+            eventually(lambda done=done: len(runs.read_text().split()) >= done, 600)  # type: ignore[misc]
+            head.kill_daemon()
+        ids = sorted(submitted)
+    head.follow(ids[-1])
+    eventually(lambda: all(job.finished for job in jobs.list_jobs(head.client, 0)))
+    seconds = time.monotonic() - began
+    times_run = Counter(map(int, runs.read_text().split()))
+    once = sum(times_run[job_id] == 1 for job_id in ids)
+    succeeded = sum(job.status == "succeeded" for job in jobs.list_jobs(head.client, JOBS))
+    print(f"{JOBS} jobs at once, skylet killed twice: {once} ran exactly once, {succeeded} succeeded, {seconds:.1f} s")
+    if once != JOBS or succeeded != JOBS:
+        sys.exit(1)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as home:
+        head = DaemonNode(Path(home))
+        try:
+            head.configure(node={"cpus": os.cpu_count()})
+            waits = [submit_to_start(head) for _ in range(SAMPLES)]
+            print(f"submit to start, idle: median {statistics.median(waits):.3f} s, worst {max(waits):.3f} s")
+            flood(head)
+        finally:
+            head.close()
+
+
+if __name__ == "__main__":
+    main()
