@@ -11,14 +11,10 @@ from ..._provision.tags import PREFIX
 from .client import Client, Json
 
 MAX_TAGS = 50
-# The rest is kept for ours, which grow with worker groups, proxy commands and host keys.
-MAX_USER_TAGS = 25
 _MAX_VALUE = 256
 
 
 def check_user_tags(tags: Mapping[str, str]) -> None:
-    if len(tags) > MAX_USER_TAGS:
-        raise RequestError(f"`tags` has {len(tags)} entries, and SCP has room for {MAX_USER_TAGS}. Remove some.")
     for key, value in tags.items():
         if not (re.fullmatch(r"[\w.-]{1,128}", key, re.ASCII) and re.fullmatch(r"[\w.-]{0,256}", value, re.ASCII)):
             raise RequestError(
@@ -55,7 +51,7 @@ def as_request(stored: Mapping[str, str]) -> list[Json]:
     if len(stored) > MAX_TAGS:
         raise RequestError(
             f"A server would need {len(stored)} tags, and SCP allows {MAX_TAGS}. "
-            "Use fewer `tags` or worker groups, or a shorter `ssh.proxy_command`."
+            "Use fewer `tags` or worker groups."
         )
     return [{"tagKey": key, "tagValue": value} for key, value in stored.items()]
 
