@@ -20,6 +20,7 @@ from tests.cloud.hosts.apt import build_repository
 from tests.cloud.hosts.host import Host, Site
 from tests.cloud.hosts.image import build_image
 from tests.cloud.hosts.network import GATEWAY, Router, Wiring
+from tests.cloud.hosts.systemd import SystemdHost
 from tests.cloud.metadata import metadata_server
 from tests.cloud.user_data import PASSWORDLESS_SUDO, user_script
 from tests.cloud.waiting import wait_until
@@ -67,10 +68,12 @@ class Cloud:
 
     def _make_folder(self) -> Path:
         folder = Path(tempfile.mkdtemp(prefix="cloud", dir="/tmp"))
+        # The root of a host with systemd is nobody special here, and must get to its disk.
+        folder.chmod(0o711)
         self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         # In a container /tmp is often an overlay, which cannot hold another overlay's changes.
         if subprocess.check_output(["stat", "--file-system", "--format=%T", folder]).startswith(b"overlay"):
-            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=75%", "tmpfs", folder], check=True)
+            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=75%,mode=711", "tmpfs", folder], check=True)
             self._cleanup.callback(subprocess.run, ["umount", "--lazy", folder])
         return folder
 
@@ -97,7 +100,7 @@ class Cloud:
 
     def _destroy_hosts(self) -> None:
         with ThreadPoolExecutor() as pool:
-            list(pool.map(Host.destroy, self._hosts))
+            list(pool.map(lambda host: host.destroy(), self._hosts))
 
     @cached_property
     def registry(self) -> registry.Registry:
@@ -112,9 +115,9 @@ class Cloud:
         self._cleanup.callback(controller.close)
         return controller
 
-    def new_host(self, name: str, wiring: Wiring, **options: Any) -> Host:
+    def new_host(self, name: str, wiring: Wiring, *, systemd: bool = False, **options: Any) -> Host:
         """A host that is not yet on, for stand-ins of clouds. The options are Host's."""
-        host = Host(self.site, name, wiring, **options)
+        host = (SystemdHost if systemd else Host)(self.site, name, wiring, **options)
         self._hosts.append(host)
         return host
 
@@ -128,6 +131,7 @@ class Cloud:
         user: str = "ubuntu",
         sudo: bool = True,
         docker: bool = False,
+        systemd: bool = False,
         reachable: bool = True,
         internet: bool = True,
         two_networks: bool = False,
@@ -140,7 +144,8 @@ class Cloud:
         for _ in range(count):
             address, second = next(self._addresses)
             wiring = Wiring(address, direct=reachable, internet=internet, cluster_ip=second if two_networks else None)
-            hosts.append(self.new_host(f"host-{address.rpartition('.')[2]}", wiring, user=user, first_boot=script))
+            name = f"host-{address.rpartition('.')[2]}"
+            hosts.append(self.new_host(name, wiring, user=user, first_boot=script, systemd=systemd))
             hosts[-1].start(wait=False)
         for host in hosts:
             host.wait_until_booted()

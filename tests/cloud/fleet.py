@@ -19,6 +19,7 @@ class Fleet:
         self.hosts: dict[Instance, Host] = {}
         self.vpn = False
         self.docker = False
+        self.systemd = False
         self.on_first_boot = ""
         self._aws, self._new_host, self._docker_script = aws, new_host, docker_script
         self._busy: dict[Instance, Future] = {}
@@ -106,6 +107,7 @@ class Fleet:
             f"ip-{instance.private_ip.replace('.', '-')}",
             wiring,
             user=user,
+            systemd=self.systemd,
             first_boot=f"{docker}\n{self.on_first_boot}",
             before_services=user_data.BEGIN,
             after_services=user_data.boot_script(config, user, key_pair, self._aws.timing.key_refused),

@@ -7,6 +7,7 @@ import pytest
 
 PACKAGE_OF_PROGRAM = {
     "cron": "cron",
+    "dbus-daemon": "dbus-user-session",
     "docker-registry": "docker-registry",
     "dockerd": "docker.io",
     "fusermount3": "fuse3",

@@ -92,6 +92,20 @@ def test_a_reboot_ends_processes_clears_tmp_and_runs_cron(plain):
     assert (plain.processes("sleep 999"), plain.run("ls /tmp; ls kept")) == ({}, "kept")
 
 
+def test_systemd_boots_unprivileged_and_brings_an_enabled_unit_back(cloud):
+    require_programs("systemd-analyze", "dbus-daemon")
+    host = cloud.add_host(systemd=True)
+    assert host.run("cat /proc/1/uid_map").split()[1] != "0"
+    unit = "[Service]\nExecStart=sleep 999\n[Install]\nWantedBy=multi-user.target\n"
+    host.run("cat >/etc/systemd/system/mine.service; systemctl enable mine", root=True, stdin=unit)
+    ssh(host, "sudo reboot")
+    wait_until(lambda: host.boots == 2 and host.processes("sleep 999"), "the unit", detail=host.console)
+    host.wait_until_booted()
+    assert ssh(host, "systemctl --user is-system-running --wait").stdout == "running\n"
+    ssh(host, "sudo poweroff")
+    wait_until(lambda: not host.is_on, "the host to power off")
+
+
 def test_a_hidden_host_is_reached_only_through_a_jump_host(cloud, plain):
     hidden = cloud.add_host(reachable=False, sudo=False, internet=False)
     jump = subprocess.list2cmdline(plain.ssh_command("", "-W", "%h:%p")[:-1])

@@ -16,11 +16,10 @@ from tests.cloud.hosts.image import format_disk, write_files
 from tests.cloud.hosts.network import Router, Wiring, interface_script, ip
 from tests.cloud.waiting import wait_until
 
-BOOT_SCRIPT = Path(__file__).parent / "boot.sh"
+MOUNT_DISK = Path(__file__).parent / "mount_disk.sh"
+ENTER_HOST = "usr/sbin/enter-host"
 NAMESPACES = ("--net", "--mount", "--uts", "--ipc", "--pid")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-# The exit statuses of the image's init.
-POWEROFF, REBOOT = 10, 11
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +36,12 @@ class Site:
 
 
 class Host:
+    namespaces: tuple[str, ...] = NAMESPACES
+    # How the image's init ends, and how it is asked to.
+    poweroff_status, reboot_status = 10, 11
+    stop_signal: int = signal.SIGTERM
+    stop_patience = 5
+
     def __init__(
         self,
         site: Site,
@@ -54,6 +59,7 @@ class Host:
         self.boots = 0
         self._site, self._on_poweroff = site, on_poweroff
         self._machine_id = uuid.uuid4().hex
+        self._cgroup = f"test-host-{self._machine_id}"
         self._disk = site.folder / self._machine_id[:12]
         self._switch = threading.RLock()
         self._process: subprocess.Popen | None = None
@@ -128,13 +134,19 @@ class Host:
     def wait_until_booted(self) -> None:
         wait_until(lambda: self.is_booted, f"{self.name} to boot", detail=self.console)
 
+    def _boot_command(self) -> list[str | Path]:
+        mount_disk = ("sh", MOUNT_DISK, self._disk, self._site.image, "")
+        return ["unshare", *NAMESPACES, "--fork", "--kill-child", *mount_disk, ENTER_HOST, "/usr/sbin/init"]
+
     def _boot(self) -> None:
-        argv = ["unshare", *NAMESPACES, "--fork", "--kill-child", "sh", BOOT_SCRIPT, self._disk, self._site.image]
+        argv = self._boot_command()
         with (self._disk / "console").open("ab") as console:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": console}
             process = subprocess.Popen(argv, env={"PATH": SYSTEM_PATH}, start_new_session=True, **pipes)
         with process.stdin, process.stdout:
-            self._pid = int(process.stdout.readline())
+            if not (pid := process.stdout.readline()):
+                raise RuntimeError(f"{self.name} could not boot:\n{self.console()}")
+            self._pid = int(pid)
             self._site.router.update(self, self.wiring)
             self._cable = self._site.router.plug(self._pid, self.wiring)
             process.stdin.write(b"\n")
@@ -148,11 +160,11 @@ class Host:
         with self._switch:
             if self._process is not process:
                 return
-            if status == REBOOT:
+            if status == self.reboot_status:
                 self._boot()
                 return
             self._process = None
-        if status == POWEROFF:
+        if status == self.poweroff_status:
             self._on_poweroff()
 
     def stop(self, *, crash: bool = False) -> None:
@@ -162,10 +174,10 @@ class Host:
                 if crash:
                     with contextlib.suppress(RuntimeError):
                         ip(f"link del {self._cable}")
-                self._signal_init(signal.SIGKILL if crash else signal.SIGTERM)
+                self._signal_init(signal.SIGKILL if crash else self.stop_signal)
                 try:
                     # Early in a boot init has no handler yet, and so gets no TERM.
-                    self._process.wait(5)
+                    self._process.wait(self.stop_patience)
                 except subprocess.TimeoutExpired:
                     self._signal_init(signal.SIGKILL)
                     self._process.wait()
@@ -187,8 +199,15 @@ class Host:
     def destroy(self) -> None:
         self.stop(crash=True)
         if self.path("/var/lib/docker").exists():
-            _remove_cgroups(f"test-host-{self._machine_id}")
+            self._remove_cgroups()
         shutil.rmtree(self._disk, ignore_errors=True)
+
+    def _remove_cgroups(self) -> None:
+        """Containers and services that ended with their host leave empty cgroups on this machine."""
+        for folder, _, _ in os.walk("/sys/fs/cgroup", topdown=False):
+            if self._cgroup in Path(folder).parts:
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
 
     def command(self, script: str, *, root: bool = False) -> list[str]:
         """The argv that runs bash on the host, in the user's home, with a login's variables."""
@@ -198,7 +217,7 @@ class Host:
         home = "/root" if user == "root" else f"/home/{user}"
         variables = {"PATH": SYSTEM_PATH, "HOME": home, "USER": user, "LOGNAME": user, **self._site.environment}
         return [
-            *("nsenter", f"--target={self._pid}", *NAMESPACES),
+            *("nsenter", f"--target={self._pid}", *self.namespaces),
             *("env", "-i", f"--chdir={home}", *(f"{name}={value}" for name, value in variables.items())),
             *("setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups", "bash", "-c", script),
         ]
@@ -228,11 +247,3 @@ class Host:
         settings = ("StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "BatchMode=yes", "LogLevel=ERROR")
         usual = ["-F", "/dev/null", "-i", str(self.key_file), *(f"-o{setting}" for setting in settings)]
         return ["ssh", *options, *usual, f"{self.user}@{self.address}", script]
-
-
-def _remove_cgroups(name: str) -> None:
-    """Containers that ended with their host leave empty cgroups on this machine."""
-    for folder, _, _ in os.walk("/sys/fs/cgroup", topdown=False):
-        if name in Path(folder).parts:
-            with contextlib.suppress(OSError):
-                os.rmdir(folder)

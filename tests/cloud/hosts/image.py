@@ -36,9 +36,18 @@ EMPTIED = (
     "etc/profile.d",
     "etc/ssl/private",
     "etc/sudoers.d",
+    "etc/systemd/system",
 )
-DEVICES = {"null": (1, 3), "zero": (1, 5), "full": (1, 7), "random": (1, 8), "urandom": (1, 9), "tty": (5, 0)}
-DEVICES["fuse"] = (10, 229)
+DEVICES = {
+    "null": (1, 3),
+    "zero": (1, 5),
+    "full": (1, 7),
+    "random": (1, 8),
+    "urandom": (1, 9),
+    "tty": (5, 0),
+    "fuse": (10, 229),
+}
+MASKED_UNITS = ("console-getty.service", "sys-kernel-debug.mount", "sys-kernel-tracing.mount")
 LINKS = {
     "dev/fd": "/proc/self/fd",
     "dev/stdin": "/proc/self/fd/0",
@@ -46,6 +55,7 @@ LINKS = {
     "dev/stderr": "/proc/self/fd/2",
     "dev/ptmx": "pts/ptmx",
     "etc/pam.d/cron": "sshd",
+    **{f"etc/systemd/system/{unit}": "/dev/null" for unit in MASKED_UNITS},
     "usr/sbin/halt": "shutdown",
     "usr/sbin/poweroff": "shutdown",
     "usr/sbin/reboot": "shutdown",
@@ -63,7 +73,7 @@ def build_image(image: Path, files: Mapping[str, str]) -> None:
     """`files` are further ones for /etc, by their path without the first slash."""
     shutil.copytree(SOURCE, image)
     for path in EMPTIED:
-        (image / path).mkdir(parents=True)
+        (image / path).mkdir(parents=True, exist_ok=True)
         os.setxattr(image / path, "trusted.overlay.opaque", b"y")
     for path in ("dev", "usr/local/bin", "usr/local/sbin", "etc/apt/apt.conf.d", "etc/apt/preferences.d"):
         (image / path).mkdir()
