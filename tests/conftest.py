@@ -1,14 +1,26 @@
 """Fixtures for every test, and the rules for tests that this machine cannot run."""
 
+import shlex
+import sys
+from pathlib import Path
+
 import pytest
 
-from tests.cloud.requirements import require_hosts, require_isolation
+from tests.cloud.requirements import is_isolated, require_hosts, require_isolation
 
 pytest_plugins = ["tests.cloud.fixtures"]
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "isolated: uses a cloud client or SSH, so it runs only under tests/isolate")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs: list) -> None:
+    """Each worker gets a network of its own, since clouds and Ray clusters use the same addresses and ports."""
+    if is_isolated():
+        for spec in specs:
+            spec.python = shlex.join([str(Path(__file__).with_name("isolate")), "--anew", sys.executable])
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
