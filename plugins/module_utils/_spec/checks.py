@@ -26,6 +26,8 @@ def check_for_provider(spec: ClusterSpec, stated: Mapping[str, Any], report: Rep
         return
     if spec.hosts and "provider" not in stated:
         report.at("hosts").fail("needs `provider: static`; without a provider the cluster would run on this machine")
+    if stated.get("ssh", {}).get("allow_from") == ():
+        report.at("ssh", "allow_from").warn("an empty list is unset, so SSH is open to every address")
     rules = {"local": _local, "aws": _aws}
     if spec.provider in rules:
         _record(rules[spec.provider](spec), report)

@@ -124,7 +124,7 @@ def _read_sources(given: Mapping[str, Moved], root: Place) -> tuple[list[Source]
         path = read_at(LOCAL_PATH, given["file"], given["file"].origin)
         if path is None:
             raise SpecError(*root.report.problems or ["muster_file: takes the path of one file"])
-        name = path.removeprefix(root.base_dir.rstrip("/") + "/")
+        name = path.removeprefix(root.base_dir + "/")
         place = replace(root, source=name, base_dir=os.path.dirname(path))
         sources.insert(0, read_file(path, place, Setting(stronger, root.base_dir)))
         places.pop((), None)

@@ -173,8 +173,8 @@ MANAGED = Record(
     model.Managed,
     (
         Key("restarts", integer(0, 10_000), "How often to run again after the job itself fails.", "0"),
-        Key("capacity_timeout", TIME_LIMIT, "Give up after this long without capacity."),
-        Key("on_demand_after", DURATION, "Use on-demand nodes after this long without spot capacity."),
+        Key("capacity_timeout", TIME_LIMIT, "Give up after this long without capacity.", "no limit"),
+        Key("on_demand_after", integer(1, 10_000), "Use on-demand nodes after this many preemptions."),
     ),
 )
 

@@ -99,6 +99,11 @@ def _explain(error: Any, lines: list[str]) -> Unreadable:
         indentation = lines[suspect][: len(lines[suspect]) - len(lines[suspect].lstrip())]
         if odd := _ODD_SPACE.search(indentation):
             return Unreadable(_odd_space(odd[0]), suspect + 1)
+    for suspect in (index, start, max(index - 1, 0)):
+        if odd := re.match(r"[\s\w.-]*:([^\S \t])", lines[suspect]):
+            return Unreadable(f"has a special space (U+{ord(odd[1]):04X}) after a colon; retype it", suspect + 1)
+    if lines[index].startswith("```"):
+        return Unreadable("has a Markdown fence; remove the lines that start with ```", index + 1)
     reason = f"is not valid YAML: {error.problem}"
     if start != index:
         reason += f" ({error.context} that starts on line {start + 1})"

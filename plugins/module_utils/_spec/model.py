@@ -183,7 +183,7 @@ class Job:
 class Managed:
     restarts: int = 0
     capacity_timeout: float | None = None
-    on_demand_after: float | None = None
+    on_demand_after: int | None = None  # preemptions
 
 
 @dataclass(frozen=True)

@@ -34,5 +34,9 @@ def spec_to_mapping(spec: ClusterSpec) -> dict[str, Any]:
 
 
 def stored_mapping(spec: ClusterSpec) -> dict[str, Any]:
-    """What the head keeps, so that a later command needs only the name."""
-    return spec_to_mapping(replace(spec, secrets=(), run=None))
+    """What the head keeps, so that a later command needs only the name.
+
+    A head must not hand another controller a command to run, or the path of a key to use.
+    """
+    ssh = replace(spec.ssh, private_key_file=None, proxy_command=None)
+    return spec_to_mapping(replace(spec, ssh=ssh, secrets=(), run=None))

@@ -300,7 +300,8 @@ class Either(Shape):
         value = from_text(value)
         if value is None or value == {}:
             return None
-        return (self.special if self.takes(value) else self.usual).read(value, place)
+        found = (self.special if self.takes(value) else self.usual).read(value, place)
+        return None if found == {} else found
 
     def build(self, value: Any) -> Any:
         # Only mappings are left to build, and only one of the two shapes reads them.

@@ -76,5 +76,5 @@ ray:
 autostop: {idle: 30m, down: true, max_lifetime: 12h, before: sync, before_timeout: 90s, ssh: false}
 run: python train.py
 job: {name: train, nodes: all, cpus: 2, gpus: 0.5, timeout: 6h}
-managed: {restarts: 2, capacity_timeout: 1d, on_demand_after: 1h}
+managed: {restarts: 2, capacity_timeout: 1d, on_demand_after: 3}
 compat: ray

@@ -46,5 +46,7 @@ class Folder:
 def assert_converts(spec: ClusterSpec) -> None:
     """Whatever was loaded, what `--check` shows for it is a file of ours that means the same."""
     mapping = spec_to_mapping(spec)
-    assert parse_spec(mapping, "/elsewhere") == spec
-    assert read_inputs({"muster_spec": yaml.safe_dump(mapping, sort_keys=False)}, "/elsewhere").resolve() == spec
+    assert parse_spec(mapping, "/elsewhere") == spec, mapping
+    assert read_inputs({"muster_spec": yaml.safe_dump(mapping, sort_keys=False)}, "/elsewhere").resolve() == spec, (
+        mapping
+    )

@@ -33,7 +33,7 @@ def test_every_key_survives_json(folder):
 
 
 def test_what_is_unset_stays_unset(folder):
-    spec = folder.load("name: a\nspot:\nregions:\nssh:\nenv:\nrun: ''\ndocker: {}\nautostop:\nworkdir: ~\n")
+    spec = folder.load("name: a\nspot:\nregions:\nssh:\nenv:\nrun: ''\nimage: {a: }\nautostop:\nworkdir: ~\n")
     assert spec == model.ClusterSpec("a")
     assert spec_to_mapping(spec) == {"name": "a", "provider": "local"}
 
@@ -41,6 +41,16 @@ def test_what_is_unset_stays_unset(folder):
 def test_the_stored_spec_has_no_job_and_no_secrets(folder):
     spec = folder.load(EVERYTHING)
     assert set(spec_to_mapping(spec)) - set(stored_mapping(spec)) == {"run", "secrets"}
+
+
+def test_the_stored_spec_tells_no_controller_what_to_run(folder):
+    spec = folder.load("name: a\nssh: {user: me, private_key_file: id, proxy_command: nc}")
+    assert stored_mapping(spec)["ssh"] == {"user": "me"}
+
+
+def test_an_empty_allow_list_is_not_taken_silently(folder):
+    folder.load("name: a\nprovider: aws\nssh: {allow_from: []}")
+    assert "cluster.yml:3: ssh.allow_from: an empty list is unset, so SSH is open" in folder.warnings
 
 
 @pytest.mark.parametrize(

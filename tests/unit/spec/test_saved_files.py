@@ -61,6 +61,8 @@ def test_resaved_files_give_the_same_spec(folder, sample):
         (b"name: a\nrun: !vault x\n", "cluster.yml:2: has a Vault value"),
         (b"name: !!python/name:os.system a\n", "cluster.yml:1: has a YAML tag that is not supported"),
         (b"name: a\n---\nname: b\n", "cluster.yml:3: starts a second YAML document"),
+        ("name:\xa0a\nnodes: 2\n".encode(), "cluster.yml:1: has a special space (U+00A0) after a colon"),
+        (b"```yaml\nname: a\n```\n", "cluster.yml:1: has a Markdown fence"),
         (b"- hosts: all\n", "cluster.yml: must be a mapping of keys"),
         (b"# nothing\n", "cluster.yml: is empty"),
     ],

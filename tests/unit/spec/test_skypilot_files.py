@@ -96,6 +96,13 @@ def test_a_task_with_no_name_no_cloud_and_no_run(folder):
     assert "names no cloud, so AWS is used" in folder.warnings
 
 
+@pytest.mark.parametrize(("written", "name"), [("Été v1.2", "ete-v1-2"), ("訓練", "cluster")])
+def test_a_tasks_name_becomes_one_that_a_cluster_can_have(folder, written, name):
+    spec = folder.load(f"{AWS}name: {written}")
+    assert (spec.name, spec.job.name) == (name, written)
+    assert f"so the cluster is `{name}`" in folder.warnings
+
+
 def test_a_slip_in_our_own_file_never_starts_paid_machines(folder):
     assert folder.load("name: a\nenvs: {A: 1}").provider == "local"
     assert "is read as a SkyPilot task" in folder.warnings

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -101,13 +102,14 @@ def each(item: Moved | None) -> list[Moved]:
 
 
 def to_name(text: str) -> str:
-    return re.sub(r"[^a-z0-9_-]+", "-", text.lower()).strip("-_")[:MAX_NAME_LENGTH]
+    unaccented = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
+    return re.sub(r"[^a-z0-9_-]+", "-", unaccented.lower()).strip("-_")[:MAX_NAME_LENGTH]
 
 
 def cluster_name(item: Moved | None, setting: Setting) -> Moved | str | None:
     if item is None:
         return to_name(setting.file_stem or "") or None
-    if not isinstance(item.value, str) or not (name := to_name(item.value)):
+    if not isinstance(item.value, str) or not (name := to_name(item.value) or to_name(setting.file_stem or "")):
         return item
     if name != item.value and "name" not in setting.stronger:
         item.origin.warn(f"names have only a-z, 0-9, `-` and `_`, so the cluster is `{name}`")
