@@ -1,38 +1,10 @@
 ---
-# The variables are spelled out, since Ansible warns about a task whose arguments are one template.
+# As module defaults, a host's variables keep their nulls, and Ansible does not warn of arguments that are one template.
 - name: Add the nodes to the inventory
   ansible.builtin.add_host:
     name: "{{ _muster_host.name }}"
-    groups: "{{ _muster_host.groups }}"
-    ansible_connection: "{{ _muster_host.ansible_connection | default(omit) }}"
-    ansible_host: "{{ _muster_host.ansible_host | default(omit) }}"
-    ansible_ssh_host: "{{ _muster_host.ansible_ssh_host | default(omit) }}"
-    ansible_port: "{{ _muster_host.ansible_port | default(omit) }}"
-    ansible_ssh_port: "{{ _muster_host.ansible_ssh_port | default(omit) }}"
-    ansible_user: "{{ _muster_host.ansible_user | default(omit) }}"
-    ansible_ssh_user: "{{ _muster_host.ansible_ssh_user | default(omit) }}"
-    ansible_private_key_file: "{{ _muster_host.ansible_private_key_file | default(omit) }}"
-    ansible_ssh_private_key_file: "{{ _muster_host.ansible_ssh_private_key_file | default(omit) }}"
-    ansible_ssh_args: "{{ _muster_host.ansible_ssh_args | default(omit) }}"
-    ansible_ssh_common_args: "{{ _muster_host.ansible_ssh_common_args | default(omit) }}"
-    ansible_ssh_extra_args: "{{ _muster_host.ansible_ssh_extra_args | default(omit) }}"
-    ansible_scp_extra_args: "{{ _muster_host.ansible_scp_extra_args | default(omit) }}"
-    ansible_sftp_extra_args: "{{ _muster_host.ansible_sftp_extra_args | default(omit) }}"
-    ansible_password: "{{ _muster_host.ansible_password | default(omit) }}"
-    ansible_ssh_pass: "{{ _muster_host.ansible_ssh_pass | default(omit) }}"
-    ansible_ssh_password: "{{ _muster_host.ansible_ssh_password | default(omit) }}"
-    ansible_host_key_checking: "{{ _muster_host.ansible_host_key_checking | default(omit) }}"
-    ansible_ssh_host_key_checking: "{{ _muster_host.ansible_ssh_host_key_checking | default(omit) }}"
-    ansible_pipelining: "{{ _muster_host.ansible_pipelining | default(omit) }}"
-    ansible_ssh_pipelining: "{{ _muster_host.ansible_ssh_pipelining | default(omit) }}"
-    ansible_python_interpreter: "{{ _muster_host.ansible_python_interpreter | default(omit) }}"
-    ansible_shell_type: "{{ _muster_host.ansible_shell_type | default(omit) }}"
-    ansible_shell_executable: "{{ _muster_host.ansible_shell_executable | default(omit) }}"
-    ansible_remote_tmp: "{{ _muster_host.ansible_remote_tmp | default(omit) }}"
-    ansible_async_dir: "{{ _muster_host.ansible_async_dir | default(omit) }}"
-    ansible_become: "{{ _muster_host.ansible_become | default(omit) }}"
-    ansible_become_method: "{{ _muster_host.ansible_become_method | default(omit) }}"
-    muster_host: "{{ _muster_host.muster_host | default(omit) }}"
+  module_defaults:
+    ansible.builtin.add_host: "{{ _muster_host }}"
   loop: "{{ _muster.hosts }}"
   loop_control:
     loop_var: _muster_host
