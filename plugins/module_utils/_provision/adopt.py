@@ -59,7 +59,7 @@ def adopt(
     new_tags = _new_tags(spec, owner, foreign)
     if not check:
         provider.adopt_instances(foreign, new_tags)
-    nodes = [replace(node, cluster=spec.name, tags={**node.tags, **new_tags[node.id]}) for node in foreign.nodes]
+    nodes = [replace(n, cluster=spec.name, ssh_user=None, tags={**n.tags, **new_tags[n.id]}) for n in foreign.nodes]
     return Adoption(ProvisionRecord(get_cluster_info(provider, spec.name, nodes), updated=True), foreign)
 
 
@@ -94,6 +94,6 @@ def _new_tags(spec: ClusterSpec, owner: str | None, foreign: ForeignCluster) -> 
     launch_id = f"adopted-{uuid.uuid4().hex[:8]}"
     result = {}
     for node in foreign.nodes:
-        offer = Offer(price=node.price, hardware=node.hardware, user=spec.ssh.user)
+        offer = Offer(price=node.price, hardware=node.hardware, user=node.ssh_user)
         result[node.id] = {**tags.node_tags(spec.name, node.group, [node.index], launch_id, offer), **common}
     return result

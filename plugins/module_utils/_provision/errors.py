@@ -9,6 +9,7 @@ class ProvisionError(MusterError):
     """Trying elsewhere or later does not help."""
 
     kind = "error"
+    code = ""  # the provider's own, if it gave one
 
 
 class RequestError(ProvisionError):

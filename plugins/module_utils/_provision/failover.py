@@ -36,7 +36,7 @@ class Failover:
                 return self._attempt(config, candidate, culprits)
             except (ZoneError, QuotaError, RegionError) as error:
                 progress(f"{candidate.zone or candidate.region or self.cluster.provider}: {error.kind}: {error}")
-                self.ledger.undo_attempt(config.launch_id, error)
+                self.ledger.undo_attempt(config.launch_id, config.region, error)
                 shelf.rule_out(error, candidate, culprits or candidate.offers)
         raise no_place(self.cluster, [refusal for shelf in shelves for refusal in shelf.refusals])
 

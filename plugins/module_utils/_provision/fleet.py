@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from .._base.context import Context
 from .._base.parallel import in_parallel
@@ -15,7 +15,7 @@ from .protocol import Provisioner, Retags
 from .search import Region
 from .types import Node
 
-PATIENCE = 120.0  # seconds for which a call that may yet succeed is repeated
+_UNLISTED_LIMIT = 120.0  # seconds for which a new node may be missing from listings
 _FIRST_PAUSE = 0.1
 _REPORT_EVERY = 10.0
 
@@ -88,7 +88,7 @@ class Fleet:
     def wait_running(self, nodes: Sequence[Node]) -> list[Node]:
         def reached(node: Node | None, waited: float) -> bool:
             if node is None:
-                if waited > max(PATIENCE, self.provider.traits.read_lag):
+                if waited > max(_UNLISTED_LIMIT, self.provider.traits.read_lag):
                     raise NoAnswerError(f"{self.provider.name} does not list all of {name_nodes(nodes)}.")
                 return False
             # A node that was told to start is still listed as stopped for a moment.
@@ -118,19 +118,21 @@ class Fleet:
             self._order(lambda region, some: provider.tag_instances(region, some, tags), nodes, "tag")
 
     def _order(self, verb: Callable[[Region, Sequence[Node]], None], nodes: Sequence[Node], what: str) -> None:
-        def order(region: Region) -> None:
-            for _ in self.ticks(f"{self.provider.name} to {what} nodes of {self.name}", PATIENCE):
-                with contextlib.suppress(NotYetError, NoAnswerError):
-                    return verb(region, grouped[region])
-            try:
-                return verb(region, grouped[region])
-            except (NotYetError, NoAnswerError) as error:
-                raise ProvisionError(
-                    f"Could not {what} {name_nodes(grouped[region])} in {format_duration(PATIENCE)}: {error}"
-                ) from error
-
         grouped = by_region(nodes)
-        in_parallel(order, grouped)
+        in_parallel(lambda region: self._insist(partial(verb, region), grouped[region], what), grouped)
+
+    def _insist(self, verb: Callable[[Sequence[Node]], None], nodes: Sequence[Node], what: str) -> None:
+        patience, refusal = self.provider.traits.order_timeout, ""
+        for waited in self.ticks(f"{self.provider.name} to {what} nodes of {self.name}", patience):
+            try:
+                if waited:
+                    # One node that has ended meanwhile would spoil the call for all.
+                    ended = {node.id for node in self.query([nodes[0].region]) if not node.alive}
+                    nodes = [node for node in nodes if node.id not in ended]
+                return verb(nodes) if nodes else None
+            except (NotYetError, NoAnswerError) as error:
+                refusal = str(error)
+        raise ProvisionError(f"Could not {what} {name_nodes(nodes)} in {format_duration(patience)}: {refusal}")
 
     @property
     def _grace(self) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from .._base.context import Context
 from .._base.parallel import in_parallel
@@ -116,7 +117,7 @@ def _wind_down(fleet: Fleet, to_stop: Sequence[Node], to_end: Sequence[Node]) ->
     if spot := [node for node in to_end if node.spot]:
         fleet.context.warn(f"Spot workers cannot stop. Terminating {name_nodes(spot)}; start replaces them.")
     try:
-        in_parallel(lambda order: order(), [lambda: fleet.stop(to_stop), lambda: fleet.terminate(to_end)])
+        in_parallel(lambda order: order(), [partial(fleet.stop, to_stop), partial(fleet.terminate, to_end)])
     except ProvisionError as error:
         raise ProvisionError(f"{error}\nPerhaps still billed: {name_nodes([*to_stop, *to_end])}.") from error
 
@@ -124,6 +125,12 @@ def _wind_down(fleet: Fleet, to_stop: Sequence[Node], to_end: Sequence[Node]) ->
 def arm_power_off(provider: Provider, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
     """How each node ends itself, by node ID. A node that is missing from it cannot."""
     return provider.arm_power_off(cluster, terminate) if isinstance(provider, PowersOff) else {}
+
+
+def clear_power_off(provider: Provider, cluster: ClusterInfo) -> None:
+    """For a cluster without autostop: a power-off keeps the disks again. It makes no call if that is so already."""
+    if any(node.tags.get(tags.SELF_DELETING) for node in cluster.nodes):
+        arm_power_off(provider, cluster, terminate=False)
 
 
 def pin_host_keys(provider: Provider, cluster: ClusterInfo, keys: Mapping[str, str]) -> ClusterInfo:

@@ -119,7 +119,7 @@ class Market:
         self._shelves: dict[Region, Future[Shelf]] = {}
         if cluster.exists:
             self._regions, self._anywhere = [cluster.region], False
-            self._zones = (cluster.zone,) if cluster.zone else ()
+            self._zones: tuple[str, ...] = (cluster.zone,) if cluster.zone else ()
         else:
             self._regions, self._anywhere = list(provider.listed_regions()), ANY_REGION in spec.regions
             self._zones = spec.zones

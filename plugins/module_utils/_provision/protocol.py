@@ -22,6 +22,8 @@ class Traits:
     sells_hardware: bool = True  # False: the spec's place, type, image and market mean nothing here
     max_name_length: int = 63  # of a cluster
     default_user: str | None = None  # the login, where an offer names none
+    order_timeout: float = 120  # for how long an order to a node is repeated after NotYetError or NoAnswerError
+    zonal_resources: bool = False  # what bootstrap_instances makes serves one zone, so it goes before the next is tried
     atomic_batch: int = 0  # run_instances takes at most this many nodes and makes all or none; 0: no such promise
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from .._base.errors import MusterError
 from .._base.parallel import in_parallel
@@ -42,7 +43,7 @@ class Ledger:
     def undo(self, cause: Exception) -> None:
         """One step's failure does not skip the next."""
         failures = []
-        for step in (lambda: self._terminate(self.launch_ids), self._stop_again):
+        for step in (partial(self._terminate, self.launch_ids), self._stop_again):
             try:
                 step()
             except ProvisionError as error:
@@ -54,9 +55,11 @@ class Ledger:
         except ProvisionError as error:
             raise self._left_behind(cause, error) from cause
 
-    def undo_attempt(self, launch_id: str, cause: Exception) -> None:
+    def undo_attempt(self, launch_id: str, region: Region, cause: Exception) -> None:
         try:
             self._terminate([launch_id])
+            if self.fleet.provider.traits.zonal_resources and region in self.prepared:
+                self.delete_resources([region])
         except ProvisionError as error:
             raise self._left_behind(cause, error) from cause
 
@@ -106,8 +109,7 @@ class Ledger:
             return
         fleet.context.progress(f"Rolling back: stopping {name_nodes(nodes)} again")
         # They may be listed as stopped although they start, so the order goes to all of them.
-        gone = {node.id for node in fleet.query(node.region for node in nodes) if not node.alive}
-        fleet.stop([node for node in nodes if node.id not in gone])
+        fleet.stop(nodes)
         self.resumed.clear()
 
     def _left_behind(self, cause: Exception, error: Exception) -> CleanupError:

@@ -26,6 +26,7 @@ OFFER = "muster-offer"
 GROUPS = "muster-groups"
 CONNECTION = "muster-connection"
 HOST_KEY = "muster-host-key"
+SELF_DELETING = "muster-self-deleting"  # a power-off may delete the node
 
 _SHARED_CONNECTION = ("user", "port", "jump", "internal_ips", "ssm", "needs_proxy_command")
 

@@ -273,6 +273,7 @@ class PowerOff:
     stop: tuple[str, ...]
     terminate: tuple[str, ...]
     as_root: bool = True
+    check: tuple[str, ...] = ()  # run when arming; a failure means that the others would fail too
     files: Mapping[str, str] = field(default_factory=dict, repr=False)  # private files that the commands need
 
 
