@@ -128,5 +128,5 @@ class Adopts(Protocol):
     def query_foreign(self, region: str | None, name: str) -> Sequence[ForeignCluster]:
         """The clusters that their tool's user would know by this name."""
 
-    def adopt_instances(self, foreign: ForeignCluster, tags: Mapping[str, Mapping[str, str]]) -> None:
+    def adopt_instances(self, cluster: ForeignCluster, tags: Mapping[str, Mapping[str, str]]) -> None:
         """Puts our tags, given by node ID, in the place of the other tool's."""

@@ -1,0 +1,207 @@
+"""Every call to AWS goes through here. botocore's own retries are off, since they sleep on a lack of capacity."""
+
+from __future__ import annotations
+
+import random
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, cast
+
+from ..._base.context import Context
+from ..._base.table import format_duration
+from ..._provision.errors import (
+    CapacityError,
+    CredentialsError,
+    NoAnswerError,
+    NotYetError,
+    ProvisionError,
+    QuotaError,
+    RequestError,
+)
+from .errors import THROTTLED, classify
+
+Json = dict[str, Any]
+Value = TypeVar("Value")
+
+FALLBACK_REGION = "us-east-1"
+MAX_IDS = 1000
+READ_LAG = 5.0  # seconds that we allow for a write to show in reads
+_TRIES_UNANSWERED = 4
+_THROTTLED_FOR = 120.0
+_REMEMBER_FOR = 300.0
+_REPORT_EVERY = 10.0
+
+
+def filters(wanted: Mapping[str, Iterable[object]]) -> list[Json]:
+    return [{"Name": name, "Values": [str(value) for value in values]} for name, values in wanted.items()]
+
+
+def literal(text: str) -> str:
+    """A filter value in which `*` and `?` are no wildcards."""
+    return text.replace("\\", "\\\\").replace("*", "\\*").replace("?", "\\?")
+
+
+def tag_list(tags: Mapping[str, str]) -> list[Json]:
+    return [{"Key": key, "Value": value} for key, value in tags.items()]
+
+
+def tags_of(described: Json) -> dict[str, str]:
+    return {tag["Key"]: tag.get("Value", "") for tag in described.get("Tags") or ()}
+
+
+def chunks(items: Sequence[Value], size: int = MAX_IDS) -> list[list[Value]]:
+    return [list(items[start : start + size]) for start in range(0, len(items), size)]
+
+
+def new_session(profile: str | None) -> Any:
+    import boto3
+
+    return boto3.Session(profile_name=profile)
+
+
+def new_client(session: Any, service: str, region: str) -> Any:
+    from botocore.config import Config
+
+    retries: Any = {"mode": "standard", "total_max_attempts": 1}
+    config = Config(retries=retries, connect_timeout=5, read_timeout=60, max_pool_connections=32)
+    return session.client(service, region_name=region, config=config)
+
+
+class Api:
+    def __init__(self, profile: str | None, context: Context) -> None:
+        self._profile, self.context = profile, context
+        self._clients: dict[tuple[str, str], Any] = {}
+        self._session: Any = None
+        self._lock = threading.RLock()  # A session is not safe for threads; its clients are.
+        self._memory: dict[Hashable, tuple[float, Any]] = {}
+        self._memory_locks: dict[Hashable, threading.Lock] = {}
+        self._warned: dict[str, object] = {}
+
+    @property
+    def default_region(self) -> str:
+        # boto3 reads only AWS_DEFAULT_REGION, while the AWS CLI and AWX also use AWS_REGION.
+        return str(self._open().region_name or self.context.environ.get("AWS_REGION") or FALLBACK_REGION)
+
+    def remember(self, key: Hashable, read: Callable[[], Value]) -> Value:
+        """Reads once for all the threads that ask within a few minutes. An error is not remembered."""
+        with self._memory_locks.setdefault(key, threading.Lock()):
+            if key not in self._memory or self.context.monotonic() - self._memory[key][0] > _REMEMBER_FOR:
+                value = read()
+                self._memory[key] = (self.context.monotonic(), value)
+            return cast(Value, self._memory[key][1])
+
+    def warn_once(self, text: str) -> None:
+        mark = object()
+        if self._warned.setdefault(text, mark) is mark:
+            self.context.warn(text)
+
+    def identity(self) -> str:
+        return self.remember("identity", lambda: str(self.call("sts", None, "GetCallerIdentity")["Arn"]))
+
+    def client(self, service: str, region: str | None) -> Any:
+        from botocore.exceptions import BotoCoreError
+
+        key = (service, region or self.default_region)
+        if key in self._clients:
+            return self._clients[key]
+        with self._lock:
+            try:
+                if key not in self._clients:
+                    self._clients[key] = new_client(self._open(), *key)
+            except (BotoCoreError, ValueError) as error:
+                raise RequestError(f"Cannot use AWS in {key[1]}: {error}") from error
+            return self._clients[key]
+
+    def ec2(self, region: str | None, action: str, **params: Any) -> Json:
+        return self.call("ec2", region, action, **params)
+
+    def pages(self, service: str, region: str | None, action: str, key: str, **params: Any) -> Iterator[Any]:
+        marker = "Marker" if service == "iam" else "NextToken"
+        while True:
+            reply = self.call(service, region, action, **params)
+            yield from reply.get(key, ())
+            if not reply.get(marker):
+                return
+            params[marker] = reply[marker]
+
+    def call(self, service: str, region: str | None, action: str, ok: Collection[str] = (), **params: Any) -> Json:
+        """Repeats a throttled or unanswered call as it is. An error code in `ok` gives `{"Error": code}`."""
+        started, pause, unanswered = self.context.monotonic(), 0.25, 0
+        while True:
+            try:
+                return self._send(service, region, action, params)
+            except NoAnswerError as error:
+                unanswered += error.code not in THROTTLED
+                if unanswered >= _TRIES_UNANSWERED or self.context.monotonic() - started > _THROTTLED_FOR:
+                    raise
+                if pause >= 2:
+                    self.context.progress(f"Repeating {action} in {region or 'AWS'}: {error.code or 'no answer'}")
+            except ProvisionError as error:
+                if error.code in ok:
+                    return {"Error": error.code}
+                if error.code == "AuthFailure" and service != "sts":
+                    self.identity()  # Raises if it is the credentials, and not the region.
+                # A repeat of a launch that went through returns its instances, before any check of room.
+                if unanswered and action == "RunInstances" and not isinstance(error, CapacityError | QuotaError):
+                    raise NoAnswerError(f"{action} got no answer at first. {error}") from error
+                raise
+            self.context.sleep(random.uniform(pause / 2, pause))
+            pause = min(pause * 2, 8)
+
+    def patiently(self, waiting_for: str, call: Callable[[], Value], limit: float = 120) -> Value:
+        """Repeats a call that needs something new to become visible."""
+        clock = self.context.monotonic
+        started, reported, pause = clock(), 0.0, 0.2
+        while True:
+            try:
+                return call()
+            except NotYetError as error:
+                waited = clock() - started
+                if waited > limit:
+                    raise ProvisionError(f"Waited {format_duration(limit)} for {waiting_for}. {error}") from error
+                if waited - reported >= _REPORT_EVERY:
+                    self.context.progress(f"Waiting for {waiting_for}: {format_duration(waited)}")
+                    reported = waited
+            self.context.sleep(pause)
+            pause = min(pause * 1.5, 2)
+
+    def _open(self) -> Any:
+        from botocore.exceptions import BotoCoreError
+
+        if self._session is not None:
+            return self._session
+        with self._lock:
+            if self._session is None:
+                try:
+                    session = new_session(self._profile)
+                    credentials = session.get_credentials()
+                except BotoCoreError as error:
+                    raise self._credentials_error(error) from error
+                if credentials is None:
+                    raise CredentialsError(
+                        "No AWS credentials were found: run `aws configure`, name a profile as aws.profile, or set "
+                        "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+                    )
+                self._session = session
+            return self._session
+
+    def _send(self, service: str, region: str | None, action: str, params: Json) -> Json:
+        from botocore import exceptions, parsers, xform_name
+
+        client = self.client(service, region)
+        try:
+            return dict(getattr(client, xform_name(action))(**params))
+        except exceptions.ClientError as error:
+            if error.operation_name != action:
+                raise self._credentials_error(error) from error  # The profile's role could not be assumed.
+            detail = error.response.get("Error", {})
+            raise classify(action, detail.get("Code", ""), detail.get("Message") or "") from error
+        except exceptions.ParamValidationError as error:
+            raise RequestError(f"AWS cannot take this {action} request. {error}") from error
+        except (exceptions.ConnectionError, exceptions.HTTPClientError, parsers.ResponseParserError) as error:
+            raise NoAnswerError(f"No answer to {action}: {error}") from error
+        except exceptions.BotoCoreError as error:
+            raise self._credentials_error(error) from error
+
+    def _credentials_error(self, error: Exception) -> CredentialsError:
+        return CredentialsError(f"Cannot use the AWS credentials ({error}): check the profile, or log in again.")

@@ -1,0 +1,177 @@
+"""The provision API on EC2."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from ..._base.context import Context
+from ..._base.parallel import in_parallel
+from ..._provision.errors import DeniedError, NotYetError, RegionError, RequestError
+from ..._provision.protocol import Traits
+from ..._provision.types import (
+    Batch,
+    ClusterInfo,
+    ForeignCluster,
+    GroupRecord,
+    Node,
+    Offer,
+    PowerOff,
+    ProvisionConfig,
+    Resource,
+)
+from ..._spec.model import ANY_REGION, ClusterSpec, NodeGroup
+from . import catalog, checks, foreign, images, instances, roles, security_groups
+from .api import FALLBACK_REGION, MAX_IDS, READ_LAG, Api
+from .network import Network, check_same_network, read_network
+from .offers import OfferSearch, read_reservation
+from .request import Surroundings, instance_tags, run_instances_request
+from .resources import Resources, placement_group_name
+from .user_tags import update_user_tags
+
+_ASSUMED_ROLE = re.compile(r"arn:([^:]+):sts::(\d+):assumed-role/([^/]+)/.*")
+
+
+class AwsProvider:
+    name = "aws"
+    traits = Traits(read_lag=READ_LAG, state_timeout=900, default_user=images.DEFAULT_USER, atomic_batch=MAX_IDS)
+
+    def __init__(self, spec: ClusterSpec, context: Context) -> None:
+        self._spec = spec
+        self._api = Api(spec.aws.profile, context)
+        self._resources = Resources(self._api)
+
+    def identity(self) -> str:
+        return _ASSUMED_ROLE.sub(r"arn:\1:iam::\2:role/\3", self._api.identity())
+
+    def listed_regions(self) -> Sequence[str]:
+        spec = self._spec
+        listed = spec.regions or [zone[:-1] for zone in spec.zones] or [self._api.default_region]
+        return [region for region in dict.fromkeys(listed) if region != ANY_REGION]
+
+    def enabled_regions(self) -> Sequence[str]:
+        return self._api.remember("regions", self._read_regions)
+
+    def _read_regions(self) -> list[str]:
+        asked = list(dict.fromkeys((*self.listed_regions(), self._api.default_region, FALLBACK_REGION)))
+        errors = []
+        for region in asked:
+            try:
+                return sorted(each["RegionName"] for each in self._api.ec2(region, "DescribeRegions")["Regions"])
+            except RegionError as error:
+                errors.append(error)
+        if unanswered := [error for error in errors if not isinstance(error, DeniedError)]:
+            raise unanswered[0]
+        self._api.warn_once(f"ec2:DescribeRegions is denied, so only {', '.join(asked)} can be searched.")
+        return asked
+
+    def query_instances(self, region: str | None, cluster: str | None) -> Sequence[Node]:
+        nodes = instances.query(self._api, region, cluster)
+        with_role = {node.cluster for node in nodes if node.details["profile"] == roles.role_name(node.cluster)}
+        self._resources.clusters_with_role.update(with_role)
+        return nodes
+
+    def check_spec(self, spec: ClusterSpec) -> None:
+        checks.check_spec(self._api, spec)
+
+    def list_offers(
+        self, region: str | None, group: NodeGroup, count: int, recorded: GroupRecord | None, existing: Sequence[Node]
+    ) -> Sequence[Offer]:
+        return OfferSearch(self._api, self._spec, self._region(region), group, count, recorded, existing).run()
+
+    def bootstrap_instances(self, config: ProvisionConfig) -> None:
+        roles.check_same_profiles(config, config.existing)
+        steps: list[Callable[[ProvisionConfig], object]] = [self._groups]
+        if roles.needs_own_role(config):
+            steps.append(self._resources.ensure_role)
+        if config.spec.aws.placement_group is True:
+            steps.append(self._resources.ensure_placement_group)
+        in_parallel(lambda step: step(config), steps)
+
+    def run_instances(self, config: ProvisionConfig, batch: Batch) -> Sequence[Node]:
+        def run() -> Sequence[Node]:
+            request = run_instances_request(config, batch, self._surroundings(config, batch))
+            try:
+                reply = self._api.ec2(config.region, "RunInstances", **request)
+            except NotYetError as error:
+                self._judge_missing(config, batch, error)
+                raise
+            return [instances.to_node(each, config.region, instance_tags(config, batch)) for each in reply["Instances"]]
+
+        return self._api.patiently(f"EC2 to see what was made for {config.spec.name}", run)
+
+    def start_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
+        instances.change_state(self._api, region, "StartInstances", nodes)
+
+    def stop_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
+        instances.change_state(self._api, region, "StopInstances", nodes)
+
+    def terminate_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
+        instances.terminate(self._api, region, nodes)
+
+    def tag_instances(self, region: str | None, nodes: Sequence[Node], tags: Mapping[str, str]) -> None:
+        instances.set_tags(self._api, region, [node.id for node in nodes], tags)
+
+    def open_ports(self, config: ProvisionConfig, nodes: Sequence[Node], *, check: bool = False) -> bool:
+        return security_groups.open_ports(self._api, config.spec, nodes, check)
+
+    def update_instances(self, config: ProvisionConfig, nodes: Sequence[Node], *, check: bool = False) -> bool:
+        check_same_network(self._api, config.spec, nodes)
+        roles.check_same_profiles(config, nodes)
+        updates = [partial(update_user_tags, self._api, config.spec), partial(roles.update_role, self._api, config)]
+        return any(in_parallel(lambda update: update(nodes, check), updates))
+
+    def query_resources(self, region: str | None, cluster: str | None) -> Sequence[Resource]:
+        return self._resources.query(region, cluster)
+
+    def delete_resource(self, resource: Resource) -> None:
+        self._resources.delete(resource)
+
+    def arm_power_off(self, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
+        return instances.arm_power_off(self._api, cluster, terminate)
+
+    def query_foreign(self, region: str | None, name: str) -> Sequence[ForeignCluster]:
+        return foreign.query_foreign(self._api, self._region(region), name)
+
+    def adopt_instances(self, cluster: ForeignCluster, tags: Mapping[str, Mapping[str, str]]) -> None:
+        foreign.adopt_instances(self._api, cluster, tags)
+
+    def _region(self, region: str | None) -> str:
+        return region or self._api.default_region
+
+    def _network(self, config: ProvisionConfig) -> Network:
+        return read_network(self._api, config.spec, self._region(config.region), config.existing)
+
+    def _groups(self, config: ProvisionConfig) -> Sequence[str]:
+        """The user's security groups, else those of the cluster's other nodes, else our own."""
+        network = self._network(config)
+        inherited = config.existing[0].details["groups"].split() if config.existing else []
+        return network.given_groups or inherited or [self._resources.ensure_group(config, network.vpc)]
+
+    def _surroundings(self, config: ProvisionConfig, batch: Batch) -> Surroundings:
+        api, region = self._api, self._region(config.region)
+        placement = placement_group_name(config)
+        if placement and not all(
+            t.can_cluster for t in catalog.named_types(api, region, [batch.offer.instance_type or ""])
+        ):
+            api.warn_once(f"{batch.offer.instance_type} cannot be in a cluster placement group, and stays outside.")
+            placement = None
+        return Surroundings(
+            image=images.read_image(api, region, batch.offer.image or ""),
+            subnet=self._network(config).subnets[config.zone or ""].id,
+            groups=self._groups(config),
+            profile=roles.profile_for(config, batch.group),
+            placement_group=placement,
+            reservation=read_reservation(api, config.spec, region),
+        )
+
+    def _judge_missing(self, config: ProvisionConfig, batch: Batch, error: NotYetError) -> None:
+        """Something that the request names is unknown to EC2. Only what we have just made is worth waiting for."""
+        aws = batch.group.aws
+        if error.code == "InvalidGroup.NotFound":
+            self._resources.forget_group(config.region)  # A rival's rollback may have deleted it.
+        elif error.code == "InvalidParameterValue" and aws.instance_profile:
+            raise RequestError(f"EC2 knows no instance profile {aws.instance_profile}. Check aws.instance_profile.")
+        elif error.code == "InvalidPlacementGroup.Unknown" and isinstance(aws.placement_group, str):
+            raise RegionError(f"{config.region} has no placement group {aws.placement_group}")

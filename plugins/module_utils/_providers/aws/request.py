@@ -1,0 +1,106 @@
+"""The parameters of one RunInstances call. Nothing here calls AWS."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..._provision import tags
+from ..._provision.types import Batch, ProvisionConfig
+from ..._spec.model import merge_mappings
+from .api import Json, tag_list
+from .images import Image
+from .network import needs_public_address
+from .offers import Reservation
+from .roles import profile_reference
+from .security_groups import resource_tags
+from .user_data import user_data
+from .user_tags import user_tags
+
+_ONE_TIME_SPOT = {
+    "MarketType": "spot",
+    "SpotOptions": {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"},
+}
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    image: Image
+    subnet: str
+    groups: Sequence[str]
+    profile: str | None
+    placement_group: str | None
+    reservation: Reservation | None
+
+
+def instance_tags(config: ProvisionConfig, batch: Batch) -> dict[str, str]:
+    spec = config.spec
+    mark = {tags.SELF_DELETING: "yes"} if _deletes_itself(config) and not batch.offer.spot else {}
+    return {"Name": f"{spec.name}-{batch.group.name}", **user_tags(spec), **batch.tags, **mark}
+
+
+def run_instances_request(config: ProvisionConfig, batch: Batch, around: Surroundings) -> Json:
+    """Our defaults, then `aws.run_instances`, then what must hold whatever that says."""
+    extra = batch.group.aws.run_instances
+    request = merge_mappings(merge_mappings(_defaults(batch, around), extra), _fixed(config, batch, around))
+    request["BlockDeviceMappings"] = _disks(batch, around.image, extra.get("BlockDeviceMappings", ()))
+    request["NetworkInterfaces"] = _interfaces(config, around, extra.get("NetworkInterfaces") or [{}])
+    return request
+
+
+def _deletes_itself(config: ProvisionConfig) -> bool:
+    autostop = config.spec.autostop
+    return bool(autostop and autostop.enabled and autostop.down)
+
+
+def _defaults(batch: Batch, around: Surroundings) -> Json:
+    # With a hop limit of 1, the token would not reach a container on a bridged network.
+    request: Json = {"MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 2}}
+    if around.profile:
+        request["IamInstanceProfile"] = profile_reference(around.profile)
+    if around.placement_group:
+        request["Placement"] = {"GroupName": around.placement_group}
+    if around.reservation and around.reservation.serves(batch.offer.instance_type, batch.offer.spot):
+        target = {"CapacityReservationId": around.reservation.id}
+        request["CapacityReservationSpecification"] = {"CapacityReservationTarget": target}
+        if around.reservation.is_block:
+            request["InstanceMarketOptions"] = {"MarketType": "capacity-block"}
+    return request
+
+
+def _fixed(config: ProvisionConfig, batch: Batch, around: Surroundings) -> Json:
+    own = instance_tags(config, batch)
+    attached = tag_list({"Name": own["Name"], **resource_tags(config.spec)})
+    which = hashlib.sha256(f"{batch.group.name} {batch.indices[0]}".encode()).hexdigest()[:16]
+    return {
+        "ImageId": around.image.id,
+        "InstanceType": batch.offer.instance_type,
+        "MinCount": len(batch.indices),
+        "MaxCount": len(batch.indices),
+        "ClientToken": f"{config.launch_id}-{which}",
+        "UserData": user_data(config.spec, config.public_keys),
+        "InstanceInitiatedShutdownBehavior": "terminate" if batch.offer.spot or _deletes_itself(config) else "stop",
+        "TagSpecifications": [
+            {"ResourceType": "instance", "Tags": tag_list(own)},
+            *({"ResourceType": kind, "Tags": attached} for kind in ("volume", "network-interface")),
+        ],
+        **({"InstanceMarketOptions": _ONE_TIME_SPOT} if batch.offer.spot else {}),
+    }
+
+
+def _disks(batch: Batch, image: Image, extra: Sequence[Mapping[str, Any]]) -> list[Json]:
+    usual = {"VolumeType": "gp3", "Encrypted": True, "DeleteOnTermination": True}
+    disks = {image.root_device: {"DeviceName": image.root_device, "Ebs": {**usual, "VolumeSize": batch.offer.disk_gb}}}
+    for disk in extra:
+        device = disk.get("DeviceName", image.root_device)
+        disks[device] = merge_mappings(disks.get(device, {"Ebs": usual} if "Ebs" in disk else {}), disk)
+    return list(disks.values())
+
+
+def _interfaces(config: ProvisionConfig, around: Surroundings, extra: Sequence[Mapping[str, Any]]) -> list[Json]:
+    # With no need for a public address the subnet's own setting decides, since it may be the only way out.
+    public = {"AssociatePublicIpAddress": True} if needs_public_address(config.spec) else {}
+    usual = {"Groups": list(around.groups), "DeleteOnTermination": True, **public}
+    return [{"DeviceIndex": index, **usual, **own, "SubnetId": around.subnet} for index, own in enumerate(extra)]

@@ -1,0 +1,108 @@
+"""What we make on AWS besides instances: a security group, placement groups and a role."""
+
+from __future__ import annotations
+
+from ..._base.parallel import in_parallel
+from ..._provision import tags
+from ..._provision.errors import DeniedError
+from ..._provision.types import ProvisionConfig, Resource
+from . import roles, security_groups
+from .api import READ_LAG, Api, Json, tag_list, tags_of
+from .instances import ours
+
+_GROUP, _PLACEMENT, _ROLE = "security group", "placement group", "role and instance profile"
+
+
+def placement_group_name(config: ProvisionConfig) -> str | None:
+    """Ours is named after its zone, because a group with members refuses any other."""
+    stated = config.spec.aws.placement_group
+    return f"muster-{config.spec.name}-{config.zone}" if stated is True else stated or None
+
+
+class Resources:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._known: set[Resource] = set()  # made by this process, which a listing may not show yet
+        self._role_is_ready = False
+        self.clusters_with_role: set[str] = set()  # as their instances show
+
+    def ensure_group(self, config: ProvisionConfig, vpc: str) -> str:
+        name = config.spec.name
+        known = [each for each in list(self._known) if (each.kind, each.region) == (_GROUP, config.region)]
+        if known:
+            return known[0].id
+        group_id = security_groups.ensure_group(self._api, config.spec, config.region, vpc)
+        self._known.add(Resource(name, _GROUP, group_id, config.region, holds_nodes=True))
+        return group_id
+
+    def forget_group(self, region: str | None) -> None:
+        self._known -= {each for each in list(self._known) if (each.kind, each.region) == (_GROUP, region)}
+
+    def ensure_placement_group(self, config: ProvisionConfig) -> None:
+        name = placement_group_name(config) or ""
+        own_tags = tag_list(security_groups.resource_tags(config.spec))
+        self._api.ec2(
+            config.region,
+            "CreatePlacementGroup",
+            ok=("InvalidPlacementGroup.Duplicate",),
+            GroupName=name,
+            Strategy="cluster",
+            TagSpecifications=[{"ResourceType": "placement-group", "Tags": own_tags}],
+        )
+        self._known.add(Resource(config.spec.name, _PLACEMENT, name, config.region))
+
+    def ensure_role(self, config: ProvisionConfig) -> None:
+        if not self._role_is_ready:
+            roles.ensure_role(self._api, config)
+            self._known.add(Resource(config.spec.name, _ROLE, roles.role_name(config.spec.name)))
+            self._role_is_ready = True
+
+    def query(self, region: str | None, cluster: str | None) -> list[Resource]:
+        listed = self._regional(region, cluster) if region else self._roles(cluster)
+        known = [each for each in list(self._known) if each.region == region and cluster in (None, each.cluster)]
+        return list(dict.fromkeys((*listed, *known)))
+
+    def delete(self, resource: Resource) -> None:
+        api, region = self._api, resource.region
+        # For something that we have just made, "not found" may mean "not yet".
+        is_new = resource in self._known
+        if resource.kind == _ROLE:
+            self._role_is_ready = False
+            roles.delete_role(api, resource.id)
+        elif resource.kind == _GROUP:
+            self._delete(region, "DeleteSecurityGroup", "InvalidGroup.NotFound", is_new, GroupId=resource.id)
+        else:
+            self._delete(region, "DeletePlacementGroup", "InvalidPlacementGroup.Unknown", is_new, GroupName=resource.id)
+        self._known.discard(resource)
+
+    def _delete(self, region: str | None, action: str, gone: str, is_new: bool, **which: str) -> None:
+        if "Error" in self._api.ec2(region, action, ok=(gone,), **which) and is_new:
+            self._api.context.sleep(READ_LAG)
+            self._api.ec2(region, action, ok=(gone,), **which)
+
+    def _regional(self, region: str, cluster: str | None) -> list[Resource]:
+        def describe(kind: str) -> list[Json]:
+            return list(self._api.pages("ec2", region, f"Describe{kind}", kind, Filters=ours(cluster)))
+
+        groups, placements = in_parallel(describe, ("SecurityGroups", "PlacementGroups"))
+        # The name must be ours too: a user's own group may carry copies of an instance's tags.
+        return [
+            *(
+                Resource(owner, _GROUP, group["GroupId"], region, holds_nodes=True)
+                for group in groups
+                if group["GroupName"] == security_groups.group_name(owner := tags_of(group)[tags.CLUSTER])
+            ),
+            *(
+                Resource(owner, _PLACEMENT, group["GroupName"], region)
+                for group in placements
+                if group["GroupName"][:-1] == f"muster-{(owner := tags_of(group)[tags.CLUSTER])}-{region}"
+            ),
+        ]
+
+    def _roles(self, cluster: str | None) -> list[Resource]:
+        try:
+            return [Resource(owner, _ROLE, name) for owner, name in roles.list_roles(self._api, cluster).items()]
+        except DeniedError:
+            # Most users have no rights in IAM, and then have made nothing there.
+            known = [name for name in self.clusters_with_role if cluster == name]
+            return [Resource(name, _ROLE, roles.role_name(name)) for name in known]
