@@ -2,6 +2,7 @@
 - name: Set up the nodes
   hosts: "{{ hostvars.localhost._muster.group | default('!all') }}"
   gather_facts: false
+  become: false
   strategy: linear
   # The last play must run whatever happens here, since it reports.
   ignore_unreachable: true

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import parse_spec
 from .._node.client import NodeClient
 from .._node.ray_wait import wait_for_nodes
@@ -31,7 +32,7 @@ def finish(session: Session) -> None:
     try:
         if "setup" in plan["phases"]:
             session.report.set_cluster(replace(cluster, status="degraded"))
-            status = _check_nodes(session, cluster, head)
+            status = _check_nodes(session, resolved.spec, cluster, head)
         session.report.set_cluster(cluster)
         if "run" in plan["phases"] and resolved.spec.run:
             with session.journal.timed("job"):
@@ -49,15 +50,17 @@ def finish(session: Session) -> None:
         raise problem
 
 
-def _check_nodes(session: Session, cluster: ClusterInfo, head: NodeClient) -> dict[str, Any]:
+def _check_nodes(session: Session, spec: ClusterSpec, cluster: ClusterInfo, head: NodeClient) -> dict[str, Any]:
+    probed = {entry["node"] for entry in session.journal.entries("probes")}
+    skipped = [host_name(node) for node in cluster.nodes if host_name(node) not in probed]
+    if not skipped and session.journal.load("deletes_later"):
+        session.clusters.arm_power_off(spec, cluster, terminate=True)
     failures = {entry["node"]: entry["message"] for entry in reversed(session.journal.entries("failures"))}
     if failures:
         first, *others = sorted(failures, key=[host_name(node) for node in cluster.nodes].index)
         rest = [failures[name].partition("\n")[0] for name in others]
         logs = session.command_line("logs", cluster, f"-e muster_log=setup -e muster_node={first}")
         raise MusterError("\n".join([failures[first], *rest, f"All of its output: {logs}"]))
-    probed = {entry["node"] for entry in session.journal.entries("probes")}
-    skipped = [host_name(node) for node in cluster.nodes if host_name(node) not in probed]
     if skipped:
         raise MusterError(f"The nodes' play did not run on {', '.join(skipped)}. Check --limit and --start-at-task.")
     with session.journal.timed("ray"):

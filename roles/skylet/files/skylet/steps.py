@@ -88,7 +88,8 @@ def start(call: Call) -> dict[str, Any]:
         running = is_running(layout)
         if progress.get("run") != call.args["run"]:
             queue = progress["queue"] if running else []
-            progress.update(run=call.args["run"], queue=queue, ran=[], failure=None, offset=_open_log(layout, running))
+            offset = _open_log(layout, running)
+            progress.update(run=call.args["run"], queue=queue, ran=[], failure=None, offset=offset, shown=offset)
         if progress["failure"] or not (running or any(_is_due(layout, entry) for entry in call.args["steps"])):
             return {"started": False}
         progress["queue"] += call.args["steps"]
@@ -103,15 +104,17 @@ def wait(call: Call) -> dict[str, Any]:
     deadline = time.monotonic() + call.args["timeout"]
     offset = call.args.get("offset")
     if offset is None:
-        offset = read_json(layout.steps / "progress.json", {}).get("offset", 0)
+        offset = read_json(layout.steps / "progress.json", {}).get("shown", 0)
     while is_running(layout) and time.monotonic() < deadline:
         time.sleep(0.05)
     with _progress(layout) as progress:
         running = is_running(layout)
         if not running and progress.get("queue"):
             _fail(layout, progress, "it was interrupted, perhaps by a reboot or a full disk")
-    if call.args.get("follow"):
-        call.reply_payload = _read(layout.setup_log, offset)
+        if call.args.get("follow"):
+            call.reply_payload = _read(layout.setup_log, offset)
+        if not running:
+            progress["shown"] = offset + len(call.reply_payload)  # where this launch's next wait goes on
     return {
         "done": not running and len(call.reply_payload) < LOG_CHUNK,
         "current": progress["queue"][0]["name"] if progress.get("queue") else None,

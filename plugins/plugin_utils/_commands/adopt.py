@@ -1,0 +1,71 @@
+"""`adopt`: take over a cluster of `ray up` or SkyPilot, with its instances and disks as they are."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from ...module_utils._base.errors import MusterError
+from ...module_utils._base.parallel import in_parallel
+from ...module_utils._provision.errors import GuardError
+from ...module_utils._provision.types import ClusterInfo, ForeignCluster
+from ...module_utils._spec.model import ClusterSpec
+from . import launch, summary
+from .session import Session
+
+_USUAL_KEYS = {
+    "ray": (".ssh/ray-autoscaler*_{region}.pem",),
+    "skypilot": (".sky/clients/*/ssh/sky-key", ".ssh/sky-key"),
+}
+
+
+def adopt(session: Session) -> None:
+    if not session.inputs.name:
+        raise MusterError("Say which cluster to adopt, with muster_name or its own file as muster_file.")
+    spec, source = session.locate(), session.controls.adopt_from
+    if not session.inputs.provider and session.inputs.by_name_only:
+        spec = session.inputs.resolve(provider="aws")
+    found = session.clusters.adopt(spec, source, check=True)
+    cluster = found.record.cluster
+    session.report.set_cluster(cluster)
+    session.say(summary.describe(cluster))
+    if found.foreign and session.check:
+        session.report.changed = True
+        session.say("It would be adopted, and its Ray restarted under this collection. Nothing was changed.")
+        return
+    if found.foreign:
+        spec = _with_key(spec, found.foreign)
+        # Before the tags change: an autoscaler that no longer sees its workers launches new ones.
+        _retire_predecessor(session, spec, cluster)
+        cluster = session.clusters.adopt(spec, source).record.cluster
+        session.report.changed = True
+        session.report.set_cluster(cluster)
+    if any(node.state != "running" for node in cluster.nodes):
+        session.say(f"It is ours now, and stays as it is until: {session.command_line('start', cluster)}")
+        return
+    session.playbook = replace(session.playbook, phases=frozenset({"setup"}))
+    launch.bring_up(session, spec)
+
+
+def _with_key(spec: ClusterSpec, foreign: ForeignCluster) -> ClusterSpec:
+    if spec.ssh.private_key_file:
+        return spec
+    patterns = [pattern.format(region=foreign.region) for pattern in _USUAL_KEYS[foreign.tool]]
+    keys = [key for pattern in patterns for key in sorted(Path.home().glob(pattern))]
+    return replace(spec, ssh=replace(spec.ssh, private_key_file=str(keys[0]))) if keys else spec
+
+
+def _retire_predecessor(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
+    cluster = session.clusters.wait(spec, cluster)
+    clients = [session.client(cluster, node, install=True) for node in cluster.nodes if node.state == "running"]
+    replies = in_parallel(lambda client: client.call("retire", {"check": True}), clients)
+    working = sorted({task for reply in replies for task in reply["working"]})
+    if working and "busy" not in session.controls.force:
+        raise GuardError(
+            f"Adopting restarts Ray, which is running {', '.join(working[:5])}. Wait, or add -e muster_force=busy.",
+            guard="busy",
+        )
+    for batch in (clients[:1], clients[1:]):  # the head first, since it would restart the others
+        in_parallel(lambda client: client.call("retire"), batch)
+    if any(reply["managers"] or reply["ray"] for reply in replies):
+        session.say("The other tool's Ray, autoscaler and autostop have been stopped.")
