@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -168,6 +168,7 @@ RESERVED_PARAMETERS: tuple[tuple[str, tuple[Any, ...], str], ...] = (
     ("InstanceType", (), "use `instance_type`"),
     ("ImageId", (), "use `image`"),
     ("SubnetId", (), "use `aws.subnets`"),
+    ("NetworkInterfaces.SubnetId", (), "use `aws.subnets`"),
     ("SecurityGroupIds", (), "use `aws.security_groups`"),
     ("SecurityGroups", (), "use `aws.security_groups`"),
     ("Placement.AvailabilityZone", (), "use `zones`"),
@@ -180,6 +181,16 @@ RESERVED_PARAMETERS: tuple[tuple[str, tuple[Any, ...], str], ...] = (
 )
 
 
+def _values_at(value: Any, steps: list[str], place: Place) -> Iterator[tuple[Any, Place]]:
+    if not steps:
+        yield value, place
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _values_at(item, steps, place.child(value, index))
+    elif isinstance(value, dict) and value.get(steps[0]) is not None:
+        yield from _values_at(value[steps[0]], steps[1:], place.child(value, steps[0]))
+
+
 class RunInstances(Shape):
     """Parameters that go to EC2 as they are."""
 
@@ -190,12 +201,9 @@ class RunInstances(Shape):
         if not isinstance(value, dict):
             raise Invalid(f"takes a mapping of RunInstances parameters, not {describe(value)}")
         for path, harmless, instead in RESERVED_PARAMETERS:
-            found: Any = value
-            at = place
-            for step in path.split("."):
-                found, at = (found.get(step), at.child(found, step)) if isinstance(found, dict) else (None, at)
-            if found is not None and to_python(found) not in harmless:
-                at.fail(f"cannot be set here; {instead}")
+            for found, at in _values_at(value, path.split("."), place):
+                if to_python(found) not in harmless:
+                    at.fail(f"cannot be set here; {instead}")
         return dict(to_python(value))
 
     def dump(self, value: Any) -> Any:

@@ -176,6 +176,7 @@ def test_refusals_give_the_file_line_key_and_reason(folder, line, expected):
     [
         "MinCount: 1",
         "MaxCount: 9",
+        "NetworkInterfaces: [{SubnetId: subnet-1}]",
         "ClientToken: t",
         "UserData: x",
         "TagSpecifications: []",

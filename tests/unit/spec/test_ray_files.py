@@ -118,6 +118,15 @@ def test_overrides_win_over_node_types(folder):
     spec = folder.load(FULL, gpus="L4", spot="no", docker="none", disk_gb=50)
     found = {(group.instance_type, str(*group.gpus), group.spot, group.docker, group.disk_gb) for group in spec.groups}
     assert found == {((), "L4:1", False, None, 50)}
+    root, data = {"DeviceName": "/dev/sda1", "Ebs": {}}, {"DeviceName": "/dev/sdb", "Ebs": {"VolumeSize": 1000}}
+    assert spec.groups[1].aws.run_instances == {"BlockDeviceMappings": [root, data]}
+
+
+def test_network_interfaces_decide_the_subnet(folder):
+    interface = "{DeviceIndex: 0, SubnetId: subnet-1, Groups: [sg-1], InterfaceType: efa}"
+    spec = folder.load(ALONE + f"head_node: {{NetworkInterfaces: [{interface}]}}")
+    assert (spec.aws.subnets, spec.aws.security_groups) == (("subnet-1",), ("sg-1",))
+    assert spec.groups[0].aws.run_instances == {"NetworkInterfaces": [{"DeviceIndex": 0, "InterfaceType": "efa"}]}
 
 
 def test_local_nodes_take_no_fixed_ports(folder):

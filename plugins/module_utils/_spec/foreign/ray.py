@@ -265,7 +265,8 @@ def _read_node_configs(head: NodeType, workers: list[NodeType], tree: Tree, sett
     configs = []
     for node_type, group in [(head, tree["head"]), *((worker, tree["workers"][worker.name]) for worker in workers)]:
         # A new Section, since the head's type may be read again for its workers.
-        configs.append(ray_aws.read_node_config(Section(node_type.node_config.table, node_type.node_config.place)))
+        config = Section(node_type.node_config.table, node_type.node_config.place)
+        configs.append(ray_aws.read_node_config(config, setting))
         group.update(configs[-1].group)
     ray_aws.share_settings(configs, tree)
     if setting.provider in (None, "aws"):

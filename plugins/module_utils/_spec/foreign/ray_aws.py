@@ -12,7 +12,7 @@ from ..report import Moved
 from ..scalars import TEXT
 from ..shapes import ListOf, split_commas
 from ..tree import Table, to_python
-from .section import Section, Tree, checked, each
+from .section import Section, Setting, Tree, checked, each
 
 _IDS = ListOf(TEXT, split_commas)
 _ROOT_DEVICES = ("/dev/sda1", "/dev/xvda")
@@ -57,7 +57,7 @@ def _port(item: Moved) -> Tree | None:
     return {"port": Moved(f"{'1' if first == '0' else first}-{last}", item.origin), "from": ranges}
 
 
-def read_node_config(config: Section) -> NodeConfig:
+def read_node_config(config: Section, setting: Setting) -> NodeConfig:
     if config.has("LaunchTemplate") and not (config.has("InstanceType") and config.has("ImageId")):
         config.at("LaunchTemplate").fail("its type and image would be replaced; add InstanceType and ImageId beside it")
     extra = Table()
@@ -68,7 +68,7 @@ def read_node_config(config: Section) -> NodeConfig:
         group={
             "instance_type": config.take("InstanceType"),
             "image": _image(config.take("ImageId")),
-            "disk_gb": _disks(config, extra),
+            "disk_gb": _disks(config, extra, keep_size="disk_gb" not in setting.stronger),
             "spot": _market(config, extra),
             "aws": {"instance_profile": names[0] or names[1], "run_instances": Moved(extra, config.place)},
         },
@@ -77,11 +77,26 @@ def read_node_config(config: Section) -> NodeConfig:
         tags=_tags(config.take("TagSpecifications")),
         user_data=config.take("UserData"),
     )
+    _read_interfaces(config.take("NetworkInterfaces"), found, extra)
+    if "spot" in setting.stronger and not setting.stronger["spot"]:
+        extra.pop("InstanceMarketOptions", None)
     config.warn(dict.fromkeys(("MinCount", "MaxCount"), "has no effect; `min_workers` gives the count"))
     config.warn({"InstanceInitiatedShutdownBehavior": "has no effect; `autostop.down` decides it"})
     extra.update({key: item.value for key, item in config.rest()})
     extra.lines.update(getattr(config.table, "lines", {}))
     return found
+
+
+def _read_interfaces(interfaces: Moved | None, found: NodeConfig, extra: Table) -> None:
+    """Their subnet and groups decide where the cluster goes, so they become settings of the cluster."""
+    for item in each(interfaces):
+        interface = Section(item.value, item.origin)
+        subnet = interface.take("SubnetId")
+        if subnet and found.subnets and subnet.value != found.subnets.value:
+            subnet.origin.fail("is a second subnet, and a cluster lives in one subnet")
+        found.subnets = found.subnets or subnet
+        found.security_groups = found.security_groups or interface.take("Groups")
+        extra.setdefault("NetworkInterfaces", []).append({key: value.value for key, value in interface.rest()})
 
 
 def _image(item: Moved | None) -> Moved | None:
@@ -91,10 +106,10 @@ def _image(item: Moved | None) -> Moved | None:
     return item
 
 
-def _disks(config: Section, extra: Table) -> Moved | None:
+def _disks(config: Section, extra: Table, *, keep_size: bool) -> Moved | None:
     """The root disk's size. Mappings that ask for more than that also go to EC2 as they are."""
     mappings = config.take("BlockDeviceMappings")
-    size, is_usual = None, True
+    size, is_usual, passed = None, True, []
     for item in each(mappings):
         device = Section(item.value, item.origin)
         volume = device.section("Ebs")
@@ -102,10 +117,12 @@ def _disks(config: Section, extra: Table) -> Moved | None:
             size = volume.take("VolumeSize")
             rest = to_python({key: item.value for part in (device, volume) for key, item in part.rest()})
             is_usual &= all(_USUAL_ROOT.get(key) == value for key, value in rest.items())
+            passed.append(device.table if keep_size else {**device.table, "Ebs": {**volume.table, "VolumeSize": None}})
         else:
             is_usual = False
-    if mappings and not is_usual:
-        extra["BlockDeviceMappings"] = mappings.value
+            passed.append(device.table)
+    if not is_usual:
+        extra["BlockDeviceMappings"] = passed
     return size
 
 
