@@ -67,7 +67,7 @@ class Fleet:
         for waited in self.ticks(f"{len(nodes)} node(s) of {self.name} to be {goal}", timeout):
             try:
                 listing = self.query(node.region for node in nodes)
-            except NoAnswerError as error:
+            except (NoAnswerError, NotYetError) as error:
                 silence = f" {error}"
                 continue
             now = {node.id: node for node in listing}

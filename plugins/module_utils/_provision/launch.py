@@ -20,7 +20,7 @@ from .fleet import Fleet, name_nodes
 from .lifecycle import resume_nodes
 from .options import LaunchOptions
 from .placement import Market
-from .protocol import Identifies, OpensPorts, Provider, Provisioner, Retags, Updates
+from .protocol import ChecksNodes, Identifies, OpensPorts, Provider, Provisioner, Retags, Updates
 from .rollback import Ledger
 from .search import Survey, find_cluster
 from .types import ClusterInfo, Node, ProvisionConfig, ProvisionRecord
@@ -55,6 +55,8 @@ def check_launch(provider: Provisioner, spec: ClusterSpec, cluster: ClusterInfo,
     guards.check_not_deleting(cluster)
     guards.check_owner(provider, spec, cluster, options.force)
     changes = find_changes(spec, cluster, provider.traits)
+    if changes.keep and isinstance(provider, ChecksNodes):
+        provider.check_nodes(spec, changes.keep)
     guards.check_shrink(cluster, changes.remove, options)
     return changes
 

@@ -21,6 +21,7 @@ from .placement import Refusal
 from .protocol import PowersOff, Provider, Provisioner, Retags
 from .rollback import Ledger
 from .search import find_cluster
+from .together import together
 from .types import ClusterInfo, Node, PowerOff, ProvisionRecord
 
 
@@ -117,7 +118,7 @@ def _wind_down(fleet: Fleet, to_stop: Sequence[Node], to_end: Sequence[Node]) ->
     if spot := [node for node in to_end if node.spot]:
         fleet.context.warn(f"Spot workers cannot stop. Terminating {name_nodes(spot)}; start replaces them.")
     try:
-        in_parallel(lambda order: order(), [partial(fleet.stop, to_stop), partial(fleet.terminate, to_end)])
+        together(partial(fleet.stop, to_stop), partial(fleet.terminate, to_end))
     except ProvisionError as error:
         raise ProvisionError(f"{error}\nPerhaps still billed: {name_nodes([*to_stop, *to_end])}.") from error
 

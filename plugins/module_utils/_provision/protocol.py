@@ -103,6 +103,12 @@ class Updates(Protocol):
 
 
 @runtime_checkable
+class ChecksNodes(Protocol):
+    def check_nodes(self, spec: ClusterSpec, nodes: Sequence[Node]) -> None:
+        """Raises ClusterConflictError if the provider's own settings ask for a change that cannot be made in place."""
+
+
+@runtime_checkable
 class KeepsResources(Protocol):
     """Makes things besides nodes, which must go when the cluster does."""
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from .._base.errors import MusterError
-from .._base.parallel import in_parallel
+from .._base.parallel import in_parallel, try_in_parallel
 from .errors import CleanupError, NoAnswerError, NotYetError, ProvisionError
 from .fleet import Fleet, name_nodes
 from .protocol import KeepsResources
 from .search import Region
-from .types import Node
+from .types import Node, Resource
 
 
 @dataclass
@@ -70,17 +70,23 @@ class Ledger:
             return
 
         def clear(region: Region) -> None:
-            last: ProvisionError | None = None
+            refused: dict[Resource, MusterError] = {}
             for _ in self.fleet.ticks(f"the resources of {name} to be free", provider.traits.state_timeout):
                 try:
-                    resources = provider.query_resources(region, name)
+                    resources = [each for each in provider.query_resources(region, name) if each not in refused]
                     users = self.fleet.query(self.prepared if region is None else [region]) if resources else []
-                    if not any(node.alive for node in users):
-                        in_parallel(provider.delete_resource, resources)
+                except NoAnswerError as error:
+                    busy: list[MusterError] = [error]
+                    continue
+                if any(node.alive for node in users):
                     return
-                except (NotYetError, NoAnswerError) as error:
-                    last = error
-            raise ProvisionError(f"Could not delete what was made in {region or provider.name}: {last}")
+                outcomes = dict(zip(resources, try_in_parallel(provider.delete_resource, resources), strict=True))
+                busy = [error for error in outcomes.values() if isinstance(error, NotYetError | NoAnswerError)]
+                refused |= {each: error for each, error in outcomes.items() if error and error not in busy}
+                if not busy:
+                    break
+            if errors := [*refused.values(), *busy]:
+                raise ProvisionError(f"Could not delete what was made in {region or provider.name}: {errors[0]}")
 
         in_parallel(clear, dict.fromkeys(regions))
 

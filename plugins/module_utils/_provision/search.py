@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from .._base.context import Context
-from .._base.parallel import in_parallel, try_in_parallel
+from .._base.parallel import try_in_parallel
 from .cluster_info import get_cluster_info
 from .errors import DeniedError, NoAnswerError, RegionError
 from .protocol import KeepsResources, Provider
+from .together import together
 from .types import ClusterInfo, Node, Resource
 
 Item = TypeVar("Item")
@@ -119,7 +120,7 @@ def list_clusters(
         # What belongs to no region is a leftover only if no region at all has its cluster.
         places = [*where, None] if regions is None else where
         questions.append(lambda: resources.ask(lambda at: provider.query_resources(at, None), places))
-    in_parallel(lambda question: question(), questions)
+    together(*questions)
     nodes.require_an_answer()
     by_name = defaultdict(list)
     for node in nodes.items:

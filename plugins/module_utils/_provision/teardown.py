@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from .._base.context import Context
-from .._base.parallel import in_parallel, try_in_parallel
+from .._base.parallel import try_in_parallel
 from .._base.table import format_duration
 from .._spec.model import ClusterSpec
 from .cluster_info import get_cluster_info
@@ -14,6 +14,7 @@ from .fleet import Fleet, name_nodes
 from .guards import check_owner
 from .protocol import KeepsResources, Provider, Provisioner
 from .search import Region, Survey, find_cluster
+from .together import together
 from .types import HEAD, ClusterInfo, Node, ProvisionRecord, Resource
 
 
@@ -65,8 +66,6 @@ class _Teardown:
             lines += [f"Perhaps still billed: {node.name} ({node.id}) in {node.region or '-'}" for node in nodes]
             lines += [f"Left: {each.kind} {each.id}. {why or ''}".strip() for each, why in self.left.items()]
             raise CleanupError("\n".join([*lines, "Run down again."])) from error
-        for note in self.notes:
-            fleet.context.warn(note)
 
     def _sweep(self, known: Sequence[Node]) -> None:
         fleet, traits = self.fleet, self.fleet.provider.traits
@@ -93,7 +92,7 @@ class _Teardown:
         return next((n.region for n in self.seen.values() if n.group == HEAD and not n.tentative), None)
 
     def look(self, regions: Sequence[Region]) -> tuple[list[Node], list[Resource]]:
-        provider, name = self.fleet.provider, self.fleet.name
+        provider, name, context = self.fleet.provider, self.fleet.name, self.fleet.context
         nodes, resources = Survey[Node](), Survey[Resource]()
 
         def ask_for_resources() -> None:
@@ -103,7 +102,7 @@ class _Teardown:
         def ask_for_nodes() -> None:
             nodes.ask(lambda region: provider.query_instances(region, name), regions)
 
-        in_parallel(lambda ask: ask(), [ask_for_nodes, ask_for_resources])
+        together(ask_for_nodes, ask_for_resources)
         present = [node for node in nodes.items if node.state != "terminated" and node.id not in self.ended]
         if not self.seen and not present:
             nodes.require_all_answers(name)
@@ -112,7 +111,10 @@ class _Teardown:
             for region, error in {**survey.denied, **survey.unanswered}.items():
                 if region in self.must_answer or region is None:
                     raise error
-            self.notes |= dict.fromkeys(survey.notes)
+            for note in survey.notes:
+                if note not in self.notes:
+                    (context.warn if survey.unanswered else context.progress)(note)
+                    self.notes[note] = None
         check_owner(provider, self.spec, get_cluster_info(provider, name, present), self.force)
         return present, [each for each in resources.items if each not in self.deleted]
 

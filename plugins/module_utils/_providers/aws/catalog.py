@@ -54,7 +54,10 @@ def fitting_types(api: Api, region: str, group: NodeGroup, architecture: str | N
         searches: list[Mapping[str, Sequence[object]]] = [{"instance-type": ["g*", "p*"]}]
     else:
         # The whole catalogue is many pages, so the likely part of it goes first.
-        likely = {"instance-type": ["c*", "m*", "r*"], "vcpu-info.default-vcpus": _likely_sizes(group)}
+        likely: dict[str, Sequence[object]] = {
+            "instance-type": ["c*", "m*", "r*"],
+            "vcpu-info.default-vcpus": _likely_sizes(group),
+        }
         searches = [{**likely, "current-generation": ["true"]}, {"current-generation": ["true"]}]
     smallest: dict[tuple[str, float], InstanceType] = {}
     for search in searches:
@@ -97,7 +100,7 @@ def _describe(api: Api, region: str, wanted: Mapping[str, Sequence[object]]) -> 
 
 
 def _to_type(info: Json) -> InstanceType:
-    gpu = next(iter(info.get("GpuInfo", {}).get("Gpus", ())), {})
+    gpu: Json = next(iter(info.get("GpuInfo", {}).get("Gpus", ())), {})
     name = gpu["Name"].upper().replace(" ", "-") if gpu else None
     memory = round(gpu["MemoryInfo"]["SizeInMiB"] / 1024) if gpu else None
     hardware = Hardware(

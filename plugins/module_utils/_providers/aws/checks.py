@@ -54,5 +54,5 @@ def _check_extra_parameters(api: Api, spec: ClusterSpec, group: NodeGroup) -> No
         raise RequestError(f"aws.run_instances has spot options, and group {group.name} is not spot. Set `spot: true`.")
     if len(extra.get("NetworkInterfaces", ())) > 1 and needs_public_address(spec):
         raise RequestError(
-            "EC2 gives no public address to an instance with several network interfaces. Set ssh.internal_ips or aws.ssm."
+            "EC2 gives no public address to an instance with several interfaces. Set ssh.internal_ips or aws.ssm."
         )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from ..._base.parallel import in_parallel
 from ..._provision.errors import ClusterConflictError, RegionError, RequestError
+from ..._provision.together import together
 from ..._provision.types import Node
 from ..._spec.model import ClusterSpec
 from .api import Api, Json, filters, literal
@@ -39,7 +40,7 @@ class Network:
 
 
 def needs_public_address(spec: ClusterSpec) -> bool:
-    return not (spec.ssh.internal_ips or spec.aws.ssm)
+    return not (spec.ssh.internal_ips or spec.ssh.jump or spec.ssh.proxy_command or spec.aws.ssm)
 
 
 def read_network(api: Api, spec: ClusterSpec, region: str, existing: Sequence[Node]) -> Network:
@@ -88,13 +89,10 @@ def _read(api: Api, spec: ClusterSpec, region: str, own_subnet: Sequence[str]) -
         vpc = _vpc_of_subnets(subnets, vpc, region)
     vpc = vpc or _vpc_of_groups(api, spec, region) or _default_vpc(api, region)
     in_vpc = {"vpc-id": [vpc]}
-    subnets, tables, groups = in_parallel(
-        lambda read: read(),
-        [
-            lambda: subnets or _subnets(api, region, in_vpc),
-            lambda: list(api.pages("ec2", region, "DescribeRouteTables", "RouteTables", Filters=filters(in_vpc))),
-            lambda: given_groups(api, spec, region, vpc),
-        ],
+    subnets, tables, groups = together(
+        lambda: subnets or _subnets(api, region, in_vpc),
+        lambda: list(api.pages("ec2", region, "DescribeRouteTables", "RouteTables", Filters=filters(in_vpc))),
+        lambda: given_groups(api, spec, region, vpc),
     )
     usable, unusable = _choose([_to_subnet(subnet, tables) for subnet in subnets], needs_public_address(spec))
     return Network(vpc, usable, unusable, tuple(group["GroupId"] for group in groups))
@@ -171,7 +169,7 @@ def _choose(subnets: Sequence[Subnet], public: bool) -> tuple[dict[str, Subnet],
     for subnet in sorted(subnets, key=lambda s: (public or s.has_way_out, not s.is_public, s.free_addresses, s.id)):
         if public and not subnet.is_public:
             unusable[subnet.zone] = (
-                f"{subnet.id} has no route to an internet gateway; for private subnets set ssh.internal_ips or aws.ssm"
+                f"{subnet.id} has no route to an internet gateway; for private subnets set ssh.internal_ips or ssh.jump"
             )
         else:
             usable[subnet.zone] = subnet

@@ -14,7 +14,7 @@ from . import catalog, images, prices
 from .api import Api
 from .catalog import InstanceType
 from .images import Image
-from .network import check_same_network, read_network
+from .network import read_network
 
 DEFAULT_DISK_GB = 128
 _TYPES_BY_NEED = 5  # how many of the cheapest are tried
@@ -59,8 +59,6 @@ class OfferSearch:
 
     def run(self) -> list[Offer]:
         api, region = self.api, self.region
-        if self.existing:
-            check_same_network(api, self.spec, self.existing)
         with ThreadPoolExecutor(16) as pool:
             reading_network = pool.submit(read_network, api, self.spec, region, self.existing)
             reading_image = pool.submit(self._fixed_image)

@@ -40,7 +40,8 @@ def controller_statements(partition: str = "aws") -> list[Json]:
     change = "CreateTags DeleteTags ModifyInstanceAttribute StartInstances StopInstances TerminateInstances"
     change_group = "AuthorizeSecurityGroupIngress DeleteSecurityGroup RevokeSecurityGroupIngress"
     manage_roles = """AddRoleToInstanceProfile CreateInstanceProfile CreateRole DeleteInstanceProfile DeleteRole
-        DeleteRolePolicy GetRolePolicy PassRole PutRolePolicy RemoveRoleFromInstanceProfile TagInstanceProfile TagRole"""
+        DeleteRolePolicy GetRolePolicy PassRole PutRolePolicy RemoveRoleFromInstanceProfile
+        TagInstanceProfile TagRole"""
     return [
         _allow("Read", "ec2", read),
         _allow("FindStockImages", "ssm", "GetParameter", [f"{arn}:ssm:*::parameter/aws/service/*"]),

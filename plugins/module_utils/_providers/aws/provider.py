@@ -75,13 +75,16 @@ class AwsProvider:
     def check_spec(self, spec: ClusterSpec) -> None:
         checks.check_spec(self._api, spec)
 
+    def check_nodes(self, spec: ClusterSpec, nodes: Sequence[Node]) -> None:
+        check_same_network(self._api, spec, nodes)
+        roles.check_same_profiles(spec, nodes)
+
     def list_offers(
         self, region: str | None, group: NodeGroup, count: int, recorded: GroupRecord | None, existing: Sequence[Node]
     ) -> Sequence[Offer]:
         return OfferSearch(self._api, self._spec, self._region(region), group, count, recorded, existing).run()
 
     def bootstrap_instances(self, config: ProvisionConfig) -> None:
-        roles.check_same_profiles(config, config.existing)
         steps: list[Callable[[ProvisionConfig], object]] = [self._groups]
         if roles.needs_own_role(config):
             steps.append(self._resources.ensure_role)
@@ -117,8 +120,6 @@ class AwsProvider:
         return security_groups.open_ports(self._api, config.spec, nodes, check)
 
     def update_instances(self, config: ProvisionConfig, nodes: Sequence[Node], *, check: bool = False) -> bool:
-        check_same_network(self._api, config.spec, nodes)
-        roles.check_same_profiles(config, nodes)
         updates = [partial(update_user_tags, self._api, config.spec), partial(roles.update_role, self._api, config)]
         return any(in_parallel(lambda update: update(nodes, check), updates))
 

@@ -10,8 +10,9 @@ from typing import Any
 
 from ..._base.parallel import in_parallel
 from ..._provision.errors import ClusterConflictError, DeniedError, ProvisionError
+from ..._provision.together import together
 from ..._provision.types import Node, ProvisionConfig
-from ..._spec.model import NodeGroup
+from ..._spec.model import ClusterSpec, NodeGroup
 from . import policies
 from .api import Api, Json, tag_list
 from .security_groups import resource_tags
@@ -64,7 +65,7 @@ def ensure_role(api: Api, config: ProvisionConfig) -> None:
     try:
         _iam(api, "CreateRole", ok=_THERE, RoleName=name, AssumeRolePolicyDocument=trust, **created)
         puts = [partial(_put_policy, api, name, *policy) for policy in wanted_policies(config).items()]
-        in_parallel(lambda step: step(), [make_profile, *puts])
+        together(make_profile, *puts)
     except DeniedError as error:
         # IAM has no regions, so another region would not help.
         raise ProvisionError(f"The nodes need a role. {error} Or name your own as aws.instance_profile.") from error
@@ -89,8 +90,8 @@ def update_role(api: Api, config: ProvisionConfig, nodes: Sequence[Node], check:
     return bool(stale or lacking)
 
 
-def check_same_profiles(config: ProvisionConfig, nodes: Sequence[Node]) -> None:
-    stated = {group.name: group.aws.instance_profile for group in config.spec.groups}
+def check_same_profiles(spec: ClusterSpec, nodes: Sequence[Node]) -> None:
+    stated = {group.name: group.aws.instance_profile for group in spec.groups}
     for node in nodes:
         wanted, actual = (stated.get(node.group) or "").rpartition("/")[2], node.details["profile"]
         if wanted and actual and wanted != actual:
@@ -117,7 +118,7 @@ def delete_role(api: Api, name: str) -> None:
         partial(_iam, api, "DeleteRolePolicy", ok=_GONE, RoleName=name, PolicyName=policy)
         for policy in (_NODE_POLICY, _CONTROLLER_POLICY)
     ]
-    in_parallel(lambda step: step(), [delete_profile, *deletes])
+    together(delete_profile, *deletes)
     _iam(api, "DeleteRole", ok=_GONE, RoleName=name)
 
 
