@@ -18,7 +18,7 @@ This shell is inside a test cloud. It has an empty home and no route out, and ev
 
 
 def main(command: list[str]) -> int:
-    if os.geteuid() != 0 or os.environ.get("MUSTER_TEST_ISOLATED") == "user":
+    if os.geteuid() != 0:
         print("The test cloud's hosts need root: run this with sudo.", file=sys.stderr)
         return 1
     if not is_isolated():

@@ -3,11 +3,9 @@
 import ipaddress
 import shutil
 import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from tests.cloud import registry
@@ -20,6 +18,7 @@ from tests.cloud.hosts.apt import build_repository
 from tests.cloud.hosts.host import Host, Site
 from tests.cloud.hosts.image import build_image
 from tests.cloud.hosts.network import GATEWAY, Router, Wiring
+from tests.cloud.hosts.storage import cloud_folder
 from tests.cloud.hosts.systemd import SystemdHost
 from tests.cloud.metadata import metadata_server
 from tests.cloud.user_data import PASSWORDLESS_SUDO, user_script
@@ -49,7 +48,7 @@ class Cloud:
         self._cleanup.close()
 
     def _open(self) -> None:
-        self.folder = self._make_folder()
+        self.folder = self._cleanup.enter_context(cloud_folder())
         router = Router()
         self._cleanup.callback(router.close)
         self.aws = Aws(GATEWAY, ACCOUNT_ID)
@@ -65,17 +64,6 @@ class Cloud:
         self._cleanup.callback(self._destroy_hosts)
         self.fleet = Fleet(self.aws, self.new_host, self._docker_script)
         self._cleanup.callback(self.fleet.close)
-
-    def _make_folder(self) -> Path:
-        folder = Path(tempfile.mkdtemp(prefix="cloud", dir="/tmp"))
-        # The root of a host with systemd is nobody special here, and must get to its disk.
-        folder.chmod(0o711)
-        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        # In a container /tmp is often an overlay, which cannot hold another overlay's changes.
-        if subprocess.check_output(["stat", "--file-system", "--format=%T", folder]).startswith(b"overlay"):
-            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=75%,mode=711", "tmpfs", folder], check=True)
-            self._cleanup.callback(subprocess.run, ["umount", "--lazy", folder])
-        return folder
 
     def _make_site(self, router: Router, apt: Server, metadata: Server) -> Site:
         self.key_file = self.folder / "key"

@@ -18,8 +18,18 @@ from tests.cloud.web import Server, file_server
 REPOSITORY = Path(__file__).resolve().parents[2]
 STORE = REPOSITORY / ".cache" / "wheels"
 HOST_PYTHON = "/usr/bin/python3"
-# For tests of `pip:`, and for a node that is itself a controller.
-OTHER_PACKAGES = ("pip", "cowsay", "iniconfig", "tomli", "ansible-core", "ansible-runner", "boto3")
+# To seed an environment, for tests of `pip:`, and for a node that is itself a controller.
+OTHER_PACKAGES = (
+    "pip",
+    "setuptools",
+    "wheel",
+    "cowsay",
+    "iniconfig",
+    "tomli",
+    "ansible-core",
+    "ansible-runner",
+    "boto3",
+)
 HOW_TO_FILL = "run `.venv/bin/python -m tests.cloud.wheels` outside tests/isolate"
 
 

@@ -73,6 +73,7 @@ def test_a_plain_host_is_a_stock_image_that_cannot_see_this_machine(cloud, plain
     assert plain.attempt("command -v pip pip3 uv rclone docker").stdout == ""
     assert plain.attempt("python3 -c 'import ensurepip'").returncode == 1
     assert plain.attempt(f"test -e {__file__} -o -e {cloud.key_file}", root=True).returncode == 1
+    assert "Connection refused" in plain.attempt("true </dev/tcp/192.0.2.77/80").stderr
     assert "AWS_EC2_METADATA_SERVICE_ENDPOINT=http" in ssh(plain, "env").stdout
 
 

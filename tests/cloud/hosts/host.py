@@ -14,6 +14,7 @@ from pathlib import Path
 
 from tests.cloud.hosts.image import format_disk, write_files
 from tests.cloud.hosts.network import Router, Wiring, interface_script, ip
+from tests.cloud.hosts.storage import remove_cgroups
 from tests.cloud.waiting import wait_until
 
 MOUNT_DISK = Path(__file__).parent / "mount_disk.sh"
@@ -59,8 +60,7 @@ class Host:
         self.boots = 0
         self._site, self._on_poweroff = site, on_poweroff
         self._machine_id = uuid.uuid4().hex
-        self._cgroup = f"test-host-{self._machine_id}"
-        self._disk = site.folder / self._machine_id[:12]
+        self._disk = site.folder / self._machine_id
         self._switch = threading.RLock()
         self._process: subprocess.Popen | None = None
         self._pid, self._cable = 0, ""
@@ -199,15 +199,8 @@ class Host:
     def destroy(self) -> None:
         self.stop(crash=True)
         if self.path("/var/lib/docker").exists():
-            self._remove_cgroups()
+            remove_cgroups(self._machine_id)
         shutil.rmtree(self._disk, ignore_errors=True)
-
-    def _remove_cgroups(self) -> None:
-        """Containers and services that ended with their host leave empty cgroups on this machine."""
-        for folder, _, _ in os.walk("/sys/fs/cgroup", topdown=False):
-            if self._cgroup in Path(folder).parts:
-                with contextlib.suppress(OSError):
-                    os.rmdir(folder)
 
     def command(self, script: str, *, root: bool = False) -> list[str]:
         """The argv that runs bash on the host, in the user's home, with a login's variables."""

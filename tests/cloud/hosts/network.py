@@ -120,6 +120,7 @@ def _rule_set(hosts: list[Wiring], internet_ports: set[int]) -> list[str]:
     ]
     inbound = [*cut, "ct state established,related accept", *(r for host in hosts for r in _inbound(host, hosts))]
     offline = [host for host in hosts if not host.internet]
+    leaves_the_cloud = f"ip daddr != {PUBLIC_ADDRESSES} oifname nowhere ip protocol tcp"
     chains = {
         "nat hook prerouting priority -100": translate,
         "nat hook output priority -100": translate,
@@ -127,7 +128,7 @@ def _rule_set(hosts: list[Wiring], internet_ports: set[int]) -> list[str]:
             f"ct status dnat ip saddr {host.private_ip} snat to {host.public_ip or NAT_ADDRESS}" for host in hosts
         ],
         "filter hook output priority 0": [*inbound, f"ip daddr {everyone} drop"],
-        "filter hook forward priority 0": [*inbound, f"ip daddr != {PUBLIC_ADDRESSES} oifname nowhere reject", "drop"],
+        "filter hook forward priority 0": [*inbound, f"{leaves_the_cloud} reject with tcp reset", "drop"],
         "filter hook input priority 0": [*cut, *(_offline(host, internet_ports) for host in offline)],
     }
     lines = ["table ip cloud", "delete table ip cloud", "table ip cloud {"]

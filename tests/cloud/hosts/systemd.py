@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tests.cloud.hosts import unprivileged
 from tests.cloud.hosts.host import ENTER_HOST, MOUNT_DISK, NAMESPACES, Host
+from tests.cloud.hosts.storage import CGROUP_PREFIX, remove_cgroups
 
 START = 'sh -e /.machine/before-services && container=other exec "$0" --unit=test-host.target'
 
@@ -25,11 +26,11 @@ class SystemdHost(Host):
             os.lchown(path, status.st_uid + unprivileged.FIRST_ID, status.st_gid + unprivileged.FIRST_ID)
 
     def _boot_command(self) -> list[str | Path]:
-        self._remove_cgroups()
+        remove_cgroups(self._machine_id)
         shifted = self._disk / "shifted"
         return [
             *("unshare", "--mount", sys.executable, "-I", unprivileged.__file__),
-            *(self._cgroup, self._site.image, shifted),
+            *(CGROUP_PREFIX + self._machine_id, self._site.image, shifted),
             *("sh", MOUNT_DISK, self._disk, shifted / "image", shifted),
             *("nsenter", "--user={user}", "unshare", *NAMESPACES, "--cgroup", "--fork", "--kill-child"),
             *(ENTER_HOST, "--own-cgroup", "sh", "-c", START, "/lib/systemd/systemd"),
@@ -37,4 +38,4 @@ class SystemdHost(Host):
 
     def destroy(self) -> None:
         super().destroy()
-        self._remove_cgroups()
+        remove_cgroups(self._machine_id)
