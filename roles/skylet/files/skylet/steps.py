@@ -139,6 +139,7 @@ def work(layout: Layout, arguments: list[str]) -> None:
                 os.close(lock)
                 return
             entry, run = progress["queue"][0], progress["run"]
+            progress["offset"] = layout.setup_log.stat().st_size  # a failure shows only its own step's lines
         began, error, ran = time.time(), None, False
         try:
             ran = _apply(layout, entry)

@@ -17,6 +17,9 @@ from ..steps import Step
 from .command import plan
 from .supervisor import START_SECONDS, log_path
 
+# Ray gives its own start 30 s, which a small or busy machine can miss while it still compiles Ray's modules.
+SLOW_STARTS = 2
+
 
 class RayStep(Step):
     def fingerprint(self) -> str:
@@ -62,7 +65,7 @@ class RayStep(Step):
             if ray.get("id") == wanted_id:
                 if ray["state"] == "running" or (ray["spawned"] and not is_head):
                     return
-                if ray["failures"]:
+                if ray["failures"] > (SLOW_STARTS if "timed out during startup" in (ray["error"] or "") else 0):
                     raise SkyletError(f"Ray did not start: {ray['error']}")
             elif self.layout.halted.exists():
                 raise SkyletError("the node was stopped while Ray was starting. Launch again.")
