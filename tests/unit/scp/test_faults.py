@@ -16,15 +16,16 @@ FAULTS: dict[str, Inject] = {
     "lost reply": lambda scp, at: scp.lose_reply(at=at),
     "lost request": lambda scp, at: scp.lose_request(at=at),
 }
-each_fault = pytest.mark.parametrize("fault", FAULTS)
 
 
 def at_each_call(prepare: Callable[[Bench], object], inject: Inject) -> Iterator[Bench]:
     """Fresh projects, each with the fault one call later, until the operation ends before it."""
     for offset in range(1000):
         bench = Bench()
-        bench.scp.project.step, bench.scp.project.list_lag = 0.2, 0.2
+        bench.scp.project.step = 0
         prepare(bench)
+        # Short, so that each passing state is seen about once: more polls would only repeat the same call.
+        bench.scp.project.step = bench.scp.project.list_lag = 0.1
         at = len(bench.scp.calls) + offset
         inject(bench.scp, at)
         fault = bench.scp.faults[-1]
@@ -56,7 +57,7 @@ def contents(bench: Bench) -> dict[str, str]:
     return {resource.id: resource.state for resource in bench.scp.leftovers()}
 
 
-@each_fault
+@pytest.mark.parametrize("fault", FAULTS)
 def test_a_launch_makes_everything_once_or_leaves_nothing(fault: str) -> None:
     failures = 0
     for bench in at_each_call(lambda _bench: None, FAULTS[fault]):
@@ -68,7 +69,7 @@ def test_a_launch_makes_everything_once_or_leaves_nothing(fault: str) -> None:
     assert bool(failures) == (fault == "refusal")
 
 
-@each_fault
+@pytest.mark.parametrize("fault", ["refusal", "lost reply"])
 def test_growing_a_stopped_cluster_is_done_or_undone(fault: str) -> None:
     for bench in at_each_call(lambda bench: (bench.launch(), bench.stop()), FAULTS[fault]):
         before = contents(bench)

@@ -68,7 +68,7 @@ def test_long_names_that_start_alike_share_nothing(bench: Bench) -> None:
 
 def test_a_failure_before_a_server_runs_does_not_leak_it(bench: Bench) -> None:
     bench.scp.project.fates = [("CREATING",) * 300 + ("RUNNING",)]
-    bench.scp.hook(lambda _call: bench.scp.fail("get_server", times=12), "create_server", after=True)
+    bench.scp.hook(lambda _call: bench.scp.fail("get_server", times=math.inf), "create_server", after=True)
     with pytest.raises(MusterError, match="Injected failure"):
         bench.launch()
     assert bench.scp.leftovers() == []

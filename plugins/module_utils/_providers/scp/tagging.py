@@ -50,8 +50,7 @@ def decode(stored: Mapping[str, str]) -> dict[str, str]:
 def as_request(stored: Mapping[str, str]) -> list[Json]:
     if len(stored) > MAX_TAGS:
         raise RequestError(
-            f"A server would need {len(stored)} tags, and SCP allows {MAX_TAGS}. "
-            "Use fewer `tags` or worker groups."
+            f"A server would need {len(stored)} tags, and SCP allows {MAX_TAGS}. Use fewer `tags` or worker groups."
         )
     return [{"tagKey": key, "tagValue": value} for key, value in stored.items()]
 
