@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
+from ....module_utils._base.context import Context
 from ....module_utils._base.files import write_atomically
 from ..once import key_of, once
 from ..role import NodeRun
@@ -29,23 +30,23 @@ class LocalSource:
     def _scan(self) -> str:
         found = scan(self._selection, self._run.context.state_dir)
         if self._label:
-            self._report(found)
+            report_scan(found, self._selection, self._label, self._run.context)
         digest = key_of(found.manifest)
         write_atomically(self._run.scratch / f"manifest-{digest}.json", json.dumps(found.manifest))
         return digest
 
-    def _report(self, found: Scan) -> None:
-        context = self._run.context
-        if found.left_out:
-            reasons = "; ".join(f"{some(paths)} ({reason})" for reason, paths in found.left_out.items())
-            context.progress(f"{self._label}: left out {reasons}")
-        if found.outside_links:
-            advice = (
-                "They lead nowhere here either."
-                if self._selection.follow_links
-                else "Set `follow_links: true` to send what they point to."
-            )
-            context.warn(
-                f"{self._label} has links that lead outside it, and may lead nowhere on the nodes: "
-                f"{some(found.outside_links)}. {advice}"
-            )
+
+def report_scan(found: Scan, selection: Selection, label: str, context: Context) -> None:
+    if found.left_out:
+        reasons = "; ".join(f"{some(paths)} ({reason})" for reason, paths in found.left_out.items())
+        context.progress(f"{label}: left out {reasons}")
+    if found.outside_links:
+        advice = (
+            "They lead nowhere here either."
+            if selection.follow_links
+            else "Set `follow_links: true` to send what they point to."
+        )
+        context.warn(
+            f"{label} has links that lead outside it, and may lead nowhere on the nodes: "
+            f"{some(found.outside_links)}. {advice}"
+        )

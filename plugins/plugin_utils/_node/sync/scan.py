@@ -70,6 +70,8 @@ class _Scanner:
             return Rules()
         rules = parse_rules([".git"], "default")
         if self._ignore_file == ".gitignore":
+            # `!*/` in a .gitignore does not ask for git's own folder.
+            self._excluded = Rules(rules + parse_rules(self._selection.exclude, "exclude"))
             rules += parse_rules(_lines(os.path.join(self._top, ".git/info/exclude")), ".git/info/exclude")
         return Rules(rules)
 

@@ -49,6 +49,8 @@ def choose_existing(tools: Tools, settings: Mapping[str, Any]) -> Choice | None:
     if tools.runtime.in_container:
         found = tools.describe_any("python", "python3")
         return _as_it_allows(found) if found and satisfies(found["version"], python) else None
+    if host.is_local(tools.layout):
+        return None  # Its python3 is whichever environment the user had active.
     # Nobody asked for this one, so it is used only to save installing Ray, and never changed.
     found = tools.describe_any("python3")
     wanted = settings["ray_version"] or tools.hints["recorded"].get("ray") or tools.hints["ray"]["version"]

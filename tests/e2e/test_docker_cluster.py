@@ -1,0 +1,114 @@
+"""Whole clusters in containers on the test cloud, through the playbooks."""
+
+import hashlib
+import json
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+
+from tests.role_runs import RoleNode
+
+pytestmark = pytest.mark.hosts
+SECRET = "planted-5ecret 'with' $quotes\nand a second line"
+PROGRAM = """
+import hashlib, os, pwd, socket
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as On
+
+@ray.remote(num_cpus=0)
+def look():
+    import only_in_image
+    with open("/srv/data/visits", "a+") as file:
+        file.write("x")
+        file.seek(0)
+        visits = len(file.read())
+    digest = hashlib.sha256((os.environ["TOKEN"] + os.environ["PLAIN"]).encode()).hexdigest()
+    return socket.gethostname(), (pwd.getpwuid(os.getuid()).pw_name, visits, digest)
+
+ray.init()
+nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
+seen = dict(ray.get([look.options(scheduling_strategy=On(node, soft=False)).remote() for node in nodes]))
+print("SEEN", len(seen), *{" ".join(map(str, facts)) for facts in seen.values()})
+"""
+
+
+def test_three_containers_from_a_private_registry_run_a_ray_job_before_and_after_a_stop(cloud, controller):
+    registry = cloud.registry
+    image = registry.add_image(
+        "team/app:1", user="app", env={"PYTHONPATH": "/opt"}, files={"/opt/only_in_image.py": ""}
+    )
+    controller.write("project/look.py", PROGRAM)
+    controller.write("data/rows", "1")
+    spec = {
+        "name": "boxed",
+        "provider": "aws",
+        "nodes": 3,
+        "docker": {"image": image, "login": {"username": registry.username, "password_env": "PASSWORD"}},
+        "workdir": "project",
+        "file_mounts": {"/srv/data": "data"},
+        "env": {"PLAIN": "{{ not a template }}"},
+        "secrets": ["TOKEN"],
+        "setup": 'test -n "$TOKEN"',
+        "ray": {"dashboard": False, "object_store_gb": 0.1},
+    }
+    given = {"env": {"PASSWORD": registry.password, "TOKEN": SECRET}, "muster_file": controller.write("c.yml", spec)}
+    digest = hashlib.sha256((SECRET + spec["env"]["PLAIN"]).encode()).hexdigest()
+
+    launch = controller.playbook("launch", "-vvv", muster_run="python look.py", **given).ok()
+    assert f"SEEN 3 app 1 {digest}\n" in launch.output
+    hosts = [cloud.host(node["id"]) for node in launch.result["clusters"][0]["nodes"]]
+    for planted in ("planted-5ecret", registry.password):
+        assert not [place for place, text in exposures(cloud, controller, hosts, launch) if planted in text]
+    assert controller.playbook("launch", **given).ok().changed == 0
+
+    containers = [host.run("docker ps --quiet", root=True) for host in hosts]
+    by_name = {"muster_name": "boxed", "muster_provider": "aws"}
+    controller.playbook("stop", **by_name).ok()
+    controller.playbook("start", **by_name).ok()
+    assert f"SEEN 3 app 2 {digest}\n" in controller.playbook("exec", muster_run="python look.py", **by_name).ok().output
+    cloud.sync()
+    assert [host.run("docker ps --quiet", root=True) for host in hosts] == containers
+
+    controller.playbook("down", **by_name).ok()
+    assert cloud.leftovers() == []
+
+
+def exposures(cloud, controller, hosts, run):
+    """Everywhere that no secret may be."""
+    yield "output at -vvv", run.output
+    yield "calls to the cloud, with their tags and user data", repr(list(cloud.aws.calls))
+    for path in controller.home.rglob("*"):
+        if path.is_file():
+            yield str(path), path.read_text(errors="replace")
+    for host in hosts:
+        yield f"processes of {host.name}", json.dumps(host.processes())
+        yield f"boot of {host.name}", host.console()
+        yield f"container of {host.name}", host.run("docker inspect $(docker ps --quiet)", root=True)
+        ours = "find /home/*/.muster/node \\( -name '*.log' -o -path '*/steps/*' -o -name spec.json \\) -type f"
+        yield f"logs of {host.name}", host.run(f"{ours} -exec cat {{}} +", root=True)
+
+
+def test_a_node_logs_in_to_ecr_and_reaches_its_bucket_with_the_role_that_we_make(cloud, controller, tmp_path):
+    s3 = cloud.aws.client("s3")
+    for bucket in ("ours", "theirs"):
+        s3.create_bucket(Bucket=bucket)
+        s3.put_object(Bucket=bucket, Key="set/a", Body=b"1")
+    cloud.registry.add_image("team/small:1", python=False)
+    image, mounts = f"{cloud.registry.ecr_server}/team/small:1", {"/data": "s3://ours/set"}
+    spec = {"name": "role", "provider": "aws", "docker": image, "file_mounts": mounts}
+    task = {"muster.cluster.cluster": {"spec": spec, "state": "{{ state }}"}}
+    play = controller.write("cluster.yml", [{"hosts": "localhost", "gather_facts": False, "tasks": [task]}])
+    controller.playbook(play, state="running").ok()
+    node = RoleNode.on_host(cloud.host(next(i.id for i in cloud.aws.instances() if i.state == "running")), tmp_path)
+
+    node.apply("docker_init", image=image)
+    node.apply("file_mounts", file_mounts=mounts)
+    assert node.job("cat /data/a") == "1"
+    with pytest.raises(MusterError, match="s3://theirs"):
+        node.apply("file_mounts", file_mounts={"/other": "s3://theirs/set"})
+
+    # The first token has expired by the next pull.
+    cloud.aws.ecr_passwords.clear()
+    assert "Using the copy" not in node.apply("docker_init", image=image, run_options="--env AGAIN=1").text
+    controller.playbook(play, state="absent").ok()
+    assert cloud.leftovers() == []

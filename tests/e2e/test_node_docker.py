@@ -1,0 +1,156 @@
+"""The role docker_init, and the roles after it, on a real Docker engine with a real registry."""
+
+import json
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from skylet.docker import options
+
+from tests.cloud.container_images import USER_ID
+from tests.role_runs import RoleNode, write_tree
+
+pytestmark = pytest.mark.hosts
+AWKWARD = "a b\n'\"$HOME `id` {{ x }} \\n é"
+MOUNTS = {"/root/data": "src", "/tmp/data": "src", "/app": "src", "/etc/app.conf": "src/a"}
+
+
+@pytest.fixture(scope="module")
+def images(cloud):
+    server = "#!/bin/sh\necho bad arguments; exit 2\n"
+    files = {"/serve": server, "/app/own": "image", "/etc/app.conf": "image", "/opt/lib/only_here.py": "X = 7\n"}
+    names = {
+        "root": cloud.registry.add_image("team/root:1", entrypoint=["/serve"], files=files, python=False),
+        "user": cloud.registry.add_image("team/user:1", user="app", env={"PYTHONPATH": "/opt/lib"}, files=files),
+        "broken": cloud.registry.add_image("team/broken:1", files={"/usr/bin/sh": server}, python=False),
+    }
+    return {key: name.replace(cloud.registry.server, cloud.registry.open_server) for key, name in names.items()}
+
+
+@pytest.fixture(scope="module")
+def node(cloud, tmp_path_factory):
+    """It has no Docker yet, and its user will need sudo for it."""
+    node = RoleNode.on_host(cloud.add_host(), tmp_path_factory.mktemp("controller"))
+    write_tree(node.folder, {"src/a": "1"})
+    return node
+
+
+def container_of(node):
+    return node.host.run("docker ps --quiet --no-trunc", root=True)
+
+
+def test_a_wrong_password_is_explained_and_the_right_one_leaves_no_trace(cloud, node, images):
+    image = images["root"].replace(cloud.registry.open_server, cloud.registry.server)
+    keys = {"image": image, "login": {"username": cloud.registry.username, "password_env": "PASSWORD"}}
+    with pytest.raises(MusterError, match="user name and password"):
+        node.apply("docker_init", environ={"PASSWORD": "wrong"}, **keys)
+    assert node.apply("docker_init", environ={"PASSWORD": cloud.registry.password}, **keys).changed
+    assert not node.apply("docker_init", environ={}, **keys).changed
+    assert (
+        node.host.attempt(
+            f"grep -rlE '{cloud.registry.password}|\"auths\": ' /home /root --include=*.json --include=*.log --include=password",
+            root=True,
+        ).stdout
+        == ""
+    )
+
+
+def test_an_entrypoint_is_overridden_and_shared_memory_follows_the_total(node, images):
+    node.apply("docker_init", image=images["root"], host_setup="command -v sudo > ~/host-has-sudo")
+    assert (node.home / "host-has-sudo").read_text()
+    assert node.job("id -un; pwd; hostname").split() == ["root", "/root/workdir", node.name]
+    size = int(node.job("df -B1 --output=size /dev/shm | tail -1"))
+    assert size == pytest.approx(options.total_memory() / 2, rel=0.01)
+    soft, hard = node.job("ulimit -Sn; ulimit -Hn").split()
+    assert int(soft) >= min(65536, int(hard))
+
+
+def test_mounts_reach_roots_paths_and_merge_with_the_images_folders(node, images):
+    node.apply("docker_init", image=images["root"])
+    before = container_of(node)
+    node.apply("file_mounts", workdir="src", file_mounts=MOUNTS)
+    assert node.job("cat a /root/data/a /tmp/data/a /app/a /etc/app.conf /app/own") == "11111image"
+    assert node.job("stat -c %U a /root/data/a").split() == ["root", "root"]
+
+    write_tree(node.folder, {"src/a": "2", "src/b": "3"})
+    node.apply("file_mounts", workdir="src", file_mounts=MOUNTS)
+    assert node.job("cat a /etc/app.conf /app/b") == "223"
+    assert not node.apply("file_mounts", workdir="src", file_mounts=MOUNTS).changed
+    assert container_of(node) == before
+
+
+def test_the_container_and_its_mounts_come_back_after_a_stop(node, images):
+    node.apply("docker_init", image=images["root"])
+    node.apply("file_mounts", workdir="src", file_mounts=MOUNTS)
+    node.job("echo -n job > /tmp/data/result; echo -n kept > /installed")
+    before = container_of(node)
+    node.host.reboot()
+    node.skylet("runtime.ensure()")
+    assert node.job("cat /tmp/data/result /installed") == "jobkept"
+    assert container_of(node) == before
+    assert not node.pending("docker_init", image=images["root"])
+
+
+def test_a_container_that_cannot_run_shows_its_log_and_is_not_left_behind(node, images):
+    with pytest.raises(MusterError, match="Its log says: bad arguments"):
+        node.apply("docker_init", image=images["broken"])
+    assert node.host.run("docker ps --all --quiet", root=True) == ""
+
+
+def test_an_ordinary_user_gets_its_files_its_variables_and_the_images_python(node, images):
+    node.apply("docker_init", image=images["root"])
+    node.job("echo -n job > earlier")
+    node.apply("docker_init", image=images["user"])
+    node.apply("file_mounts", workdir="src", file_mounts={"~/data": "src", "/srv/data": "src"})
+    node.configure(env={"PLAIN": AWKWARD}, secrets={"SECRET": AWKWARD[::-1]})
+    keys = {"pip": ["cowsay"], "setup": "pip install tomli; touch ~/data/new /srv/data/new new"}
+    node.apply("dependencies", **keys)
+    assert node.job("id -u; stat -c %u a earlier ~/data/a").split() == [str(USER_ID)] * 4
+    assert node.job("pwd; cat earlier").split() == ["/home/app/workdir", "job"]
+    assert node.job("python -c 'import only_here, cowsay, tomli; print(only_here.X)'") == "7"
+    assert node.job('printf %s "$PLAIN|$SECRET"') == f"{AWKWARD}|{AWKWARD[::-1]}"
+    assert "`id`" not in node.skylet("print(runtime.command(['true']).argv)")
+    assert not node.apply("dependencies", **keys).changed
+
+    # Other options make another container, in which setup has not run.
+    node.apply("docker_init", image=images["user"], run_options="--env EXTRA=1")
+    assert node.job("echo $EXTRA") == "1"
+    assert "setup" in node.pending("dependencies", **keys)
+
+
+def test_buckets_are_copied_mounted_and_saved_from_a_container(cloud, node, images):
+    s3 = cloud.aws.client("s3")
+    s3.create_bucket(Bucket="for-docker")
+    s3.put_object(Bucket="for-docker", Key="in/a", Body=b"1")
+    keys = {name: value for name, value in cloud.aws.environ().items() if "ACCESS_KEY" in name or "TOKEN" in name}
+    node.configure(secrets=keys)
+    node.apply("docker_init", image=images["user"], run_options="--env EXTRA=1")
+    mounts = {"/copy": "s3://for-docker/in", "/ckpt": {"source": "s3://for-docker/out", "mode": "mount"}}
+    node.apply("file_mounts", file_mounts=mounts)
+    node.job("cp /copy/a /copy/b; cp /copy/a /ckpt/saved; mkdir -p out /tmp/out; echo > out/x; echo > /tmp/out/y")
+    node.skylet(
+        "from skylet.files import buckets\n"
+        "for path in ('out', '/tmp/out'): buckets.upload(layout, path, 's3://for-docker/up')\n"
+        "buckets.flush(layout)"
+    )
+    stored = [entry["Key"] for entry in s3.list_objects_v2(Bucket="for-docker")["Contents"]]
+    assert stored == ["in/a", "out/saved", "up/x", "up/y"]
+
+
+def test_removal_leaves_no_container_and_keeps_what_jobs_wrote(node, images):
+    node.apply("docker_init", image=images["user"], run_options="--env EXTRA=1")
+    node.job("mkdir -p mine; echo job > mine/result; chmod -R go= mine")
+    assert not node.apply("docker_init", image=None).changed
+    node.apply("docker_init", image=False)
+    assert node.host.run("docker ps --all --quiet", root=True) == ""
+    assert node.host.run("rm -r .muster/node; cat .muster/files/home/workdir/mine/result") == "job"
+
+
+def test_a_login_user_without_sudo_can_use_an_image_with_another_user(cloud, images, tmp_path):
+    node = RoleNode.on_host(cloud.add_host(sudo=False, docker=True), write_tree(tmp_path, {"src/pkg/a": "1"}))
+    node.apply("docker_init", image=images["user"])
+    node.apply("file_mounts", workdir="src", file_mounts={"/srv/data": "src"})
+    assert node.job("echo -n 2 >> pkg/a; mkdir pkg/new; touch pkg/new/x; cat pkg/a /srv/data/pkg/a") == "121"
+    assert json.loads(node.host.run("cat .muster/node/container.json"))["docker"][0] != "sudo"
+    assert node.host.run("stat -c %a .muster") == "700"
+    node.skylet("runtime.remove()")
+    node.host.run("rm -r .muster")

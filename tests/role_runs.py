@@ -1,0 +1,141 @@
+"""Applies a node role as its tasks do, without the seconds that starting Ansible costs."""
+
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
+from ansible_collections.muster.cluster.plugins.plugin_utils._node.apply import pending_steps, wait_for_steps
+from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeClient
+from ansible_collections.muster.cluster.plugins.plugin_utils._node.role import NodeRun
+from ansible_collections.muster.cluster.plugins.plugin_utils._node.roles.registry import load_role
+from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+
+IN_RUNTIME = """
+import os, subprocess, sys
+sys.path.insert(0, os.path.realpath(os.path.expanduser("~/.muster/node/code/current")))
+from skylet.layout import Layout
+from skylet.runtime import Runtime
+layout = Layout.of_this_node()
+runtime = Runtime(layout)
+"""
+
+
+@dataclass
+class Outcome:
+    changed: bool = False
+    ran: list[str] = field(default_factory=list)
+    said: list[str] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)
+    bytes_sent: int = 0
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.said)
+
+
+class RoleNode:
+    """`shell(command)` gives the argv that runs a command there. `folder` is the controller's."""
+
+    def __init__(self, name: str, shell, folder: Path, **config: Any) -> None:
+        self.name, self.shell, self.folder = name, shell, folder
+        self.outcome = Outcome()
+        self.peers: dict[str, RoleNode] = {}
+        self.client = NodeClient(name, self.channel, install=True)
+        self.client.call("spec_read")
+        self.config = {"cluster": "test", "name": name, "role": "head", **config}
+        self.configure()
+
+    @classmethod
+    def in_folder(cls, folder: Path, name: str = "node", env: Mapping[str, str] | None = None) -> "RoleNode":
+        """As a node of the local provider."""
+        home = folder / name
+        home.mkdir(parents=True)
+        variables = [f"{key}={value}" for key, value in {"HOME": home, **(env or {})}.items()]
+        node = cls(
+            name,
+            lambda command: ["env", "-C", str(home), *variables, "sh", "-c", command],
+            folder,
+            cache_dir=str(folder / "cache"),
+        )
+        node.home = home
+        return node
+
+    @classmethod
+    def on_host(cls, host, folder: Path) -> "RoleNode":
+        node = cls(host.name, host.command, folder)
+        node.host, node.home = host, host.home
+        return node
+
+    def channel(self, command: str, stdin: bytes, timeout: float):
+        if stdin.startswith(b"{"):
+            self.outcome.calls.append(json.loads(stdin.partition(b"\n")[0])["verb"])
+            self.outcome.bytes_sent += len(stdin)
+        return run_process(self.shell(command), stdin=stdin, timeout=timeout)
+
+    def configure(self, secrets: Mapping[str, str] | None = None, **config: Any) -> None:
+        self.config.update(config)
+        for name, content in (("config", self.config), ("secrets", secrets or {})):
+            self._checked(f"umask 077; cat > .muster/node/{name}.json", json.dumps(content))
+
+    def apply(self, role: str, force: tuple[str, ...] = (), environ: Mapping[str, str] = os.environ, **keys) -> Outcome:
+        """The keys are the role's variables, less its name."""
+        self.outcome = outcome = Outcome()
+        run = self._run(role, keys, force, environ)
+        self.client.call("steps_start", {"run": run.run_id, "steps": []})
+        changed = load_role(role).start(run)
+        outcome.ran = [step["name"] for step in wait_for_steps(run, outcome.said.append)]
+        outcome.changed = changed or bool(outcome.ran)
+        return outcome
+
+    def pending(self, role: str, **keys: Any) -> set[str]:
+        """What a launch's probe would find."""
+        self.outcome = Outcome()
+        run = self._run(role, keys, (), os.environ)
+        return pending_steps(run, load_role(role).steps(run))
+
+    def _run(self, role: str, keys: Mapping[str, Any], force: tuple[str, ...], environ: Mapping[str, str]) -> NodeRun:
+        said = self.outcome.said.append
+        return NodeRun(
+            host=self.name,
+            client=self.client,
+            variables={f"{role}_{key}": value for key, value in keys.items()},
+            context=Context(run_process, said, lambda text: said(f"WARNING {text}"), self.folder / "state", environ),
+            run_id=uuid.uuid4().hex,
+            scratch=Path(tempfile.mkdtemp(dir=self.folder, prefix="scratch")),
+            base_dir=self.folder,
+            force=frozenset(force),
+            variable=lambda _name, default: default,
+            client_for=lambda name: self.peers[name].client,
+        )
+
+    def skylet(self, code: str) -> str:
+        """Runs Python on the node, with `layout` and `runtime` at hand."""
+        return self._checked("exec .muster/node/code/python -I -S -", IN_RUNTIME + code)
+
+    def job(self, script: str) -> str:
+        """Runs bash as a job would, and returns its output."""
+        command = f"command = runtime.command(['bash', '-ec', {script!r}])\n"
+        return self.skylet(command + "sys.exit(subprocess.call(command.argv, env=command.env, cwd=command.cwd))")
+
+    def _checked(self, command: str, stdin: str) -> str:
+        done = run_process(self.shell(command), stdin=stdin.encode(), timeout=300)
+        assert done.returncode == 0, f"{done.stdout.decode()}{done.error_text}"
+        return done.stdout.decode().rstrip("\n")
+
+
+def write_tree(folder: Path, files: Mapping[str, str]) -> Path:
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+def read_tree(folder: Path) -> dict[str, str]:
+    paths = (path for path in sorted(folder.rglob("*")) if path.is_file() and not path.is_symlink())
+    return {str(path.relative_to(folder)): path.read_text() for path in paths}

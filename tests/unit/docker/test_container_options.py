@@ -1,0 +1,58 @@
+"""What needs a GPU or ECR, as far as the command line and the request."""
+
+import time
+
+import pytest
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+from skylet.docker import ecr, options, registry
+
+from tests.role_runs import write_tree
+
+GIB = 1 << 30
+
+
+def test_gpus_are_also_named_as_devices_so_that_a_systemd_reload_leaves_them(tmp_path):
+    write_tree(tmp_path, dict.fromkeys(["nvidiactl", "nvidia-uvm", "null"], ""))
+    assert options.gpu_devices(tmp_path) == []
+    write_tree(tmp_path, dict.fromkeys(["nvidia0", "nvidia-caps/nvidia-cap1"], ""))
+    names = ["nvidia-caps/nvidia-cap1", "nvidia-uvm", "nvidia0", "nvidiactl"]
+    devices = options.gpu_devices(tmp_path)
+    assert options.gpu_options(devices, []) == ["--gpus=all", *(f"--device={tmp_path / name}" for name in names)]
+    assert options.gpu_options(devices, ["--gpus", "device=0"]) == []
+
+
+@pytest.mark.parametrize(("object_store_gb", "expected"), [(None, 32), (4, 32), (40, 50)])
+def test_shared_memory_holds_the_object_store_with_room_to_spare(object_store_gb, expected):
+    assert options.shared_memory(64 * GIB, object_store_gb) == expected * GIB
+
+
+def test_the_users_options_win_except_for_the_name_and_entrypoint():
+    theirs = ["--shm-size=9g", "--net=mine", "--entrypoint=serve"]
+    arguments = options.create_arguments("ours", "image", ["--shm-size=1"], theirs)
+    assert "--network=host" not in arguments
+    assert arguments.index("--shm-size=1") < arguments.index("--shm-size=9g")
+    assert arguments.index("--entrypoint=serve") < arguments.index("--entrypoint=sh") < arguments.index("image")
+
+
+@pytest.mark.parametrize(
+    ("image", "server"), [("ubuntu:24.04", None), ("team/app", None), ("r.example:5000/a/b:1", "r.example:5000")]
+)
+def test_the_registry_is_read_from_the_images_name(image, server):
+    assert registry.registry_of(image) == server
+
+
+@pytest.mark.parametrize("token", ["", "session"])
+def test_our_signature_is_botocores(token):
+    url, headers = (
+        "https://api.ecr.example/",
+        {"content-type": "application/x-amz-json-1.1", "x-amz-target": ecr.TARGET},
+    )
+    request = AWSRequest("POST", url, headers, b"{}")
+    SigV4Auth(Credentials("id", "key", token or None), "ecr", "eu-west-1").add_auth(request)
+    now = time.strptime(request.headers["X-Amz-Date"], "%Y%m%dT%H%M%SZ")
+    signed = ecr.sign(
+        url, headers, b"{}", "eu-west-1", {"AccessKeyId": "id", "SecretAccessKey": "key", "Token": token}, now
+    )
+    assert signed["authorization"] == request.headers["Authorization"]
