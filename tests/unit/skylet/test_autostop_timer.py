@@ -1,11 +1,11 @@
 """When autostop fires, on a clock that the test moves."""
 
 import pytest
-from skylet import processes
+from skylet import processes, teardown
 from skylet.autostop import clocks, ending, leases, policy, timer, workers
 from skylet.config import Config
 from skylet.errors import SkyletError
-from skylet.layout import Layout, locked
+from skylet.layout import Layout, locked, write_json
 from skylet.ray.supervisor import Supervisor
 
 POWER_OFF = {"stop": ["true"], "terminate": ["true"], "as_root": False}
@@ -109,6 +109,8 @@ def test_a_busy_worker_keeps_the_cluster_up_for_as_long_as_it_is_heard(head):
 
 
 def test_max_lifetime_ends_a_busy_cloud_node_counting_from_its_boot(head):
+    head.config = head.config._replace(provider="aws")
+    head.restart()
     head.arm(max_lifetime=3600, power_off=POWER_OFF)
     leases.take(head.layout, "launch", None)
     assert head.after(3499) == []
@@ -116,9 +118,29 @@ def test_max_lifetime_ends_a_busy_cloud_node_counting_from_its_boot(head):
 
 
 def test_max_lifetime_of_the_users_own_machine_counts_from_when_it_became_a_node(head):
-    head.arm(max_lifetime=3600)
+    head.arm(max_lifetime=3600, power_off=POWER_OFF)
     assert head.after(3599) == []
     assert head.after(1) == ["stop"]
+
+
+def test_starting_a_stopped_node_starts_both_clocks_again(head):
+    head.arm(idle=600, max_lifetime=3600)
+    head.layout.halted.touch()
+    assert head.after(10**4) == []
+    teardown.lift_halt(head.layout)
+    head.restart()
+    assert head.after(599) == []
+
+
+@pytest.mark.parametrize(("provider", "stays_halted"), [("aws", False), ("static", True)])
+def test_only_a_rented_node_wakes_from_a_halt_by_booting(head, monkeypatch, provider, stays_halted):
+    write_json(head.layout.config, {"provider": provider})
+    teardown.halt_node(head.layout, "stop")
+    teardown.lift_halt_after_boot(head.layout)
+    assert teardown.halt_reason(head.layout) == "stop"
+    monkeypatch.setattr(processes, "boot_id", lambda: "the next boot")
+    teardown.lift_halt_after_boot(head.layout)
+    assert head.layout.halted.exists() == stays_halted
 
 
 def test_a_hold_suspends_both_timers(head):

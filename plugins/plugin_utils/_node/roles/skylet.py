@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # The launch lets go of it when it ends. If it dies, running steps go on counting as busy by themselves.
 LAUNCH_LEASE_SECONDS = 300
+# skylet cannot see the user's own roles at work, and they may install drivers.
+PRE_ROLES_LEASE_SECONDS = 3600
 
 
 class Skylet(Role):
@@ -33,6 +35,8 @@ class Skylet(Role):
 
     def start(self, run: NodeRun) -> bool:
         arguments = run.variables.get("configure") or _from_variables(run)
+        if "lease" in arguments and run.variable("muster_pre_roles", None):
+            arguments = {**arguments, "lease": PRE_ROLES_LEASE_SECONDS}
         reply = run.client.call("configure", arguments)
         if "more_secrets" in arguments and not reply["had_secrets"] and run.variables["head"] != run.host:
             # A node that joins by the cluster's name alone, such as a new spot worker, gets the head's.

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from .layout import Layout, read_json, write_json
+from .layout import Layout, read_json, write_file, write_json
 from .processes import MARK
 
 SYSTEM, USER, CRON = "systemd", "systemd (user)", "cron"
@@ -22,7 +22,8 @@ StartLimitIntervalSec=0
 
 [Service]
 {user}Environment={home} {mark}
-ExecStart={command}
+# Through env, since SELinux keeps systemd itself from running what is in a home folder.
+ExecStart=/usr/bin/env {command}
 # The daemon exits with 0 only when the node is halted.
 Restart=on-failure
 RestartForceExitStatus=SIGTERM SIGINT SIGHUP SIGPIPE
@@ -94,7 +95,7 @@ def unit_text(layout: Layout, kind: str) -> str:
         user=f"User={_user_name()}\n" if kind == SYSTEM else "",
         home=_quote(f"HOME={layout.home}"),
         mark=_quote(f"{MARK}={layout.tree('daemon')}"),
-        command=" ".join(_quote(word) for word in layout.program("daemon")),
+        command=" ".join(_quote(word).replace("$", "$$") for word in layout.program("daemon")),
         target="multi-user.target" if kind == SYSTEM else "default.target",
     )
 
@@ -124,11 +125,9 @@ def _unit_path(layout: Layout, kind: str) -> Path:
 
 def _install_unit(layout: Layout, kind: str) -> bool:
     path = _unit_path(layout, kind)
-    replaces = path.exists()
-    if (
-        _run([*_privilege(kind), "install", "-D", "-m", "644", "/dev/stdin", str(path)], unit_text(layout, kind))
-        is None
-    ):
+    replaces, source = path.exists(), layout.root / "skylet.service"
+    write_file(source, unit_text(layout, kind))
+    if _run([*_privilege(kind), "install", "-D", "-m", "644", str(source), str(path)]) is None:
         return False
     # A reload takes the GPUs from running containers, and systemd loads a new unit without one.
     if _systemctl(layout, kind, "enable", *([] if replaces else ["--no-reload"])):

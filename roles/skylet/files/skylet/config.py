@@ -15,8 +15,8 @@ PORT_COUNT = 5000
 
 
 class Config(NamedTuple):
-    # None on a host that only roles have touched, until ray_head or ray_worker makes it part of a cluster.
-    cluster: str | None = None
+    # Empty on a host that only roles have touched, until ray_head or ray_worker makes it part of a cluster.
+    cluster: str = ""
     provider: str | None = None
     name: str = ""
     role: str = "head"
@@ -40,6 +40,11 @@ class Config(NamedTuple):
     @property
     def is_head(self) -> bool:
         return self.role == "head"
+
+    @property
+    def is_rented(self) -> bool:
+        """Whether the machine exists for this cluster alone, and costs money while it is up."""
+        return self.provider not in (None, "local", "static")
 
     @property
     def is_local(self) -> bool:

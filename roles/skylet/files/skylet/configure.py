@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from . import boot, network, processes, service
+from . import boot, network, processes, service, teardown
 from .autostop import leases, policy
 from .config import Config, check_membership, load_config
 from .errors import SkyletError
@@ -50,8 +50,7 @@ def configure(call: Call) -> dict[str, Any]:
             hooks.prepare_for_ranks(layout)
         if args.get("lease") and config.is_head:
             leases.take(layout, "launch", args["lease"])
-        was_halted = layout.halted.exists()
-        layout.halted.unlink(missing_ok=True)
+        was_halted = teardown.lift_halt(layout)
         installed = not config.is_local and boot.install(layout)
         started = service.ensure(layout, daemon_fingerprint(layout))
         policy.take_over_from_boot_timer(layout)

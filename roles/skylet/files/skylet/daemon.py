@@ -11,7 +11,7 @@ import sys
 import time
 from contextlib import suppress
 
-from . import processes, service, wire
+from . import managed, processes, service, teardown, wire
 from .autostop.timer import Timer
 from .config import load_config
 from .configure import daemon_fingerprint
@@ -36,6 +36,7 @@ class Daemon:
         self.heartbeat = (Listener if config.is_head else Sender)(layout, config, self.ray, self.timer)
         self.loops = {
             "jobs": Loop(self._tend_jobs),
+            "managed jobs": Loop(lambda: managed.tend(layout)),
             "ray": Loop(self.ray.tick),
             "heartbeat": Loop(self.heartbeat.tick),
             "autostop": Loop(self.timer.tick),
@@ -59,13 +60,11 @@ class Daemon:
         self.loops["heartbeat"].wake()
 
     def _answer(self, requests: wire.Message) -> wire.Message:
-        if requests.get("wake"):
-            self.loops["jobs"].wake()
         if requests.get("retry_ray"):
             self.ray.retry()
             self.loops["ray"].wake()
         if requests.get("look_at_autostop"):
-            self.timer.observe()
+            self.timer.observe(closely=True)
             self.loops["autostop"].wake()
         problems = [f"skylet cannot look after {name}: {loop.error}" for name, loop in self.loops.items() if loop.error]
         return {
@@ -79,6 +78,7 @@ class Daemon:
 
 def main(layout: Layout, _arguments: list[str]) -> int:
     """Exits with 0 when it should not be started again."""
+    teardown.lift_halt_after_boot(layout)
     if layout.halted.exists() or not _take_lock(layout):
         return 0
     _redirect_output(layout)

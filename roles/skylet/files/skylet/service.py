@@ -14,6 +14,7 @@ from . import boot, processes, wire
 from .errors import SkyletError
 from .layout import Layout, is_locked
 
+UNIT_SECONDS = 15
 START_SECONDS = 60
 STOP_SECONDS = 10
 
@@ -41,13 +42,6 @@ def report(layout: Layout, **requests: Any) -> wire.Message | None:
         return None
 
 
-def wake(layout: Layout) -> None:
-    """Make the daemon look for work now, and start it if it is gone."""
-    is_wanted = layout.config.exists() and not layout.halted.exists()
-    if report(layout, wake=True) is None and is_wanted and not is_locked(lock_path(layout)):
-        _spawn(layout)
-
-
 def ensure(layout: Layout, fingerprint: str) -> bool:
     """Have a daemon that runs this code with these settings, and say whether that took a start.
 
@@ -56,25 +50,25 @@ def ensure(layout: Layout, fingerprint: str) -> bool:
     found = report(layout)
     if found and found["fingerprint"] == fingerprint:
         return False
-    if found or not _answers_soon(layout, fingerprint):
+    # Just after a boot the daemon has its lock and does not listen yet.
+    if found or not (is_locked(lock_path(layout)) and _answers(layout, fingerprint, 1)):
         _end_daemon(layout)
         _spawn(layout)
-    deadline = time.monotonic() + START_SECONDS
-    while (report(layout) or {}).get("fingerprint") != fingerprint:
-        if time.monotonic() > deadline:
+    if not _answers(layout, fingerprint, UNIT_SECONDS):
+        # A unit can start well and still fail to run the daemon.
+        _spawn_detached(layout)
+        if not _answers(layout, fingerprint, START_SECONDS):
             raise SkyletError(f"skylet did not start in {START_SECONDS} s. See {log_path(layout)} on that host.")
-        time.sleep(0.02)
     return True
 
 
-def _answers_soon(layout: Layout, fingerprint: str) -> bool:
-    """Just after a boot the daemon has its lock and does not listen yet."""
-    deadline = time.monotonic() + 1
-    while is_locked(lock_path(layout)) and time.monotonic() < deadline:
-        if (report(layout) or {}).get("fingerprint") == fingerprint:
-            return True
-        time.sleep(0.05)
-    return False
+def _answers(layout: Layout, fingerprint: str, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while (report(layout) or {}).get("fingerprint") != fingerprint:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
 
 
 def _end_daemon(layout: Layout) -> None:
@@ -88,8 +82,11 @@ def _end_daemon(layout: Layout) -> None:
 
 
 def _spawn(layout: Layout) -> None:
-    if boot.start_unit(layout):
-        return
+    if not boot.start_unit(layout):
+        _spawn_detached(layout)
+
+
+def _spawn_detached(layout: Layout) -> None:
     # The shell leaves at once, so the daemon is nobody's child and holds no SSH session open.
     quiet = subprocess.DEVNULL
     argv = ["/bin/sh", "-c", '"$0" &', str(boot.script_path(layout))]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from . import boot, service
+from . import boot, service, teardown
 from .autostop.policy import describe, load_policy
 from .config import Config, load_config
 from .layout import Layout, read_json
@@ -17,8 +17,9 @@ from .runtime import Runtime
 def status(call: Call) -> dict[str, Any]:
     layout = call.layout
     config = load_config(layout)
-    halted = (layout.halted.read_text() or "stop") if layout.halted.exists() else None
-    report = None if halted else service.report(layout)
+    halted = teardown.halt_reason(layout)
+    # A fresh look waits for Ray, so settle for the last one where Ray hangs.
+    report = None if halted else service.report(layout, look_at_autostop=True) or service.report(layout)
     ray = _ray(layout, report)
     view = nodes.look(layout, config, _expected(config, report), report) if config.is_head and report else None
     problems = _problems(report, ray, view) if not halted else []

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import boot, processes, service
+from .autostop.clocks import clocks_path
 from .config import check_membership, load_config
 from .errors import SkyletError
 from .jobs import hooks
@@ -24,7 +25,7 @@ GRACE = 5
 
 
 def halt(call: Call) -> dict[str, Any]:
-    """Ends jobs, Ray, the container and the daemon. They stay ended, also after a reboot, until `configure`."""
+    """Ends jobs, Ray, the container and the daemon. They stay ended until `configure`, or a rented node's next boot."""
     layout = call.layout
     check_membership(layout, call.args.get("cluster"))
     changed = not layout.halted.exists() or is_locked(service.lock_path(layout))
@@ -56,7 +57,7 @@ def halt_node(layout: Layout, why: str, from_daemon: bool = False) -> None:
     """Goes on past a part that fails, and then reports every failure."""
     with suppress(OSError):  # a full disk must not keep a node up
         if not layout.halted.exists():
-            layout.halted.write_text(why)
+            layout.halted.write_text(f"{why}\n{processes.boot_id()}")
     parts: list[Callable[[], None]] = [
         lambda: hooks.end_all(layout),
         lambda: end_ray(layout),
@@ -72,6 +73,26 @@ def halt_node(layout: Layout, why: str, from_daemon: bool = False) -> None:
             failures.append(str(error))
     if failures:
         raise SkyletError(f"could not stop everything: {'; '.join(failures)}")
+
+
+def halt_reason(layout: Layout) -> str | None:
+    return (layout.halted.read_text().partition("\n")[0] or "stop") if layout.halted.exists() else None
+
+
+def lift_halt(layout: Layout) -> bool:
+    """Counts as a boot for autostop. Says whether the node was halted."""
+    if not layout.halted.exists():
+        return False
+    clocks_path(layout).unlink(missing_ok=True)
+    layout.halted.unlink(missing_ok=True)
+    return True
+
+
+def lift_halt_after_boot(layout: Layout) -> None:
+    """An instance that someone starts from the cloud's console must not run without its autostop."""
+    with suppress(FileNotFoundError):
+        if load_config(layout).is_rented and not layout.halted.read_text().endswith(processes.boot_id()):
+            lift_halt(layout)
 
 
 def remove_node(layout: Layout) -> None:

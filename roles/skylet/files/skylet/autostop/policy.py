@@ -70,7 +70,7 @@ def check(layout: Layout, config: Config, stated: Mapping[str, Any]) -> None:
         return
     if policy.power_off:
         power.check(layout, stated["power_off"], policy.down)
-    elif "power_off" not in stated and config.provider not in (None, "local", "static"):
+    elif "power_off" not in stated and config.is_rented:
         raise SkyletError(
             f"a role cannot arm autostop on {config.provider}, which must first be told what a power-off does. "
             "Use the playbook or the module muster.cluster.autostop."

@@ -109,7 +109,7 @@ class Timer:
         if self.policy.max_lifetime is None:
             return None
         # A machine that is not ours may have been up for a year before it became a node.
-        since = booted_at() if self.policy.power_off else self.clocks.started_at
+        since = booted_at() if self.config.is_rented else self.clocks.started_at
         return max(self.policy.max_lifetime - (uptime() - since), 0)
 
     def _due(self) -> str | None:

@@ -69,5 +69,5 @@ class RayStep(Step):
                     raise SkyletError(f"Ray did not start: {ray['error']}")
             elif self.layout.halted.exists():
                 raise SkyletError("the node was stopped while Ray was starting. Launch again.")
-            time.sleep(0.05)
+            time.sleep(0.1)
         raise SkyletError(f"Ray did not start in {START_SECONDS} s. See {log_path(self.layout)} on that node.")

@@ -1,0 +1,22 @@
+"""skylet's systemd unit, as systemd's own checker reads it. No test boots systemd."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from skylet import boot
+from skylet.layout import Layout
+
+from tests.cloud.requirements import require_programs
+
+
+@pytest.mark.parametrize("kind", [boot.SYSTEM, boot.USER])
+def test_systemd_finds_no_fault_in_the_unit(tmp_path, kind):
+    require_programs("systemd-analyze")
+    unit = tmp_path / "muster-skylet-test.service"
+    unit.write_text(boot.unit_text(Layout(Path('/home/a "50%" $hare')), kind))
+    argv = ["systemd-analyze", "verify", "--man=no", "--generators=no", unit]
+    done = subprocess.run(argv, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert unit.name not in done.stdout + done.stderr
+    assert "\nKillMode=process\n" in unit.read_text()
