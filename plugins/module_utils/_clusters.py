@@ -165,6 +165,9 @@ class Clusters:
         provider = self._provider(spec)
         return lifecycle.arm_power_off(provider, cluster, terminate)
 
+    def clear_power_off(self, spec: ClusterSpec, cluster: ClusterInfo) -> None:
+        lifecycle.clear_power_off(self._provider(spec), cluster)
+
     def reach(self, spec: ClusterSpec, cluster: ClusterInfo) -> ClusterInfo:
         return access.reach(spec, cluster, self._context)
 

@@ -33,7 +33,8 @@ CLUSTER_NETWORK = ipaddress.IPv4Network("10.201.0.0/16")
 
 
 class Cloud:
-    def __init__(self) -> None:
+    def __init__(self, published_wheels: bool = False) -> None:
+        self._published_wheels = published_wheels
         self._hosts: list[Host] = []
         self._addresses = zip(map(str, SITE_NETWORK.hosts()), map(str, CLUSTER_NETWORK.hosts()), strict=True)
         with ExitStack() as cleanup:
@@ -53,7 +54,7 @@ class Cloud:
         self._cleanup.callback(router.close)
         self.aws = Aws(GATEWAY, ACCOUNT_ID)
         self._cleanup.callback(self.aws.close)
-        self.index = PackageIndex(GATEWAY)
+        self.index = PackageIndex(GATEWAY, self._published_wheels)
         build_repository(self.folder / "apt")
         apt = file_server(self.folder / "apt", GATEWAY, self.index.requests)
         metadata = metadata_server(self.aws, GATEWAY)

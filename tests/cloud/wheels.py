@@ -13,6 +13,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+from tests.cloud import precompile
 from tests.cloud.web import Server, file_server
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -74,28 +75,46 @@ def _interpreters() -> list[str]:
 
 
 def _write_index() -> None:
-    """A simple index with each wheel's metadata beside it, which spares installers a download to read it."""
+    """Two simple indexes: the wheels as published, for benchmarks, and the same with some made quicker to install."""
+    published = sorted(STORE.glob("*.whl"))
+    _write_pages("published", published)
+    _write_pages(
+        "simple", [_quick(wheel) if wheel.name.startswith(precompile.PACKAGES) else wheel for wheel in published]
+    )
+
+
+def _quick(wheel: Path) -> Path:
+    target = STORE / "quick" / wheel.name
+    if not target.exists():
+        target.parent.mkdir(exist_ok=True)
+        precompile.precompile(wheel, target.with_suffix(".part"))
+        target.with_suffix(".part").replace(target)
+    return target
+
+
+def _write_pages(index: str, wheels: list[Path]) -> None:
+    """Each wheel's metadata lies beside it, which spares installers a download to read it."""
     links: dict[str, list[str]] = {}
-    for wheel in sorted(STORE.glob("*.whl")):
+    for wheel in wheels:
         with zipfile.ZipFile(wheel) as archive:
             name = next(name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name))
             wheel.with_name(f"{wheel.name}.metadata").write_bytes(archive.read(name))
-        target = f"../../{wheel.name}#sha256={hashlib.sha256(wheel.read_bytes()).hexdigest()}"
+        target = f"../../{wheel.relative_to(STORE)}#sha256={hashlib.sha256(wheel.read_bytes()).hexdigest()}"
         project = re.sub(r"[_.]+", "-", wheel.name.partition("-")[0]).lower()
         links.setdefault(project, []).append(f'<a href="{target}" data-core-metadata="true">{wheel.name}</a>')
     links[""] = [f'<a href="{project}/">{project}</a>' for project in links]
     for project, anchors in links.items():
-        page = STORE / "simple" / project / "index.html"
+        page = STORE / index / project / "index.html"
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_text("<!DOCTYPE html>\n" + "\n".join(anchors) + "\n")
 
 
 class PackageIndex:
-    def __init__(self, address: str = "127.0.0.1") -> None:
+    def __init__(self, address: str = "127.0.0.1", as_published: bool = False) -> None:
         self.requests: list[tuple[str, str]] = []
         """Who asked for which path."""
         self.server: Server = file_server(STORE, address, self.requests)
-        self.url = f"{self.server.url}/simple"
+        self.url = f"{self.server.url}/{'published' if as_published else 'simple'}"
 
     def environ(self) -> dict[str, str]:
         """The variables that point pip and uv here, and nowhere else."""

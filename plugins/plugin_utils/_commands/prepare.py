@@ -28,12 +28,13 @@ def prepare_nodes(
         resolved = replace(resolved, spec=replace(resolved.spec, autostop=before))
 
     spec, autostop = resolved.spec, resolved.spec.autostop or Autostop()
-    involved = autostop.enabled or before.enabled
     deletes = autostop.enabled and autostop.down
     # A timer that was set to stop a node must not delete it, so that waits until every node has the new one.
     deletes_later = deletes and before.enabled and not before.down
     session.journal.save("deletes_later", deletes_later)
-    power_off = session.clusters.arm_power_off(spec, cluster, deletes and not deletes_later) if involved else {}
+    power_off = session.clusters.arm_power_off(spec, cluster, deletes and not deletes_later) if autostop.enabled else {}
+    if not autostop.enabled:
+        session.clusters.clear_power_off(spec, cluster)
     more: dict[str, Any] = {} if by_hand == record.autostop_by_hand else {"autostop_by_hand": by_hand}
     if cluster.provider == "static":
         more["members"] = [node.to_mapping() for node in cluster.nodes]

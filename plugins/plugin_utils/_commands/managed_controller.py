@@ -1,0 +1,127 @@
+"""Finding the controller of managed jobs, and the first play of their playbooks, which brings it up."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from ...module_utils._base.errors import MusterError
+from ...module_utils._open import open_for
+from ...module_utils._provision.protocol import Identifies
+from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._spec.inputs import read_inputs
+from ...module_utils._spec.local import check_local_inputs, secret_values
+from ...module_utils._spec.model import ClusterSpec
+from ...module_utils._spec.parse import parse_spec, spec_to_mapping, stored_mapping
+from .._managed import memory, specs
+from .._managed.memory import Memory
+from .._node import jobs
+from . import launch, static_hosts, stored
+from .session import Session
+
+# Keeps a controller that is about to stop itself up until the files begin to arrive.
+SUBMISSION_LEASE = 300
+
+
+@dataclass
+class Controller:
+    spec: ClusterSpec
+    cluster: ClusterInfo
+    memory: Memory
+
+    @property
+    def is_running(self) -> bool:
+        return self.cluster.status not in ("absent", "stopped") and self.cluster.head.state == "running"
+
+
+def job_spec(session: Session) -> ClusterSpec:
+    """Everything that can be refused is refused here, before a controller is made for it."""
+    spec = session.inputs.resolve(stored=None if session.inputs.name else {"name": "job"})
+    jobs.request_for(spec)
+    for name in ("down", "pre_roles"):
+        if session.playbook.variable(f"muster_{name}", None):
+            raise MusterError(f"muster_{name} cannot be used with a managed job, whose cluster the controller handles.")
+    check_local_inputs(spec)
+    secret_values(spec, session.controls.secrets)
+    if spec.provider != "static":
+        session.clusters.check_spec(replace(spec, name="job", autostop=None))
+    return spec
+
+
+def find_controller(session: Session, job: ClusterSpec | None = None) -> Controller:
+    """The one that muster_controller describes, or that it described last time, or else the provider's default."""
+    inputs, given = session.inputs, session.controls.controller
+    knows_provider = bool(job or inputs.provider or not inputs.by_name_only)
+    account = job or inputs.resolve(stored={"name": "all"})
+    known = memory.recall(session.context, account.provider if knows_provider else None)
+    if known and not given and (known.custom or not knows_provider):
+        spec = parse_spec(known.controller)
+    else:
+        spec = specs.controller_spec(given, account)
+    if job:
+        specs.check_job(job, spec)
+    if spec.name == specs.NAME and spec.provider in specs.CLOUDS and "name" not in given:
+        spec = replace(spec, name=specs.default_name(owner_of(session, spec)))
+    if not known or (known.controller["name"], known.controller["provider"]) != (spec.name, spec.provider):
+        known = Memory(account.provider, {}, custom=False)
+    known = replace(known, controller=spec_to_mapping(spec), custom=known.custom or bool(given))
+    return Controller(spec, static_hosts.as_it_is(session, session.clusters.find(spec)), known)
+
+
+def owner_of(session: Session, spec: ClusterSpec) -> str | None:
+    provider = open_for(spec, session.context)
+    return spec.owner or (provider.identity() if isinstance(provider, Identifies) else None)
+
+
+def bring_up_controller(session: Session) -> None:
+    """With `--skip-tags run`, this is all that managed_launch does, and no job is needed."""
+    has_job = "run" not in session.playbook.variable("ansible_skip_tags", [])
+    controller = find_controller(session, job_spec(session) if has_job else None)
+    if not session.check:
+        memory.remember(session.context, controller.memory)
+    record, is_healthy = _examine(session, controller)
+    is_changed = bool(session.controls.controller) and _differs(controller.spec, record)
+    if is_healthy and record.recorded and not is_changed:
+        session.clusters.check_owner(controller.spec, controller.cluster, session.controls.force)
+        if not session.check:
+            session.head(controller.cluster).call("lease", {"name": "submission", "seconds": SUBMISSION_LEASE})
+        return
+    was_set_up = record.recorded or controller.cluster.status == "stopped"
+    _bring_up(session, controller, as_it_was=bool(was_set_up and not session.controls.controller))
+
+
+def wake(session: Session) -> None:
+    if session.controls.wake:
+        controller = find_controller(session)
+        if controller.cluster.exists and not _examine(session, controller)[1]:
+            _bring_up(session, controller, as_it_was=True)
+
+
+def _examine(session: Session, controller: Controller) -> tuple[stored.Record, bool]:
+    """Its record, and whether it is healthy."""
+    with suppress(MusterError):
+        if controller.is_running:
+            head = session.head(controller.cluster)
+            return stored.read_record(head), bool(head.call("status", timeout=30)["healthy"])
+    return stored.Record(), False
+
+
+def _differs(spec: ClusterSpec, record: stored.Record) -> bool:
+    def shape(mapping: dict[str, object]) -> dict[str, object]:
+        """The head does not keep how one machine gets in."""
+        return {key: value for key, value in mapping.items() if key not in ("ssh", "aws", "scp")}
+
+    return shape(stored_mapping(spec)) != shape(dict(record.spec))
+
+
+def _bring_up(session: Session, controller: Controller, as_it_was: bool) -> None:
+    """As `launch` or `start` would, with the controller's spec in the place of the user's."""
+    spec, controls = controller.spec, session.controls
+    if controller.cluster.region and "regions" not in controls.controller:
+        spec = replace(spec, regions=(controller.cluster.region,))
+    session.say(f"The controller {spec.name} {'is started' if controller.cluster.exists else 'is made'} first.")
+    own_secrets = {name: value for name, value in controls.secrets.items() if name in spec.secrets}
+    inputs = read_inputs({"muster_spec": spec_to_mapping(spec)}, session.playbook.cwd)
+    kept = replace(inputs.controls, force=controls.force, retry_until_up=controls.retry_until_up, secrets=own_secrets)
+    session.inputs = replace(inputs, controls=kept)
+    launch.bring_up(session, spec, starting=as_it_was)

@@ -1,0 +1,76 @@
+"""What the playbooks say to the likeliest mistakes, before anything is made."""
+
+import pytest
+import yaml
+
+from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
+
+pytestmark = pytest.mark.isolated
+
+
+@pytest.fixture
+def user(new_controller, aws):
+    return new_controller(**aws.environ())
+
+
+def test_a_bad_spec_is_refused_with_every_key_and_no_cloud_call(user, aws):
+    file = user.write("bad.yml", "name: bad\nprovider: aws\nnodse: 3\ndisk_gb: lots\n")
+    run = user.playbook("launch", muster_file=file).failed("bad.yml:3")
+    assert "nodes" in run.result["error"] and "disk_gb" in run.result["error"]
+    assert (run.result["clusters"], run.result["failed"], aws.calls) == ([], True, [])
+
+
+def test_missing_credentials_are_one_sentence(new_controller, aws):
+    run = new_controller(AWS_ENDPOINT_URL=aws.url).playbook("launch", muster_name="train", muster_provider="aws")
+    run.failed("credentials")
+    assert "Traceback" not in run.output
+    assert "\n" not in run.result["error"]
+
+
+def test_a_command_split_by_its_quoting_is_refused(user):
+    run = user.playbook("exec", "-e", "muster_run=python eval.py", muster_name="train")
+    run.failed("""-e '{"muster_run": "python eval.py"}'""")
+
+
+def test_a_bare_name_that_is_unknown_makes_no_cluster(user):
+    user.playbook("launch", muster_name="train").failed("add muster_provider")
+    assert "There is no cluster." in user.playbook("status").ok().output
+
+
+@pytest.mark.parametrize(
+    ("limit", "saying"), [("web1", "leaves out localhost"), ("localhost", "leaves out train-head")]
+)
+def test_a_limit_that_would_skip_our_plays_is_an_error(user, aws, limit, saying):
+    inventory = user.write("hosts.ini", "web1 ansible_host=192.0.2.9\nlocalhost\n")
+    run = user.playbook("launch", "-i", inventory, "-l", limit, muster_spec={"name": "train", "provider": "aws"})
+    run.failed(saying)
+    assert run.result["failed"]
+    assert not aws.instances()
+
+
+def test_check_shows_the_spec_the_places_and_the_price_and_changes_nothing(user, aws):
+    spec = {"name": "train", "provider": "aws", "nodes": 2, "cpus": "4+", "run": "echo one\necho two\n"}
+    run = user.playbook("launch", "--check", muster_spec=spec, muster_regions="us-east-2").ok()
+    (cluster,) = run.result["clusters"]
+    assert (cluster["status"], cluster["region"], len(cluster["nodes"])) == ("planned", "us-east-2", 2)
+    assert f"${cluster['price']:.3f}/h" in run.output
+    shown = yaml.safe_load(run.output.partition("\n---\n")[2].partition("\n...\n")[0] + "\n")
+    assert parse_spec(shown) == parse_spec({**spec, "regions": ["us-east-2"]})
+    assert aws.actions(writes_only=True) == []
+    assert not (user.home / ".local").exists()
+
+
+def test_no_capacity_anywhere_is_one_table_and_leaves_nothing(user, aws):
+    aws.capacity["us-east-2"] = 0
+    spec = {"name": "train", "provider": "aws", "instance_type": "m6i.large", "regions": ["us-east-2"]}
+    run = user.playbook("launch", muster_spec=spec).failed("us-east-2c")
+    assert run.result["clusters"][0]["status"] == "absent"
+    assert aws.leftovers() == []
+
+
+def test_credentials_from_the_environment_keyword_are_used(new_controller, aws):
+    bare = new_controller()
+    role = {"role": "muster.cluster.provision", "provision_spec": {"name": "train", "provider": "aws"}}
+    play = {"hosts": "localhost", "gather_facts": False, "environment": aws.environ(), "roles": [role]}
+    run = bare.playbook(bare.write("mine.yml", [play]), "--check").ok()
+    assert run.result["clusters"][0]["status"] == "planned"
