@@ -8,9 +8,11 @@ import threading
 from typing import IO, Any
 
 from ansible.plugins.action.normal import ActionModule as NormalAction
-from ansible.utils.display import Display
 
 from ..module_utils._module import PROGRESS_FILE
+from ..plugin_utils._live import live_display
+
+display = live_display()
 
 
 class ActionModule(NormalAction):
@@ -50,4 +52,4 @@ def _show_lines(file: IO[str], done: threading.Event) -> None:
         last_round = done.wait(0.1)
         *lines, pending = (pending + file.read()).split("\n")
         for line in lines:
-            Display().display(line)
+            display.display(line)

@@ -39,10 +39,8 @@ _SPELLINGS = {
     "shell": ("ansible_shell_executable",),
     "remote_tmp": ("ansible_remote_tmp",),
     "async_dir": ("ansible_async_dir",),
-    "become": ("ansible_become",),
-    "become_method": ("ansible_become_method",),
+    "become": ("ansible_become", "ansible_become_method", "ansible_become_user"),
 }
-HOST_VARIABLES = (*(name for names in _SPELLINGS.values() for name in names), "muster_host")
 
 
 @dataclass(frozen=True)
@@ -133,9 +131,10 @@ def _facts(cluster: ClusterInfo, node: Node) -> dict[str, Any]:
 def _connection_variables(cluster: ClusterInfo, node: Node, context: Context) -> dict[str, Any]:
     if node.inventory_host:
         return {}
-    settings = {"pipelining": True, "shell_type": "sh", "become_method": "sudo"}
+    # None hides a group's value. False would also outrank the keyword `become: true` in the user's own plays.
+    settings = {"pipelining": True, "shell_type": "sh", "become": None}
     settings |= _local_settings(node.sandbox) if node.sandbox else _ssh_settings(cluster, node, context)
-    return {name: value for key, value in settings.items() if value is not None for name in _SPELLINGS[key]}
+    return {name: value for key, value in settings.items() for name in _SPELLINGS[key]}
 
 
 def _local_settings(sandbox: Sandbox) -> dict[str, Any]:
@@ -145,7 +144,6 @@ def _local_settings(sandbox: Sandbox) -> dict[str, Any]:
         "shell": shlex.quote(sandbox.shell),  # Ansible puts this in a command line as it is.
         "remote_tmp": f"{sandbox.home}/.ansible/tmp",
         "async_dir": f"{sandbox.home}/.ansible_async",
-        "become": False,
     }
 
 
@@ -163,7 +161,6 @@ def _ssh_settings(cluster: ClusterInfo, node: Node, context: Context) -> dict[st
         "check_host_key": True,
         "python": "python3",
         "shell": "/bin/sh",
-        "become": False,
     }
 
 

@@ -56,12 +56,11 @@ EXAMPLES = r"""
       cpus: 8+
   register: train
 
-- name: Add them to the inventory
+- name: Add them to the inventory, with their groups and variables
   ansible.builtin.add_host:
     name: "{{ item.name }}"
-    groups: "{{ item.groups }}"
-    ansible_host: "{{ item.ansible_host }}"
-    ansible_ssh_args: "{{ item.ansible_ssh_args }}"
+  module_defaults:
+    ansible.builtin.add_host: "{{ item }}"
   loop: "{{ train.hosts }}"
 
 - name: Delete them

@@ -42,10 +42,11 @@ def _connection(spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> Co
     ssm = kept.ssm if spec.aws.ssm is None else spec.aws.ssm
     if kept.needs_proxy_command and not (ssh.proxy_command or ssh.jump or ssm):
         context.warn(f"{cluster.name} was launched through a proxy. If it does not answer, give ssh.proxy_command.")
-    key_file, only = key_to_offer(_given_key(spec, context), context, may_be_generated=cluster.provider != "static")
+    static = cluster.provider == "static"
+    key_file, only = key_to_offer(_given_key(spec, context), context, may_be_generated=not static)
     return Connection(
         user=ssh.user or kept.user,
-        port=ssh.port or kept.port,
+        port=ssh.port or kept.port or (None if static else 22),
         jump=ssh.jump or kept.jump,
         proxy_command=_session_manager(cluster.region, spec.aws.profile) if ssm else ssh.proxy_command,
         internal_ips=kept.internal_ips if ssh.internal_ips is None else ssh.internal_ips,

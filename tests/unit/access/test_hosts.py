@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
-from ansible_collections.muster.cluster.plugins.module_utils._hosts import HOST_VARIABLES, hosts_of
+from ansible_collections.muster.cluster.plugins.module_utils._hosts import hosts_of
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Connection, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.module_utils._ssh.access import reach
@@ -41,8 +41,6 @@ def test_names_and_groups(context):
     assert set(head.groups) == across | {"muster_my_run_head", "head", "muster_state_running"}
     own = {"muster_my_run_workers", "muster_my_run_group_gpu", "workers", "muster_state_stopped"}
     assert set(worker.groups) == across | own
-    assert set(head.variables) <= set(HOST_VARIABLES)
-    assert None not in head.variables.values()
 
 
 def test_a_host_of_the_users_inventory_keeps_its_name_and_connection(context):

@@ -57,6 +57,7 @@ def test_many_clusters_with_equal_name_tags_and_constructed_groups(ansible, aws)
     seed_cluster(aws, "train-a", workers=3, tags={"Name": "worker", "team": "ml", "note": "{{ 6 * 7 }}"})
     stopped = seed_cluster(aws, "train-b", workers=1, region="us-west-2")
     seed_cluster(aws, "other", workers=0)
+    aws.clock.advance(60)
     aws.client("ec2", "us-west-2").stop_instances(InstanceIds=stopped)
     aws.clock.advance(600)
     source = ansible.source(
@@ -100,7 +101,6 @@ def test_two_nodes_in_one_place_are_an_error(ansible, aws):
 def test_a_region_that_does_not_answer_is_not_taken_as_empty(ansible, aws):
     seed_cluster(aws, "train", workers=0)
     aws.fail("DescribeInstances", "Unavailable", region="us-west-2", times=float("inf"))
-    ansible.environ["AWS_MAX_ATTEMPTS"] = "1"
     assert "No answer from us-west-2" in unwrapped(ansible.list_inventory(AWS_SOURCE).failed())
 
 

@@ -1,5 +1,6 @@
 import threading
 
+from tests.seeded_clusters import seed_cluster
 from tests.unit.access.ansible_cli import unwrapped
 
 
@@ -65,11 +66,13 @@ def test_offers_and_refusals_create_nothing(ansible, aws):
 
 
 def test_progress_shows_while_the_module_runs(ansible, aws):
-    seen = threading.Event()
-    waits = []
-    aws.hook(lambda _call: waits.append(seen.wait(50)), "DescribeInstanceTypeOfferings")
-    run = ansible.start_tasks(task("offers_info", provider="aws", spec={"cpus": 2}))
-    run.wait_for("Reading the offers of aws")
+    """Its output is a file, to which Ansible by itself writes only between tasks."""
+    seed_cluster(aws, "train", workers=0)
+    aws.clock.advance(60)
+    seen, waits = threading.Event(), []
+    aws.hook(lambda _call: waits.append(seen.wait(50)), "StopInstances")
+    run = ansible.start_tasks(task("cluster", name="train", provider="aws", state="stopped"))
+    run.wait_for("Stopping train-head")
     seen.set()
     run.ok()
-    assert waits and all(waits)
+    assert waits == [True]
