@@ -7,6 +7,8 @@ action_groups:
     - cluster_info
     - job
     - job_info
+    - managed_job
+    - managed_job_info
     - offers_info
     - wait_for_ssh
 plugin_routing:
@@ -15,6 +17,8 @@ plugin_routing:
       action_plugin: muster.cluster.cluster
     cluster_info:
       action_plugin: muster.cluster.cluster
+    managed_job_info:
+      action_plugin: muster.cluster.managed_job
     offers_info:
       action_plugin: muster.cluster.cluster
     wait_for_ssh:

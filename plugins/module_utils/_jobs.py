@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timezone
 from typing import Any
 
+from ._base.context import Completed
 from ._base.errors import MusterError
-from ._skylet import RunCommand, call_skylet
+from ._node_calls import NodeCaller
 
 UNFINISHED = ("pending", "running")
 # Waiting from here on is woken by the job's end, and not by its output.
@@ -33,17 +34,23 @@ def job_result(job: Mapping[str, Any]) -> dict[str, Any]:
 class HeadQueue:
     """The queue, for the modules that run on the head."""
 
-    def __init__(self, run_command: RunCommand) -> None:
-        self.run_command = run_command
+    def __init__(self, run_command: Callable[..., Any]) -> None:
+        """`run_command` is AnsibleModule's."""
+
+        def channel(command: str, stdin: bytes, timeout: float) -> Completed:
+            options = {"binary_data": True, "encoding": None, "expand_user_and_vars": False}
+            return Completed(*run_command(["sh", "-c", command], data=stdin, **options))
+
+        self.head = NodeCaller("This host", channel)
 
     def submit(self, params: Mapping[str, Any], check: bool) -> tuple[dict[str, Any] | None, bool]:
         """The job, which a check does not create, and whether it is new."""
         request = {**_checked_request(params), "key": params["idempotency_key"] or uuid.uuid4().hex, "check": check}
-        reply = self._call("job_submit", request)
+        reply = self.head.call("job_submit", request)
         return reply["job"], reply["created"]
 
     def list_jobs(self, job_id: int | None, key: str | None, limit: int | None = None) -> list[dict[str, Any]]:
-        jobs: list[dict[str, Any]] = self._call("job_list", {"id": job_id, "key": key, "limit": limit})["jobs"]
+        jobs: list[dict[str, Any]] = self.head.call("job_list", {"id": job_id, "key": key, "limit": limit})["jobs"]
         return jobs
 
     def cancel(self, job_id: int | None, key: str | None, check: bool) -> tuple[dict[str, Any] | None, bool]:
@@ -51,22 +58,19 @@ class HeadQueue:
         found = self.list_jobs(job_id, key)
         if not found:
             return None, False
-        reply = self._call("job_cancel", {"ids": [found[0]["id"]], "check": check})
+        reply = self.head.call("job_cancel", {"ids": [found[0]["id"]], "check": check})
         return reply["jobs"][0], bool(reply["ended"])
 
     def wait(self, job: dict[str, Any], seconds: float) -> dict[str, Any]:
         """The job when it has ended, or as it is after that long."""
         deadline = time.monotonic() + seconds
         while job["status"] in UNFINISHED and (left := deadline - time.monotonic()) > 0:
-            job = self._call("job_log", {"id": job["id"], "offset": PAST_ANY_LOG, "size": 0, "wait": left})["job"]
+            job = self.head.call("job_log", {"id": job["id"], "offset": PAST_ANY_LOG, "size": 0, "wait": left})["job"]
         return job
 
     def tail(self, job_id: int, lines: int) -> str:
-        output = call_skylet(self.run_command, "job_log", {"id": job_id, "tail": lines})[1]
+        output = self.head.exchange("job_log", {"id": job_id, "tail": lines}).payload
         return output.decode(errors="replace")
-
-    def _call(self, verb: str, args: Mapping[str, Any]) -> dict[str, Any]:
-        return call_skylet(self.run_command, verb, args)[0]
 
 
 def _checked_request(params: Mapping[str, Any]) -> dict[str, Any]:

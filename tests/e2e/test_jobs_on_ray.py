@@ -57,7 +57,8 @@ def nodes(tmp_path_factory: pytest.TempPathFactory) -> Iterator[tuple[DaemonNode
 def test_each_rank_gets_its_variables_secrets_and_log(nodes: tuple[DaemonNode, DaemonNode], tmp_path: Path) -> None:
     head, worker = nodes
     worker.layout.secrets.write_text('{"TOKEN": "newer than Ray"}')
-    run = """echo $MUSTER_{NODE_RANK,NUM_NODES,NODE_IPS,NUM_GPUS} $SKYPILOT_NODE_RANK $PWD ${CUDA_VISIBLE_DEVICES-all} $TOKEN"""
+    ours = "$MUSTER_{NODE_RANK,NUM_NODES,NODE_IPS,NUM_GPUS}"
+    run = f"echo {ours} $SKYPILOT_NODE_RANK $PWD ${{CUDA_VISIBLE_DEVICES-all}} $TOKEN"
     job, lines = head.run(run, nodes=2, job={"nodes": "all"}, compat="skypilot")
     assert (job.status, job.nodes) == ("succeeded", ["test-head", "test-worker-1"])
     ips = f"{head.address} {worker.address}"

@@ -11,11 +11,13 @@ from .client import NodeClient, NodeUnreachable, Reply
 RECONNECT_SECONDS = 120.0
 
 
-def exchange(node: NodeClient, verb: str, args: Mapping[str, Any], context: Context, timeout: float = 120) -> Reply:
+def exchange(
+    node: NodeClient, verb: str, args: Mapping[str, Any], context: Context, timeout: float = 120, payload: bytes = b""
+) -> Reply:
     deadline, pause = None, 0.5
     while True:
         try:
-            return node.exchange(verb, args, timeout=timeout)
+            return node.exchange(verb, args, payload, timeout)
         except NodeUnreachable as error:
             if deadline is None:
                 deadline = context.monotonic() + RECONNECT_SECONDS

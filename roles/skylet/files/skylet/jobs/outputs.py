@@ -22,6 +22,14 @@ def upload(call: Call) -> dict[str, Any]:
     return upload_source(call.layout, **call.args)
 
 
+def flush(call: Call) -> dict[str, Any]:
+    """Returns once what was written to mounted buckets has arrived there."""
+    from ..files import buckets
+
+    buckets.flush(call.layout, call.args["timeout"])
+    return {}
+
+
 def count_files(layout: Layout, sources: list[str]) -> dict[str, Any]:
     return {source: len(_ask(layout, {"source": source})[0]["files"]) for source in sources}
 

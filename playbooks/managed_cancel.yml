@@ -1,0 +1,14 @@
+---
+- name: Start the controller, if asked to
+  ansible.builtin.import_playbook: shared/wake_controller.yml
+
+- name: Cancel managed jobs
+  hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Cancel managed jobs
+      ansible.builtin.import_role:
+        name: muster.cluster.provision
+        tasks_from: command
+      vars:
+        _muster_command: managed_cancel

@@ -1,0 +1,29 @@
+---
+- name: Find or create the controller
+  hosts: "{{ 'localhost:all' if ansible_limit is defined else 'localhost' }}"
+  gather_facts: false
+  run_once: true
+  tags: [always]
+  tasks:
+    - name: Find or create the controller
+      ansible.builtin.import_role:
+        name: muster.cluster.provision
+        tasks_from: with_hosts
+      vars:
+        _muster_command: managed_controller
+        _muster_launch_options: {controls_clusters: true}
+
+- name: Set up the controller
+  ansible.builtin.import_playbook: shared/set_up.yml
+
+- name: Hand the job to the controller
+  hosts: localhost
+  gather_facts: false
+  tags: [run]
+  tasks:
+    - name: Hand the job to the controller
+      ansible.builtin.import_role:
+        name: muster.cluster.provision
+        tasks_from: command
+      vars:
+        _muster_command: managed_launch

@@ -1,0 +1,14 @@
+---
+- name: Start the controller, if asked to
+  ansible.builtin.import_playbook: shared/wake_controller.yml
+
+- name: Show a managed job's log
+  hosts: localhost
+  gather_facts: false
+  tasks:
+    - name: Show a managed job's log
+      ansible.builtin.import_role:
+        name: muster.cluster.provision
+        tasks_from: command
+      vars:
+        _muster_command: managed_logs

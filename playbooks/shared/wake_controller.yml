@@ -1,0 +1,17 @@
+---
+- name: Find the controller
+  hosts: "{{ 'localhost:all' if ansible_limit is defined else 'localhost' }}"
+  gather_facts: false
+  run_once: true
+  tags: [always]
+  tasks:
+    - name: Find the controller
+      ansible.builtin.import_role:
+        name: muster.cluster.provision
+        tasks_from: with_hosts
+      vars:
+        _muster_command: managed_wake
+        _muster_launch_options: {controls_clusters: true}
+
+- name: Set up the controller
+  ansible.builtin.import_playbook: set_up.yml

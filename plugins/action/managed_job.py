@@ -1,0 +1,46 @@
+"""The modules managed_job and managed_job_info. They send this machine's files, which only an action can do."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from ansible.utils.unsafe_proxy import wrap_var
+
+from ..module_utils._base.errors import MusterError
+from ..plugin_utils._action import MusterAction, plain
+from ..plugin_utils._commands import managed
+from ..plugin_utils._commands.session import Report
+from ..plugin_utils._managed.options import MANAGED_JOB, WHICH, as_variables
+from .command import ActionModule as CommandAction
+
+
+class ActionModule(CommandAction):
+    failure = MusterAction.failure
+
+    def perform(self) -> dict[str, Any]:
+        only_reads = self._task.action.endswith("_info")
+        _, arguments = self.validate_argument_spec(WHICH if only_reads else MANAGED_JOB)
+        options, report = plain(arguments), Report()
+        self._variables = as_variables(options)
+        self.apply_environment()
+        session = self._session("managed", uuid.uuid4().hex[:12], report)
+        try:
+            if only_reads:
+                managed.status(session)
+            elif options["state"] == "cancelled":
+                managed.cancel(session)
+            else:
+                managed.launch(session, options["idempotency_key"])
+            failure = {}
+        except (MusterError, OSError) as error:
+            failure = self.failure(str(error))
+        return dict(wrap_var({**failure, **report.more, "changed": report.changed, "jobs": report.jobs}))
+
+    def variables(self, wanted: Callable[[str], bool]) -> dict[str, Any]:
+        """A module reads its options, and none of the play's muster_* variables."""
+        return self._variables
+
+    def variable(self, name: str, default: Any = None) -> Any:
+        return self._variables.get(name, default)

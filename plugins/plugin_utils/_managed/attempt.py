@@ -1,0 +1,105 @@
+"""One run of a managed job on a cluster: its beginning, its log and its end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from ...module_utils._base.context import Context
+from ...module_utils._base.errors import MusterError
+from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._spec.model import ClusterSpec
+from .._node.jobs import Job
+from .hosts import Hosts, Sighting
+from .model import ManagedJob
+from .store import JobFolder
+
+# Beyond its grace, this long for the head to say that an attempt has ended.
+END_PATIENCE = 120.0
+FLUSH_SECONDS = 60.0
+
+
+class Attempt:
+    """It changes the job's record, and leaves saving it to the caller."""
+
+    def __init__(
+        self, job: ManagedJob, folder: JobFolder, hosts: Hosts, context: Context, now: Callable[[], float]
+    ) -> None:
+        self.job, self.folder, self.hosts, self.context, self.now = job, folder, hosts, context, now
+
+    @property
+    def cluster(self) -> ClusterInfo | None:
+        """None when no attempt is open."""
+        return ClusterInfo.from_mapping(self.job.attempt_on) if self.job.attempt_on else None
+
+    @property
+    def offset(self) -> int:
+        """What has been copied of its log. The file itself says so, which no crash can get wrong."""
+        return self.folder.size("job") - self.job.log_start
+
+    def open(self) -> None:
+        job = self.job
+        self.folder.note(f"attempt {job.attempts} starts on {job.hardware}" + (f" in {job.zone}" if job.zone else ""))
+        job.attempt_on, job.attempt_id, job.log_start = job.cluster, None, self.folder.size("job")
+
+    def submit(self, spec: ClusterSpec, cluster: ClusterInfo) -> int:
+        env = {"MUSTER_MANAGED_JOB_ID": str(self.job.id), "MUSTER_MANAGED_ATTEMPT": str(self.job.attempts)}
+        return self.hosts.submit(spec, cluster, f"attempt-{self.job.attempts}", env)
+
+    def take_in(self, sighting: Sighting) -> bool:
+        """Says whether the record changed."""
+        self.folder.append("job", sighting.output)
+        if self.job.running_since is not None or sighting.job.duration is None:
+            return False
+        self.job.running_since = self.now() - sighting.job.duration
+        return True
+
+    def stop_clock(self, seen: Job | None = None) -> None:
+        """The head's own measure is the one that counts, where there is one."""
+        job = self.job
+        if job.running_since is not None:
+            job.ran += seen.duration if seen and seen.duration is not None else max(self.now() - job.running_since, 0)
+        job.running_since = None
+
+    def close(self, seen: Job | None = None) -> None:
+        self.stop_clock(seen)
+        self.job.attempt_on = self.job.attempt_id = None
+
+    def ask_to_end(self, grace: float) -> None:
+        cluster = self.cluster
+        if cluster and cluster.head.id not in self.job.lost:
+            with suppress(MusterError):
+                self.hosts.ask_to_end(cluster, grace, self.job.reason or "the managed job was cancelled")
+
+    def end(self, spec: ClusterSpec, grace: float, head_is_gone: Callable[[ClusterInfo], bool]) -> bool:
+        """Ends it and keeps the rest of its log. False if it may still be running."""
+        cluster = self.cluster
+        if not cluster:
+            return True
+        deadline, seen, ended = self.context.monotonic() + grace + END_PATIENCE, None, cluster.head.id in self.job.lost
+        while not ended and self.context.monotonic() < deadline:
+            try:
+                ended = self.hosts.ask_to_end(cluster, grace, self.job.reason or "the managed job was cancelled")
+                seen = self._copy_log(cluster)
+            except MusterError:
+                ended = ended or head_is_gone(cluster)
+            if not ended:
+                self.context.sleep(1)
+        if ended:
+            self._flush(spec, cluster)
+        self.close(seen)
+        return ended
+
+    def _copy_log(self, cluster: ClusterInfo) -> Job | None:
+        while self.job.attempt_id is not None:
+            sighting = self.hosts.look(cluster, self.job.attempt_id, self.offset)
+            self.take_in(sighting)
+            if not sighting.more or not sighting.job.finished:
+                return sighting.job
+        return None
+
+    def _flush(self, spec: ClusterSpec, cluster: ClusterInfo) -> None:
+        try:
+            self.hosts.flush(spec, cluster, [n for n in cluster.nodes if n.id not in self.job.lost], FLUSH_SECONDS)
+        except MusterError as error:
+            self.context.warn(f"The newest writes to a mounted bucket may be missing: {error}")

@@ -1,0 +1,124 @@
+"""The controller's dealings with a job's nodes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
+
+from ...module_utils._base.context import Completed, Context
+from ...module_utils._base.errors import MusterError
+from ...module_utils._base.parallel import in_parallel, try_in_parallel
+from ...module_utils._provision.types import ClusterInfo, Node
+from ...module_utils._spec.model import ClusterSpec
+from ...module_utils._spec.parse import spec_to_mapping
+from ...module_utils._ssh.command import node_command
+from .._node import jobs
+from .._node.client import NodeClient
+from .._node.outputs import fetch_outputs
+from .playbook import run_launch
+from .store import JobFolder
+
+CALL_SECONDS = 30
+LOG_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class SetupFailure:
+    message: str
+    in_a_step: bool  # a node ran something that failed, so trying again would not help
+
+
+@dataclass(frozen=True)
+class Sighting:
+    job: jobs.Job
+    output: bytes
+    more: bool  # the log has more than `output`
+    noticed: frozenset[str]  # IDs of the instances that the cloud is about to take
+
+
+class Hosts(Protocol):
+    """Each method is safe to repeat, and raises MusterError when a node does not answer."""
+
+    def set_up(
+        self, spec: ClusterSpec, cluster: ClusterInfo, folder: JobFolder, give_up: Callable[[], bool]
+    ) -> SetupFailure | None: ...
+
+    def submit(self, spec: ClusterSpec, cluster: ClusterInfo, key: str, env: Mapping[str, str]) -> int: ...
+
+    def look(self, cluster: ClusterInfo, job_id: int, offset: int) -> Sighting: ...
+
+    def ask_to_end(self, cluster: ClusterInfo, grace: float, reason: str) -> bool:
+        """Says whether nothing is left to end."""
+
+    def flush(self, spec: ClusterSpec, cluster: ClusterInfo, nodes: Sequence[Node], seconds: float) -> None:
+        """Waits until what was written to mounted buckets has arrived there."""
+
+    def save_outputs(
+        self, spec: ClusterSpec, cluster: ClusterInfo, nodes: Sequence[Node], folder: JobFolder
+    ) -> None: ...
+
+
+class RealHosts:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def set_up(
+        self, spec: ClusterSpec, cluster: ClusterInfo, folder: JobFolder, give_up: Callable[[], bool]
+    ) -> SetupFailure | None:
+        context = replace(self.context, progress=partial(folder.record, "provision"))
+        secrets = json.loads(folder.secrets.read_bytes())
+        mapping = spec_to_mapping(replace(spec, run=None))
+        error = run_launch(mapping, secrets, folder.scratch, context, give_up)
+        if error and give_up():
+            return SetupFailure(error, in_a_step=False)
+        failed = in_parallel(lambda node: self._keep_setup_log(cluster, node, folder), cluster.nodes)
+        return SetupFailure(error, any(failed)) if error else None
+
+    def _keep_setup_log(self, cluster: ClusterInfo, node: Node, folder: JobFolder) -> bool:
+        """Says whether a step failed on the node."""
+        client, kind = self._client(cluster, node), f"setup-{node.name.removeprefix(f'{cluster.name}-')}-{node.id}"
+        with suppress(MusterError, OSError):
+            while chunk := client.exchange("steps_log", {"offset": folder.size(kind)}, timeout=CALL_SECONDS).payload:
+                folder.append(kind, chunk)
+            return bool(client.call("steps_wait", {"timeout": 0}, CALL_SECONDS)["failure"])
+        return False
+
+    def submit(self, spec: ClusterSpec, cluster: ClusterInfo, key: str, env: Mapping[str, str]) -> int:
+        request = {**jobs.request_for(spec, env), "key": key}
+        return int(self._client(cluster, cluster.head).call("job_submit", request, CALL_SECONDS)["job"]["id"])
+
+    def look(self, cluster: ClusterInfo, job_id: int, offset: int) -> Sighting:
+        request = {"id": job_id, "offset": offset, "size": LOG_CHUNK}
+        reply = self._client(cluster, cluster.head).exchange("job_log", request, timeout=CALL_SECONDS)
+        noticed = frozenset(notice["instance"] for notice in reply.result["notices"].values())
+        more = reply.result["offset"] < reply.result["size"]
+        return Sighting(jobs.Job.from_reply(reply.result["job"]), reply.payload, more, noticed)
+
+    def ask_to_end(self, cluster: ClusterInfo, grace: float, reason: str) -> bool:
+        reply = self._client(cluster, cluster.head).call("job_cancel", {"grace": grace, "reason": reason}, CALL_SECONDS)
+        return not reply["ended"]
+
+    def flush(self, spec: ClusterSpec, cluster: ClusterInfo, nodes: Sequence[Node], seconds: float) -> None:
+        if any(mount.mode == "mount" for mount in spec.file_mounts):
+            clients = [self._client(cluster, node) for node in nodes]
+            replies = try_in_parallel(
+                lambda node: node.call("outputs_flush", {"timeout": seconds}, seconds + 10), clients
+            )
+            if problems := [str(reply) for reply in replies if isinstance(reply, MusterError)]:
+                raise MusterError("; ".join(problems))
+
+    def save_outputs(self, spec: ClusterSpec, cluster: ClusterInfo, nodes: Sequence[Node], folder: JobFolder) -> None:
+        say = partial(folder.record, "controller")
+        context = replace(self.context, progress=say, warn=folder.note)
+        for line in fetch_outputs([self._client(cluster, node) for node in nodes], spec.outputs, context).lines:
+            say(line)
+
+    def _client(self, cluster: ClusterInfo, node: Node) -> NodeClient:
+        def channel(command: str, stdin: bytes, timeout: float) -> Completed:
+            return self.context.run(node_command(cluster, node, self.context, command), stdin=stdin, timeout=timeout)
+
+        return NodeClient(node.name, channel)

@@ -1,0 +1,112 @@
+"""The managed playbooks and modules, with a local controller that launches local clusters."""
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from skylet import processes
+from skylet.layout import Layout
+
+from tests.cloud.waiting import wait_until
+
+pytestmark = pytest.mark.ray
+
+SECRET = "{{ not a template }} 'é\""
+JOB = {
+    "name": "Demo_Job",
+    "python": sys.executable,
+    "ray": {"dashboard": False, "object_store_gb": 0.1},
+    "workdir": "project",
+    "file_mounts": {"~/data.txt": "data.txt"},
+    "outputs": {"./results": "out"},
+    "secrets": ["TOKEN"],
+    "setup": "echo setting up",
+    "run": """
+        mkdir -p out; ls > out/listing; cat input ~/data.txt > out/copy; printenv TOKEN > out/token
+        echo "job $MUSTER_MANAGED_JOB_ID is running"
+        until test -e "$GO"; do sleep 0.1; done
+    """,
+}
+
+
+@pytest.fixture(scope="module")
+def user(new_controller):
+    user = new_controller(TOKEN=SECRET)
+    for name, text in {"project/input": "a", "project/.gitignore": "junk", "project/junk": "", "data.txt": "b"}.items():
+        user.write(name, text)
+    user.write("job.yml", {**JOB, "env": {"GO": user.cwd / "go"}})
+    return user
+
+
+def homes(user) -> dict[str, Path]:
+    return {path.parent.parent.name: path for path in user.home.glob(".local/state/muster/local/*/*/home")}
+
+
+def test_nothing_is_made_for_a_job_that_cannot_run(user) -> None:
+    user.playbook("managed_launch", muster_file="job.yml", env={"TOKEN": ""}).failed("TOKEN has no value")
+    assert user.playbook("managed_status").ok().result["jobs"] == []
+    assert homes(user) == {}
+
+
+def test_a_job_survives_its_controllers_crash_and_comes_back_with_its_outputs(user) -> None:
+    run = user.start("managed_launch", "-vvv", muster_file="job.yml").wait_for("job 1 is running")
+    user.playbook("down", muster_name="muster-jobs").failed("muster_force=busy")
+
+    tree = Layout(homes(user)["muster-jobs"]).tree("managed")
+    for entry in processes.members(tree):
+        os.kill(entry.pid, signal.SIGKILL)
+    (user.cwd / "go").touch()
+
+    (job,) = run.ok().result["jobs"]
+    assert (job["status"], job["recoveries"], job["cluster_deleted"]) == ("succeeded", 0, True)
+    assert run.output.count("job 1 is running") == 1
+    assert "not a template" not in run.output
+    saved = {path.name: path.read_text() for path in (user.cwd / "results").iterdir()}
+    assert saved == {"listing": "input\nout\n", "copy": "ab", "token": SECRET + "\n"}
+    assert list(homes(user)) == ["muster-jobs"]
+    assert not list(homes(user)["muster-jobs"].glob(".muster/node/managed/jobs/1/secrets*"))
+
+
+def test_the_logs_outlast_the_cluster(user) -> None:
+    assert "setting up" in user.playbook("managed_logs", muster_log="setup").ok().output
+    user.playbook("managed_logs", muster_job_name="demo_job", muster_log_dir="kept").ok()
+    kept = user.cwd / "kept" / "job-1"
+    assert "job 1 is running" in (kept / "job.log").read_text()
+    assert "PLAY RECAP" in (kept / "provision.log").read_text()
+    assert "succeeded" in (kept / "controller.log").read_text()
+    assert (kept / "outputs/1-results/copy").read_text() == "ab"
+
+
+def test_the_modules_submit_once_and_cancel_during_setup(user) -> None:
+    submit = {"file": "job.yml", "spec": {"setup": f"touch {user.cwd}/in-setup; sleep 600"}, "idempotency_key": "k"}
+    submit, cancel = {**submit, "wait": False}, {"id": 2, "state": "cancelled"}
+    tasks = [
+        {"muster.cluster.managed_job": submit, "register": "first"},
+        {"muster.cluster.managed_job": submit, "register": "again"},
+        {"ansible.builtin.wait_for": {"path": f"{user.cwd}/in-setup"}},
+        {"muster.cluster.managed_job": cancel, "register": "plan", "check_mode": True},
+        {"muster.cluster.managed_job": cancel, "register": "ended"},
+        {"muster.cluster.managed_job": cancel, "register": "ended_again"},
+        {"muster.cluster.managed_job_info": {}, "register": "info"},
+        {"copy": {"content": "{{ [first, again, plan, ended, ended_again, info] | to_json }}", "dest": "./all.json"}},
+    ]
+    user.playbook(user.write("play.yml", [{"hosts": "localhost", "gather_facts": False, "tasks": tasks}])).ok()
+    results = json.loads((user.cwd / "all.json").read_text())
+    assert [result["changed"] for result in results] == [True, False, True, True, False, False]
+    assert [(job["id"], job["status"]) for job in results[-1]["jobs"]] == [(2, "cancelled"), (1, "succeeded")]
+    assert list(homes(user)) == ["muster-jobs"]
+
+
+def test_a_stopped_controller_shows_the_last_table_refuses_to_cancel_and_can_be_woken(user) -> None:
+    leases = homes(user)["muster-jobs"] / ".muster/node/leases.json"
+    wait_until(lambda: "managed jobs" not in leases.read_text(), "the controller to let go of its hold")
+    user.playbook("stop", muster_name="muster-jobs").ok()
+    cached = user.playbook("managed_status").ok()
+    assert "This is what it said" in cached.output
+    user.playbook("managed_cancel", muster_all=True).failed("is stopped, so nothing was done")
+    woken = user.playbook("managed_status", muster_wake=True, muster_all=True).ok()
+    assert woken.result["jobs"] == cached.result["jobs"]
+    assert woken.result["jobs"][1]["cluster"] in woken.output
