@@ -1,5 +1,6 @@
 """The role docker_init, and the roles after it, on a real Docker engine with a real registry."""
 
+import base64
 import json
 
 import pytest
@@ -16,7 +17,7 @@ MOUNTS = {"/root/data": "src", "/tmp/data": "src", "/app": "src", "/etc/app.conf
 
 @pytest.fixture(scope="module")
 def images(cloud):
-    server = "#!/bin/sh\necho bad arguments; exit 2\n"
+    server = "#!/bin/bash\necho bad arguments; exit 2\n"
     files = {"/serve": server, "/app/own": "image", "/etc/app.conf": "image", "/opt/lib/only_here.py": "X = 7\n"}
     names = {
         "root": cloud.registry.add_image("team/root:1", entrypoint=["/serve"], files=files, python=False),
@@ -45,13 +46,9 @@ def test_a_wrong_password_is_explained_and_the_right_one_leaves_no_trace(cloud, 
         node.apply("docker_init", environ={"PASSWORD": "wrong"}, **keys)
     assert node.apply("docker_init", environ={"PASSWORD": cloud.registry.password}, **keys).changed
     assert not node.apply("docker_init", environ={}, **keys).changed
-    assert (
-        node.host.attempt(
-            f"grep -rlE '{cloud.registry.password}|\"auths\": ' /home /root --include=*.json --include=*.log --include=password",
-            root=True,
-        ).stdout
-        == ""
-    )
+    login = base64.b64encode(f"{cloud.registry.username}:{cloud.registry.password}".encode()).decode()
+    search = node.host.attempt(f"grep -rlF -e {cloud.registry.password} -e {login} /home /root", root=True)
+    assert (search.returncode, search.stdout) == (1, "")
 
 
 def test_an_entrypoint_is_overridden_and_shared_memory_follows_the_total(node, images):
@@ -114,7 +111,7 @@ def test_an_ordinary_user_gets_its_files_its_variables_and_the_images_python(nod
     # Other options make another container, in which setup has not run.
     node.apply("docker_init", image=images["user"], run_options="--env EXTRA=1")
     assert node.job("echo $EXTRA") == "1"
-    assert "setup" in node.pending("dependencies", **keys)
+    assert "setup" in node.apply("dependencies", **keys).ran
 
 
 def test_buckets_are_copied_mounted_and_saved_from_a_container(cloud, node, images):
@@ -143,6 +140,7 @@ def test_removal_leaves_no_container_and_keeps_what_jobs_wrote(node, images):
     node.apply("docker_init", image=False)
     assert node.host.run("docker ps --all --quiet", root=True) == ""
     assert node.host.run("rm -r .muster/node; cat .muster/files/home/workdir/mine/result") == "job"
+    assert "muster" not in node.host.run("cat /proc/mounts")
 
 
 def test_a_login_user_without_sudo_can_use_an_image_with_another_user(cloud, images, tmp_path):

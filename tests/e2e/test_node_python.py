@@ -105,7 +105,8 @@ def test_setup_waits_for_cloud_init(node):
     ],
 )
 def test_setup_outlasts_a_held_dpkg_lock(node, setup, said):
-    hold = "import fcntl, sys; f = open('/var/lib/dpkg/lock-frontend', 'w'); fcntl.lockf(f, fcntl.LOCK_EX); print(flush=True); input()"
+    hold = "import fcntl, sys; f = open('/var/lib/dpkg/lock-frontend', 'w'); fcntl.lockf(f, fcntl.LOCK_EX)"
+    hold += "; print(flush=True); input()"
     argv = node.host.command(f'exec python3 -c "{hold}"', root=True)
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
@@ -157,10 +158,8 @@ def test_an_interpreter_that_setup_makes_is_used_as_it_is(node):
 
 
 def test_conda_activate_works_without_sourcing_anything(node):
-    hook = "#!/bin/sh\\necho 'conda() { echo activated $2; }'\\n"
-    node.host.run(
-        f'mkdir -p miniconda3/bin; printf "{hook.replace("$", chr(92) + "$")}" > miniconda3/bin/conda; chmod +x miniconda3/bin/*'
-    )
+    conda = "#!/bin/sh\necho 'conda() { echo activated $2; }'\n"
+    node.host.run("mkdir -p miniconda3/bin; cat > miniconda3/bin/conda; chmod +x miniconda3/bin/conda", stdin=conda)
     assert node.job("conda activate work") == "activated work"
 
 

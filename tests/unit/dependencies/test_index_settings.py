@@ -26,7 +26,7 @@ def settings(files=None, **environ):
 def test_pips_settings_are_translated_for_uv():
     files = {
         "/etc/pip.conf": "[global]\nindex-url = http://system/simple\ntrusted-host = a\n  b\n",
-        "/home/u/.config/pip/pip.conf": "[install]\nindex_url = http://u:p%40@user/simple\nfind-links = /no/such/folder",
+        "/home/u/.config/pip/pip.conf": "[install]\nindex_url = http://u:p%40@user/simple\nfind-links = /no/folder",
     }
     assert settings(files, PIP_EXTRA_INDEX_URL="http://extra/simple").for_uv() == {
         "UV_DEFAULT_INDEX": "http://u:p%40@user/simple",

@@ -117,23 +117,24 @@ class Container:
             host.output_of([*self.docker, "stop", self.id], "stop the container")
 
     def remove(self) -> None:
+        from . import engine
+
         with suppress(SkyletError):
             self._give_files_back()
         done = host.attempt([*self.docker, "rm", "--force", "--volumes", self.id])
         if done.returncode and b"No such container" not in done.stderr:
             raise SkyletError(f"cannot remove the container {self.id[:12]}: {host.complaint(done)}")
         self.layout.container.unlink(missing_ok=True)
+        engine.stop_letting_mounts_through(self.layout)
 
     def _give_files_back(self) -> None:
         """What the image's user wrote on the host becomes the login user's, who could not delete it otherwise."""
-        if self.uid == os.geteuid():
-            return
         owner = f"{os.geteuid()}:{os.getegid()}"
         folders = [str(self.layout.root), str(staging(self.layout))]
         argv = ["find", *folders, "-xdev", "-exec", "chown", "-h", owner, "{}", "+"]
         if host.can_be_root():
             host.output_of(host.as_root(argv, "change owners"), "take the container's files back", timeout=600)
-        else:
+        elif self.uid != os.geteuid():
             self.start()
             self.as_root(argv, "take the container's files back")
 

@@ -60,9 +60,22 @@ def let_mounts_through(layout: Layout) -> bool:
     return _is_shared(folder)
 
 
+def stop_letting_mounts_through(layout: Layout) -> None:
+    folder = str(staging(layout).resolve())
+    mount = _mount_holding(folder)
+    # Ours is the folder bound onto itself. A disk that the user mounted there has another root.
+    if mount and mount[4] == folder and mount[3].endswith("/files") and host.can_be_root():
+        host.attempt(host.as_root(["umount", folder], "stop sharing mounts"))
+
+
 def _is_shared(folder: str) -> bool:
+    return any(field.startswith("shared:") for field in _mount_holding(folder)[6:])
+
+
+def _mount_holding(folder: str) -> list[str]:
+    """Its fields in mountinfo: the fourth is its root, the fifth its place, and from the seventh its sharing."""
     if not os.path.exists("/proc/self/mountinfo"):
-        return False
-    rows = [line.partition(" - ")[0].split() for line in Path("/proc/self/mountinfo").read_text().splitlines()]
-    holding = [row for row in reversed(rows) if Path(folder).is_relative_to(row[4].replace("\\040", " "))]
-    return any(field.startswith("shared:") for field in max(holding, key=lambda row: len(row[4]), default=[])[6:])
+        return []
+    lines = Path("/proc/self/mountinfo").read_text(errors="surrogateescape").splitlines()
+    rows = [[field.replace("\\040", " ") for field in line.partition(" - ")[0].split()] for line in reversed(lines)]
+    return max((row for row in rows if Path(folder).is_relative_to(row[4])), key=lambda row: len(row[4]), default=[])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -54,12 +55,19 @@ class ContainerStep(HintedStep):
             raise
 
     def _discard(self, old: Container | None) -> None:
+        """Clear away where jobs have run so far: a container, or the host itself."""
+        if old or self.layout.environment.exists():
+            host.refuse_while_busy(self, "changing the container")
         if old:
-            host.refuse_while_busy(self, "replacing the container")
             self.say("Removing the old container")
             old.stop()
-            mounts.release(self.layout)
+        mounts.release(self.layout)
+        if old:
             old.remove()
+        # They were made for another system, and by a user whose files the next one may not be able to replace.
+        self.layout.environment.unlink(missing_ok=True)
+        for folder in ("venv", "cache/uv", "cache/pythons"):
+            shutil.rmtree(self.layout.root / "python" / folder, ignore_errors=True)
 
     def _fetch_image(self, docker: list[str]) -> None:
         image = self.settings["image"]

@@ -12,6 +12,7 @@ from .. import host
 from ..errors import SkyletError
 from ..hinted import HintedStep
 from ..layout import Layout
+from ..processes import MARK
 from ..runtime import Runtime
 from .aws import aws_variables
 from .places import Place
@@ -47,6 +48,9 @@ def rclone(layout: Layout, arguments: list[str], what: str, as_root: bool = Fals
     if not program:
         raise SkyletError(f"cannot {what}: this node has no rclone. Launch the cluster with that bucket in its file.")
     argv, env = [program, *arguments], rclone_variables(layout)
+    if arguments[0] == "mount":
+        # It must outlive the step or the daemon that started it.
+        env[MARK] = layout.tree("mounts")
     if as_root:
         argv = host.skylet_as_root(layout, what, "execute", *argv)
     given = json.dumps(env).encode() if as_root else b""

@@ -64,10 +64,13 @@ def release(layout: Layout) -> None:
 def _unmount_all(layout: Layout, mounts: list[dict[str, Any]]) -> None:
     from . import buckets
 
-    if any(mount["source"].startswith("s3://") and _is_alive(mount) for mount in mounts):
-        buckets.flush(layout)
-    for mount in reversed(mounts):
-        _unmount(Path(mount["path"]))
+    try:
+        if any(mount["source"].startswith("s3://") and _is_alive(mount) for mount in mounts):
+            buckets.flush(layout)
+    finally:
+        # What is still unsaved stays in the cache, and the next mount uploads it.
+        for mount in reversed(mounts):
+            _unmount(Path(mount["path"]))
 
 
 def _unmount(path: Path) -> None:

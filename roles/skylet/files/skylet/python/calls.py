@@ -39,8 +39,8 @@ def reach(call: Call) -> dict[str, Any]:
 def needed(call: Call) -> dict[str, Any]:
     """The `requirements` to install, and the `interpreter` they are for. `needs` says why that is not known yet."""
     step = _step(call)
-    tools = Tools(call.layout, step.hints)
-    facts = step.reusable(tools, Runtime(call.layout).environment)
+    builder = step.builder()
+    tools, facts = builder.tools, builder.reusable(Runtime(call.layout).environment)
     try:
         if facts is None and (existing := choice.choose_existing(tools, step.settings)):
             facts = existing.base

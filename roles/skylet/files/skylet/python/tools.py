@@ -16,6 +16,7 @@ from ..errors import SkyletError
 from ..layout import Layout
 from ..runtime import Command, Runtime
 from . import index, uv
+from .index import Index
 
 PROGRAMS = Path(__file__).resolve().parent / "programs"
 PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
@@ -58,11 +59,11 @@ class Tools:
         return None
 
     @cached_property
-    def host_index(self) -> index.Index:
+    def host_index(self) -> Index:
         return index.settings(self.host_environ, self.layout.home)
 
     @cached_property
-    def own_index(self) -> index.Index:
+    def own_index(self) -> Index:
         """The settings that commands find by themselves."""
         container = self.runtime.container
         if not container:
@@ -74,7 +75,7 @@ class Tools:
         return index.settings({**container.env, **self.runtime.variables()}, self.runtime.home, read)
 
     @property
-    def index(self) -> index.Index:
+    def index(self) -> Index:
         borrows = self.runtime.in_container and not self.own_index.is_set
         return self.host_index.without_local_paths() if borrows else self.own_index
 
@@ -88,7 +89,7 @@ class Tools:
         given = {**(container.env if container else os.environ), **self.runtime.variables()}
         return {name: value for name, value in lent.items() if name not in given}
 
-    def fetcher(self, settings: index.Index) -> uv.Fetcher:
+    def fetcher(self, settings: Index) -> uv.Fetcher:
         return uv.Fetcher(settings, self.host_environ)
 
     @cached_property
