@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 import shlex
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -21,6 +23,10 @@ from ..module_utils._base.errors import MusterError
 from ._node.client import SSH_FAILED, Channel
 
 display = Display()
+# Ansible leaves its output in a buffer when that is a pipe or a file, where nothing would be live.
+# It imports an action in its main process, which does the printing, before it forks a worker to run it.
+if isinstance(sys.stdout, io.TextIOWrapper):
+    sys.stdout.reconfigure(line_buffering=True)
 
 
 def plain(value: Any) -> Any:
