@@ -10,7 +10,7 @@ from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import Autostop, ClusterSpec
 from .._node import jobs
 from .._node.client import NotInstalled
-from . import autostop, job_commands, lifecycle
+from . import autostop, job_commands, lifecycle, static_hosts
 from .session import Session
 
 # If the controller dies, the cluster deletes itself after being idle for this long.
@@ -28,6 +28,17 @@ def prepare(session: Session, spec: ClusterSpec) -> ClusterSpec:
         raise MusterError("muster_down takes the cluster down after its job, and there is no `run`.")
     wanted = spec.autostop or Autostop()
     return replace(spec, autostop=replace(wanted, idle=wanted.idle or SAFETY_IDLE, down=True))
+
+
+def require_absent(session: Session, spec: ClusterSpec) -> ClusterInfo:
+    """Comes before anything else can fail, since whatever has this name afterwards is taken down."""
+    cluster = static_hosts.as_it_is(session, session.clusters.find(spec))
+    if cluster.exists:
+        raise MusterError(
+            f"Cluster {spec.name} exists already, and muster_down takes down only a cluster that this run made. "
+            "Choose another name, or leave muster_down out."
+        )
+    return cluster
 
 
 def conclude(session: Session, spec: ClusterSpec, cluster: ClusterInfo, failed: bool, unsaved: bool) -> None:

@@ -7,7 +7,6 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from ...module_utils._base.errors import MusterError
-from ...module_utils._provision.errors import ClusterConflictError
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._provision.types import ClusterInfo, Node, ProvisionRecord
 from ...module_utils._spec.local import check_local_inputs, secret_values
@@ -56,6 +55,8 @@ def bring_up(session: Session, located: ClusterSpec, starting: bool = False) -> 
     check_local_inputs(resolved.spec, None if sends_files else ["ssh"])
     secrets = _secrets(session, resolved.spec, required=not starting)
     _refuse_clashes(session, resolved.spec)
+    if session.controls.down:
+        found = batch.require_absent(session, resolved.spec)
     if session.check:
         preview.show(session, resolved.spec, _options(session, resolved.spec, found))
         return
@@ -148,10 +149,6 @@ def _claim_hosts(session: Session, spec: ClusterSpec) -> ProvisionRecord:
     cluster = session.clusters.wait(spec, session.require(spec))
     survey = static_hosts.survey(session, cluster)
     survey.refuse_conflicts()
-    if session.controls.down and survey.seen.exists:
-        raise ClusterConflictError(
-            f"Cluster {spec.name} exists, and muster_down only takes down one that this run made."
-        )
     record = stored.read_record(session.head(cluster))
     former = static_hosts.former_members(session, cluster, record)
     if former:
