@@ -89,6 +89,7 @@ def exposures(cloud, controller, hosts, run):
 
 
 def test_a_node_logs_in_to_ecr_and_reaches_its_bucket_with_the_role_that_we_make(cloud, controller, tmp_path):
+    cloud.reset()
     s3 = cloud.aws.client("s3")
     for bucket in ("ours", "theirs"):
         s3.create_bucket(Bucket=bucket)

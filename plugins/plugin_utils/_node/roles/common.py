@@ -7,7 +7,7 @@ from typing import Any
 
 from ....module_utils._spec.model import ClusterSpec
 from ....module_utils._spec.parse import parse_part
-from ..role import NodeRun, Step
+from ..role import Launch, NodeRun, Step
 
 QUIET_SECONDS = 20
 
@@ -15,6 +15,12 @@ QUIET_SECONDS = 20
 def checked(run: NodeRun, keys: Mapping[str, Any]) -> ClusterSpec:
     """A role's variables, under the rules and with the messages of the cluster file."""
     return parse_part({key: value for key, value in keys.items() if value not in (None, "", [], {})}, run.base_dir)
+
+
+def host_with_the_files(launch: Launch) -> str | None:
+    """The head, when the controller's own files are not to be used."""
+    head = launch.cluster.head
+    return None if launch.send_files else head.inventory_host or head.name
 
 
 def busy_hint(run: NodeRun) -> dict[str, bool]:

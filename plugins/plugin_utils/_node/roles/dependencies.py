@@ -16,7 +16,7 @@ from ..role import Launch, NodeRun, Role, Step
 from ..sync.local import LocalSource
 from ..sync.scan import Selection
 from ..sync.send import send
-from .common import busy_hint, checked, queue, wait_for_earlier_steps
+from .common import busy_hint, checked, host_with_the_files, queue, wait_for_earlier_steps
 
 if TYPE_CHECKING:
     from ....module_utils._provision.types import Node
@@ -38,7 +38,7 @@ class Dependencies(Role):
             "dependencies_setup": [script for script in (spec.setup, group.setup) if script],
             "dependencies_setup_inputs": list(spec.setup_inputs),
             "dependencies_recorded": dict(launch.recorded),
-            "dependencies_from_host": None if launch.send_files else launch.cluster.head.name,
+            "dependencies_from_host": host_with_the_files(launch),
         }
 
     def steps(self, run: NodeRun) -> list[Step]:

@@ -17,7 +17,7 @@ from ..sync.git import check_out
 from ..sync.local import LocalSource
 from ..sync.scan import OWN_IGNORE_FILE, Selection
 from ..sync.send import NodeSource, Source, send
-from .common import busy_hint, checked, queue, wait_for_earlier_steps
+from .common import busy_hint, checked, host_with_the_files, queue, wait_for_earlier_steps
 
 if TYPE_CHECKING:
     from ....module_utils._provision.types import Node
@@ -33,7 +33,7 @@ class FileMounts(Role):
         return {
             **{f"file_mounts_{key}": stated.get(key) for key in SPEC_KEYS},
             "file_mounts_region": launch.cluster.region,
-            "file_mounts_from_host": None if launch.send_files else launch.cluster.head.name,
+            "file_mounts_from_host": host_with_the_files(launch),
         }
 
     def steps(self, run: NodeRun) -> list[Step]:

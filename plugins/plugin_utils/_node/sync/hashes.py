@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from ....module_utils._base.files import write_atomically
+from ..once import key_of
 
 FORMAT = 1
 # A file written this recently could be written again with no change to its timestamps.
@@ -25,7 +26,7 @@ def hash_file(path: str) -> str:
 
 class HashCache:
     def __init__(self, state_dir: Path, source: str) -> None:
-        self._file = state_dir / "hashes" / f"{hashlib.sha256(os.fsencode(source)).hexdigest()[:24]}.json"
+        self._file = state_dir / "hashes" / f"{key_of(source)}.json"
         self._known = _load(self._file)
         self._seen: dict[str, str] = {}
         self._settled_before = time.time_ns() - _SETTLE_NS

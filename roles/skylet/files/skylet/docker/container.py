@@ -106,7 +106,7 @@ class Container:
         if state == "running":
             return
         if state is None:
-            engine.wait_for(self.docker, lambda _line: None)
+            engine.start(self.docker, lambda _line: None, not host.is_local(self.layout) and host.can_be_root())
         engine.let_mounts_through(self.layout)
         done = host.attempt([*self.docker, "start", self.id])
         if done.returncode:

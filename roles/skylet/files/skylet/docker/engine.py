@@ -13,6 +13,7 @@ from ..steps import Step
 from .container import staging
 
 START_PATIENCE = 120
+START_SERVICE = "systemctl start docker 2>/dev/null || service docker start"
 
 
 def prepare(step: Step) -> list[str]:
@@ -30,24 +31,24 @@ def prepare(step: Step) -> list[str]:
             f"cannot use Docker: {host.complaint(first)}\nStart the engine, and put the login user in the group docker."
         )
     with_sudo = host.as_root(docker, "use Docker")
-    if host.attempt(_ping(with_sudo)).returncode:
-        _start_service()
-        wait_for(with_sudo, step.say)
+    start(with_sudo, step.say)
     return with_sudo if host.attempt(_ping(docker)).returncode else docker
 
 
-def wait_for(docker: list[str], say: Callable[[str], None]) -> None:
-    host.wait_until(lambda: host.attempt(_ping(docker)).returncode == 0, "the Docker engine", say, START_PATIENCE)
+def start(docker: list[str], say: Callable[[str], None], may_ask: bool = True) -> None:
+    """The request may fail only because the engine is starting already, so its answer is what counts."""
+    if host.attempt(_ping(docker)).returncode == 0:
+        return
+    asked = host.attempt(host.as_root(["sh", "-c", START_SERVICE], "start Docker")) if may_ask else None
+    try:
+        host.wait_until(lambda: not host.attempt(_ping(docker)).returncode, "the Docker engine", say, START_PATIENCE)
+    except SkyletError:
+        cause = host.complaint(asked if asked and asked.returncode else host.attempt(_ping(docker)))
+        raise SkyletError(f"the Docker engine did not start in {START_PATIENCE} s: {cause}") from None
 
 
 def _ping(docker: list[str]) -> list[str]:
     return [*docker, "version", "--format", "{{.Server.Version}}"]
-
-
-def _start_service() -> None:
-    has_systemd = os.path.isdir("/run/systemd/system")
-    argv = ["systemctl", "enable", "--now", "docker"] if has_systemd else ["service", "docker", "start"]
-    host.output_of(host.as_root(argv, "start Docker"), "start the Docker engine")
 
 
 def let_mounts_through(layout: Layout) -> bool:
