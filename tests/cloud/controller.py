@@ -18,6 +18,9 @@ from tests.cloud.waiting import wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 TIMEOUT = 500
+# `oldest` or `newest` runs the playbooks on that ansible-core, which tools.prepare_tests installs.
+_CORE = os.environ.get("MUSTER_TEST_CORE")
+PROGRAMS = (REPOSITORY / f".cache/core-{_CORE}/bin").resolve(strict=True) if _CORE else Path(sys.executable).parent
 
 
 class Run:
@@ -95,7 +98,7 @@ class Controller:
         self.cwd.mkdir()
         self.environ = {
             "HOME": str(self.home),
-            "PATH": f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin",
+            "PATH": f"{PROGRAMS}:/usr/local/bin:/usr/bin:/bin",
             "LANG": "C.UTF-8",
             "ANSIBLE_CONFIG": str(REPOSITORY / "ansible.cfg"),
             "AWS_EC2_METADATA_DISABLED": "true",
