@@ -90,6 +90,17 @@ def test_the_lease_of_an_abandoned_launch_runs_out(head, monkeypatch):
     assert head.after(60) == ["stop"]
 
 
+def test_the_lease_of_a_launch_outlasts_a_long_setup(head, monkeypatch):
+    monkeypatch.setattr(leases.time, "time", lambda: head.now)
+    head.arm(idle=10)
+    leases.take(head.layout, "launch", 300)
+    with locked(head.layout.steps / "worker.lock"):
+        for _ in range(60):
+            head.after(60)
+    head.after(0)
+    assert head.after(200) == []
+
+
 def test_work_between_two_looks_starts_the_clock_again(head):
     head.arm(idle=60)
     head.after(50)

@@ -49,7 +49,7 @@ def configure(call: Call) -> dict[str, Any]:
         if changes:
             hooks.prepare_for_ranks(layout)
         if args.get("lease") and config.is_head:
-            leases.take(layout, "launch", args["lease"])
+            leases.take(layout, leases.LAUNCH, args["lease"])
         was_halted = teardown.lift_halt(layout)
         installed = not config.is_local and boot.install(layout)
         started = service.ensure(layout, daemon_fingerprint(layout))

@@ -21,6 +21,7 @@ from . import leases
 from .policy import Policy, policy_path
 
 RAY_JOB = "a Ray job"
+SETUP = "setup"
 LOGIN = "an SSH login"
 # Ray and the process table cost more to ask than files do.
 COSTLY_SECONDS = 5
@@ -53,7 +54,7 @@ class Observer:
         reasons = [
             self._ask_queue(hooks.busy),
             RAY_JOB if self._ray_jobs["active"] else None,
-            "setup" if steps.is_running(self.layout) else None,
+            SETUP if steps.is_running(self.layout) else None,
             *(f"a {name}" if name in ("launch", "sync") else name for name in leased),
             LOGIN if self._has_login else None,
         ]

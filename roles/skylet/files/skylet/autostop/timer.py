@@ -12,8 +12,8 @@ from ..errors import SkyletError
 from ..layout import Layout
 from ..loop import log
 from ..ray.supervisor import Supervisor
-from . import ending
-from .activity import RAY_JOB, Activity, Observer
+from . import ending, leases
+from .activity import RAY_JOB, SETUP, Activity, Observer
 from .clocks import Clocks, booted_at, uptime
 from .policy import Policy, describe, load_policy
 from .workers import SILENCE_SECONDS, Workers
@@ -60,6 +60,8 @@ class Timer:
             heard, self._heard_of_work = self._heard_of_work, False
             was_busy = heard or (bool(before.traces) and before.traces != self.activity.traces)
             self.clocks.note(bool(self._busy()), was_busy)
+            if any(reason.startswith(SETUP) for reason in self._busy()):
+                leases.renew_launch(self.layout)
             if not self.policy.enabled and not self.order:
                 self.error = None
 

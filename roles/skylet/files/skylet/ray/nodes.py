@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .. import service
+from ..autostop import leases
 from ..config import Config, load_config
 from ..layout import Layout, write_json
 from ..rpc import Call
@@ -40,6 +41,7 @@ def wait(call: Call) -> dict[str, Any]:
     layout = call.layout
     config = load_config(layout)
     deadline = time.monotonic() + call.args["timeout"]
+    leases.renew_launch(layout)
     while True:
         view = look(layout, config, call.args.get("nodes") or config.peers, service.report(layout))
         if view.ready or view.failed or time.monotonic() >= deadline:
