@@ -103,9 +103,14 @@ class _Launch:
             cluster, changes = self._converge(before)
             config = provision_config(self.provider, self.spec, cluster, self.options)
             updated = update_in_place(self.provider, config, changes.keep)
+        try:
             cluster, retagged = self._settle(cluster, changes.keep, config.owner)
-        if changes.remove:
-            cluster = self._shrink(cluster, changes.remove, config)
+            if changes.remove:
+                cluster = self._shrink(cluster, changes.remove, config)
+        except ProvisionError as error:
+            raise ProvisionError(
+                f"{error}\nStill billed: {name_nodes(cluster.nodes)}. Launch again to finish, or run down."
+            ) from error
         self._leave_other_regions(cluster)
         created = self.ledger.created
         return ProvisionRecord(
@@ -180,7 +185,8 @@ class _Launch:
         return self._cluster(nodes)
 
     def _cluster(self, nodes: Sequence[Node]) -> ClusterInfo:
-        return get_cluster_info(self.provider, self.spec.name, nodes, self.ledger.launch_ids)
+        own = () if isinstance(self.provider, Retags) else self.ledger.launch_ids  # Else their tag tells.
+        return get_cluster_info(self.provider, self.spec.name, nodes, own)
 
     def _remove_strays(self, cluster: ClusterInfo) -> ClusterInfo:
         if not cluster.strays:

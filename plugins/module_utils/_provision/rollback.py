@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -22,6 +22,7 @@ class Ledger:
     launch_ids: set[str] = field(default_factory=set)
     created: dict[str, Node] = field(default_factory=dict)
     resumed: dict[str, Node] = field(default_factory=dict)
+    rolled_back: list[Node] = field(default_factory=list)
     in_doubt: dict[str, Region] = field(default_factory=dict)  # launches that may have made nodes unknown to us
     prepared: set[Region] = field(default_factory=set)  # where a cluster that did not exist was bootstrapped
 
@@ -32,8 +33,9 @@ class Ledger:
         except CleanupError:
             raise
         except Exception as error:
-            created, resumed = list(self.created.values()), list(self.resumed.values())
+            self.rolled_back, resumed = [], list(self.resumed.values())
             self.undo(error)
+            created = self.rolled_back
             if isinstance(error, MusterError) and (created or resumed):
                 terminated = [f"Terminated what this run created: {name_nodes(created)}."] if created else []
                 stopped = [f"Stopped again: {name_nodes(resumed)}."] if resumed else []
@@ -99,11 +101,21 @@ class Ledger:
                 self.created |= {n.id: n for n in fleet.query(doubts.values()) if n.launch_id in doubts and n.alive}
                 self.in_doubt = {launch: region for launch, region in self.in_doubt.items() if launch not in doubts}
         finally:
-            nodes = [node for node in self.created.values() if node.launch_id in launch_ids]
-            if nodes:
+            self._spare_those_in_use(launch_ids)
+            if nodes := self._created_by(launch_ids):
                 fleet.context.progress(f"Rolling back: terminating {name_nodes(nodes)}")
                 fleet.terminate(nodes)
+                self.rolled_back += nodes
                 self.forget(nodes)
+
+    def _created_by(self, launch_ids: Collection[str]) -> list[Node]:
+        return [node for node in self.created.values() if node.launch_id in launch_ids]
+
+    def _spare_those_in_use(self, launch_ids: Collection[str]) -> None:
+        """A rival that has finished its launch with nodes of ours may have put work on them."""
+        tentative = {node.id: node.region for node in self._created_by(launch_ids) if node.tentative}
+        with suppress(ProvisionError):
+            self.forget([n for n in self.fleet.query(tentative.values()) if n.id in tentative and not n.tentative])
 
     def forget(self, nodes: Sequence[Node]) -> None:
         for node in nodes:

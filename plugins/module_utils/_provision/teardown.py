@@ -13,7 +13,7 @@ from .errors import CleanupError, GuardError, NoAnswerError, NotYetError, Provis
 from .fleet import Fleet, name_nodes
 from .guards import check_owner
 from .protocol import KeepsResources, Provider, Provisioner
-from .search import Region, Survey, find_cluster
+from .search import Region, Survey, find_cluster, name_regions
 from .together import together
 from .types import HEAD, ClusterInfo, Node, ProvisionRecord, Resource
 
@@ -48,6 +48,7 @@ class _Teardown:
         self.deleted: set[Resource] = set()
         self.left: dict[Resource, Exception | None] = {}
         self.must_answer: set[Region] = {hint} if hint else set()
+        self.unanswered: dict[Region, None] = {}
         self.notes: dict[str, None] = {}
 
     def run(self, found: ClusterInfo | None) -> None:
@@ -66,6 +67,11 @@ class _Teardown:
             lines += [f"Perhaps still billed: {node.name} ({node.id}) in {node.region or '-'}" for node in nodes]
             lines += [f"Left: {each.kind} {each.id}. {why or ''}".strip() for each, why in self.left.items()]
             raise CleanupError("\n".join([*lines, "Run down again."])) from error
+        if self.unanswered:
+            fleet.context.warn(
+                f"No answer from {name_regions(self.unanswered)}. An interrupted launch may have left something "
+                "there: run down again later."
+            )
 
     def _sweep(self, known: Sequence[Node]) -> None:
         fleet, traits = self.fleet, self.fleet.provider.traits
@@ -113,8 +119,9 @@ class _Teardown:
                     raise error
             for note in survey.notes:
                 if note not in self.notes:
-                    (context.warn if survey.unanswered else context.progress)(note)
+                    context.progress(note)
                     self.notes[note] = None
+        self.unanswered |= dict.fromkeys((*nodes.unanswered, *resources.unanswered))
         check_owner(provider, self.spec, get_cluster_info(provider, name, present), self.force)
         return present, [each for each in resources.items if each not in self.deleted]
 

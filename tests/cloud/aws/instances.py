@@ -188,6 +188,13 @@ def terminate(account: Account, call: Call) -> Json:
     return {"TerminatingInstances": changes}
 
 
+@serves("ec2", "CancelSpotInstanceRequests")
+def cancel_spot_requests(_account: Account, call: Call) -> Json:
+    """Only one-time requests are served, and cancelling one leaves its instance running."""
+    ids = call.params["SpotInstanceRequestIds"]
+    return {"CancelledSpotInstanceRequests": [{"SpotInstanceRequestId": name, "State": "cancelled"} for name in ids]}
+
+
 @serves("ec2", "RebootInstances")
 def reboot(account: Account, call: Call) -> Json:
     instances = _named(account, call)

@@ -14,6 +14,7 @@ DEFAULT_TYPE = "m6i.large"
 X86, ARM = "x86_64", "arm64"
 
 _SIZES = (1, 2, 4, 8, 12, 16, 24, 32, 36, 48, 64, 72, 96, 128, 192)
+_RECENT = {"hypervisor": ["nitro"]}
 _GIB_A_CPU_AT_MOST, _GIB_A_CPU_USUAL = 8, 4  # in the families c, m and r
 # Models that are sold with two sizes of memory. The plain name is the smaller.
 _LARGER_GPUS = {("A100", 80), ("V100", 32)}
@@ -58,7 +59,7 @@ def fitting_types(api: Api, region: str, group: NodeGroup, architecture: str | N
             "instance-type": ["c*", "m*", "r*"],
             "vcpu-info.default-vcpus": _likely_sizes(group),
         }
-        searches = [{**likely, "current-generation": ["true"]}, {"current-generation": ["true"]}]
+        searches = [{**likely, **_RECENT}, _RECENT]
     smallest: dict[tuple[str, float], InstanceType] = {}
     for search in searches:
         for each in sorted(_describe(api, region, {**common, **search}), key=lambda each: (each.size, each.name)):

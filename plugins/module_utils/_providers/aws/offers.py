@@ -148,10 +148,15 @@ class OfferSearch:
             return None
         limit = prices.read_quota(self.api, self.region, code)
         alike = [node for node in self.existing if prices.quota_code(node.instance_type or "", node.spot) == code]
-        needed = self.count * (instance_type.hardware.cpus or 0) + sum(node.hardware.cpus or 0 for node in alike)
+        count = self.count if self.existing else sum(g.count for g in self.spec.groups if _ask_alike(g, self.group))
+        needed = count * (instance_type.hardware.cpus or 0) + sum(node.hardware.cpus or 0 for node in alike)
         if limit is None or needed <= limit:
             return None
         return f"needs {needed:g} vCPUs, and the account's quota {code} in Service Quotas allows {limit:g}"
+
+
+def _ask_alike(one: NodeGroup, other: NodeGroup) -> bool:
+    return all(getattr(one, key) == getattr(other, key) for key in ("instance_type", "cpus", "memory", "gpus", "spot"))
 
 
 def _can_use(group: NodeGroup, reserved: Sequence[InstanceType]) -> bool:

@@ -81,10 +81,10 @@ class Resources:
             self._api.ec2(region, action, ok=(gone,), **which)
 
     def _regional(self, region: str, cluster: str | None) -> list[Resource]:
-        def describe(kind: str) -> list[Json]:
-            return list(self._api.pages("ec2", region, f"Describe{kind}", kind, Filters=ours(cluster)))
+        def describe(action: str) -> list[Json]:
+            return list(self._api.pages("ec2", region, action, action.removeprefix("Describe"), Filters=ours(cluster)))
 
-        groups, placements = in_parallel(describe, ("SecurityGroups", "PlacementGroups"))
+        groups, placements = in_parallel(describe, ("DescribeSecurityGroups", "DescribePlacementGroups"))
         # The name must be ours too: a user's own group may carry copies of an instance's tags.
         return [
             *(

@@ -1,0 +1,51 @@
+"""Each call is a round trip, so their number must not follow the number of nodes or clusters."""
+
+from collections import Counter
+
+
+def test_calls_are_the_same_for_4_100_and_1000_instances(bench, aws):
+    counts = []
+    for nodes in (4, 100, 1000):
+        aws.reset()
+        aws.timing.pending = aws.timing.stopping = aws.timing.shutting_down = 0
+        record = bench.launch(nodes=nodes, tags={"team": "ml"})
+        assert len({node.name for node in record.cluster.nodes}) == len(bench.ids("running")) == nodes
+        bench.stop()
+        bench.down()
+        assert aws.leftovers() == []
+        counts.append(Counter(aws.actions()))
+    assert counts[0] == counts[1] == counts[2]
+    assert counts[0]["RunInstances"] == 2
+
+
+def test_more_than_a_batch_takes_more_calls_and_keeps_every_name(bench, aws):
+    aws.timing.pending = 0
+    record = bench.launch(nodes=1003)
+    assert [node.index for node in record.cluster.workers] == list(range(1, 1003))
+    assert (aws.actions().count("RunInstances"), aws.actions().count("CreateTags")) == (3, 2)
+
+
+def test_scattered_gaps_are_refilled_under_their_own_names(bench, aws):
+    aws.timing.pending = 0
+    workers = bench.launch(nodes=171).cluster.workers
+    aws.client("ec2").terminate_instances(InstanceIds=[node.id for node in workers[::2]])
+    assert [node.name for node in bench.launch(nodes=171).cluster.workers] == [node.name for node in workers]
+    assert aws.actions().count("RunInstances") == 4
+
+
+def test_a_relaunch_makes_three_calls_and_a_look_up_one(bench, aws):
+    bench.launch(nodes=5)
+    aws.calls.clear()
+    bench.launch(nodes=5)
+    assert sorted(aws.actions()) == ["DescribeInstances", "DescribeSecurityGroups", "GetCallerIdentity"]
+    aws.calls.clear()
+    bench.find()
+    assert aws.actions() == ["DescribeInstances"]
+
+
+def test_watching_many_clusters_takes_one_call_a_region(bench, aws):
+    for number in range(4):
+        bench.launch(name=f"job-{number}")
+    aws.calls.clear()
+    assert len(bench.list(regions=["us-east-1", "us-east-2"]).clusters) == 4
+    assert aws.actions() == ["DescribeInstances"] * 2
