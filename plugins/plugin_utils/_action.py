@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import io
 import os
 import shlex
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,17 +14,13 @@ from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.playbook.play_context import PlayContext
 from ansible.plugins.action import ActionBase
 from ansible.plugins.loader import connection_loader
-from ansible.utils.display import Display
 
 from ..module_utils._base.context import Completed
 from ..module_utils._base.errors import MusterError
+from ._live import live_display
 from ._node.client import SSH_FAILED, Channel
 
-display = Display()
-# Ansible leaves its output in a buffer when that is a pipe or a file, where nothing would be live.
-# It imports an action in its main process, which does the printing, before it forks a worker to run it.
-if isinstance(sys.stdout, io.TextIOWrapper):
-    sys.stdout.reconfigure(line_buffering=True)
+display = live_display()
 
 
 def plain(value: Any) -> Any:
