@@ -23,6 +23,8 @@ ARGUMENTS = {
     "role": {"type": "str", "required": True, "choices": list(ORDER)},
     "phase": {"type": "str", "default": "start", "choices": ["start", "wait"]},
 }
+# Imported here, in Ansible's main process, so that each host's worker does not import them again.
+ROLES = {name: load_role(name) for name in ORDER}
 
 
 class ActionModule(MusterAction):
@@ -57,7 +59,7 @@ class ActionModule(MusterAction):
         force = self.variable("muster_force") or []
         force = force.replace(",", " ").split() if isinstance(force, str) else force
         run = self._node_run(output, uuid.uuid4().hex, variables, Path(self._loader.get_basedir()), frozenset(force))
-        role = load_role(name)
+        role = ROLES[name]
         if self._task.check_mode:
             return phase == "start" and bool(pending_steps(run, role.steps(run)))
         if phase == "start":

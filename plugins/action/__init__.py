@@ -1,0 +1,7 @@
+"""Ansible imports this before any of our actions."""
+
+from __future__ import annotations
+
+from ..plugin_utils._bytecode import cache_bytecode
+
+cache_bytecode()
