@@ -40,7 +40,7 @@ def main() -> None:
     if not is_isolated():
         raise SystemExit("Run this under tests/isolate.")
     with closing(Aws()) as aws:
-        rows = [measure(aws, clusters) for clusters in (4, 20, 100)]
+        rows = [measure(aws, clusters) for clusters in (4, 20)]
     print(format_table(("CLUSTERS", "HOSTS", "API CALLS", "FIRST RUN (s)", "LATER RUNS (s)"), rows))
 
 

@@ -97,6 +97,7 @@ from ..module_utils._open import MissingLibraryError
 from ..module_utils._provision.types import ClusterInfo
 from ..module_utils._spec.model import ClusterSpec
 from ..module_utils._spec.parse import parse_part
+from ..module_utils._ssh.keys import state_is_thrown_away
 from ..plugin_utils._process import run_process
 
 CACHE_FORMAT = 1
@@ -115,7 +116,8 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         try:
             specs = [self._spec(provider, path) for provider in dict.fromkeys(self.get_option("providers"))]
             clusters = [cluster for spec in specs for cluster in self._clusters(spec, context, path, cache)]
-            hosts = hosts_of(clusters, context, self._shared_groups(context) if clusters else ())
+            shared_groups = self._shared_groups(context) if clusters else ()
+            hosts = hosts_of(clusters, context, shared_groups, portable=state_is_thrown_away(context))
             self._refuse_taken_names(hosts)
         except MissingLibraryError as error:
             raise AnsibleParserError(missing_required_lib(error.library)) from None

@@ -100,6 +100,7 @@ class Clusters:
 
     def plan(self, spec: ClusterSpec, options: LaunchOptions = _NO_OPTIONS) -> plan.Plan:
         if spec.provider not in _WITHOUT_KEYS:
+            access.check_route(spec, self._context)
             keys.check_key_for_launch(spec.ssh.private_key_file, self._context)
         options = replace(options, hint=options.hint or self._hint(spec))
         return plan.plan(self._provider(spec), spec, self._context, options)
@@ -109,6 +110,7 @@ class Clusters:
         provider = self._provider(spec)
         own_keys: tuple[str, ...] = ()
         if spec.provider not in _WITHOUT_KEYS:
+            access.check_route(spec, self._context)
             own_keys = keys.public_keys_for_launch(spec.ssh.private_key_file, self._context)
         record = self._provision(spec, provider, replace(options, public_keys=(*own_keys, *options.public_keys)))
         if spec.provider == "local" and record.updated:  # A node's share of this machine may have changed.

@@ -14,6 +14,7 @@ from ._base.context import Context
 from ._base.errors import MusterError
 from ._provision.types import ClusterInfo, Node, Sandbox
 from ._ssh.command import target_of
+from ._ssh.config import known_host_line
 
 SHARED_GROUPS = ("head", "workers")
 
@@ -58,13 +59,17 @@ class Host:
 
 
 def hosts_of(
-    clusters: Iterable[ClusterInfo], context: Context, shared_groups: Sequence[str] = SHARED_GROUPS
+    clusters: Iterable[ClusterInfo],
+    context: Context,
+    shared_groups: Sequence[str] = SHARED_GROUPS,
+    portable: bool = False,
 ) -> list[Host]:
+    """`portable` hosts name no file of ours, for an inventory that is saved here and used elsewhere."""
     hosts = [
         Host(
             name=node.inventory_host or node.name,
             groups=_groups(cluster, node, shared_groups),
-            variables={**_connection_variables(cluster, node, context), "muster_host": _facts(cluster, node)},
+            variables={**_connection_variables(cluster, node, context, portable), "muster_host": _facts(cluster, node)},
             node=node,
             cluster=cluster,
         )
@@ -128,12 +133,12 @@ def _facts(cluster: ClusterInfo, node: Node) -> dict[str, Any]:
     }
 
 
-def _connection_variables(cluster: ClusterInfo, node: Node, context: Context) -> dict[str, Any]:
+def _connection_variables(cluster: ClusterInfo, node: Node, context: Context, portable: bool) -> dict[str, Any]:
     if node.inventory_host:
         return {}
     # None hides a group's value. False would also outrank the keyword `become: true` in the user's own plays.
     settings = {"pipelining": True, "shell_type": "sh", "become": None}
-    settings |= _local_settings(node.sandbox) if node.sandbox else _ssh_settings(cluster, node, context)
+    settings |= _local_settings(node.sandbox) if node.sandbox else _ssh_settings(cluster, node, context, portable)
     return {name: value for key, value in settings.items() for name in _SPELLINGS[key]}
 
 
@@ -147,15 +152,16 @@ def _local_settings(sandbox: Sandbox) -> dict[str, Any]:
     }
 
 
-def _ssh_settings(cluster: ClusterInfo, node: Node, context: Context) -> dict[str, Any]:
+def _ssh_settings(cluster: ClusterInfo, node: Node, context: Context, portable: bool) -> dict[str, Any]:
     target = target_of(cluster, node, context)
+    args = target.portable_arguments(context, known_host_line(node, target)) if portable else target.arguments(context)
     return {
         "connection": "ssh",
         "address": target.address,
         "port": target.port,
         "user": target.user,
         "key_file": target.key_file or "",
-        "ssh_args": shlex.join(target.arguments(context)),
+        "ssh_args": shlex.join(args),
         "more_args": "",
         "password": "",
         "check_host_key": True,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import shutil
 import time
 from collections.abc import Collection
 from dataclasses import replace
@@ -16,12 +17,23 @@ from .._spec.model import ClusterSpec
 from .command import address_of, target_of, uses_our_ssh
 from .config import effective_settings, learned_host_key, write_ssh_files
 from .keys import key_to_offer
+from .target import check_login
 from .wait import Patience, wait_for_logins
 
 BOOTING = Patience(timeout=600, denied=90)
 BOOTED = Patience(timeout=120, denied=5)
 ALWAYS_ON = Patience(timeout=20, denied=0)
 _BOOT_TIME = 600
+
+
+def check_route(spec: ClusterSpec, context: Context) -> None:
+    """Whatever would keep this machine out of new nodes is best found before they are billed."""
+    check_login(spec.ssh.user, spec.ssh.port, spec.ssh.jump)
+    path = context.environ.get("PATH")
+    if not shutil.which("ssh", path=path):
+        raise MusterError("ssh is not installed on this machine. Install the OpenSSH client.")
+    if spec.aws.ssm and not shutil.which("aws", path=path):
+        raise MusterError("aws.ssm: install the AWS CLI and its Session Manager plugin on this machine first.")
 
 
 def reach(spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> ClusterInfo:
@@ -38,7 +50,7 @@ def reach(spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> ClusterI
 
 def _connection(spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> Connection:
     """What the spec states goes before the tags. No command and no local path is ever taken from a tag."""
-    kept, ssh = cluster.connection, spec.ssh
+    kept, ssh = _from_tags(cluster, context), spec.ssh
     ssm = kept.ssm if spec.aws.ssm is None else spec.aws.ssm
     if kept.needs_proxy_command and not (ssh.proxy_command or ssh.jump or ssm):
         context.warn(f"{cluster.name} was launched through a proxy. If it does not answer, give ssh.proxy_command.")
@@ -55,6 +67,17 @@ def _connection(spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> Co
         private_key_file=key_file,
         identities_only=only,
     )
+
+
+def _from_tags(cluster: ClusterInfo, context: Context) -> Connection:
+    """A tag that was edited by hand must not keep its cluster from being listed or taken down."""
+    kept = cluster.connection
+    try:
+        check_login(kept.user, kept.port, kept.jump)
+    except MusterError as error:
+        context.warn(f"The connection settings stored for {cluster.name} are ignored: {error}")
+        return Connection()
+    return kept
 
 
 def _given_key(spec: ClusterSpec, context: Context) -> str | None:

@@ -35,9 +35,13 @@ def write_ssh_files(cluster: ClusterInfo, context: Context) -> None:
 def _write_pin(node: Node, target: Target) -> None:
     target.known_hosts.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     if node.host_key:
-        # A damaged pin leaves the file empty, and ssh then refuses the node.
-        line = f"{target.key_alias} {node.host_key}\n" if _HOST_KEY.fullmatch(node.host_key) else ""
-        write_if_different(target.known_hosts, line)
+        line = known_host_line(node, target)
+        write_if_different(target.known_hosts, line and f"{line}\n")
+
+
+def known_host_line(node: Node, target: Target) -> str:
+    """A damaged pin gives no line, and ssh then refuses the node."""
+    return f"{target.key_alias} {node.host_key}" if _HOST_KEY.fullmatch(node.host_key or "") else ""
 
 
 def _host_block(target: Target, context: Context) -> str:

@@ -49,10 +49,14 @@ def check_key_for_launch(given: str | None, context: Context) -> None:
         _refuse_throwaway_key(context)
 
 
-def _refuse_throwaway_key(context: Context) -> None:
-    """Whoever sets MUSTER_STATE_DIR in such a job has chosen where the key is kept."""
+def state_is_thrown_away(context: Context) -> bool:
+    """Whoever sets MUSTER_STATE_DIR in such a job has chosen where our files are kept."""
     in_job = any(context.environ.get(name) for name in _THROWAWAY_HOME_SIGNS)
-    if in_job and not context.environ.get("MUSTER_STATE_DIR"):
+    return in_job and not context.environ.get("MUSTER_STATE_DIR")
+
+
+def _refuse_throwaway_key(context: Context) -> None:
+    if state_is_thrown_away(context):
         raise MusterError(
             "This job has no SSH key, and a generated one would be destroyed when the job ends, locking everyone out "
             "of the cluster. Attach a Machine credential with an SSH private key to the job template, or set "

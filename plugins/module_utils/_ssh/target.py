@@ -15,6 +15,8 @@ Options = list[tuple[str, str]]
 
 USER_KNOWN_HOSTS = "~/.ssh/known_hosts"
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
+_SHARING = (("ControlMaster", "auto"), ("ControlPersist", "120"))
+_UNATTENDED = (("BatchMode", "yes"), ("ConnectTimeout", "30"), ("RemoteCommand", "none"))
 # Users and jump hosts may come from tags, and end up in a config file and a proxy's command line.
 _USER = r"\w[\w.@-]*"
 _HOP = re.compile(rf"(?:ssh://)?(?:(?P<user>{_USER})@)?(?P<host>\w[\w.-]*|\[[0-9a-fA-F:]+\])(?::(?P<port>\d+))?")
@@ -37,6 +39,14 @@ def parse_jump(text: str) -> list[Hop]:
     return hops
 
 
+def check_login(user: object, port: object, jump: object) -> None:
+    for key, value, pattern in (("user", user, _USER), ("port", port, r"\d+")):
+        if value is not None and not re.fullmatch(pattern, str(value)):
+            raise MusterError(f"ssh.{key}: {value!r} cannot be an SSH {key}.")
+    if jump:
+        parse_jump(str(jump))
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -52,10 +62,9 @@ class Target:
     pinned: bool = False
 
     def __post_init__(self) -> None:
-        checks = (("address", self.address, r"[\w:][\w.:-]*"), ("user", self.user, _USER), ("port", self.port, r"\d+"))
-        for what, value, pattern in checks:
-            if value is not None and not re.fullmatch(pattern, str(value)):
-                raise MusterError(f"{self.name}: {value!r} cannot be an SSH {what}.")
+        check_login(self.user, self.port, None)
+        if not re.fullmatch(r"[\w:][\w.:-]*", self.address):
+            raise MusterError(f"{self.name}: {self.address!r} cannot be an SSH address.")
 
     @property
     def control_path(self) -> Path:
@@ -76,9 +85,14 @@ class Target:
 
     def arguments(self, context: Context, *, shared: bool = True) -> list[str]:
         """For unattended use. A shared connection stays open for whoever comes next, Ansible included."""
-        sharing = [("ControlMaster", "auto"), ("ControlPersist", "120"), ("ControlPath", str(self.control_path))]
-        options = [*self.options(context), ("BatchMode", "yes"), *(sharing if shared else [("ControlPath", "none")])]
-        return _as_arguments([*options, ("ConnectTimeout", "30"), ("RemoteCommand", "none")])
+        sharing = [*_SHARING, ("ControlPath", str(self.control_path))] if shared else [("ControlPath", "none")]
+        return _as_arguments([*self.options(context), *sharing, *_UNATTENDED])
+
+    def portable_arguments(self, context: Context, known_host: str) -> list[str]:
+        """For Ansible on a machine that has none of our files. `known_host` is the pinned line, if there is one."""
+        pin = [("KnownHostsCommand", f"/bin/echo {known_host}")] if known_host else []
+        options = [option for option in self.options(context) if option[0] != "UserKnownHostsFile"]
+        return _as_arguments([*options, ("UserKnownHostsFile", "/dev/null"), *pin, *_SHARING, *_UNATTENDED])
 
     def command(self, context: Context, shell_command: str, *, shared: bool = True) -> list[str]:
         return ["ssh", "-T", *self.arguments(context, shared=shared), self.address, shell_command]

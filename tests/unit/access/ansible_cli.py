@@ -15,13 +15,13 @@ class Ansible(Controller):
     def source(self, **options: object) -> str:
         return self.write("test.muster.yml", {"plugin": "muster.cluster.clusters", **options})
 
-    def list_inventory(self, *sources: object, more: tuple[str, ...] = ()) -> Run:
+    def list_inventory(self, *sources: object) -> Run:
         inventories = [f"--inventory={source}" for source in sources]
-        return self.run("ansible-inventory", "--list", "--output=listed.json", *more, *inventories)
+        return self.run("ansible-inventory", "--list", "--output=listed.json", *inventories)
 
-    def inventory(self, *sources: object, more: tuple[str, ...] = ()) -> tuple[dict, dict, str]:
+    def inventory(self, *sources: object) -> tuple[dict, dict, str]:
         """Each group's hosts, each host's variables, and the warnings."""
-        run = self.list_inventory(*sources, more=more).ok()
+        run = self.list_inventory(*sources).ok()
         text = (self.cwd / "listed.json").read_text()
         listed = json.loads(text, object_hook=lambda value: value.get("__ansible_unsafe", value))
         variables = listed.pop("_meta")["hostvars"]

@@ -1,8 +1,10 @@
 import shlex
+import shutil
 from dataclasses import replace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils._clusters import Clusters
 from ansible_collections.muster.cluster.plugins.module_utils._hosts import hosts_of
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Connection, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
@@ -106,7 +108,25 @@ def test_no_command_or_key_path_is_taken_from_a_tag(context, warnings):
 
 
 @pytest.mark.parametrize("kept", [{"jump": "two words"}, {"jump": "-v"}, {"user": "two\nlines"}, {"port": "ssh"}])
-def test_a_malformed_connection_tag_is_refused(context, kept):
+def test_a_malformed_connection_tag_is_ignored_so_that_down_still_works(context, warnings, kept):
     found = cluster()
-    with pytest.raises(MusterError, match=r"is not of the form|cannot be an SSH"):
-        reached(replace(found, connection=replace(found.connection, **kept)), context)
+    found = reached(replace(found, connection=replace(found.connection, **kept)), context)
+    assert found.connection == Connection(port=22)
+    assert "settings stored for my-run are ignored" in warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("keys", "programs", "message"),
+    [
+        ({"ssh": {"jump": "me@bastion:ssh"}}, ["ssh"], r"ssh\.jump"),
+        ({}, [], "Install the OpenSSH client"),
+        ({"aws": {"ssm": True}}, ["ssh"], "install the AWS CLI"),
+    ],
+)
+def test_a_route_that_cannot_work_is_refused_before_any_call(aws, context, tmp_path, keys, programs, message):
+    for program in programs:
+        (tmp_path / program).symlink_to(shutil.which(program))
+    clusters = Clusters(replace(context, environ={"PATH": str(tmp_path)}))
+    with pytest.raises(MusterError, match=message):
+        clusters.launch(parse_spec({"name": "train", "provider": "aws", **keys}))
+    assert not aws.calls

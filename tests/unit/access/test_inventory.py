@@ -65,7 +65,7 @@ def test_many_clusters_with_equal_name_tags_and_constructed_groups(ansible, aws)
         names=["train-*"],
         shared_groups=False,
         compose={"rank": "muster_host.index"},
-        groups={"first": "rank == 1"},
+        groups={"first": "rank | int == 1"},
         keyed_groups=[{"key": "muster_host.tags.team", "prefix": "team"}],
     )
     groups, variables, _ = ansible.inventory(source)
@@ -125,4 +125,6 @@ def test_the_cache_is_kept_apart_by_account_and_region_and_down_never_uses_it(an
         other.close()
     ansible.environ |= aws.environ()
     assert clusters.terminate(parse_spec({"name": "train", "provider": "aws"})).removed == (new,)
-    assert ansible.inventory(source("us-east-1"), more=("--flush-cache",))[1] == {}
+    playbook = ansible.write("play.yml", [{"hosts": "all"}])
+    flushed = ansible.playbook(playbook, "-i", source("us-east-1"), "--flush-cache", "--list-hosts")
+    assert "hosts (0)" in flushed.ok().output
