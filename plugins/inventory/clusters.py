@@ -80,6 +80,7 @@ keyed_groups:
 """
 
 import os
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -184,10 +185,14 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         self.inventory.add_host(host.name)
         for group in host.groups:
             self.inventory.add_child(self.inventory.add_group(group), host.name)
-        # ansible-core 2.16 would take a tag's text for a template.
-        for name, value in wrap_var(dict(host.variables)).items():
-            self.inventory.set_variable(host.name, name, value)
+        for name, value in host.variables.items():
+            self.inventory.set_variable(host.name, name, _as_text(value))
         strict, variables = self.get_option("strict"), self.inventory.get_host(host.name).get_vars()
         self._set_composite_vars(self.get_option("compose"), variables, host.name, strict)
         self._add_host_to_composed_groups(self.get_option("groups"), variables, host.name, strict)
         self._add_host_to_keyed_groups(self.get_option("keyed_groups"), variables, host.name, strict)
+
+
+def _as_text(value: Any) -> Any:
+    """ansible-core 2.16 would take a tag's text for a template. Marking every value is slow for large inventories."""
+    return wrap_var(value) if re.search(r"\{[{%#]|#jinja2", str(value)) else value
