@@ -25,6 +25,8 @@ class ActionModule(CommandAction):
         options, report = plain(arguments), Report()
         self._variables = as_variables(options)
         self.apply_environment()
+        # The work is done on this machine, whichever host the task is for.
+        self.task_vars = {**self.task_vars, "inventory_hostname": "localhost"}
         session = self._session("managed", uuid.uuid4().hex[:12], report)
         try:
             if only_reads:

@@ -117,4 +117,5 @@ def no_place(cluster: ClusterInfo, refusals: Sequence[Refusal]) -> NoPlaceError:
         lines.append("muster_retry_until_up=30m keeps trying for that long.")
     if QuotaError.kind in kinds:
         lines.append("Ask the provider to raise the quota, or use fewer or smaller nodes.")
-    return NoPlaceError("\n".join(lines), may_pass=bool(kinds.intersection(_PASSING)))
+    may_pass = bool(kinds.intersection(_PASSING))
+    return NoPlaceError("\n".join(lines), may_pass=may_pass, over_quota=QuotaError.kind in kinds)

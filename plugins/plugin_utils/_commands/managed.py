@@ -145,10 +145,11 @@ def logs(session: Session) -> None:
 
 
 def _show_setup_logs(session: Session, client: ControllerClient, job: Job) -> None:
-    wanted = f"setup-{session.controls.node or ''}"
+    node = (session.controls.node or "").removeprefix(f"{job['cluster']}-")
+    wanted = f"setup-{node}-" if node else "setup-"
     kinds = [kind for kind in client.logs_kept(job["id"]) if kind.startswith(wanted)]
     if not kinds:
-        session.say("No node has finished its setup. The head's output so far is in -e muster_log=provision.")
+        session.say("No such setup has ended yet. The head's output so far is in -e muster_log=provision.")
     for kind in kinds:
         session.say(f"Setup on {kind.removeprefix('setup-')}:")
         client.follow(job["id"], kind, session.say, tail=session.controls.tail)

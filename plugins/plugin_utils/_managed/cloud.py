@@ -95,6 +95,8 @@ class Cloud:
         provider = self.account(spec)
         may_lag = self.context.monotonic() < since + provider.traits.read_lag
         listed = {node.id: node for node in provider.query_instances(cluster.region, spec.name)}
+        if any(node.id not in listed for node in cluster.nodes):
+            listed |= {node.id: node for node in provider.query_instances(cluster.region, spec.name + RETIRED)}
         now = [listed.get(node.id) or (node if may_lag else _unlisted(node)) for node in cluster.nodes]
         return [node for node in now if node.state not in _WORKING]
 

@@ -17,7 +17,8 @@ from ...module_utils._provision.protocol import Provider
 from ...module_utils._spec.parse import parse_spec
 from .._process import run_process
 from .cloud import Cloud
-from .driver import Driver, Tools
+from .course import Tools
+from .driver import Driver
 from .hosts import Hosts, RealHosts
 from .model import RETIRED
 from .store import Store

@@ -135,6 +135,11 @@ class Store:
         rows = self._query("SELECT id, cancelled FROM jobs WHERE settled = 0 ORDER BY id")
         return {job_id: bool(cancelled) for job_id, cancelled in rows}
 
+    def others_have_nodes(self, job_id: int) -> bool:
+        """Or are about to: a job that waits for capacity has none."""
+        others = (self.load(other) for other in self.unsettled() if other != job_id)
+        return any(job.began and not job.waiting_since for job in others)
+
     def settled(self, limit: int) -> list[int]:
         return self._ids("settled = 1")[:limit]
 

@@ -12,11 +12,13 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.context impor
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._open import open_for
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.cloud import Cloud
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.driver import SILENCE_LIMIT, Driver, Tools
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.course import Tools
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.driver import SETBACK_LIMIT, Driver
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.hosts import SetupFailure
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.model import ManagedJob
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.service import Service
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import Store
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.watching import SILENCE_LIMIT
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
 from tests.managed_stand_ins import TimedHosts, submit
@@ -280,6 +282,15 @@ def test_the_wait_for_capacity_can_be_limited(bench: Bench) -> None:
     assert 120 <= dict(bench.states)[job.status] < 150
 
 
+@pytest.mark.parametrize(("other_job_runs", "status"), [(True, "succeeded"), (False, "failed_no_resource")])
+def test_a_quota_is_waited_for_only_while_other_jobs_use_it(bench: Bench, other_job_runs: bool, status: str) -> None:
+    other = bench.store.load(submit(bench.store))
+    other.began = other_job_runs
+    bench.store.save(other)
+    bench.aws.fail("RunInstances", "MaxSpotInstanceCountExceeded", times=None, when=lambda _call: bench.clock() < 60)
+    assert bench.run().status == status
+
+
 def test_refused_credentials_are_not_a_lack_of_capacity(bench: Bench) -> None:
     bench.aws.fail("RunInstances", "Blocked", times=None)
     assert bench.run().status == "failed_prechecks"
@@ -301,7 +312,7 @@ def test_outputs_that_cannot_be_saved_keep_the_cluster(bench: Bench, monkeypatch
         monkeypatch.delattr(bench.hosts, "save_outputs")
 
     bench.hosts.save_outputs = refuse
-    bench.when(lambda: bench.clock() > 2500, mend)
+    bench.when(lambda: bench.clock() > SETBACK_LIMIT + 300, mend)
     assert (bench.run(outputs={"kept/out": "out"}).status, len(bench.hosts.saved)) == ("succeeded", 1)
 
 
@@ -381,7 +392,7 @@ def test_a_node_that_turns_up_after_its_job_has_ended_is_deleted(bench: Bench) -
     bench.hosts.seconds = 1
     bench.run()
     tools = bench.tools()
-    tools.cloud.provision(bench.driver.spec, [], None, bench.context)
+    tools.cloud.provision(bench.driver.course.spec, [], None, bench.context)
     Service(tools).sweep()
     assert list(bench.store.unsettled()) == [bench.id]
     assert bench.drive().status == "succeeded"

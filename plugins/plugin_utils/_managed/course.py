@@ -1,0 +1,149 @@
+"""A managed job in the hands of the controller: its record, its nodes, and the turns that it can take."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ...module_utils._base.context import Context
+from ...module_utils._base.errors import MusterError
+from ...module_utils._provision.types import ClusterInfo, Node
+from ...module_utils._spec.model import ClusterSpec
+from ...module_utils._spec.parse import parse_spec
+from .attempt import Attempt
+from .cloud import Cloud
+from .hosts import Hosts
+from .model import on_demand
+from .store import Store
+
+CLOUD_LAG = 10.0  # a job can die of a preemption this long before the cloud reports it
+MAX_UNEXPLAINED = 3
+GRACE = 10.0  # from TERM to KILL
+
+
+class Cancelled(BaseException):
+    """Leaves a wait at once, with no rollback: the whole cluster is deleted next."""
+
+
+@dataclass(frozen=True)
+class Tools:
+    """What the drivers of all jobs share."""
+
+    store: Store
+    cloud: Cloud
+    hosts: Hosts
+    context: Context
+    probes: Executor
+    launch_slots: threading.Semaphore
+    now: Callable[[], float] = time.time
+
+
+class Course:
+    def __init__(self, tools: Tools, job_id: int) -> None:
+        self.tools, self.cloud, self.hosts, self.now = tools, tools.cloud, tools.hosts, tools.now
+        self.job, self.folder = tools.store.load(job_id), tools.store.folder(job_id)
+        self.cancelled = threading.Event()
+        self.log = partial(self.folder.record, "controller")
+        self.context = replace(tools.context, progress=partial(self.folder.record, "provision"), warn=self.log)
+        self.attempt = Attempt(self.job, self.folder, self.hosts, self.context, self.now)
+        self._asked_spec = parse_spec(self.job.spec)
+        self.watched_since = self.context.monotonic()
+        self.pause = 0.0
+
+    @property
+    def spec(self) -> ClusterSpec:
+        limit = self._asked_spec.managed.on_demand_after
+        return on_demand(self._asked_spec) if limit and self.job.preemptions >= limit else self._asked_spec
+
+    @property
+    def cluster(self) -> ClusterInfo | None:
+        return ClusterInfo.from_mapping(self.job.cluster) if self.job.cluster else None
+
+    def save(self, status: str | None = None) -> None:
+        """Saving means that there was progress, so a setback is over."""
+        job = self.job
+        if status and status != job.status:
+            job.status = status
+            self.log(f"{status}: {job.reason}" if job.reason else status)
+        job.setback = job.setback_since = None
+        self.tools.store.save(job)
+
+    def sleep(self, seconds: float) -> None:
+        """Until then, or until the job is cancelled."""
+        until = self.context.monotonic() + seconds
+        while not (self.cancelled.is_set() and not self.job.outcome):
+            left = until - self.context.monotonic()
+            if left <= 0:
+                return
+            self.tools.context.sleep(min(left, 1))
+        raise Cancelled
+
+    def next_pause(self) -> float:
+        self.pause = min(self.pause * 2 or 5, 60)
+        return self.pause
+
+    @property
+    def doomed(self) -> list[Node]:
+        return list(map(Node.from_mapping, self.job.doomed))
+
+    def head_is_gone(self, cluster: ClusterInfo) -> bool:
+        with suppress(MusterError):
+            return any(node.id == cluster.head.id for node in self.lost_nodes(cluster))
+        return False
+
+    def lost_nodes(self, cluster: ClusterInfo) -> list[Node]:
+        return self.cloud.lost_nodes(self.spec, cluster, self.watched_since)
+
+    def losses_so_far(self, cluster: ClusterInfo) -> list[Node]:
+        """Costs no call of its own while all is well."""
+        with suppress(MusterError):
+            if not self.cloud.looks_whole(self._asked_spec, cluster, self.watched_since):
+                return self.lost_nodes(cluster)
+        return []
+
+    def explained_by_cloud(self, cluster: ClusterInfo) -> list[Node]:
+        """Asked before a failure is blamed on the user."""
+        lost = self.lost_nodes(cluster)
+        if not lost and cluster.provider != "local":
+            self.sleep(CLOUD_LAG)
+            lost = self.lost_nodes(cluster)
+        return lost
+
+    def recover_from_loss(self, lost: Sequence[Node]) -> None:
+        job, preempted = self.job, any(node.preempted for node in lost)
+        job.lost, job.unexplained = [node.id for node in lost], 0
+        job.replace_all = any(node.state == "error" for node in lost)
+        if job.attempt_on and any(node.role == "head" for node in lost):
+            self.attempt.close()
+        cause = "preempted" if preempted else f"{lost[0].state}: {lost[0].end_reason or 'no reason given'}"
+        self.recover(f"{names_of(lost)} {'was' if len(lost) == 1 else 'were'} {cause}", preempted)
+
+    def recover(self, reason: str, preempted: bool = False) -> None:
+        job, before = self.job, self.spec
+        job.recoveries, job.reason, self.pause = job.recoveries + 1, reason, 0
+        if preempted:
+            job.preemptions, job.zones_last = job.preemptions + 1, [job.zone] if job.zone else []
+        if self.spec != before:
+            job.replace_all, job.reason = True, f"{reason}; moving to on-demand nodes"
+        self.log(f"recovery {job.recoveries}: {job.reason}")
+        self.save("recovering")
+
+    def decide(self, outcome: str, reason: str | None) -> None:
+        self.job.outcome, self.job.reason = outcome, reason
+        self.save()
+
+    def delete_cluster(self) -> None:
+        job = self.job
+        self.cloud.terminate_nodes(self.spec, self.doomed, self.context)
+        self.cloud.delete(self.spec, self.cluster, job.region, self.context)
+        job.cluster, job.doomed, job.lost, job.replace_all = None, [], [], False
+        job.set_price(0, self.now())
+
+
+def names_of(nodes: Sequence[Node]) -> str:
+    return ", ".join(f"{node.name.removeprefix(f'{node.cluster}-')} ({node.id})" for node in nodes)
