@@ -2,7 +2,6 @@
 
 import pytest
 import yaml
-
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 
 pytestmark = pytest.mark.isolated

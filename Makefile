@@ -1,0 +1,57 @@
+PYTHON ?= python3
+BIN := .venv/bin
+IN_VENV := PATH="$(CURDIR)/$(BIN):$$PATH"
+SOURCE := plugins roles/skylet/files tools
+WORKERS ?= 3
+# Without namespaces, the tests that need them are skipped with that reason.
+PYTEST = $$(tests/isolate true && echo tests/isolate) $(BIN)/pytest
+# uv is much the quicker, but does not read pip's settings.
+install = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt -e $(1) \
+	|| $(BIN)/python -m pip install --quiet -c constraints.txt -e $(1)
+
+.PHONY: demo test check lint python-lint test-tools cloud bench smoke-aws
+
+demo: .venv/.runtime
+	$(BIN)/ansible-playbook playbooks/launch.yml -e muster_file=examples/word_count/cluster.yml
+
+test: lint test-tools
+	$(PYTEST) --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --durations 20
+
+check: python-lint
+	$(BIN)/pytest --quiet --numprocesses 2 $(addprefix tests/unit/,spec files dependencies docker commands)
+
+lint: python-lint
+	$(IN_VENV) ansible-lint
+
+python-lint: .venv/.test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy $(SOURCE)
+	PYTHONPATH=roles/skylet/files $(BIN)/lint-imports --no-logo
+
+test-tools: .venv/.test
+	tools/install_system_packages
+	$(BIN)/python -m tools.prepare_tests
+
+cloud: test-tools
+	$(BIN)/python -m tests.cloud
+
+bench: test-tools
+	$(BIN)/python -m benchmarks.prepare
+	tests/isolate $(BIN)/python -m benchmarks.peers
+
+smoke-aws: .venv/.runtime
+	$(BIN)/python -m tools.smoke_aws
+
+$(BIN)/uv:
+	$(PYTHON) -c 'import ensurepip' 2>/dev/null || tools/install_system_packages python3-venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt uv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/uv
+	$(call install,.)
+	@touch $@
+
+.venv/.test: pyproject.toml constraints.txt | $(BIN)/uv
+	$(call install,'.[test]')
+	@touch $@ .venv/.runtime

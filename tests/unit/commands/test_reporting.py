@@ -1,0 +1,41 @@
+"""Tables, logs and the choice of roles."""
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._base.table import format_duration
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands import output, timeline
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands.journal import Journal
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands.node_play import roles_to_include
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"), [(0, "0s"), (1.04, "1s"), (9.96, "10s"), (59.6, "1m"), (3905, "1h 5m"), (86430, "1d")]
+)
+def test_durations_show_their_two_largest_units(seconds, text):
+    assert format_duration(seconds) == text
+
+
+def test_the_timeline_names_each_phases_slowest_node(tmp_path):
+    journal = Journal(tmp_path)
+    for phase, node, began, seconds in [("setup", "a", 5, 2), ("provision", None, 0, 5), ("setup", "b", 6, 30)]:
+        journal.add("spans", phase=phase, node=node, began=began, seconds=seconds)
+    assert timeline.describe(timeline.phases(journal), 36) == "36s: provision 5s, setup 30s (b)"
+
+
+def test_roles_keep_their_order_whichever_node_needs_them(tmp_path):
+    journal = Journal(tmp_path)
+    assert roles_to_include(journal, []) == []
+    journal.add("probes", node="a", roles=["ray_worker"])
+    journal.add("probes", node="b", roles=["dependencies", "ray_head"])
+    names = [include["role"].removeprefix("muster.cluster.") for include in roles_to_include(journal, ["driver"])]
+    assert names == ["driver", "dependencies", "skylet", "ray_head", "ray_worker", "skylet"]
+
+
+def test_a_node_cannot_retitle_the_terminal_but_may_use_colours():
+    shown = []
+    output.Output(shown.append, shown.append).say("\x1b]0;title\x07\x1b[2J\x1b[31mred")
+    assert shown == ["]0;title[2J\x1b[31mred"]
+
+
+def test_only_the_newest_launch_logs_are_kept(tmp_path):
+    made = [output.new_launch_log(tmp_path, "train", f"{number:04}") for number in range(output.LOGS_KEPT + 3)]
+    assert output.launch_logs(tmp_path, "train") == made[3:]

@@ -1,0 +1,74 @@
+"""skylet's steps and the client that drives them, with a real skylet in a folder."""
+
+import json
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed
+from ansible_collections.muster.cluster.plugins.module_utils._node_calls import MARKER, NodeCaller, NodeUnreachable
+
+from tests.job_nodes import eventually
+from tests.skylet_nodes import DaemonNode
+
+
+@pytest.fixture
+def node(tmp_path):
+    node = DaemonNode(tmp_path)
+    node.configure()
+    yield node
+    node.close()
+
+
+def script(text):
+    return [{"name": "host_setup", "settings": {"scripts": [text]}}]
+
+
+def start(node, run, steps):
+    return node.client.call("steps_start", {"run": run, "steps": steps})["started"]
+
+
+def wait(node):
+    reply = node.client.exchange("steps_wait", {"timeout": 60, "follow": True})
+    assert reply.result["done"]
+    return reply.result, reply.payload.decode()
+
+
+def test_a_step_runs_once_and_its_output_is_shown_once(node):
+    assert start(node, "first", script("echo once"))
+    state, output = wait(node)
+    assert ([step["name"] for step in state["ran"]], output.count("once")) == (["host_setup"], 1)
+    assert wait(node)[1] == ""
+    assert not start(node, "second", script("echo once"))
+
+
+def test_a_failure_drops_the_rest_of_its_launch_and_not_of_the_next(node):
+    start(node, "first", script("echo why; exit 4"))
+    failure = wait(node)[0]["failure"]
+    assert (failure["step"], failure["tail"][-1], "status 4" in failure["message"]) == ("host_setup", "why", True)
+    assert not start(node, "first", script("true"))
+    assert start(node, "second", script("true"))
+    assert wait(node)[0]["failure"] is None
+
+
+def test_the_failure_of_an_abandoned_launch_does_not_fail_the_next(node):
+    start(node, "first", script("touch begun; until test -e gate; do sleep 0.05; done; exit 1"))
+    eventually((node.layout.home / "begun").exists)
+    start(node, "second", script("echo mended"))
+    (node.layout.home / "gate").touch()
+    state, output = wait(node)
+    assert (state["failure"], "mended" in output) == (None, True)
+
+
+def reply(size, payload):
+    return MARKER + json.dumps({"result": {"ok": True}, "size": size}).encode() + b"\n" + payload
+
+
+def test_what_shell_start_files_print_is_not_taken_for_the_reply():
+    noisy = Completed(0, b"Welcome {to} the cluster" + reply(3, b"\0\n\xff") + b"Goodbye", b"")
+    answer = NodeCaller("n", lambda *_: noisy).exchange("any")
+    assert (answer.result, answer.payload) == ({"ok": True}, b"\0\n\xff")
+
+
+@pytest.mark.parametrize("output", [b"", MARKER + b'{"resu', reply(10, b"short")])
+def test_a_reply_that_was_cut_off_is_no_answer(output):
+    with pytest.raises(NodeUnreachable, match="Connection reset"):
+        NodeCaller("n", lambda *_: Completed(255, output, b"Connection reset")).call("any")

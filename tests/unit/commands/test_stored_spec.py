@@ -1,0 +1,75 @@
+"""What a controller takes from the spec on the head, when it is given only a name."""
+
+from types import SimpleNamespace
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
+from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, GroupRecord, Node
+from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
+from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands import stored
+from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+
+from tests.job_nodes import FolderNode
+
+APPLIED = {
+    "name": "train",
+    "provider": "aws",
+    "nodes": 3,
+    "workdir": "/home/ann/project",
+    "outputs": {"/home/ann/results": "out"},
+    "aws": {"profile": "ann"},
+    "run": "python train.py",
+}
+CLUSTER = ClusterInfo("train", "aws", "up")
+
+
+@pytest.fixture
+def head(tmp_path):
+    node = FolderNode(tmp_path / "head")
+    resolved = stored.Resolved(parse_spec(APPLIED), has_files=True)
+    assert stored.store_spec(session(tmp_path / "ann"), node.client, resolved, stored.Record())
+    return node.client
+
+
+def session(state_dir, **variables):
+    inputs = read_inputs({"muster_name": "train", "muster_provider": "aws", **variables}, "/")
+    warnings = []
+    output = SimpleNamespace(warn=warnings.append, warnings=warnings)
+    return SimpleNamespace(inputs=inputs, context=Context(run_process, state_dir=state_dir), output=output)
+
+
+def by_name(user, record, cluster=CLUSTER):
+    return stored.resolve(user, user.inputs.resolve(), cluster, record)
+
+
+def test_the_controller_that_launched_it_gets_the_applied_spec_with_its_paths(head, tmp_path):
+    resolved = by_name(session(tmp_path / "ann"), stored.read_record(head))
+    assert (resolved.spec.node_count, resolved.spec.run, resolved.has_files) == (3, None, True)
+
+
+def test_another_controller_uses_neither_the_paths_nor_the_profile(head, tmp_path):
+    resolved = by_name(session(tmp_path / "bob"), stored.read_record(head))
+    assert (resolved.spec.node_count, resolved.spec.aws.profile, resolved.has_files) == (3, None, False)
+
+
+def test_naming_one_path_does_not_bring_in_the_others(head, tmp_path):
+    bob = session(tmp_path / "bob", muster_workdir="/home/bob/project")
+    resolved = by_name(bob, stored.read_record(head))
+    assert (resolved.spec.workdir, resolved.spec.outputs, resolved.has_files) == ("/home/bob/project", (), True)
+    assert "outputs" in bob.output.warnings[0]
+
+
+def test_a_head_cannot_name_a_path_or_a_command_for_the_controller(head, tmp_path):
+    changed = {**stored.read_record(head).spec, "workdir": "/home/ann/.ssh", "ssh": {"proxy_command": "anything"}}
+    resolved = by_name(session(tmp_path / "ann"), stored.Record(changed))
+    assert (resolved.has_files, resolved.spec.ssh.proxy_command) == (False, None)
+
+
+def test_with_no_stored_spec_the_cluster_keeps_the_shape_that_its_tags_show(tmp_path):
+    groups = (GroupRecord("head", 1), GroupRecord("gpu", 2))
+    cluster = ClusterInfo(
+        "train", "aws", "up", nodes=(Node("i-1", "train", "gpu", 1, "running", spot=True),), groups=groups
+    )
+    spec = by_name(session(tmp_path), stored.Record(), cluster).spec
+    assert [(group.name, group.count, group.spot) for group in spec.groups] == [("head", 1, False), ("gpu", 2, True)]
