@@ -132,6 +132,15 @@ def test_a_failed_setup_names_the_node_keeps_the_cluster_and_says_what_is_billed
     assert "the last words" in log.output
 
 
+def test_stop_waits_until_writes_to_a_mounted_bucket_are_saved(cloud, controller, launched):
+    worker, record = cloud.host(nodes(launched)[1]["id"]), "~/.muster/node/buckets/any/vfsMeta/file"
+    worker.run(f"mkdir -p $(dirname {record}); echo '{{\"Dirty\": true}}' > {record}")
+    run = controller.start("stop", muster_name="train").wait_for("train-worker-1 to save writes")
+    assert len(cloud.aws.instances("running")) == 3
+    worker.run(f"rm {record}")
+    assert run.ok().result["clusters"][0]["status"] == "stopped"
+
+
 def test_down_from_a_controller_with_no_key_leaves_nothing(cloud, launched):
     assert cloud.controller().playbook("down", **BY_NAME).ok().result["clusters"][0]["status"] == "absent"
     assert cloud.leftovers() == []
@@ -165,7 +174,7 @@ def test_a_launch_killed_during_setup_converges_and_spot_workers_come_back_after
     token = cloud.host(nodes(second)[0]["id"]).run("cat ~/.muster/node/token").strip()
     assert all(hidden not in first.output + second.output for hidden in ("swordfish", token))
 
-    assert "spot" in controller.playbook("stop", muster_name="mixed").ok().output
+    assert "Spot workers cannot stop" in controller.playbook("stop", muster_name="mixed").ok().output
     wait_until(lambda: len(cloud.aws.instances("stopped", "running", "shutting-down")) == 1, "only the head to be left")
     head, worker = nodes(controller.playbook("start", muster_name="mixed").ok())
     assert (head["id"], worker["spot"]) == (nodes(second)[0]["id"], True)

@@ -10,11 +10,13 @@ from ...module_utils._base.parallel import try_in_parallel
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
+from .._node.client import NodeClient
 from . import static_hosts, stored, summary
 from .session import Session
 
 # A cluster that nobody can log in to must still come down, so no call to its nodes is waited for longer.
 COURTESY_SECONDS = 10
+FLUSH_SECONDS = 600
 
 
 def stop(session: Session) -> None:
@@ -25,6 +27,7 @@ def stop(session: Session) -> None:
         _on_all_hosts(session, cluster, "halt")
         cluster = static_hosts.as_it_is(session, cluster)
     else:
+        _save_bucket_writes(session, cluster)
         outcome = session.clusters.stop(spec, session.controls.force, session.check, cluster)
         cluster, session.report.changed = outcome.cluster, outcome.changed
         session.report.set_cluster(cluster)
@@ -48,6 +51,8 @@ def take_down(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None
     was_changed, session.report.changed = session.report.changed, False
     if cluster.provider == "static":
         _on_all_hosts(session, cluster, "remove")
+    else:
+        _save_bucket_writes(session, cluster)
     outcome = session.clusters.terminate(spec, session.controls.force, session.check, cluster)
     deleted = session.report.changed if cluster.provider == "static" else outcome.changed
     session.report.changed = was_changed or deleted
@@ -77,6 +82,29 @@ def _on_all_hosts(session: Session, cluster: ClusterInfo, verb: str) -> None:
         session.report.set_cluster(replace(cluster, status="degraded"))
         hosts = "\n".join(problems)
         raise MusterError(f"These hosts may still run {cluster.name}:\n{hosts}\nRun this again when they answer.")
+
+
+def _save_bucket_writes(session: Session, cluster: ClusterInfo) -> None:
+    """What a job wrote to a mounted bucket may still be only on the disk that is about to go."""
+    if session.check or "busy" in session.controls.force:
+        return
+
+    def still_saving(clients: list[NodeClient], seconds: float) -> list[NodeClient]:
+        replies = try_in_parallel(
+            lambda client: client.call("outputs_flush", {"timeout": seconds}, seconds + COURTESY_SECONDS), clients
+        )
+        return [
+            client for client, reply in zip(clients, replies, strict=True) if getattr(reply, "kind", "") == "failed"
+        ]
+
+    if saving := still_saving(list(session.running_clients(cluster).values()), 0):
+        session.say(f"Waiting up to 10m for {', '.join(client.name for client in saving)} to save writes to buckets")
+        if stuck := still_saving(saving, FLUSH_SECONDS):
+            raise GuardError(
+                f"Writes to a mounted bucket are still only on {', '.join(client.name for client in stuck)}, and "
+                f"{cluster.name} is left running. To go on and risk losing them, add -e muster_force=busy.",
+                guard="busy",
+            )
 
 
 def _guard_held(session: Session, cluster: ClusterInfo) -> None:
