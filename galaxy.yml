@@ -22,6 +22,7 @@ build_ignore:
   - collections
   - constraints.txt
   - dist
+  - extensions
   - Makefile
   - pyproject.toml
   - tests

@@ -21,7 +21,7 @@ _LONGEST_DURATION = 3650 * 86400
 def one_line(text: str, _place: Place | None = None) -> str:
     if re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029]", text):
         raise Invalid("must be one line, with no tabs or control characters")
-    if text[:1] in "“‘„" and text[-1:] in "”’“" and text:  # noqa: RUF001
+    if text[:1] in "\u201c\u2018\u201e" and text[-1:] in "\u201d\u2019\u201c" and text:
         raise Invalid("is in typographic quotes, which YAML keeps as text; use straight ones")
     return text
 
