@@ -77,8 +77,8 @@ def _interpreters() -> list[str]:
 def _write_index() -> None:
     """Two simple indexes: the wheels as published, for benchmarks, and the same with some made quicker to install."""
     published = sorted(STORE.glob("*.whl"))
-    _write_pages("published", published)
-    _write_pages(
+    write_pages("published", published)
+    write_pages(
         "simple", [_quick(wheel) if wheel.name.startswith(precompile.PACKAGES) else wheel for wheel in published]
     )
 
@@ -92,7 +92,7 @@ def _quick(wheel: Path) -> Path:
     return target
 
 
-def _write_pages(index: str, wheels: list[Path]) -> None:
+def write_pages(index: str, wheels: list[Path]) -> None:
     """Each wheel's metadata lies beside it, which spares installers a download to read it."""
     links: dict[str, list[str]] = {}
     for wheel in wheels:
