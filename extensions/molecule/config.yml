@@ -3,7 +3,7 @@
 # which has the groups `head`, `workers` and `containers`. Any throwaway hosts in those groups do as well.
 prerun: false
 dependency:
-  name: shell
+  name: galaxy
   enabled: false
 ansible:
   executor:

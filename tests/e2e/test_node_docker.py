@@ -19,6 +19,8 @@ MOUNTS = {"/root/data": "src", "/tmp/data": "src", "/app": "src", "/etc/app.conf
 def images(cloud):
     server = "#!/bin/bash\necho bad arguments; exit 2\n"
     files = {"/serve": server, "/app/own": "image", "/etc/app.conf": "image", "/opt/lib/only_here.py": "X = 7\n"}
+    # These images know of no package index, so they use their host's.
+    files.update({"/etc/pip.conf": "", "/etc/uv/uv.toml": ""})
     names = {
         "root": cloud.registry.add_image("team/root:1", entrypoint=["/serve"], files=files, python=False),
         "user": cloud.registry.add_image("team/user:1", user="app", env={"PYTHONPATH": "/opt/lib"}, files=files),

@@ -1,6 +1,5 @@
 """The role dependencies on hosts that start with nothing but python3."""
 
-import json
 import subprocess
 import threading
 
@@ -9,6 +8,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.errors import
 from ansible_collections.muster.cluster.plugins.plugin_utils._node import versions
 
 from tests.cloud.waiting import wait_until
+from tests.job_nodes import Queue
 from tests.role_runs import RoleNode, write_tree
 
 pytestmark = pytest.mark.hosts
@@ -127,13 +127,32 @@ def test_another_ray_from_setup_is_reported_and_skylet_does_not_care(node):
     apply(node, ray_version=versions.RAY_VERSION, setup=rename.format("2.1.0", versions.RAY_VERSION))
 
 
-def test_skylet_ignores_pythonpath_and_the_systems_packages(node):
-    node.host.run("mkdir -p poison; echo 'raise SystemExit(9)' > poison/json.py")
-    argv = node.host.command("PYTHONPATH=~/poison .muster/node/code/python -I -S .muster/node/code/current")
-    reply = subprocess.run(
-        argv, input=json.dumps({"verb": "packages_applied", "args": {}}), capture_output=True, text=True
-    )
-    assert '"result"' in reply.stdout
+def test_skylet_ignores_pythonpath_and_the_users_packages(node, monkeypatch):
+    poison = "mkdir -p $1; echo 'import os; os._exit(9)' | tee $1/sitecustomize.py > $1/json.py"
+    node.host.run(f"poison() {{ {poison}; }}; poison ~/poison; poison $(python3 -m site --user-site)")
+    monkeypatch.setattr(node, "shell", lambda command: node.host.command(f"export PYTHONPATH=~/poison; {command}"))
+    assert node.host.attempt("python3 -c pass").returncode == 9
+    assert node.client.call("packages_applied")["packages"]["requirements"] == ["cowsay"]
+    node.host.run("rm -r $(python3 -S -m site --user-site)")
+
+
+def test_a_version_that_the_node_has_keeps_the_environment_and_one_that_it_cannot_get_is_explained(node):
+    minor = node.job("python -c 'import sys; print(sys.version_info[1])'")
+    assert "Using Python" not in apply(node, python=f"3.{minor}").text
+    node.configure(env={"UV_PYTHON_INSTALL_MIRROR": "file:///var/empty"})
+    other = "3.12" if minor == "13" else "3.13"
+    with pytest.raises(MusterError, match=f"this node has no Python {other}, and uv could not download one"):
+        apply(node, python=other)
+
+
+def test_the_environment_is_not_replaced_under_a_running_job(node):
+    node.configure(address="127.0.0.1", cpus=1, gpus=0)
+    queue = Queue(node.client)
+    job = queue.submit("echo running; sleep 600")
+    queue.await_line(job.id, "running")
+    with pytest.raises(MusterError, match=r"job 1 .*muster_force=busy"):
+        apply(node, python="/usr/bin/python3")
+    queue.cancel(job.id)
 
 
 def test_an_unknown_package_or_python_fails_with_its_name(node):
