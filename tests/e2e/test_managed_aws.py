@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import shutil
 import sys
 from types import SimpleNamespace
 
@@ -38,16 +39,25 @@ def undisturbed_result(folder, monkeypatch) -> dict:
     return json.loads((folder / "out" / "model.json").read_text())
 
 
+@pytest.fixture(autouse=True)
+def controllers_logs(cloud):
+    """Printed, so that pytest shows them after a failure."""
+    yield
+    for instance in cloud.aws.instances("running"):
+        for log in (cloud.host(instance.id).home / ".muster/node/managed").rglob("*.log"):
+            print(f"{log.name}:\n{log.read_text(errors='replace')[-4000:]}")
+
+
 @pytest.mark.timeout(2400)
 def test_training_survives_every_kind_of_preemption(cloud, controller, tmp_path, monkeypatch) -> None:
     aws = cloud.aws
     aws.client("s3").create_bucket(Bucket="my-bucket")
+    shutil.copytree(EXAMPLE, controller.cwd, dirs_exist_ok=True)
     run = controller.start(
         "managed_launch",
-        muster_file=EXAMPLE / "cluster.yml",
+        muster_file="cluster.yml",
         muster_ray={"dashboard": False, "object_store_gb": 0.1},
         muster_env={"STEPS": STEPS, "STEP_SECONDS": 0.5},
-        muster_outputs={str(tmp_path / "results"): "out", str(EXAMPLE / "results"): None},
         muster_setup=SETUP,
         muster_run=RUN,
     )
@@ -90,7 +100,8 @@ def test_training_survives_every_kind_of_preemption(cloud, controller, tmp_path,
     assert (job["status"], job["recoveries"]) == ("succeeded", 3)
     assert job["zone"] != worker.zone
     assert run.output.count("starting from step 0\n") == 1
-    assert json.loads((tmp_path / "results" / "model.json").read_text()) == undisturbed_result(tmp_path, monkeypatch)
+    result = json.loads((controller.cwd / "results" / "model.json").read_text())
+    assert result == undisturbed_result(tmp_path, monkeypatch)
     (left,) = aws.instances()
     assert left.id == run.result["clusters"][0]["nodes"][0]["id"]
     assert not [line for line in cloud.leftovers() if "checkpointing" in line]

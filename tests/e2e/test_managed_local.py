@@ -26,7 +26,7 @@ JOB = {
     "setup": "echo setting up",
     "run": """
         mkdir -p out; ls > out/listing; cat input ~/data.txt > out/copy; printenv TOKEN > out/token
-        echo "job $MUSTER_MANAGED_JOB_ID is running"
+        echo "hello from job $MUSTER_MANAGED_JOB_ID"
         until test -e "$GO"; do sleep 0.1; done
     """,
 }
@@ -41,6 +41,14 @@ def user(new_controller):
     return user
 
 
+@pytest.fixture(autouse=True)
+def controllers_logs(user):
+    """Printed, so that pytest shows them after a failure."""
+    yield
+    for log in user.home.glob(".local/state/muster/local/*/*/home/.muster/node/managed/**/*.log"):
+        print(f"{log.name}:\n{log.read_text(errors='replace')[-4000:]}")
+
+
 def homes(user) -> dict[str, Path]:
     return {path.parent.parent.name: path for path in user.home.glob(".local/state/muster/local/*/*/home")}
 
@@ -52,7 +60,7 @@ def test_nothing_is_made_for_a_job_that_cannot_run(user) -> None:
 
 
 def test_a_job_survives_its_controllers_crash_and_comes_back_with_its_outputs(user) -> None:
-    run = user.start("managed_launch", "-vvv", muster_file="job.yml").wait_for("job 1 is running")
+    run = user.start("managed_launch", "-vvv", muster_file="job.yml").wait_for("hello from job 1")
     user.playbook("down", muster_name="muster-jobs").failed("muster_force=busy")
 
     tree = Layout(homes(user)["muster-jobs"]).tree("managed")
@@ -62,7 +70,7 @@ def test_a_job_survives_its_controllers_crash_and_comes_back_with_its_outputs(us
 
     (job,) = run.ok().result["jobs"]
     assert (job["status"], job["recoveries"], job["cluster_deleted"]) == ("succeeded", 0, True)
-    assert run.output.count("job 1 is running") == 1
+    assert run.output.count("hello from job 1") == 1
     assert "not a template" not in run.output
     saved = {path.name: path.read_text() for path in (user.cwd / "results").iterdir()}
     assert saved == {"listing": "input\nout\n", "copy": "ab", "token": SECRET + "\n"}
@@ -74,7 +82,7 @@ def test_the_logs_outlast_the_cluster(user) -> None:
     assert "setting up" in user.playbook("managed_logs", muster_log="setup").ok().output
     user.playbook("managed_logs", muster_job_name="demo_job", muster_log_dir="kept").ok()
     kept = user.cwd / "kept" / "job-1"
-    assert "job 1 is running" in (kept / "job.log").read_text()
+    assert "hello from job 1" in (kept / "job.log").read_text()
     assert "PLAY RECAP" in (kept / "provision.log").read_text()
     assert "succeeded" in (kept / "controller.log").read_text()
     assert (kept / "outputs/1-results/copy").read_text() == "ab"

@@ -19,6 +19,7 @@ from .._node.package import FILES
 
 COLLECTIONS = Path(__file__).absolute().parents[6]
 TREE = "MUSTER_TREE"
+CONFIG = "[defaults]\nforks = 16\nlocalhost_warning = false\n[inventory]\ninventory_unparsed_warning = false\n"
 
 
 class _Untemplated(yaml.SafeDumper):
@@ -43,7 +44,7 @@ def run_launch(
         "muster_secrets": secrets,
     }
     (scratch / "variables.yml").write_text(_as_yaml(variables), encoding="utf-8")
-    (scratch / "ansible.cfg").write_text("[defaults]\nforks = 16\nlocalhost_warning = false\n")
+    (scratch / "ansible.cfg").write_text(CONFIG)
     try:
         with tempfile.TemporaryDirectory(prefix="muster-") as temporary:
             status = _run(scratch, _environment(scratch, Path(temporary), tree, context), context, give_up)
@@ -75,6 +76,8 @@ def _environment(scratch: Path, temporary: Path, tree: str, context: Context) ->
         "ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS),
         "ANSIBLE_LOCAL_TEMP": str(temporary),
         "ANSIBLE_NOCOLOR": "1",
+        # Ansible refuses to start with a locale that the controller lacks, as one forwarded by ssh may be.
+        "LC_ALL": "C.UTF-8",
         "MUSTER_STATE_DIR": str(context.state_dir),
         TREE: tree,
     }

@@ -123,7 +123,8 @@ class Bench:
 
 
 @pytest.fixture
-def bench(fast_aws: Any, tmp_path: Path) -> Iterator[Bench]:
+def bench(fast_aws: Any, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Bench]:
+    monkeypatch.delenv("AWS_DEFAULT_REGION")  # A controller in the cloud has none.
     made = Bench(fast_aws, tmp_path)
     yield made
     made.probes.shutdown()
