@@ -8,27 +8,31 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.errors import
 from ansible_collections.muster.cluster.plugins.module_utils._provision.errors import CleanupError
 
 from tests.cloud.scp.bench import Bench
+from tests.cloud.scp.project import ApiError
 from tests.cloud.scp.server import Call
 
 
+def refuse_rule_after(bench: Bench, count: int) -> None:
+    def refuse(_call: Call) -> None:
+        if len(bench.scp.leftovers("rule", bench.scp.west.firewall)) == count:
+            raise ApiError(400, "The first cause")
+
+    bench.scp.hook(refuse, "create_firewall_rule", times=math.inf)
+
+
 def test_each_rule_is_undone_exactly_once_and_in_reverse_order(bench: Bench) -> None:
-    rules: list[str] = []
-
-    def note_rules(_call: Call) -> None:
-        rules.extend(rule.id for rule in bench.scp.leftovers("rule", bench.scp.west.firewall))
-
-    bench.scp.hook(note_rules, "replace_tags")
-    bench.scp.fail("replace_tags", times=math.inf)
-    with pytest.raises(MusterError, match="Injected failure"):
-        bench.launch()
+    bench.scp.project.step = 0  # No call is answered "busy", so each one in the record took effect.
+    refuse_rule_after(bench, 3)
+    with pytest.raises(MusterError, match="The first cause"):
+        bench.launch(nodes=2)
     undone = [call for call in bench.scp.calls if call.name.startswith("delete_")]
     assert list(dict.fromkeys(call.name for call in undone)) == [
         "delete_firewall_rules",
         "delete_server",
         "delete_group",
     ]
-    assert len(rules) == 2 and undone[0].body["ruleIds"] == rules
-    assert bench.scp.count("delete_firewall_rules") == 1
+    rules = [rule for call in undone for rule in call.body.get("ruleIds", [])]
+    assert len(rules) == len(set(rules)) == 3
     assert bench.scp.leftovers() == []
 
 
@@ -75,7 +79,7 @@ def test_a_failure_before_a_server_runs_does_not_leak_it(bench: Bench) -> None:
 
 
 def test_rules_that_cannot_be_undone_do_not_keep_servers_or_hide_the_cause(bench: Bench) -> None:
-    bench.scp.fail("replace_tags", message="The first cause", times=math.inf)
+    refuse_rule_after(bench, 3)
     bench.scp.fail("delete_firewall_rules", message="The second cause", times=math.inf)
     with pytest.raises(CleanupError, match=r"(?s)The first cause.*The second cause"):
         bench.launch(nodes=2)
@@ -86,7 +90,7 @@ def test_rules_that_cannot_be_undone_do_not_keep_servers_or_hide_the_cause(bench
 
 
 def test_one_server_that_cannot_be_undone_does_not_keep_the_others(bench: Bench) -> None:
-    bench.scp.fail("replace_tags", message="The first cause", times=math.inf)
+    refuse_rule_after(bench, 3)
     bench.scp.fail("delete_server")
     with pytest.raises(CleanupError, match="The first cause") as raised:
         bench.launch(nodes=3)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
-from ansible_collections.muster.cluster.plugins.module_utils._base.parallel import in_parallel
+from ansible_collections.muster.cluster.plugins.module_utils._base.parallel import try_in_parallel
 from ansible_collections.muster.cluster.plugins.module_utils._providers.scp.provider import ScpProvider
 from ansible_collections.muster.cluster.plugins.module_utils._provision import errors
 from ansible_collections.muster.cluster.plugins.module_utils._provision.lifecycle import pin_host_keys
@@ -161,9 +161,20 @@ def test_rival_launches_end_with_one_cluster(bench: Bench) -> None:
         return bench.scp(method, url, headers, body)
 
     bench.transport = transport
-    heads = in_parallel(lambda _rival: bench.launch().cluster.head.id, range(2))
+    outcomes = try_in_parallel(lambda _rival: bench.launch().cluster.head.id, range(2))
     bench.settle()
-    assert [server.id for server in bench.scp.leftovers("server")] * 2 == heads
+    (server,) = bench.scp.leftovers("server")
+    # The later one joins the cluster, or fails if the winner deleted its server first.
+    assert {outcome for outcome in outcomes if not isinstance(outcome, errors.NoPlaceError)} == {server.id}
+    assert len(bench.scp.leftovers("rule", bench.scp.west.firewall)) >= 2
+
+
+def test_servers_that_can_never_be_tagged_are_named_as_billed(bench: Bench) -> None:
+    bench.scp.fail("replace_tags", times=math.inf)
+    with pytest.raises(MusterError, match=r"(?s)Injected failure.*Still billed: train-head"):
+        bench.launch()
+    bench.down()
+    assert bench.scp.leftovers() == []
 
 
 @pytest.mark.parametrize("status", [400, 500])

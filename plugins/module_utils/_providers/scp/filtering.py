@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from ..._provision.errors import CleanupError
 from ..._provision.types import Node
 from ..._spec.model import ClusterSpec
 from .client import ScpError
@@ -88,4 +87,5 @@ def _undo(cluster: str, changes: Iterable[Change], cause: ScpError) -> None:
         except ScpError as error:
             failures.append(f"New rules may be left in {change.layer.owner_id}: {error}.")
     if failures:
-        raise CleanupError(f"{cause}. {' '.join(failures)} Launch again, or take the cluster down.") from cause
+        # Not a CleanupError, which would end the rollback before it reached the servers.
+        raise ScpError(f"{cause}. {' '.join(failures)} The next launch or down removes them") from cause

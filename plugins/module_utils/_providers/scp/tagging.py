@@ -60,9 +60,14 @@ def read_tags(client: Client, resource_id: str) -> dict[str, str]:
 
 
 def write_tags(client: Client, resource_id: str, tags: Mapping[str, str]) -> None:
-    # Every tag is sent and none dropped, which is right whether SCP replaces the list or merges it.
-    stored = {**_read_stored(client, resource_id), **encode(tags)}
-    client.repeatable("PUT", _path(resource_id), {"tags": as_request(stored)})
+    def write() -> bool:
+        # Every tag is sent and none dropped, which is right whether SCP replaces the list or merges it.
+        stored = {**_read_stored(client, resource_id), **encode(tags)}
+        client.repeatable("PUT", _path(resource_id), {"tags": as_request(stored)})
+        return True
+
+    # Repeated for a while, since SCP may refuse changes to a server that has only just begun to run.
+    client.look_for(write)
 
 
 def _read_stored(client: Client, resource_id: str) -> dict[str, str]:
