@@ -15,13 +15,17 @@ from typing import Any
 from ._base.context import Context
 from ._base.errors import MusterError
 from ._base.files import write_if_different
+from ._providers.registry import ACCOUNTS
 from ._spec.model import ClusterSpec
 from ._spec.parse import spec_to_mapping
 
 FORMAT = 1
 
 # Everything else of a cloud cluster's connection is in its tags, where every controller sees the same.
-_CLOUD_PARTS = {"aws": ("profile",), "scp": ("endpoint", "project_id"), "ssh": ("private_key_file", "proxy_command")}
+_CLOUD_PARTS = {
+    **{cloud: account.keys for cloud, account in ACCOUNTS.items()},
+    "ssh": ("private_key_file", "proxy_command"),
+}
 _STATIC_PARTS = {"ssh": ("user", "port", "private_key_file", "jump", "proxy_command", "internal_ips")}
 
 

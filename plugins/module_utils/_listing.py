@@ -11,6 +11,7 @@ from ._base.errors import MusterError
 from ._base.parallel import try_in_parallel
 from ._base.sockets import short_name
 from ._open import open_for
+from ._providers.registry import ACCOUNTS
 from ._providers.static import InventoryHost, PatternResolver
 from ._provision.protocol import Identifies
 from ._provision.search import Listing, find_cluster, list_clusters
@@ -19,7 +20,7 @@ from ._spec.model import ANY_REGION, ClusterSpec, merge_mappings
 from ._spec.parse import parse_part, spec_to_mapping
 from ._ssh.access import reach
 
-_ACCOUNT_VARIABLES = ("AWS_PROFILE", "AWS_ENDPOINT_URL", "SCP_")
+_ACCOUNT_VARIABLES = tuple(prefix for account in ACCOUNTS.values() for prefix in account.variable_prefixes)
 
 
 def query_provider(spec: ClusterSpec, context: Context, leftovers: bool = False) -> Listing:
@@ -28,12 +29,18 @@ def query_provider(spec: ClusterSpec, context: Context, leftovers: bool = False)
     return list_clusters(open_for(spec, context), context, regions=regions, leftovers=leftovers)
 
 
+def account_of(spec: ClusterSpec) -> ClusterSpec:
+    """A spec with nothing but the provider and what chooses its account."""
+    blocks = {cloud: block for cloud, block in _cache.locating_part(spec).items() if cloud in ACCOUNTS}
+    return replace(parse_part(blocks), name="all", provider=spec.provider)
+
+
 def account_key(spec: ClusterSpec, context: Context) -> str:
     """Differs wherever query_provider's answer may. It asks who the caller is, since a profile can be redefined."""
     provider = open_for(spec, context)
     identity = provider.identity() if isinstance(provider, Identifies) else None
     endpoints = sorted(item for item in context.environ.items() if item[0].startswith(_ACCOUNT_VARIABLES))
-    return short_name(spec.provider, identity, spec.regions, spec.aws.profile, spec.scp, endpoints)
+    return short_name(spec.provider, identity, spec.regions, account_of(spec), endpoints)
 
 
 def reach_listed(spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> ClusterInfo:
@@ -59,8 +66,7 @@ def list_all(context: Context, resolve_pattern: PatternResolver | None = None) -
     """Local clusters, and those of every account in the cache. An account that fails hides none of the others."""
     accounts = [ClusterSpec(name="all")]
     for entry in _cache.entries(context):
-        known = parse_part(entry.spec, context.state_dir)
-        account = ClusterSpec(name="all", provider=known.provider, aws=known.aws, scp=known.scp)
+        account = account_of(parse_part(entry.spec, context.state_dir))
         accounts += [] if account in accounts else [account]
     results = try_in_parallel(lambda spec: list_provider(spec, context, resolve_pattern, leftovers=True), accounts)
     return _combine(

@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .._base.context import Context
 from .._provision.errors import RequestError
 from .._provision.protocol import Provider
 from .._spec.model import ClusterSpec
+
+
+class Account(NamedTuple):
+    """What chooses a cloud's account: keys of its block in the spec, and the environment."""
+
+    keys: tuple[str, ...]
+    own_keys: tuple[str, ...]  # of those, the ones that are each controller's to say, and never a node's
+    variable_prefixes: tuple[str, ...]
+
+
+ACCOUNTS = {
+    "aws": Account(("profile",), ("profile",), ("AWS_PROFILE", "AWS_ENDPOINT_URL")),
+    "scp": Account(("endpoint", "project_id"), ("endpoint",), ("SCP_",)),
+}
 
 
 def _aws(spec: ClusterSpec, context: Context) -> Provider:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...module_utils._base.files import write_if_different
 from ...module_utils._cache import cluster_folder, locating_part
+from ...module_utils._providers.registry import ACCOUNTS
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._spec.model import ClusterSpec, merge_mappings
 from ...module_utils._spec.parse import parse_part, parse_spec, spec_to_mapping, stored_mapping
@@ -18,7 +19,10 @@ from .session import Session
 
 FILE_KEYS = frozenset({"workdir", "file_mounts", "requirements", "setup_inputs"})
 # They say how one controller gets in, and a proxy command would run on whichever read it.
-_CONTROLLERS_OWN = {"ssh": ("private_key_file", "proxy_command"), "aws": ("profile",), "scp": ("endpoint",)}
+_CONTROLLERS_OWN = {
+    **{cloud: account.own_keys for cloud, account in ACCOUNTS.items()},
+    "ssh": ("private_key_file", "proxy_command"),
+}
 
 
 @dataclass(frozen=True)
