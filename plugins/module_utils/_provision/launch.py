@@ -25,7 +25,7 @@ from .rollback import Ledger
 from .search import Survey, find_cluster
 from .types import ClusterInfo, Node, ProvisionConfig, ProvisionRecord
 
-_ROUNDS = 5  # each one after the first follows a loss to a rival
+_ROUNDS = 8  # of looking and acting; two are enough unless a rival or an interrupted launch is in the way
 _FIRST_RETRY_PAUSE, _LONGEST_RETRY_PAUSE = 5.0, 60.0
 
 
@@ -87,6 +87,10 @@ def update_in_place(provider: Provider, config: ProvisionConfig, nodes: Sequence
     return any(in_parallel(lambda verb: verb(config, nodes, check=check), verbs))
 
 
+def _is_unfinished(cluster: ClusterInfo) -> bool:
+    return cluster.exists and all(node.tentative and node.state == "running" for node in cluster.nodes)
+
+
 class _Launch:
     def __init__(
         self, provider: Provisioner, spec: ClusterSpec, context: Context, options: LaunchOptions, pool: Executor
@@ -118,7 +122,7 @@ class _Launch:
             created=tuple(node.id for node in cluster.nodes if node.id in created),
             resumed=tuple(self.ledger.resumed),
             removed=tuple(node.id for node in self.removed),
-            is_new=not before.exists and cluster.head.id in created,
+            is_new=all(node.tentative for node in before.nodes) and cluster.head.id in created,
             updated=updated or retagged,
         )
 
@@ -170,8 +174,27 @@ class _Launch:
         listing = resume_nodes(self.ledger, cluster, changes.resume)
         if changes.create:
             failover = Failover(self.ledger, provision_config(self.provider, self.spec, cluster, self.options), cluster)
-            listing = failover.create(market, self.options.zones_last)
+            try:
+                listing = failover.create(market, self.options.zones_last)
+            except NoPlaceError:
+                if not _is_unfinished(cluster):
+                    raise
+                return self._abandon(cluster)
         return self._look_again(listing, widely=not cluster.heads)
+
+    def _abandon(self, cluster: ClusterInfo) -> ClusterInfo:
+        """Finishes the rollback of a launch that was killed in a zone with no room for the rest."""
+        cluster = self._cluster(self.fleet.query([cluster.region]))
+        if not _is_unfinished(cluster):
+            return cluster
+        self.context.warn(
+            f"An interrupted launch left {name_nodes(cluster.nodes)}, never set up, where the other nodes do not fit. "
+            "Terminating that and starting afresh."
+        )
+        self.ledger.prepared.add(cluster.region)
+        self.fleet.terminate(cluster.nodes)
+        self.removed += cluster.nodes
+        return self._cluster(cluster.strays)
 
     def _look_again(self, listing: Sequence[Node], widely: bool) -> ClusterInfo:
         """A listing that shows our new nodes shows an earlier rival's too. A rival's head can be in any region."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from .._base.context import Context
 from .._base.parallel import try_in_parallel
@@ -31,12 +32,18 @@ def terminate(
         return ProvisionRecord(found or find_cluster(provider, spec.name, context, hint))
     teardown = _Teardown(Fleet(provider, spec.name, context), spec, force, hint)
     if check:
-        nodes, resources = teardown.look(provider.enabled_regions())
+        nodes, resources, _ = teardown.look(provider.enabled_regions())
         cluster = get_cluster_info(provider, spec.name, nodes)
         return ProvisionRecord(cluster, removed=tuple(n.id for n in nodes if n.alive), updated=bool(resources))
     teardown.run(found)
     absent = ClusterInfo(spec.name, provider.name, "absent", notes=tuple(teardown.notes))
     return ProvisionRecord(absent, removed=tuple(teardown.removed), updated=bool(teardown.deleted))
+
+
+class _Sight(NamedTuple):
+    nodes: list[Node]
+    resources: list[Resource]
+    troubles: list[ProvisionError]  # why it may be incomplete, which is no reason to leave these nodes running
 
 
 class _Teardown:
@@ -61,7 +68,7 @@ class _Teardown:
             raise
         except ProvisionError as error:
             nodes = [node for node in self.seen.values() if node.id not in self.ended]
-            if not nodes and not self.left:
+            if not self.seen and not self.left:
                 raise
             lines = [f"Cluster {fleet.name} is not fully deleted: {error}"]
             lines += [f"Perhaps still billed: {node.name} ({node.id}) in {node.region or '-'}" for node in nodes]
@@ -80,8 +87,10 @@ class _Teardown:
         regions = fleet.provider.enabled_regions()
         for _ in fleet.ticks(f"{fleet.name} to be gone", 2 * traits.state_timeout):
             lag_left = traits.read_lag - (fleet.context.monotonic() - started)
-            nodes, resources = self.look(regions)
+            nodes, resources, troubles = self.look(regions)
             self._end(nodes)
+            if troubles:
+                raise troubles[0]
             self._delete(resources)
             if self._home is not None:
                 regions = list(self.must_answer)
@@ -97,33 +106,36 @@ class _Teardown:
         """The region of a head that finished its launch, which is then the only place for new nodes."""
         return next((n.region for n in self.seen.values() if n.group == HEAD and not n.tentative), None)
 
-    def look(self, regions: Sequence[Region]) -> tuple[list[Node], list[Resource]]:
-        provider, name, context = self.fleet.provider, self.fleet.name, self.fleet.context
+    def look(self, regions: Sequence[Region]) -> _Sight:
+        provider, name = self.fleet.provider, self.fleet.name
         nodes, resources = Survey[Node](), Survey[Resource]()
+        troubles: list[ProvisionError] = []
 
         def ask_for_resources() -> None:
-            if isinstance(provider, KeepsResources):
-                resources.ask(lambda region: provider.query_resources(region, name), [*regions, None])
+            try:
+                if isinstance(provider, KeepsResources):
+                    resources.ask(lambda region: provider.query_resources(region, name), [*regions, None])
+            except ProvisionError as error:
+                troubles.append(error)
 
-        def ask_for_nodes() -> None:
-            nodes.ask(lambda region: provider.query_instances(region, name), regions)
-
-        together(ask_for_nodes, ask_for_resources)
+        together(lambda: nodes.ask(lambda region: provider.query_instances(region, name), regions), ask_for_resources)
         present = [node for node in nodes.items if node.state != "terminated" and node.id not in self.ended]
         if not self.seen and not present:
             nodes.require_all_answers(name)
+        check_owner(provider, self.spec, get_cluster_info(provider, name, present), self.force)
         self.must_answer |= {node.region for node in present} | {each.region for each in resources.items if each.region}
         for survey in (nodes, resources):
-            for region, error in {**survey.denied, **survey.unanswered}.items():
-                if region in self.must_answer or region is None:
-                    raise error
-            for note in survey.notes:
-                if note not in self.notes:
-                    context.progress(note)
-                    self.notes[note] = None
-        self.unanswered |= dict.fromkeys((*nodes.unanswered, *resources.unanswered))
-        check_owner(provider, self.spec, get_cluster_info(provider, name, present), self.force)
-        return present, [each for each in resources.items if each not in self.deleted]
+            failed = {**survey.denied, **survey.unanswered}
+            troubles += [error for region, error in failed.items() if region is None or region in self.must_answer]
+            self.unanswered |= dict.fromkeys(survey.unanswered)
+            self._note(survey.notes)
+        return _Sight(present, [each for each in resources.items if each not in self.deleted], troubles)
+
+    def _note(self, notes: Sequence[str]) -> None:
+        for note in notes:
+            if note not in self.notes:
+                self.fleet.context.progress(note)
+                self.notes[note] = None
 
     def _end(self, nodes: Sequence[Node]) -> None:
         self.seen |= {node.id: node for node in nodes}

@@ -72,6 +72,10 @@ class Moto:
         if name is None or (name == "ec2" and not any(topic in call.action for topic in EC2_TOPICS)):
             raise ApiError("InvalidAction", f"The test cloud does not serve {call.service}:{call.action}.")
         self.backend(name, call.region)
+        profile = call.params.get("InstanceProfileName")
+        if call.action == "RemoveRoleFromInstanceProfile" and self.role_of_profile(profile) != call.params["RoleName"]:
+            # moto crashes on this, which is what a repeat of the call meets.
+            raise ApiError("NoSuchEntity", f"The instance profile {profile} does not have that role.")
         if not call.is_read:
             self._changed.add((name, "aws" if name in ("iam", "s3") else call.region))
         if name != "ec2":

@@ -30,6 +30,29 @@ def test_a_launch_straight_after_a_killed_one_ends_with_one_cluster(bench, aws):
     assert (len(record.cluster.nodes), len(bench.heads())) == (3, 1)
 
 
+def test_a_launch_that_was_killed_in_a_zone_that_is_too_small_moves_on(bench, aws):
+    aws.capacity["us-east-1a"] = 2
+    assert bench.killed(bench.launch, "RunInstances", nodes=3)
+    record = bench.launch(nodes=3)
+    assert (record.cluster.zone, record.is_new, len(record.removed)) == ("us-east-1b", True, 2)
+    assert bench.ids("pending", "running") == set(record.created)
+    assert "An interrupted launch left" in bench.warnings[0]
+
+
+def test_a_rival_that_finishes_first_keeps_the_nodes_that_it_took_into_use(bench, aws):
+    rival = []
+    aws.hook(lambda _: rival.append(bench.launch(nodes=3)), "RunInstances", at=2)
+    record = bench.launch(nodes=3)
+    assert (record.cluster.nodes, record.is_new) == (rival[0].cluster.nodes, False)
+    assert bench.ids("pending", "running") == {node.id for node in record.cluster.nodes}
+
+
+def test_rivals_in_two_regions_end_with_one_cluster(bench, aws):
+    aws.hook(lambda _: bench.launch(regions=["us-east-2"]), "RunInstances")
+    assert bench.launch(regions=["us-east-1", "us-east-2"]).cluster.region == "us-east-2"
+    assert [line for line in aws.leftovers() if "us-east-1" in line] == []
+
+
 def test_a_launch_outlasts_not_found_for_its_new_instances(bench, aws):
     def deny_them(_call):
         aws.fail("DescribeInstances", "InvalidInstanceID.NotFound", times=2)
@@ -140,6 +163,14 @@ def test_a_clean_up_that_keeps_failing_ends_the_failover_and_names_what_is_left(
     refusal.clear()
     bench.down()
     assert aws.leftovers() == []
+
+
+def test_down_ends_the_instances_even_if_it_cannot_list_the_rest(bench, aws):
+    bench.launch(nodes=2)
+    aws.lose_request("ListRoles", times=None)
+    with pytest.raises(errors.CleanupError, match="not fully deleted: No answer to ListRoles"):
+        bench.down()
+    assert bench.ids() == set()
 
 
 def test_the_head_never_scales(bench):

@@ -17,7 +17,7 @@ _STOCK = {
     (X86, True): "deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id",
     (ARM, True): "deeplearning/ami/arm64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id",
 }
-_GPUS_WITHOUT_OPEN_DRIVER = ("K80", "M60", "V100", "V100-32GB")
+GPUS_WITHOUT_OPEN_DRIVER = ("K80", "M60", "V100", "V100-32GB")
 _USER_BY_WORD = {
     "ubuntu": DEFAULT_USER,
     "debian": "admin",
@@ -65,8 +65,6 @@ def stock_image(api: Api, region: str, instance_type: InstanceType) -> Image:
     path = _STOCK.get((instance_type.architecture, instance_type.has_nvidia_gpu))
     if path is None:
         raise RegionError(f"There is no default image for {instance_type.name}: state `image`")
-    if instance_type.hardware.gpu_name in _GPUS_WITHOUT_OPEN_DRIVER:
-        api.warn_once(f"The default image's driver may not support {instance_type.hardware.gpu_name}: state `image`.")
 
     def read() -> str:
         return str(api.call("ssm", region, "GetParameter", Name=f"/aws/service/{path}")["Parameter"]["Value"])

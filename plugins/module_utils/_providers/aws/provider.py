@@ -152,7 +152,9 @@ class AwsProvider:
 
     def _surroundings(self, config: ProvisionConfig, batch: Batch) -> Surroundings:
         api, region = self._api, self._region(config.region)
-        placement = placement_group_name(config)
+        gpu, placement = batch.offer.hardware.gpu_name, placement_group_name(config)
+        if gpu in images.GPUS_WITHOUT_OPEN_DRIVER and not batch.group.image:
+            api.warn_once(f"The default image's driver may not support {gpu}. State an `image` that does.")
         if placement and not all(
             t.can_cluster for t in catalog.named_types(api, region, [batch.offer.instance_type or ""])
         ):
