@@ -12,9 +12,8 @@
   vars_files:
     - vars/questions.yml
     - vars/templates.yml
-  module_defaults:
-    group/awx.awx.controller:
-      controller_host: "{{ awx_host }}"
+  environment:
+    CONTROLLER_HOST: "{{ awx_host }}"
   tasks:
     - name: Check the variables
       ansible.builtin.validate_argument_spec:
@@ -114,10 +113,7 @@
         allow_simultaneous: true
         forks: 25
       vars:
-        _awx_survey:
-          name: "{{ item.name }}"
-          description: ""
-          spec: "{{ item.questions | default([]) | map('extract', _awx_questions) | list }}"
+        _awx_asked: "{{ item.questions | default([]) }}"
       loop: "{{ _awx_templates }}"
       loop_control:
         label: "{{ item.name }}"
@@ -131,10 +127,9 @@
         ask_variables_on_launch: false
         allow_simultaneous: true
         survey_enabled: true
-        survey_spec:
-          name: workflow
-          description: ""
-          spec: "{{ _awx_workflow_questions | map('extract', _awx_questions) | list }}"
+        survey_spec: "{{ _awx_survey }}"
+      vars:
+        _awx_asked: "{{ _awx_workflow_questions }}"
 
     - name: Add the workflow's steps
       awx.awx.workflow_job_template_node:

@@ -122,7 +122,7 @@ class Awx:
         with closing(self._container(template["credentials"])) as container:
             container.write("env/extravars", variables)
             container.write("env/cmdline", " ".join(options))
-            snapshot = inventory or json.dumps({"all": {"hosts": []}})
+            snapshot = inventory or json.dumps({"all": {"hosts": []}, "_meta": {"hostvars": {}}})
             Path(container.write("inventory/hosts", f"#!/bin/sh\ncat <<'END'\n{snapshot}\nEND\n")).chmod(0o700)
             runner = Path(sys.executable).with_name("ansible-runner")
             run = container.run(runner, "run", container.cwd, "--playbook", template["playbook"], "--ident", "job")

@@ -1,85 +1,81 @@
 ---
-# The surveys' questions. A blank answer sets nothing, so numbers are asked for as text, which can be left blank.
+# A blank answer sets nothing, so numbers are asked for as text, which can be left blank.
+_awx_question_defaults: {type: text, required: false, min: 0, max: 65536}
+
 _awx_questions:
-  cluster: &text
+  cluster:
     variable: muster_name
     question_name: Cluster
     question_description: The cluster's name.
-    type: text
     required: true
-    min: 0
-    max: 1024
-  name: &optional
-    <<: *text
-    required: false
+  name:
+    variable: muster_name
+    question_name: Cluster
     question_description: The cluster's name, in place of the one in the file or spec.
   any_cluster:
-    <<: *optional
+    variable: muster_name
+    question_name: Cluster
     question_description: The cluster's name. Leave it blank for all clusters.
   file:
-    <<: *optional
     variable: muster_file
     question_name: Cluster file
     question_description: Its path in the project, such as examples/word_count/cluster.yml.
-  spec: &long
-    <<: *optional
+  spec:
     variable: muster_spec
     question_name: Spec
     question_description: A cluster file's YAML. It overrides the file.
     type: textarea
-    max: 65536
   run:
-    <<: *long
     variable: muster_run
     question_name: Command
     question_description: The job, in bash. Leave it blank for the `run` of the file or spec.
+    type: textarea
   regions:
-    <<: *optional
     variable: muster_regions
     question_name: Regions
     question_description: Such as us-east-1,us-west-2. They are tried in order.
   nodes:
-    <<: *optional
     variable: muster_nodes
     question_name: Nodes
     question_description: How many, with the head.
   instance_type:
-    <<: *optional
     variable: muster_instance_type
     question_name: Instance type
     question_description: Such as m6i.large.
   gpus:
-    <<: *optional
     variable: muster_gpus
     question_name: GPUs
     question_description: For each node, such as A10G:1.
   autostop:
-    <<: *optional
     variable: muster_autostop
     question_name: Autostop
     question_description: Stop after being idle for this long, such as 30m.
   job_id:
-    <<: *optional
     variable: muster_job_id
     question_name: Job
     question_description: The job's number.
-  detach: &switch
+  detach:
     variable: muster_detach
     question_name: Detach
     question_description: Submit the job, and do not wait for it.
     type: multiplechoice
-    required: false
     choices: ["no", "yes"]
     default: "no"
   wake:
-    <<: *switch
     variable: muster_wake
     question_name: Wake the controller
     question_description: Start the managed jobs' controller if it has stopped itself.
+    type: multiplechoice
+    choices: ["no", "yes"]
+    default: "no"
   force:
     variable: muster_force
     question_name: Force
     question_description: The guards to pass. `setup` runs the setup again.
     type: multiselect
-    required: false
     choices: [owner, busy, shrink, setup]
+
+_awx_survey:
+  name: ""
+  description: ""
+  spec: "{{ [_awx_question_defaults] | product(_awx_asked | map('extract', _awx_questions)) | map('combine') | list }}"
