@@ -42,6 +42,16 @@ def apply_authorized_keys(
     return bool(edits)
 
 
+def add_keys(cluster: ClusterInfo, context: Context, keys: Sequence[str]) -> None:
+    """Unmarked, as if they had come by user data, so that no later launch removes them."""
+
+    def add(node: Node) -> None:
+        lines = _run(cluster, node, context, _READ).partition(_START)[2].splitlines()
+        _run(cluster, node, context, _WRITE, "\n".join([*_with_missing(lines, keys), _END, ""]))
+
+    in_parallel(add, cluster.nodes)
+
+
 def converge(lines: Sequence[str], wanted: Sequence[str], own: Collection[str], *, take_over: bool) -> list[str]:
     """Only marked lines are ever removed. With `take_over`, a wanted key that came by user data gets the mark."""
     wanted_keys = {_key(line) for line in wanted}

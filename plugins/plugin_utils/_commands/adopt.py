@@ -10,6 +10,8 @@ from ...module_utils._base.parallel import in_parallel
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo, ForeignCluster
 from ...module_utils._spec.model import ClusterSpec
+from ...module_utils._ssh.authorized import add_keys
+from ...module_utils._ssh.keys import public_keys_for_launch
 from . import launch, summary
 from .session import Session
 
@@ -34,13 +36,12 @@ def adopt(session: Session) -> None:
         session.say("It would be adopted, and its Ray restarted under this collection. Nothing was changed.")
         return
     if found.foreign:
-        spec = _with_key(spec, found.foreign)
         # Before the tags change: an autoscaler that no longer sees its workers launches new ones.
-        _retire_predecessor(session, spec, cluster)
+        spec = _take_over_nodes(session, spec, _with_key(spec, found.foreign), cluster)
         cluster = session.clusters.adopt(spec, source).record.cluster
         session.report.changed = True
         session.report.set_cluster(cluster)
-    if any(node.state != "running" for node in cluster.nodes):
+    if not _all_run(cluster):
         session.say(f"It is ours now, and stays as it is until: {session.command_line('start', cluster)}")
         return
     session.playbook = replace(session.playbook, phases=frozenset({"setup"}))
@@ -55,8 +56,24 @@ def _with_key(spec: ClusterSpec, foreign: ForeignCluster) -> ClusterSpec:
     return replace(spec, ssh=replace(spec.ssh, private_key_file=str(keys[0]))) if keys else spec
 
 
-def _retire_predecessor(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
-    cluster = session.clusters.wait(spec, cluster)
+def _all_run(cluster: ClusterInfo) -> bool:
+    return all(node.state == "running" for node in cluster.nodes)
+
+
+def _take_over_nodes(session: Session, spec: ClusterSpec, with_key: ClusterSpec, cluster: ClusterInfo) -> ClusterSpec:
+    """Returns the spec that opens the nodes from now on. A later launch from a file does not know the other's key."""
+    cluster = session.clusters.wait(with_key, cluster)
+    _retire_predecessor(session, cluster)
+    if with_key != spec and _all_run(cluster):
+        add_keys(cluster, session.context, public_keys_for_launch(None, session.context))
+        return spec
+    if with_key != spec:
+        key = with_key.ssh.private_key_file
+        session.say(f"Its nodes accept the key {key}. A file for this cluster must give it as ssh.private_key_file.")
+    return with_key
+
+
+def _retire_predecessor(session: Session, cluster: ClusterInfo) -> None:
     clients = [session.client(cluster, node, install=True) for node in cluster.nodes if node.state == "running"]
     replies = in_parallel(lambda client: client.call("retire", {"check": True}), clients)
     working = sorted({task for reply in replies for task in reply["working"]})
