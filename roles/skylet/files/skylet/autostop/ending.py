@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import subprocess
 import time
 from collections.abc import Callable
@@ -43,7 +42,6 @@ def finish(layout: Layout, config: Config, policy: Policy) -> None:
         return
     _attempt("flushing mounted buckets", lambda: Runtime(layout).stop())
     try:
-        os.sync()
         power.power_off(layout, policy.power_off, policy.down)
         time.sleep(SHUTDOWN_SECONDS)
         raise SkyletError(f"the node is still up {SHUTDOWN_SECONDS} s after it was told to power off")

@@ -1,0 +1,3 @@
+---
+scenario:
+  name: ray_head
