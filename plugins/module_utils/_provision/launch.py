@@ -177,16 +177,22 @@ class _Launch:
             try:
                 listing = failover.create(market, self.options.zones_last)
             except NoPlaceError:
-                if not _is_unfinished(cluster):
+                now = self._look_once_more(cluster)
+                if {node.id for node in now.nodes} - {node.id for node in cluster.nodes}:
+                    return now  # A rival took the room, or ended our nodes as the later ones.
+                if not _is_unfinished(now):
                     raise
-                return self._abandon(cluster)
+                return self._abandon(now)
         return self._look_again(listing, widely=not cluster.heads)
+
+    def _look_once_more(self, cluster: ClusterInfo) -> ClusterInfo:
+        """A region that has just refused a launch may refuse this too, which must not hide the first cause."""
+        regions = [cluster.region] if cluster.exists else self.ledger.prepared
+        survey = Survey[Node]().ask(lambda region: self.provider.query_instances(region, self.spec.name), regions)
+        return self._cluster(survey.items)
 
     def _abandon(self, cluster: ClusterInfo) -> ClusterInfo:
         """Finishes the rollback of a launch that was killed in a zone with no room for the rest."""
-        cluster = self._cluster(self.fleet.query([cluster.region]))
-        if not _is_unfinished(cluster):
-            return cluster
         self.context.warn(
             f"An interrupted launch left {name_nodes(cluster.nodes)}, never set up, where the other nodes do not fit. "
             "Terminating that and starting afresh."

@@ -47,6 +47,15 @@ def test_a_rival_that_finishes_first_keeps_the_nodes_that_it_took_into_use(bench
     assert bench.ids("pending", "running") == {node.id for node in record.cluster.nodes}
 
 
+def test_a_resize_that_finds_its_room_taken_by_a_rival_does_not_stop_the_cluster(bench, aws):
+    zone = bench.launch().cluster.zone
+    bench.stop()
+    aws.capacity[zone] = 3
+    aws.hook(lambda _: bench.launch(nodes=3), "RunInstances")
+    assert bench.launch(nodes=3).cluster.status == "up"
+    assert len(bench.ids("running")) == 3
+
+
 def test_rivals_in_two_regions_end_with_one_cluster(bench, aws):
     aws.hook(lambda _: bench.launch(regions=["us-east-2"]), "RunInstances")
     assert bench.launch(regions=["us-east-1", "us-east-2"]).cluster.region == "us-east-2"
