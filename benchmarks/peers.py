@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.harness import chart, environments, report
 from benchmarks.harness.conditions import Conditions, hardware
 from benchmarks.harness.figures import TIMED_ROWS, Comparison, Figures
-from benchmarks.harness.trial import Trial, fresh
+from benchmarks.harness.trial import Trial, fresh, noting_failure
 from benchmarks.launchers.bare import Bare
 from benchmarks.launchers.muster import Muster
 from benchmarks.launchers.ray_up import RayUp
@@ -66,12 +66,8 @@ def measure(comparison: Comparison, arguments: argparse.Namespace, file: Path) -
     for number, (tool, work) in enumerate(turns, start=1):
         figures = comparison.tools[tool]
         print(f"{figures.title} (turn {number} of {len(turns)}, load {os.getloadavg()[0]:.1f})", flush=True)
-        try:
-            with fresh(LAUNCHERS[tool], comparison.conditions) as launcher:
-                work(Trial(launcher, figures))
-        except environments.CannotRun as error:
-            print(f"  {error}", flush=True)
-            figures.problems.append(str(error).partition("\n")[0].rstrip(":"))
+        with noting_failure(figures), fresh(LAUNCHERS[tool], comparison.conditions) as launcher:
+            work(Trial(launcher, figures))
         comparison.save(file)
 
 

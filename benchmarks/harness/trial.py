@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import subprocess
 import time
 from collections.abc import Callable, Collection, Iterator
 
@@ -30,6 +31,16 @@ def fresh(kind: type[Launcher], conditions: Conditions) -> Iterator[Launcher]:
         yield kind(cloud, machine, conditions)
 
 
+@contextlib.contextmanager
+def noting_failure(figures: Figures) -> Iterator[None]:
+    """What failed gets no figure, and the rest goes on. The test cloud's waits end in an AssertionError."""
+    try:
+        yield
+    except (CannotRun, AssertionError, subprocess.TimeoutExpired) as error:
+        print(f"  {error}", flush=True)
+        figures.problems.append(str(error).partition("\n")[0].rstrip(":"))
+
+
 class Trial:
     def __init__(self, launcher: Launcher, figures: Figures) -> None:
         self.launcher, self.figures = launcher, figures
@@ -37,6 +48,13 @@ class Trial:
         self._names = (f"scarce{number}" for number in itertools.count(1))
 
     def run(self, steps: Collection[str]) -> None:
+        with noting_failure(self.figures):
+            self._use_a_cluster(steps)
+        if "failover" in steps and self.launcher.failover_command("any"):
+            self._fill_two_regions()
+            self._repeat("failover", self._fail_over)
+
+    def _use_a_cluster(self, steps: Collection[str]) -> None:
         if any(step in self.commands or step == "memory" for step in steps):
             self._bring_up("launch")
         for step in ON_A_RUNNING_CLUSTER:
@@ -49,9 +67,6 @@ class Trial:
             self.machine.run(*self.commands["stop"])
             wait_until(lambda: len(self.aws.instances("stopped")) == len(self.aws.instances()), "the nodes to stop")
             self._bring_up("resume")
-        if "failover" in steps and self.launcher.failover_command("any"):
-            self._fill_two_regions()
-            self._repeat("failover", self._fail_over)
 
     def weigh(self) -> None:
         with self.machine.sampling_memory() as samples:
