@@ -46,7 +46,7 @@ def locating_part(spec: ClusterSpec) -> dict[str, Any]:
     whole = spec_to_mapping(spec)
     static = spec.provider == "static"
     part = {"name": spec.name, "provider": spec.provider}
-    part |= {key: whole[key] for key in (("hosts",) if static else ("regions",)) if key in whole}
+    part |= {key: whole[key] for key in (("hosts",) if static else ("regions", "owner")) if key in whole}
     sections = {
         section: {key: value for key, value in whole.get(section, {}).items() if key in keys}
         for section, keys in (_STATIC_PARTS if static else _CLOUD_PARTS).items()

@@ -29,3 +29,8 @@ def try_in_parallel(call: Callable[[Item], Value], items: Iterable[Item], limit:
             return error
 
     return in_parallel(attempt, items, limit)
+
+
+def together(*calls: Callable[[], Value]) -> list[Value]:
+    """Different calls at once."""
+    return in_parallel(lambda call: call(), calls)

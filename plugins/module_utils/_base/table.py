@@ -17,7 +17,7 @@ def format_duration(seconds: float) -> str:
     if seconds < 9.95:
         return f"{max(seconds, 0):.1f}".removesuffix(".0") + "s"
     left = round(seconds)
-    parts = []
+    parts: list[tuple[int, str]] = []
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         count, left = divmod(left, size)
         if count or parts:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from .._base.context import Context
-from .._base.parallel import in_parallel
+from .._base.parallel import in_parallel, together
 from .._base.table import format_duration
 from .._spec.model import ClusterSpec
 from . import tags
@@ -21,7 +21,6 @@ from .placement import Refusal
 from .protocol import PowersOff, Provider, Provisioner, Retags
 from .rollback import Ledger
 from .search import find_cluster
-from .together import together
 from .types import ClusterInfo, Node, PowerOff, ProvisionRecord
 
 

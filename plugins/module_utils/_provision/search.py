@@ -8,11 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from .._base.context import Context
-from .._base.parallel import try_in_parallel
+from .._base.parallel import together, try_in_parallel
 from .cluster_info import get_cluster_info
 from .errors import DeniedError, NoAnswerError, RegionError
 from .protocol import KeepsResources, Provider
-from .together import together
 from .types import ClusterInfo, Node, Resource
 
 Item = TypeVar("Item")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from .._base.context import Context
-from .._base.parallel import try_in_parallel
+from .._base.parallel import together, try_in_parallel
 from .._base.table import format_duration
 from .._spec.model import ClusterSpec
 from .cluster_info import get_cluster_info
@@ -15,7 +15,6 @@ from .fleet import Fleet, name_nodes
 from .guards import check_owner
 from .protocol import KeepsResources, Provider, Provisioner
 from .search import Region, Survey, find_cluster, name_regions
-from .together import together
 from .types import HEAD, ClusterInfo, Node, ProvisionRecord, Resource
 
 

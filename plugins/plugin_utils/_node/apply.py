@@ -26,7 +26,7 @@ def pending_steps(run: NodeRun, steps: list[Step]) -> set[str]:
 
 
 def wait_for_steps(run: NodeRun, show_log: Callable[[str], None] | None) -> list[Mapping[str, Any]]:
-    """Return the steps that ran, with their times. The user's own setup may take any time, so only silence times out."""
+    """Return the steps that ran, with their times. A user's setup may take any time, so only silence times out."""
     clock = run.context.monotonic
     began = last_shown = last_answer = clock()
     decoder, unfinished, offset = codecs.getincrementaldecoder("utf-8")("replace"), "", None

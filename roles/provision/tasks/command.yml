@@ -2,9 +2,9 @@
 - name: "{{ ansible_play_name }}"
   muster.cluster.command:
     name: "{{ _muster_command }}"
-  register: _muster
+  register: _muster # noqa: var-naming[no-role-prefix]
 
-- name: Set muster_result
+- name: Set muster_result # noqa: var-naming[no-role-prefix]
   ansible.builtin.set_fact:
     muster_result: "{{ _muster.result }}"
 

@@ -6,9 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..._base.parallel import in_parallel
+from ..._base.parallel import in_parallel, together
 from ..._provision.errors import ClusterConflictError, RegionError, RequestError
-from ..._provision.together import together
 from ..._provision.types import Node
 from ..._spec.model import ClusterSpec
 from .api import Api, Json, filters, literal

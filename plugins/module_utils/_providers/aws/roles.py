@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ..._base.parallel import in_parallel
+from ..._base.parallel import in_parallel, together
 from ..._provision.errors import ClusterConflictError, DeniedError, ProvisionError
-from ..._provision.together import together
 from ..._provision.types import Node, ProvisionConfig
 from ..._spec.model import ClusterSpec, NodeGroup
 from . import policies
