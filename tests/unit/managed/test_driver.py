@@ -11,7 +11,9 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._open import open_for
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.cloud import Cloud
+from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo
+from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.cloud import LISTING_SECONDS, Cloud
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.course import Tools
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.driver import SETBACK_LIMIT, Driver
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.hosts import SetupFailure
@@ -397,3 +399,13 @@ def test_a_node_that_turns_up_after_its_job_has_ended_is_deleted(bench: Bench) -
     Service(tools).sweep()
     assert list(bench.store.unsettled()) == [bench.id]
     assert bench.drive().status == "succeeded"
+
+
+def test_polling_calls_grow_with_regions_and_not_with_jobs(bench: Bench) -> None:
+    cloud = bench.tools().cloud
+    spec = parse_spec({"name": "any", "provider": "aws", "regions": ["us-east-1"]})
+    clusters = [ClusterInfo(f"job-{n}", "aws", "up", ("us-east-1", "us-west-2")[n % 2]) for n in range(200)]
+    for _ in range(3):
+        assert all(cloud.looks_whole(spec, cluster, since=0) for cluster in clusters)
+        bench.aws.clock.advance(LISTING_SECONDS)
+    assert bench.aws.actions() == ["DescribeInstances"] * 6

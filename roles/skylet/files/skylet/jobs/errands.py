@@ -105,10 +105,6 @@ def answers(layout: Layout) -> dict[str, Any]:
     return {path.stem: read_json(path.with_suffix(".answer"), {}) for path in _folder(layout).glob("*.task")}
 
 
-def is_at_work(layout: Layout) -> bool:
-    return any(map(is_locked, _folder(layout).glob("*.lock")))
-
-
 def main(layout: Layout, arguments: list[str]) -> None:
     path = _folder(layout) / f"{arguments[0]}.task"
     with locked(path.with_suffix(".lock")), suppress(OSError):

@@ -62,11 +62,10 @@ def prepare_for_ranks(layout: Layout) -> None:
 
 
 def busy(layout: Layout) -> str | None:
+    """An errand is no work of its own: autostop orders uploads itself, and would be called off by them."""
     for lock in (jobs_folder(layout) / "ranks").glob("*/lock"):
         if is_locked(lock):
             return f"job {lock.parent.name} is running"
-    if errands.is_at_work(layout):
-        return "outputs are being uploaded"
     with suppress(SkyletError), open_queue(layout) as queue:
         for job in queue.unfinished():
             # A job that a full disk keeps from starting, or from ending on record, must not hold off autostop.

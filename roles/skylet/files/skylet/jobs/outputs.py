@@ -4,22 +4,41 @@ from __future__ import annotations
 
 import json
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from ..autostop import leases
 from ..errors import SkyletError
 from ..layout import Layout
 from ..rpc import Call
 from . import node
 
+LEASE_SECONDS = 3600
+
 
 def read(call: Call) -> dict[str, Any]:
     """The `files` under `source`; with `pieces`, those parts of them."""
-    result, call.reply_payload = _ask(call.layout, call.args)
+    with _holding_off_autostop(call.layout):
+        result, call.reply_payload = _ask(call.layout, call.args)
     return result
 
 
 def upload(call: Call) -> dict[str, Any]:
-    return upload_source(call.layout, **call.args)
+    with _holding_off_autostop(call.layout):
+        return upload_source(call.layout, **call.args)
+
+
+@contextmanager
+def _holding_off_autostop(layout: Layout) -> Iterator[None]:
+    """An autodown must not delete what is being fetched. On a full disk, the fetch goes on without."""
+    with suppress(OSError):
+        leases.take(layout, "a fetch", LEASE_SECONDS)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            leases.take(layout, "a fetch", 0)
 
 
 def flush(call: Call) -> dict[str, Any]:
