@@ -15,7 +15,6 @@ from benchmarks.harness.environments import CannotRun
 from benchmarks.harness.figures import Figures
 from benchmarks.harness.machine import TIMEOUT, Machine, failure
 from benchmarks.launchers.base import Launcher
-from tests.cloud.hosts.host import Host
 from tests.cloud.waiting import wait_until
 
 ON_A_RUNNING_CLUSTER = ("relaunch", "exec", "status")
@@ -86,11 +85,10 @@ class Trial:
                 return
 
     def _bring_up(self, step: str) -> None:
-        """`ray up` ends before its workers exist, so the clock runs on until every host has a raylet."""
         nodes, before = self.launcher.conditions.nodes, {instance.id for instance in self.aws.instances()}
         began = time.monotonic()
         self.machine.run(*self.commands[step])
-        while len(self._hosts_running("raylet/raylet")) < nodes:
+        while self.launcher.is_still_at_work():
             if time.monotonic() > began + TIMEOUT:
                 raise CannotRun(f"{TIMEOUT} s after its {step} began, not every node runs Ray.")
             time.sleep(0.2)
@@ -100,11 +98,10 @@ class Trial:
             raise CannotRun(f"Its {step} did not bring back the same instances.")
         self._record(step, seconds)
 
-    def _hosts_running(self, program: str) -> list[Host]:
-        return [host for host in list(self.launcher.cloud.fleet.hosts.values()) if host.processes(program)]
-
     def _check_alive(self, nodes: int) -> None:
-        [head] = self._hosts_running("gcs/gcs_server")
+        head = next((host for host in self.launcher.hosts() if host.processes("gcs/gcs_server")), None)
+        if head is None:
+            raise CannotRun("No host runs Ray's head.")
         done = head.attempt(self.launcher.head_shell, stdin=f'python -c "{COUNT_ALIVE}"\n')
         if f"alive: {nodes}\n" not in done.stdout:
             raise CannotRun(f"Ray does not report {nodes} nodes alive:\n{done.stdout}{done.stderr}")

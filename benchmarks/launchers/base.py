@@ -9,6 +9,7 @@ from typing import ClassVar
 from benchmarks.harness.conditions import Conditions
 from benchmarks.harness.machine import Machine
 from tests.cloud.cloud import Cloud
+from tests.cloud.hosts.host import Host
 
 CLUSTER = "bench"
 
@@ -30,6 +31,13 @@ class Launcher(ABC):
     @abstractmethod
     def set_up(self) -> None:
         """Writes its files, and sets `commands`."""
+
+    def hosts(self) -> list[Host]:
+        return [host for host in list(self.cloud.fleet.hosts.values()) if host.is_booted]
+
+    def is_still_at_work(self) -> bool:
+        """Whether nodes have yet to join although its command has ended. The clock runs on meanwhile."""
+        return False
 
     def failover_command(self, name: str) -> list[str] | None:
         """Launches a new cluster in the first of the regions that has room, if the tool can do that."""

@@ -28,3 +28,7 @@ class RayUp(Launcher):
             "stop": ["ray", "down", "--yes", file],
             "resume": up,
         }
+
+    def is_still_at_work(self) -> bool:
+        """The head's autoscaler brings the workers. `ray start` writes this file when its node has joined."""
+        return sum(host.path("/tmp/ray/ray_current_cluster").exists() for host in self.hosts()) < self.conditions.nodes

@@ -23,7 +23,8 @@ from tests.cloud.hosts.image import write_files
 BUILD_WHEEL = "from sky.backends import wheel_utils; wheel_utils.build_sky_wheel()"
 VM_COLUMNS = "InstanceType vCPUs MemoryGiB Arch Price Region AvailabilityZone"
 EMPTY_VM_COLUMNS = (
-    "AcceleratorName AcceleratorCount GpuInfo SpotPrice LocalDiskType NVMeSupported LocalDiskSize LocalDiskCount"
+    "AcceleratorName AcceleratorCount GpuInfo SpotPrice MaximumEfaInterfaces "
+    "LocalDiskType NVMeSupported LocalDiskSize LocalDiskCount"
 )
 
 
