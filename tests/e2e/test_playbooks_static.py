@@ -18,6 +18,7 @@ def hosts(cloud):
 def spec(hosts):
     return {
         "name": "lab",
+        "provider": "static",
         "hosts": [host.address for host in hosts],
         "ssh": {"user": "dev", "private_key_file": str(hosts[0].key_file)},
         "ray": {"dashboard": False},
@@ -100,7 +101,12 @@ def test_a_users_inventory_supplies_the_hosts_and_is_left_as_it_was(controller, 
         "ansible_ssh_common_args": "-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null",
     }
     controller.write("site/group_vars/all.yml", settings)
-    spec = {"name": "rack", "hosts": {"head": "boxes[0]", "workers": "boxes"}, "ray": {"dashboard": False}}
+    spec = {
+        "name": "rack",
+        "provider": "static",
+        "hosts": {"head": "boxes[0]", "workers": "boxes"},
+        "ray": {"dashboard": False},
+    }
     untouched = [
         "groups.workers == ['web1']",
         "groups.rack == ['web2']",

@@ -13,9 +13,8 @@ from .rpc import Call
 # Matched against a program's first arguments, so an editor or a grep that names these files is not taken for them.
 _PYTHON = r"\S*python[\d.]* (?:-\w )*"
 _MANAGER = re.compile(rf"{_PYTHON}(?:\S*/ray/autoscaler/\S*monitor\.py|sky\.skylet\.skylet)(?: |$)")
-_RAY = re.compile(
-    rf"(?:\S*/ray/core/src/ray/\S+|{_PYTHON}(?:\S*/ray/(?:dashboard|_private)/\S+\.py|ray\.util\.client\.server))(?: |$)"
-)
+_RAY_SCRIPT = r"\S*/ray/(?:dashboard|_private)/\S+\.py|ray\.util\.client\.server"
+_RAY = re.compile(rf"(?:\S*/ray/core/src/ray/\S+|{_PYTHON}(?:{_RAY_SCRIPT}))(?: |$)")
 _WORKING = re.compile(r"ray::(?!IDLE|Dashboard|RuntimeEnv|Report|JobAgent|_?Stats|SPILL|RESTORE|DELETE)\S+")
 GRACE_SECONDS = 10
 
