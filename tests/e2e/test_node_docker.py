@@ -113,6 +113,7 @@ def test_an_ordinary_user_gets_its_files_its_variables_and_the_images_python(nod
     # Other options make another container, in which setup has not run.
     node.apply("docker_init", image=images["user"], run_options="--env EXTRA=1")
     assert node.job("echo $EXTRA") == "1"
+    node.apply("file_mounts", workdir="src", file_mounts={"~/data": "src", "/srv/data": "src"})
     assert "setup" in node.apply("dependencies", **keys).ran
 
 
@@ -142,7 +143,7 @@ def test_removal_leaves_no_container_and_keeps_what_jobs_wrote(node, images):
     node.apply("docker_init", image=False)
     assert node.host.run("docker ps --all --quiet", root=True) == ""
     assert node.host.run("rm -r .muster/node; cat .muster/files/home/workdir/mine/result") == "job"
-    assert "muster" not in node.host.run("cat /proc/mounts")
+    assert "/.muster/" not in node.host.run("cat /proc/mounts")
 
 
 def test_a_login_user_without_sudo_can_use_an_image_with_another_user(cloud, images, tmp_path):

@@ -128,7 +128,7 @@ def test_another_ray_from_setup_is_reported_and_skylet_does_not_care(node):
 
 
 def test_skylet_ignores_pythonpath_and_the_users_packages(node, monkeypatch):
-    poison = "mkdir -p $1; echo 'import os; os._exit(9)' | tee $1/sitecustomize.py > $1/json.py"
+    poison = "mkdir -p $1; echo 'import os; os._exit(9)' | tee $1/usercustomize.py > $1/json.py"
     node.host.run(f"poison() {{ {poison}; }}; poison ~/poison; poison $(python3 -m site --user-site)")
     monkeypatch.setattr(node, "shell", lambda command: node.host.command(f"export PYTHONPATH=~/poison; {command}"))
     assert node.host.attempt("python3 -c pass").returncode == 9
@@ -138,7 +138,9 @@ def test_skylet_ignores_pythonpath_and_the_users_packages(node, monkeypatch):
 
 def test_a_version_that_the_node_has_keeps_the_environment_and_one_that_it_cannot_get_is_explained(node):
     minor = node.job("python -c 'import sys; print(sys.version_info[1])'")
-    assert "Using Python" not in apply(node, python=f"3.{minor}").text
+    identity = node.skylet("print(runtime.identity())")
+    apply(node, python=f"3.{minor}")
+    assert node.skylet("print(runtime.identity())") == identity
     node.configure(env={"UV_PYTHON_INSTALL_MIRROR": "file:///var/empty"})
     other = "3.12" if minor == "13" else "3.13"
     with pytest.raises(MusterError, match=f"this node has no Python {other}, and uv could not download one"):
