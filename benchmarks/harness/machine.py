@@ -16,9 +16,11 @@ from typing import NamedTuple
 from benchmarks.harness.environments import CannotRun
 from tests.cloud.cloud import Cloud
 from tests.cloud.controller import Run
+from tests.cloud.waiting import wait_until
 
 TIMEOUT = 900
 SAMPLE_SECONDS = 0.02
+IDLE_SHARE_OF_A_CORE = 0.3
 # The test cloud runs these beside us, to wire and boot its hosts.
 _CLOUDS_PROGRAMS = {"ip", "nft", "unshare", "nsenter"}
 
@@ -64,6 +66,14 @@ class Machine:
         if run.process.wait() != 0:
             raise failure(run, f"gave {run.rc}" if has_ended else f"took over {TIMEOUT} s")
         return Cost(seconds, cpu)
+
+    def wait_until_idle(self) -> None:
+        def is_idle() -> bool:
+            before = sum(map(_cpu_seconds, self.processes()))
+            time.sleep(1)
+            return sum(map(_cpu_seconds, self.processes())) - before < IDLE_SHARE_OF_A_CORE
+
+        wait_until(is_idle, "the launcher's own processes to go idle")
 
     def processes(self) -> dict[int, str]:
         """The name of every process that its commands started, also of those that left their parents."""

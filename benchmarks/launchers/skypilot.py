@@ -44,6 +44,8 @@ class SkyPilot(Launcher):
         self.machine.environ.update(SKYPILOT_DISABLE_USAGE_COLLECTION="1", TMPDIR=str(self.machine.home))
         for command in (("python", "-c", BUILD_WHEEL), ("sky", "api", "start"), ("sky", "check", "aws")):
             self.machine.run(*command)
+        # The server's workers go on loading after it has answered.
+        self.machine.wait_until_idle()
         launch = self.failover_command(CLUSTER)
         self.commands = {
             "launch": launch,

@@ -80,7 +80,8 @@ def tag_list(tags: Mapping[str, str]) -> list[Json] | None:
 
 def checked_tags(given: list[Json], existing: Mapping[str, str] | None = None) -> dict[str, str]:
     tags = {tag["Key"]: tag.get("Value", "") for tag in given}
-    if len(tags) < len(given):
+    # Only at creation: SkyPilot repeats a key in CreateTags at every launch.
+    if existing is None and len(tags) < len(given):
         raise ApiError("InvalidParameterValue", "Duplicate tag key specified")
     for key, value in tags.items():
         if not key or len(key) > MAX_TAG_KEY or key.lower().startswith("aws:"):
