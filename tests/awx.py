@@ -95,10 +95,9 @@ class Awx:
         ]
         return found
 
-    def launch(self, name: str, *, check: bool = False, **answers: Any) -> Job:
+    def launch(self, name: str, **answers: Any) -> Job:
         template = self.made("job_template", f"Muster {name}")
-        assert template["ask_job_type_on_launch"] or not check
-        return self.run(template, _answered(template, answers), check=check)
+        return self.run(template, _answered(template, answers))
 
     def workflow(self, **answers: Any) -> dict[str, Job]:
         """The jobs that ran, by step."""
@@ -111,13 +110,11 @@ class Awx:
             waiting += [(child, artifacts | job.artifacts) for child in following]
         return jobs
 
-    def run(
-        self, template: Mapping[str, Any], given: Mapping[str, Any], inventory: str = "", check: bool = False
-    ) -> Job:
+    def run(self, template: Mapping[str, Any], given: Mapping[str, Any], inventory: str = "") -> Job:
         """Only the template's own variables may hold Jinja. `inventory` is what a sync printed."""
         own = {name: value for name, value in template["extra_vars"].items() if name not in given}
         variables = yaml.safe_dump(own) + yaml.dump({"awx_job_id": next(self._ids), **given}, Dumper=_Unsafe)
-        options = ["-u root", f"--forks {template['forks']}", *["--check"] * check]
+        options = ["-u root", f"--forks {template['forks']}"]
         options += [f"--skip-tags {template['skip_tags']}"] * bool(template["skip_tags"])
         with closing(self._container(template["credentials"])) as container:
             container.write("env/extravars", variables)
