@@ -44,7 +44,11 @@ def set_up(controller: Controller, *arguments: str, **settings: str) -> tuple[An
     with (collections / "ansible_collections/awx/awx/plugins/module_utils/controller_api.py").open("a") as library:
         library.write(_RECORD_AND_EXIT)
     calls.write_text("")
-    environ = {"ANSIBLE_COLLECTIONS_PATH": str(collections), "AWX_CALLS": str(calls)}
+    environ = {
+        "ANSIBLE_CONFIG": str(REPOSITORY / "ansible.cfg"),
+        "ANSIBLE_COLLECTIONS_PATH": str(collections),
+        "AWX_CALLS": str(calls),
+    }
     run = controller.playbook(str(REPOSITORY / "awx/setup.yml"), *arguments, env=environ, **settings)
     return run, [tuple(json.loads(line)) for line in calls.read_text().splitlines()]
 
