@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 TIMED_OUT = 124
 NOT_FOUND = 127
@@ -50,3 +50,5 @@ class Context:
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
     monotonic: Callable[[], float] = time.monotonic
     sleep: Callable[[float], None] = time.sleep
+    # A process that opens providers again and again gives them a place to share their clients, which are large.
+    connections: dict[object, Any] | None = field(default=None, repr=False, compare=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...module_utils import _cache
@@ -33,22 +33,21 @@ class _Listing:
 
 
 class Cloud:
-    def __init__(self, context: Context, opener: Callable[[ClusterSpec, Context], Provider] = open_for) -> None:
+    def __init__(self, context: Context) -> None:
         self.context = context
-        self._open = opener
         self._lock = threading.Lock()
         self._accounts: dict[str, Provider] = {}
         self._listings: dict[tuple[int, str | None], _Listing] = {}
 
     def account(self, spec: ClusterSpec) -> Provisioner:
-        """One for each set of credentials, since a cloud's clients are large."""
+        """One for each set of credentials, for what concerns no single cluster's spec."""
         key = repr((spec.provider, spec.aws.profile, spec.scp))
         with self._lock:
             if key not in self._accounts:
                 shared = ClusterSpec(
                     "all", spec.provider, aws=Aws(spec.aws.profile), scp=spec.scp, regions=spec.regions
                 )
-                self._accounts[key] = self._open(shared, self.context)
+                self._accounts[key] = open_for(shared, self.context)
         provider = self._accounts[key]
         if not isinstance(provider, Provisioner):
             raise MusterError(f"The provider {spec.provider} cannot make nodes, so it cannot run a managed job.")
@@ -60,7 +59,7 @@ class Cloud:
         """Makes what the cluster lacks. Its nodes run, and may not answer yet."""
         own_keys = () if spec.provider == "local" else keys.public_keys_for_launch(spec.ssh.private_key_file, context)
         options = LaunchOptions(public_keys=own_keys, zones_last=tuple(zones_last), hint=region)
-        cluster = launch.launch(self._open(spec, context), spec, context, options).cluster
+        cluster = launch.launch(open_for(spec, context), spec, context, options).cluster
         return access.reach(spec, replace(cluster, ended=()), context)
 
     def has_nodes(self, spec: ClusterSpec, region: str | None) -> bool:

@@ -94,7 +94,7 @@ def make_tools(root: Path, context: Context, hosts: Hosts | None = None) -> Tool
 
 def serve(root: Path, hosts: Hosts | None = None) -> None:
     """Never returns. skylet starts it, and starts it again."""
-    service = Service(make_tools(root, Context(run_process, _log, _log), hosts))
+    service = Service(make_tools(root, Context(run_process, _log, _log, connections={}), hosts))
     _log("started")
     threading.Thread(target=_keep_sweeping, args=(service,), daemon=True).start()
     while True:

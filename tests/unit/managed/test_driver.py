@@ -10,7 +10,6 @@ from typing import Any
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
-from ansible_collections.muster.cluster.plugins.module_utils._open import open_for
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.cloud import LISTING_SECONDS, Cloud
@@ -37,14 +36,13 @@ class Bench:
 
     def __init__(self, aws: Any, folder: Path) -> None:
         self.aws, self.clock, self.store = aws, aws.clock.monotonic, Store(folder / "managed")
-        self.context = Context(run_process, state_dir=folder, monotonic=self.clock, sleep=self._sleep)
+        self.context = Context(run_process, state_dir=folder, monotonic=self.clock, sleep=self._sleep, connections={})
         self.hosts = TimedHosts(self.clock, self._sleep, self._is_running, self._is_noticed)
         self.probes = ThreadPoolExecutor(1)
         self.plans: list[tuple[Callable[[], object], Callable[[], object]]] = []
         self.states: list[tuple[str, float]] = []
         self.before_save: Callable[[ManagedJob], None] = lambda _job: None
         self._save, self.store.save = self.store.save, self._watch_save  # type: ignore[method-assign]
-        self._providers: dict[str, Any] = {}
 
     def _is_running(self, instance_id: str) -> bool:
         return instance_id in {instance.id for instance in self.aws.instances("running")}
@@ -65,12 +63,8 @@ class Bench:
         if self.plans and self.plans[0][0]():
             self.plans.pop(0)[1]()
 
-    def _open(self, spec: Any, context: Context) -> Any:
-        """New clients are slow to make."""
-        return self._providers.get(repr(spec)) or self._providers.setdefault(repr(spec), open_for(spec, self.context))
-
     def tools(self) -> Tools:
-        cloud, slots = Cloud(self.context, self._open), threading.Semaphore(1)
+        cloud, slots = Cloud(self.context), threading.Semaphore(1)
         return Tools(self.store, cloud, self.hosts, self.context, self.probes, slots, lambda: 1e9 + self.clock())
 
     def when(self, condition: Callable[[], object], action: Callable[[], object]) -> None:

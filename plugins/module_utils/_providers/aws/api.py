@@ -67,12 +67,18 @@ def new_client(session: Any, service: str, region: str) -> Any:
     return session.client(service, region_name=region, config=config)
 
 
+class _Connections:
+    def __init__(self) -> None:
+        self.clients: dict[tuple[str, str], Any] = {}
+        self.session: Any = None
+        self.lock = threading.RLock()  # A session is not safe for threads; its clients are.
+
+
 class Api:
     def __init__(self, profile: str | None, context: Context) -> None:
         self._profile, self.context = profile, context
-        self._clients: dict[tuple[str, str], Any] = {}
-        self._session: Any = None
-        self._lock = threading.RLock()  # A session is not safe for threads; its clients are.
+        kept = {} if context.connections is None else context.connections
+        self._held: _Connections = kept.setdefault(("aws", profile), _Connections())
         self._memory: dict[Hashable, tuple[float, Any]] = {}
         self._memory_locks: dict[Hashable, threading.Lock] = {}
         self._warned: dict[str, object] = {}
@@ -102,15 +108,15 @@ class Api:
         from botocore.exceptions import BotoCoreError
 
         key = (service, region or self.default_region)
-        if key in self._clients:
-            return self._clients[key]
-        with self._lock:
+        if key in self._held.clients:
+            return self._held.clients[key]
+        with self._held.lock:
             try:
-                if key not in self._clients:
-                    self._clients[key] = new_client(self._open(), *key)
+                if key not in self._held.clients:
+                    self._held.clients[key] = new_client(self._open(), *key)
             except (BotoCoreError, ValueError) as error:
                 raise RequestError(f"Cannot use AWS in {key[1]}: {error}") from error
-            return self._clients[key]
+            return self._held.clients[key]
 
     def ec2(self, region: str | None, action: str, **params: Any) -> Json:
         return self.call("ec2", region, action, **params)
@@ -168,10 +174,10 @@ class Api:
     def _open(self) -> Any:
         from botocore.exceptions import BotoCoreError
 
-        if self._session is not None:
-            return self._session
-        with self._lock:
-            if self._session is None:
+        if self._held.session is not None:
+            return self._held.session
+        with self._held.lock:
+            if self._held.session is None:
                 try:
                     session = new_session(self._profile)
                     credentials = session.get_credentials()
@@ -182,8 +188,8 @@ class Api:
                         "No AWS credentials were found: run `aws configure`, name a profile as aws.profile, or set "
                         "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
                     )
-                self._session = session
-            return self._session
+                self._held.session = session
+            return self._held.session
 
     def _send(self, service: str, region: str | None, action: str, params: Json) -> Json:
         from botocore import exceptions, parsers, xform_name
