@@ -4,7 +4,7 @@
   gather_facts: false
   tasks:
     - name: Setup ran once with the packages, and Ray is installed
-      ansible.builtin.raw: cat setup-runs && .muster/node/shell pip list
+      ansible.builtin.raw: cat setup-runs && .muster/node/shell python -c 'import ray; print(ray.__name__)'
       register: seen
       changed_when: false
-      failed_when: seen.stdout.split().count('run') != 1 or 'ray' not in seen.stdout.split()
+      failed_when: seen.stdout.split() != ['run', 'ray']
