@@ -18,7 +18,7 @@ from tests.cloud.cloud import Cloud
 from tests.cloud.controller import Run
 from tests.cloud.waiting import wait_until
 
-TIMEOUT = 900
+TIMEOUT = 400
 SAMPLE_SECONDS = 0.02
 IDLE_SHARE_OF_A_CORE = 0.3
 # The test cloud runs these beside us, to wire and boot its hosts.
