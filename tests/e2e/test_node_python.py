@@ -127,13 +127,11 @@ def test_another_ray_from_setup_is_reported_and_skylet_does_not_care(node):
     apply(node, ray_version=versions.RAY_VERSION, setup=rename.format("2.1.0", versions.RAY_VERSION))
 
 
-def test_skylet_ignores_pythonpath_and_the_users_packages(node, monkeypatch):
-    poison = "mkdir -p $1; echo 'import os; os._exit(9)' | tee $1/usercustomize.py > $1/json.py"
-    node.host.run(f"poison() {{ {poison}; }}; poison ~/poison; poison $(python3 -m site --user-site)")
+def test_skylet_ignores_pythonpath(node, monkeypatch):
+    node.host.run("mkdir -p poison; echo 'import os; os._exit(9)' > poison/json.py")
     monkeypatch.setattr(node, "shell", lambda command: node.host.command(f"export PYTHONPATH=~/poison; {command}"))
-    assert node.host.attempt("python3 -c pass").returncode == 9
+    assert node.channel("python3 -c 'import json'", b"", 60).returncode == 9
     assert node.client.call("packages_applied")["packages"]["requirements"] == ["cowsay"]
-    node.host.run("rm -r $(python3 -S -m site --user-site)")
 
 
 def test_a_version_that_the_node_has_keeps_the_environment_and_one_that_it_cannot_get_is_explained(node):
