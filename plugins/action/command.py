@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import shutil
 import sys
@@ -12,8 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from ansible import constants as C
+from ansible import context
 from ansible.inventory.manager import InventoryManager
 from ansible.module_utils.basic import missing_required_lib
+from ansible.utils.collection_loader import AnsibleCollectionRef
 from ansible.utils.unsafe_proxy import wrap_var
 
 from ..module_utils._base.context import Context
@@ -75,7 +78,7 @@ class ActionModule(MusterAction):
         extra = self._task.get_variable_manager().extra_vars
         inputs = read_inputs(self.variables(is_input_variable), os.getcwd(), extra)
         output = Output(display.display, display.warning)
-        context = Context(run_process, output.say, output.warn)
+        library_context = Context(run_process, output.say, output.warn)
         hostvars = self.task_vars["hostvars"]
         playbook = Playbook(
             program=_program(),
@@ -86,11 +89,13 @@ class ActionModule(MusterAction):
             variable=self.variable,
             is_our_host=lambda host: "muster_host" in hostvars[host] and hostvars[host]["muster_host"]["name"] == host,
             channel_to=self.channel_to,
+            find_role=_find_role,
             missing_library=missing_required_lib,
             left_out_by_limit=self._left_out_by_limit,
         )
-        clusters = Clusters(context, self._resolve_pattern)
-        return Session(run_id, inputs, playbook, context, clusters, Journal(scratch_folder(run_id)), output, report)
+        clusters = Clusters(library_context, self._resolve_pattern)
+        journal = Journal(scratch_folder(run_id))
+        return Session(run_id, inputs, playbook, library_context, clusters, journal, output, report)
 
     def _phases(self) -> frozenset[str]:
         """Each phase counts as a task with its own tag, and with those that the user put on the import."""
@@ -125,6 +130,23 @@ class ActionModule(MusterAction):
 def _by_cluster(result: Mapping[str, Any]) -> dict[str, Any]:
     shared = {key: value for key, value in result.items() if key != "clusters"}
     return {cluster["name"]: {**shared, "clusters": [cluster]} for cluster in result["clusters"]}
+
+
+def _find_role(name: str) -> str:
+    """A role's folder, or its own name if it is a collection's."""
+    if AnsibleCollectionRef.is_valid_fqcr(name, "role") and "/" not in name:
+        package = AnsibleCollectionRef.from_fqcr(name, "role").n_python_package_name
+        with suppress(ImportError):
+            importlib.import_module(package)
+            return name
+    playbooks = [Path(argument).absolute().parent for argument in context.CLIARGS.get("args") or ()]
+    places = [place for folder in (*playbooks, Path.cwd()) for place in (folder / "roles", folder)]
+    places += map(Path, C.DEFAULT_ROLES_PATH)
+    for folder in (place / os.path.expanduser(name) for place in places):
+        if any((folder / part).is_dir() for part in ("tasks", "meta")):
+            return str(folder)
+    looked = ", ".join(dict.fromkeys(map(str, places)))
+    raise MusterError(f"muster_pre_roles: there is no role {name} in an installed collection, or in {looked}.")
 
 
 def _program() -> str:

@@ -16,7 +16,7 @@ class ActionModule(MusterAction):
         _, arguments = self.validate_argument_spec(ARGUMENTS)
         journal = Journal(scratch_folder(self.variable("_muster_launch")))
         if arguments["do"] == "choose_roles":
-            return {"changed": False, "includes": roles_to_include(journal, journal.load("plan")["pre_roles"])}
+            return {"changed": False, "includes": roles_to_include(journal, journal.load("pre_roles"))}
         host = str(self.task_vars["inventory_hostname"])
         task, result = self.task_vars.get("ansible_failed_task", {}), self.task_vars.get("ansible_failed_result", {})
         cause = "its output is hidden" if result.get("_ansible_no_log") else result.get("msg", "see above")

@@ -31,6 +31,13 @@ def test_a_command_split_by_its_quoting_is_refused(user):
     run.failed("""-e '{"muster_run": "python eval.py"}'""")
 
 
+@pytest.mark.parametrize("role", ["driver", "muster.cluster.driver"])
+def test_a_missing_pre_role_is_refused_before_anything_is_made(user, aws, role):
+    run = user.playbook("launch", muster_spec={"name": "train", "provider": "aws"}, muster_pre_roles=role)
+    run.failed(f"there is no role {role}")
+    assert aws.calls == []
+
+
 def test_a_bare_name_that_is_unknown_makes_no_cluster(user):
     user.playbook("launch", muster_name="train").failed("add muster_provider")
     assert "There is no cluster." in user.playbook("status").ok().output

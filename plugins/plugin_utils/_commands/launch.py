@@ -55,6 +55,7 @@ def bring_up(session: Session, located: ClusterSpec, starting: bool = False) -> 
     check_local_inputs(resolved.spec, None if sends_files else ["ssh"])
     secrets = _secrets(session, resolved.spec, required=not starting)
     _refuse_clashes(session, resolved.spec)
+    session.journal.save("pre_roles", _pre_roles(session))
     if session.controls.down:
         found = batch.require_absent(session, resolved.spec)
     if session.check:
@@ -100,6 +101,13 @@ def _secrets(session: Session, spec: ClusterSpec, required: bool) -> dict[str, s
     values = secret_values(spec, given) if stated else given
     logins = {group.docker.login.password_env for group in spec.groups if group.docker and group.docker.login}
     return {name: value for name, value in values.items() if name in spec.secrets or name not in logins}
+
+
+def _pre_roles(session: Session) -> list[str]:
+    """Found here, since Ansible would look beside our playbook, and goes on when an included role is missing."""
+    given = session.playbook.variable("muster_pre_roles", None) or []
+    names = given.replace(",", " ").split() if isinstance(given, str) else given
+    return [session.playbook.find_role(str(name)) for name in names]
 
 
 def _refuse_clashes(session: Session, spec: ClusterSpec) -> None:
@@ -161,7 +169,6 @@ def _claim_hosts(session: Session, spec: ClusterSpec) -> ProvisionRecord:
 
 
 def _hand_over(session: Session, resolved: Resolved, cluster: ClusterInfo, began: float) -> None:
-    pre_roles = session.playbook.variable("muster_pre_roles", None) or []
     plan = {
         "began": began,
         "cwd": str(session.playbook.cwd),
@@ -170,7 +177,6 @@ def _hand_over(session: Session, resolved: Resolved, cluster: ClusterInfo, began
         "head": host_name(cluster.head),
         "log": str(session.output.log),
         "phases": sorted(session.playbook.phases),
-        "pre_roles": pre_roles.replace(",", " ").split() if isinstance(pre_roles, str) else pre_roles,
         "state_dir": str(session.context.state_dir),
     }
     session.journal.save("plan", plan)

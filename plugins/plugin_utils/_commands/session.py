@@ -35,6 +35,7 @@ class Playbook:
     variable: Callable[[str, Any], Any]
     is_our_host: Callable[[str], bool]
     channel_to: Callable[[str], Channel]
+    find_role: Callable[[str], str]
     missing_library: Callable[[str], str]
     # Of hosts with these groups, the names that --limit would leave out.
     left_out_by_limit: Callable[[Mapping[str, Sequence[str]]], list[str]]
