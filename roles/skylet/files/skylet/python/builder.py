@@ -123,7 +123,7 @@ class Builder:
             argv = [record["interpreter"], "-m", "pip", "install", "--disable-pip-version-check", "--no-input"]
             self._run([*argv, *arguments], "pip install", self.tools.index.for_pip() if self.tools.index.is_uvs else {})
         else:
-            argv = [self.tools.uv, "pip", "install", "--python", record["interpreter"], *arguments]
+            argv = [self.tools.uv, "pip", "install", "--quiet", "--python", record["interpreter"], *arguments]
             self._run(argv, "uv pip install", self.tools.uv_variables())
 
     def _run(self, argv: list[str], what: str, env: dict[str, str] | None = None) -> None:
