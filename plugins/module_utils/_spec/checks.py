@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .keys import HEAD, SPEC, WORKER_GROUP
-from .limits import MAX_GROUPS, MAX_NODES, MAX_TAGS
+from .limits import MAX_GROUPS, MAX_NODES, MAX_RAY_TEMP_DIR, MAX_TAGS
 from .model import ANY_REGION, DEFAULT_WORKER_GROUP, ClusterSpec, GroupSettings
 from .report import Report, quote
 from .shapes import Record
@@ -17,7 +17,7 @@ Finding = tuple[Path, str]
 
 
 def check_spec(spec: ClusterSpec, report: Report) -> None:
-    for rule in (_size, _hosts, _containers, _connection, _files, _job, _autostop):
+    for rule in (_size, _hosts, _containers, _connection, _files, _ray, _job, _autostop):
         _record(rule(spec), report)
 
 
@@ -100,6 +100,13 @@ def _containers(spec: ClusterSpec) -> Iterator[Finding]:
         login = docker.login if docker else None
         if login and bool(login.username) != bool(login.password_env):
             yield (*path, "docker", "login"), "needs both `username` and `password_env`"
+
+
+def _ray(spec: ClusterSpec) -> Iterator[Finding]:
+    """A path under `~` is checked by the node, which knows its home."""
+    folder = spec.ray.temp_dir or ""
+    if folder.startswith("/") and len(folder.encode()) > MAX_RAY_TEMP_DIR:
+        yield ("ray", "temp_dir"), f"is longer than {MAX_RAY_TEMP_DIR} characters, too long for Ray's sockets in it"
 
 
 def _connection(spec: ClusterSpec) -> Iterator[Finding]:

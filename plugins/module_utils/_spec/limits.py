@@ -11,3 +11,4 @@ MAX_GROUPS = 100
 MAX_TAGS = 30  # EC2 and SCP allow 50 on a resource, and ours need room
 MAX_NAME_LENGTH = 63
 MAX_PROBLEMS_SHOWN = 50
+MAX_RAY_TEMP_DIR = 32  # what a socket's path leaves

@@ -137,6 +137,7 @@ def test_only_aws_places_are_folded_to_lower_case(folder):
         ("ports: [90-80]", "ports[0]: `90-80` runs backwards"),
         ("ports: [53/udp]", "ports[0]: `53/udp` is not a TCP port"),
         ("ports: [{port: 80, from: []}]", "ports[0]: has an empty `from`"),
+        (f"ray: {{temp_dir: /{'x' * 32}}}", "ray.temp_dir: is longer than 32 characters"),
         ("ssh: {allow_from: 10.0.0.7/8}", "ssh.allow_from: `10.0.0.7/8` is ambiguous"),
         ("ssh: {jump: -oProxyCommand=x}", "ssh.jump: `-oProxyCommand=x` is not a jump host"),
         ("ssh: {jump: a, proxy_command: b}", "ssh.jump: cannot be used with"),

@@ -12,13 +12,6 @@ from .security_groups import MAX_RULES, wanted_rules
 from .user_data import user_data
 
 _REGION = re.compile(r"[a-z]{2,}(-[a-z]+)+-\d+")
-_OWN_KEYS = {
-    "ImageId": "image",
-    "InstanceType": "instance_type",
-    "SubnetId": "aws.subnets",
-    "SecurityGroupIds": "aws.security_groups",
-    "SecurityGroups": "aws.security_groups",
-}
 
 
 def check_spec(api: Api, spec: ClusterSpec) -> None:
@@ -43,8 +36,6 @@ def _check_extra_parameters(api: Api, spec: ClusterSpec, group: NodeGroup) -> No
     from botocore.validate import ParamValidator
 
     extra = group.aws.run_instances
-    for parameter in _OWN_KEYS.keys() & extra.keys():
-        raise RequestError(f"aws.run_instances.{parameter} cannot be set. Use the key {_OWN_KEYS[parameter]}.")
     shape = api.client("ec2", None).meta.service_model.operation_model("RunInstances").input_shape
     report = ParamValidator().validate({**extra, "MinCount": 1, "MaxCount": 1}, shape)
     if report.has_errors():
