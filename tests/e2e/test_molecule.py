@@ -24,8 +24,8 @@ def inventory(cloud, controller):
     return controller.write("inventory.json", {"all": {"vars": variables, "children": groups}})
 
 
-def test_every_node_role_has_a_scenario():
-    assert set(SCENARIOS) == {path.name for path in (REPOSITORY / "roles").iterdir()} - {"provision"}
+def test_every_role_has_a_scenario():
+    assert set(SCENARIOS) == {path.name for path in (REPOSITORY / "roles").iterdir()}
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
