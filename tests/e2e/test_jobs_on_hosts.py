@@ -31,6 +31,7 @@ def hosts(cloud, controller):
             "login": {"username": registry.username, "password_env": "PASSWORD"},
         },
         "secrets": ["TOKEN"],
+        "outputs": {"s3://results/run": "last"},
         "ray": {"dashboard": False, "object_store_gb": 0.1},
     }
     launch = controller.playbook("launch", muster_spec=spec, env={"PASSWORD": registry.password, "TOKEN": "t"}).ok()
@@ -71,3 +72,10 @@ def test_the_nodes_upload_outputs_when_a_job_ends(cloud, queue: Queue) -> None:
         "each/boxed-worker-1/rank": b"1\n",
         "one/model": b"w\n",
     }
+
+
+def test_outputs_are_uploaded_before_an_autodown(cloud, controller, queue: Queue) -> None:
+    queue.run("test $MUSTER_NODE_RANK = 0 || echo words > last", nodes=2, job={"nodes": "all"})
+    controller.playbook("autostop", muster_name="boxed", muster_autostop={"idle": "5s", "down": True}).ok()
+    wait_until(lambda: not cloud.aws.instances(), "the cluster to delete itself", 300)
+    assert objects(cloud, "run/last") == {"": b"words\n"}
