@@ -6,7 +6,11 @@ from tests.cloud.controller import REPOSITORY
 
 pytestmark = pytest.mark.hosts
 
-COUNT_NODES = "ray status | grep -c node_ | sed 's/$/ nodes/'; ray status | grep CPU"
+# `ray status` shows what Ray's monitor saw at its last look, which may be seconds old.
+COUNT_NODES = """
+for attempt in $(seq 60); do ray status > status 2>&1; test "$(grep -c node_ status)" = 3 && break; sleep 1; done
+echo "$(grep -c node_ status) nodes"; grep CPU status
+"""
 
 
 @pytest.fixture(scope="module")

@@ -91,7 +91,8 @@ def end_tree(tag: str, grace: float = 10, known: Iterable[Entry] = ()) -> list[i
     """TERM, then KILL after `grace` seconds. Returns once the tree is empty, or with the PIDs that nothing ends."""
     known = list(known)
     left = members(tag, known)
-    _send(left, signal.SIGTERM)
+    # Parents first: a script that sees its child die would exit before it had its own chance to save.
+    _send(sorted(left, key=lambda entry: (entry.started, entry.pid)), signal.SIGTERM)
     kill_at = time.monotonic() + grace
     pause = 0.01
     while left and time.monotonic() < kill_at + _KILL_SECONDS:
