@@ -39,6 +39,7 @@ cloud: test-tools
 bench: test-tools
 	$(BIN)/python -m benchmarks.prepare
 	tests/isolate $(BIN)/python -m benchmarks.peers
+	tests/isolate $(BIN)/python -m benchmarks.scale
 
 smoke-aws: .venv/.runtime
 	$(BIN)/python -m tools.smoke_aws

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import sys
 
+from benchmarks.harness import stand_in_wheel
 from benchmarks.resync import SPEC, timed_launch
 from tests.cloud.cloud import Cloud
 from tests.cloud.requirements import is_isolated
 
 
 def main(nodes: int = 16, seconds: int = 60) -> None:
-    spec = {**SPEC, "nodes": nodes}
     with Cloud() as cloud:
+        # Two cores cannot start 16 real Rays within the time that Ray allows itself, and setup does not involve Ray.
+        spec = {**SPEC, "nodes": nodes, "pip": [stand_in_wheel.requirement(cloud)]}
         controller = cloud.controller()
         print(f"Cold launch of {nodes} nodes: {timed_launch(controller, spec):.1f} s", flush=True)
         without = timed_launch(controller, spec)

@@ -19,7 +19,6 @@ from benchmarks.harness.report import table, verdict
 from benchmarks.harness.trial import fresh
 from benchmarks.launchers.base import CLUSTER
 from benchmarks.launchers.muster import Muster
-from tests.cloud import wheels
 from tests.cloud.requirements import is_isolated
 
 REAL, STAND_IN = "real", "stand-in"
@@ -37,10 +36,7 @@ class Point(NamedTuple):
 
 def measure(ray: str, hosts: int) -> Point:
     with fresh(Muster, Conditions(nodes=hosts)) as muster:
-        more = {}
-        if ray == STAND_IN:
-            wheel = stand_in_wheel.build(wheels.STORE / STAND_IN)
-            more["pip"] = [f"ray @ {muster.cloud.index.server.url}/{wheel.relative_to(wheels.STORE)}"]
+        more = {"pip": [stand_in_wheel.requirement(muster.cloud)]} if ray == STAND_IN else {}
         command = muster.launch_command(CLUSTER, **more)
         launch = muster.machine.run(*command)
         api_calls = len(muster.cloud.aws.calls)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import zipfile
 from pathlib import Path
 
+from tests.cloud import wheels
+from tests.cloud.cloud import Cloud
 from tests.cloud.ray_launcher import RAY_REQUIREMENT
 
 
@@ -24,3 +26,9 @@ def build(folder: Path) -> Path:
         for name, text in files.items():
             archive.writestr(name, text)
     return wheel
+
+
+def requirement(cloud: Cloud) -> str:
+    """The line of `pip` that gives this cloud's nodes the stand-in."""
+    wheel = build(wheels.STORE / "stand-in")
+    return f"ray @ {cloud.index.server.url}/{wheel.relative_to(wheels.STORE)}"
