@@ -13,6 +13,7 @@ from ._listing import list_all, list_provider
 from ._open import open_for
 from ._providers.static import GUESSED, InventoryHost, PatternResolver
 from ._provision import adopt, launch, lifecycle, plan, search, teardown
+from ._provision.billing import still_billed
 from ._provision.errors import ClusterNotFoundError, CredentialsError, NoPlaceError, RequestError
 from ._provision.options import LaunchOptions
 from ._provision.protocol import Provider, Provisioner
@@ -181,7 +182,10 @@ class Clusters:
         try:
             seen_at = access.wait_for_nodes(cluster, self._context, started, timeout)
         except SshError as error:
-            raise SshError(f"{error}{_still_billed(cluster)}", error.verdicts) from None
+            if cluster.provider not in _WITHOUT_KEYS:
+                which = f"-e muster_name={cluster.name} -e muster_provider={cluster.provider}"
+                error.still_billed = still_billed(cluster, f"ansible-playbook muster.cluster.down {which}")
+            raise
         return replace(cluster, nodes=tuple(_with_own_address(node, seen_at.get(node.id)) for node in cluster.nodes))
 
     def forget(self, spec: ClusterSpec) -> None:
@@ -246,14 +250,3 @@ def _require_internal_ips(cluster: ClusterInfo) -> None:
         if not node.internal_ip:
             setting = "its variable muster_internal_ip" if node.inventory_host else "internal_ip in its entry of hosts"
             raise MusterError(f"Cannot tell which IP address the other nodes reach {node.id} at. Set {setting}.")
-
-
-def _still_billed(cluster: ClusterInfo) -> str:
-    if cluster.provider in _WITHOUT_KEYS:
-        return ""
-    running = ", ".join(node.id for node in cluster.nodes if node.state != "stopped")
-    price = f" at ${cluster.price:.2f} an hour" if cluster.price else ""
-    return (
-        f"\nStill running and billed{price}: {running}. Launch again to go on, or remove them with:\n"
-        f"  ansible-playbook muster.cluster.down -e muster_name={cluster.name} -e muster_provider={cluster.provider}"
-    )

@@ -112,9 +112,8 @@ class _Launch:
             if changes.remove:
                 cluster = self._shrink(cluster, changes.remove, config)
         except ProvisionError as error:
-            raise ProvisionError(
-                f"{error}\nStill billed: {name_nodes(cluster.nodes)}. Launch again to finish, or run down."
-            ) from error
+            billed = f"Still billed: {name_nodes(cluster.nodes)}. Launch again to finish, or run down."
+            raise ProvisionError(str(error), still_billed=billed) from error
         self._leave_other_regions(cluster)
         created = self.ledger.created
         return ProvisionRecord(

@@ -106,8 +106,8 @@ def stop(
         _wind_down(fleet, to_stop, to_end)
     late = [node for node in cluster.nodes if node.state != "stopped"]
     raise ProvisionError(
-        f"Not stopped after {format_duration(provider.traits.state_timeout)}, and perhaps still billed: "
-        f"{name_nodes(late)}. Run stop again, or look at them in the provider's console."
+        f"Cluster {spec.name} has not stopped after {format_duration(provider.traits.state_timeout)}.",
+        still_billed=f"Perhaps still billed: {name_nodes(late)}. Run stop again, or look in the provider's console.",
     )
 
 
@@ -119,7 +119,8 @@ def _wind_down(fleet: Fleet, to_stop: Sequence[Node], to_end: Sequence[Node]) ->
     try:
         together(partial(fleet.stop, to_stop), partial(fleet.terminate, to_end))
     except ProvisionError as error:
-        raise ProvisionError(f"{error}\nPerhaps still billed: {name_nodes([*to_stop, *to_end])}.") from error
+        billed = f"Perhaps still billed: {name_nodes([*to_stop, *to_end])}. Run stop again."
+        raise ProvisionError(str(error), still_billed=billed) from error
 
 
 def arm_power_off(provider: Provider, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:

@@ -132,8 +132,10 @@ class Ledger:
 
     def _left_behind(self, cause: Exception, error: Exception) -> CleanupError:
         nodes = [*self.created.values(), *self.resumed.values()]
-        lines = [str(cause), f"Then the clean-up failed, so nothing else was tried: {error}"]
-        lines += [f"Still billed: {node.name} ({node.id}) in {node.zone or node.region or '-'}" for node in nodes]
+        lines = [f"Still billed: {node.name} ({node.id}) in {node.zone or node.region or '-'}" for node in nodes]
         lines += [f"Perhaps billed: nodes of launch {launch} in {at or '-'}" for launch, at in self.in_doubt.items()]
         remedy = "down" if self.prepared else "launch again, stop or down"
-        return CleanupError("\n".join([*lines, f"To deal with what is left, run {remedy} for {self.fleet.name}."]))
+        return CleanupError(
+            f"{cause}\nThen the clean-up failed, so nothing else was tried: {error}",
+            still_billed="\n".join([*lines, f"To deal with what is left, run {remedy} for {self.fleet.name}."]),
+        )

@@ -69,10 +69,10 @@ class _Teardown:
             nodes = [node for node in self.seen.values() if node.id not in self.ended]
             if not self.seen and not self.left:
                 raise
-            lines = [f"Cluster {fleet.name} is not fully deleted: {error}"]
-            lines += [f"Perhaps still billed: {node.name} ({node.id}) in {node.region or '-'}" for node in nodes]
+            lines = [f"Perhaps still billed: {node.name} ({node.id}) in {node.region or '-'}" for node in nodes]
             lines += [f"Left: {each.kind} {each.id}. {why or ''}".strip() for each, why in self.left.items()]
-            raise CleanupError("\n".join([*lines, "Run down again."])) from error
+            left = "\n".join([*lines, "Run down again."])
+            raise CleanupError(f"Cluster {fleet.name} is not fully deleted: {error}", still_billed=left) from error
         if self.unanswered:
             fleet.context.warn(
                 f"No answer from {name_regions(self.unanswered)}. An interrupted launch may have left something "

@@ -43,21 +43,25 @@ COMMANDS = {
 def run_command(name: str, session: Session) -> None:
     """Never raises: a failure is in the session's report."""
     module, function = COMMANDS[name].split(":")
-    report, cause = session.report, None
+    report, cause, billed = session.report, None, ""
     try:
         getattr(importlib.import_module(f".{module}", __package__), function)(session)
         return
     except MissingLibraryError as error:
         problem = session.playbook.missing_library(error.library)
-    except (MusterError, OSError) as error:
-        problem, cause = str(error), error
+    except MusterError as error:
+        problem, cause, billed = error.problem, error, error.still_billed
+    except OSError as error:
+        problem = str(error)
     except Exception:
         problem = f"This is a fault in muster.cluster:\n{traceback.format_exc()}"
     lines = list(dict.fromkeys(filter(None, [report.error, problem])))
     if session.begun:
         # Whatever provisioning raises, it has rolled back first, or else the cluster was not this run's.
         abandons = name != "finish" and session.controls.down == "always" and not isinstance(cause, ProvisionError)
-        lines += _what_is_left(session, session.begun, abandons, said="billed" in problem)
+        lines += _what_is_left(session, session.begun, abandons, billed)
+    elif billed:
+        lines.append(billed)
     if session.begun and name != "finish":
         lines.append(f"Log: {session.output.log}")
     report.error, report.continues = "\n".join(lines), False
@@ -65,24 +69,25 @@ def run_command(name: str, session: Session) -> None:
         session.output.record(f"error: {report.error}")
 
 
-def _what_is_left(session: Session, spec: ClusterSpec, abandons: bool, said: bool) -> list[str]:
+def _what_is_left(session: Session, spec: ClusterSpec, abandons: bool, billed: str) -> list[str]:
+    """`billed` is the error's own account. It goes before a listing, which may lack the newest nodes."""
     from . import lifecycle, static_hosts, summary
 
     reported = session.report.clusters.get((spec.provider, spec.name), {}).get("status")
     try:
         cluster = session.clusters.find(spec)
     except MusterError:
-        return []
+        return [billed] if billed else []
     try:
         if abandons and cluster.exists and spec.provider != "static":
             lifecycle.take_down(session, spec, cluster)
             return []
     except MusterError as error:
-        return [str(error), summary.still_billed(session, cluster)]
+        return [error.problem, error.still_billed or summary.still_billed(session, cluster)]
     cluster = static_hosts.as_it_is(session, cluster)
     if cluster.status == "up" and reported == "degraded":
         session.report.set_cluster(cluster, status=reported)
-    return [summary.still_billed(session, cluster)] if cluster.exists and not said else []
+    return [billed or summary.still_billed(session, cluster)] if billed or cluster.exists else []
 
 
 def write_result(report: Report, path: str) -> None:

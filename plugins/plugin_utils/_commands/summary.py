@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...module_utils._base.table import format_table
+from ...module_utils._provision import billing
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._ssh.command import login_command
 from .session import Session, host_name
@@ -80,14 +81,7 @@ def labelled(lines: Mapping[str, str]) -> str:
 
 
 def still_billed(session: Session, cluster: ClusterInfo) -> str:
-    down = session.command_line("down", cluster)
-    if cluster.provider in ("local", "static"):
-        return f"The cluster is kept. Take it down with: {down}"
-    running = [node for node in (*cluster.nodes, *cluster.strays) if node.state != "stopped"]
-    if not running:
-        return f"The nodes are stopped, and their disks are still billed. Delete them with: {down}"
-    price = f" at {price_text(cluster.price)}" if cluster.price else ""
-    return f"Still running and billed{price}: {', '.join(node.id for node in running)}. Take it down with: {down}"
+    return billing.still_billed(cluster, session.command_line("down", cluster))
 
 
 def _type(node: Node) -> str | None:

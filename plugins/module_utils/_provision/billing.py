@@ -1,0 +1,18 @@
+"""What to tell a user whose command has failed and left a cluster behind."""
+
+from __future__ import annotations
+
+from .placement import format_price
+from .types import ClusterInfo
+
+_FREE = ("local", "static")
+
+
+def still_billed(cluster: ClusterInfo, down_command: str) -> str:
+    if cluster.provider in _FREE:
+        return f"The cluster is kept. Take it down with: {down_command}"
+    running = [node.id for node in (*cluster.nodes, *cluster.strays) if node.state != "stopped"]
+    if not running:
+        return f"The nodes are stopped, and their disks are still billed. Delete them with: {down_command}"
+    price = f" at {format_price(cluster.price)} an hour" if cluster.price else ""
+    return f"Still running and billed{price}: {', '.join(running)}. Take it down with: {down_command}"
