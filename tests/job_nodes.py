@@ -1,8 +1,6 @@
 """Nodes for tests of jobs: a home folder with the real skylet in it, reached through a shell on this machine."""
 
 import json
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,8 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._process import run
 from skylet import processes
 from skylet.layout import Layout
 
+from tests.cloud.waiting import wait_until
+
 # Leaves a grandchild that has its own session, no environment and no parent, and that ignores TERM.
 STUBBORN = """
 (env -i setsid bash -c 'trap "" TERM; echo $$ > stubborn.pid; while :; do sleep 0.2; done' &)
@@ -21,14 +21,6 @@ until test -s stubborn.pid; do sleep 0.05; done
 echo stubborn
 sleep 600
 """
-
-
-def eventually(condition: Callable[[], Any], seconds: float = 90) -> Any:
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return value
 
 
 class Queue:
@@ -53,7 +45,7 @@ class Queue:
         return jobs.get(self.client, job_id, self.context)
 
     def await_line(self, job_id: int, *wanted: str) -> None:
-        eventually(lambda: set(wanted) <= set(self.follow(job_id, wait=False)[1]))
+        wait_until(lambda: set(wanted) <= set(self.follow(job_id, wait=False)[1]), f"job {job_id} to print {wanted}")
 
     def cancel(self, job_id: int, grace: float = 0.5) -> jobs.Job:
         reply = self.client.call("job_cancel", {"ids": [job_id], "grace": grace, "wait": 100})

@@ -19,7 +19,8 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._node.ray_wait impo
 from skylet import processes
 from skylet.layout import write_json
 
-from tests.job_nodes import FolderNode, eventually
+from tests.cloud.waiting import wait_until
+from tests.job_nodes import FolderNode
 
 PORT_COUNT = 100
 _numbers = itertools.count(0)
@@ -68,9 +69,8 @@ class DaemonNode(FolderNode):
 
     def finish_steps(self) -> dict[str, Any]:
         """What `ran`, and the `failure`."""
-        return dict(
-            eventually(lambda: (state := self.client.call("steps_wait", {"timeout": 30}))["done"] and state, 400)
-        )
+        wait_until(lambda: self.client.call("steps_wait", {"timeout": 30})["done"], "the steps to end", 400)
+        return self.client.call("steps_wait", {"timeout": 0})
 
     def apply_ray(self, **settings: Any) -> dict[str, Any]:
         self.begin_ray(**settings)
@@ -90,9 +90,9 @@ class DaemonNode(FolderNode):
 
     def kill_daemon(self) -> None:
         """Returns when it has come back by itself."""
-        old = eventually(self.daemon_pid)
+        old = wait_until(self.daemon_pid, "the daemon")
         os.kill(old, signal.SIGKILL)
-        eventually(lambda: self.daemon_pid() not in (None, old) and self.status()["daemon"])
+        wait_until(lambda: self.daemon_pid() not in (None, old) and self.status()["daemon"], "another daemon")
 
     def shell(self, *argv: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run([self.layout.root / "shell", *argv], capture_output=True, text=True, check=False)

@@ -12,7 +12,8 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import
 from skylet import processes
 from skylet.jobs import errands, hooks
 
-from tests.job_nodes import STUBBORN, eventually
+from tests.cloud.waiting import wait_until
+from tests.job_nodes import STUBBORN
 from tests.skylet_nodes import DaemonNode
 
 pytestmark = pytest.mark.ray
@@ -75,7 +76,7 @@ def test_jobs_run_side_by_side_with_their_own_gpus_and_the_next_waits(nodes: tup
     head, worker = nodes
     run = "echo $MUSTER_NUM_GPUS $CUDA_VISIBLE_DEVICES; echo waiting; until test -e go; do sleep 0.1; done"
     ids = [head.submit(run, job={"gpus": 1}).id for _ in range(3)]
-    eventually(lambda: "waiting for other work" in (head.get(ids[2]).reason or ""), 200)
+    wait_until(lambda: "waiting for other work" in (head.get(ids[2]).reason or ""), "the third job to wait", 200)
     assert hooks.busy(worker.layout)
     (worker.workdir / "go").touch()
     ended = [head.follow(job_id) for job_id in ids]
@@ -113,15 +114,17 @@ def test_a_rank_whose_ray_worker_dies_is_lost_and_leaves_nothing(nodes: tuple[Da
         ray_worker = table[ray_worker].parent
     os.kill(ray_worker, signal.SIGKILL)
     assert head.follow(job.id)[0].status == "lost"
-    eventually(lambda: processes.read_entry(pid) is None)
+    wait_until(lambda: processes.read_entry(pid) is None, "the rank to end")
 
 
 def test_cancel_ends_the_actors_and_reservations_that_the_job_made(nodes: tuple[DaemonNode, DaemonNode]) -> None:
     head, _ = nodes
     job = head.submit(MAKE_ACTORS)
-    line = eventually(lambda: [line for line in head.follow(job.id, wait=False)[1] if line.startswith("actors")], 200)
+    line = wait_until(
+        lambda: [line for line in head.follow(job.id, wait=False)[1] if line.startswith("actors")], "the actors", 200
+    )
     head.cancel(job.id)
-    eventually(lambda: not any(processes.read_entry(int(pid)) for pid in line[0].split()[1:]))
+    wait_until(lambda: not any(processes.read_entry(int(pid)) for pid in line[0].split()[1:]), "the actors to end")
     assert head.run("true", job={"gpus": 2})[0].status == "succeeded"
 
 

@@ -17,7 +17,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._node import packag
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeError
 from skylet import processes
 
-from tests.job_nodes import eventually
+from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode
 
 pytestmark = pytest.mark.ray
@@ -119,15 +119,15 @@ def test_a_driver_from_elsewhere_holds_off_autostop_and_a_restart(cluster):
     before = vital(*cluster)
     program = "import os, ray, time; ray.init(); open('up', 'w')\nwhile os.path.exists('up'): time.sleep(0.1)"
     head.shell("sh", "-c", 'python -c "$0" >/dev/null 2>&1 &', program)
-    eventually((head.workdir / "up").exists)
+    wait_until((head.workdir / "up").exists, "the driver")
     try:
         head.client.call("autostop", {"autostop": {"idle": 3600, "power_off": None}})
-        eventually(lambda: head.status()["autostop"]["busy"] == ["a Ray job"])
+        wait_until(lambda: head.status()["autostop"]["busy"] == ["a Ray job"], "the driver to be seen")
         for node in (head, worker):
             assert "muster_force=busy" in node.apply_ray(resources={"new": 1})["failure"]["message"]
     finally:
         (head.workdir / "up").unlink()
-    eventually(lambda: head.status()["autostop"]["busy"] == [])
+    wait_until(lambda: head.status()["autostop"]["busy"] == [], "the driver to be missed")
     assert vital(*cluster) == before
 
 
@@ -155,7 +155,7 @@ def test_a_raylet_that_was_ended_comes_back_with_no_controller(cluster):
     head, worker = cluster
     before, old = vital(head), worker.pids("ray")
     os.kill(raylet(worker), signal.SIGTERM)
-    eventually(lambda: worker.pids("ray", "raylet") - old)
+    wait_until(lambda: worker.pids("ray", "raylet") - old, "a new raylet")
     head.await_nodes()
     assert vital(head) == before
     assert [pid for pid in old if processes.read_entry(pid)] == []

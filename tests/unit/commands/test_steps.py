@@ -6,7 +6,7 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed
 from ansible_collections.muster.cluster.plugins.module_utils._node_calls import MARKER, NodeCaller, NodeUnreachable
 
-from tests.job_nodes import eventually
+from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode
 
 
@@ -51,7 +51,7 @@ def test_a_failure_drops_the_rest_of_its_launch_and_not_of_the_next(node):
 
 def test_the_failure_of_an_abandoned_launch_does_not_fail_the_next(node):
     start(node, "first", script("touch begun; until test -e gate; do sleep 0.05; done; exit 1"))
-    eventually((node.layout.home / "begun").exists)
+    wait_until((node.layout.home / "begun").exists, "the step to begin")
     start(node, "second", script("echo mended"))
     (node.layout.home / "gate").touch()
     state, output = wait(node)

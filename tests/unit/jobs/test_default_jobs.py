@@ -14,7 +14,8 @@ from skylet import processes
 from skylet.jobs import hooks
 from skylet.jobs.queue import database_path
 
-from tests.job_nodes import STUBBORN, FolderNode, eventually
+from tests.cloud.waiting import wait_until
+from tests.job_nodes import STUBBORN, FolderNode
 
 WAIT_FOR_GO = "echo waiting; until test -e go; do sleep 0.05; done"
 
@@ -134,7 +135,7 @@ def test_a_job_whose_runner_is_killed_is_lost_and_its_processes_end(head: Folder
     os.kill(head.runner_of(job.id), signal.SIGKILL)
     job, lines = head.follow(job.id)
     assert job.status == "lost"
-    eventually(lambda: processes.read_entry(int(lines[0])) is None)
+    wait_until(lambda: processes.read_entry(int(lines[0])) is None, "the job's shell to end")
 
 
 def test_after_every_process_dies_the_running_job_is_lost_and_the_pending_one_runs(tmp_path: Path) -> None:
@@ -175,7 +176,7 @@ def test_a_job_that_can_never_fit_is_refused_and_not_recorded(head: FolderNode) 
 
 def test_a_job_that_waits_for_ray_does_not_hold_up_the_others(head: FolderNode) -> None:
     placed = head.submit("true", job={"cpus": 1})
-    eventually(lambda: head.get(placed.id).reason == "waiting for Ray to answer")
+    wait_until(lambda: head.get(placed.id).reason == "waiting for Ray to answer", "the job to wait for Ray")
     assert head.run("true")[0].status == "succeeded"
     assert head.cancel(placed.id).status == "cancelled"
 

@@ -7,7 +7,7 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, stored_mapping
 
 from tests.cloud.requirements import require_programs
-from tests.job_nodes import eventually
+from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode
 
 pytestmark = pytest.mark.isolated
@@ -27,9 +27,9 @@ def test_a_worker_uploads_first_and_that_does_not_call_off_the_autodown(aws, tmp
         autostop = {"idle": 1, "down": True, "power_off": None}
         head.configure((worker,), autostop=autostop, lease=600)
         worker.configure(autostop=autostop)
-        eventually(lambda: worker.status()["autostop"]["busy"] == ["a launch"])
+        wait_until(lambda: worker.status()["autostop"]["busy"] == ["a launch"], "the worker to hear the head")
         head.client.call("lease", {"name": "launch", "seconds": 0})
 
-        eventually(lambda: head.layout.halted.exists() and worker.layout.halted.exists())
+        wait_until(lambda: head.layout.halted.exists() and worker.layout.halted.exists(), "both nodes to halt")
         assert "called off" not in (head.layout.logs / "skylet.log").read_text()
     assert s3.get_object(Bucket="results", Key="run/model")["Body"].read() == b"weights"

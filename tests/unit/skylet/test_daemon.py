@@ -12,7 +12,7 @@ import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeError, NotInstalled
 from skylet import processes
 
-from tests.job_nodes import eventually
+from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode
 
 pytestmark = pytest.mark.isolated
@@ -57,7 +57,7 @@ def test_configuring_again_changes_nothing(head):
 
 def test_status_writes_nothing(head):
     head.configure(autostop={"idle": 3600, "power_off": None})
-    eventually(lambda: head.status()["autostop"]["idle_left"] < 3598)
+    wait_until(lambda: head.status()["autostop"]["idle_left"] < 3598, "the idle clock to run")
 
     def stamps():
         return {path: path.stat().st_mtime_ns for path in head.layout.root.rglob("*") if "code" not in path.parts}
@@ -120,9 +120,9 @@ def test_workers_end_with_the_head_after_its_before_command(head, new_node, tmp_
     before = f"echo before >> '{record}'; sleep 600"
     for node in (worker, head):
         arm(node, idle=1, down=True, before=before, before_timeout=2, power_off=noting(record))
-    eventually(lambda: worker.status()["autostop"]["busy"] == ["a launch"])
+    wait_until(lambda: worker.status()["autostop"]["busy"] == ["a launch"], "the worker to hear the head")
     head.client.call("lease", {"name": "launch", "seconds": 0})
-    eventually(lambda: record.exists() and len(record.read_text().split()) == 3)
+    wait_until(lambda: record.exists() and len(record.read_text().split()) == 3, "both nodes to power off")
     assert record.read_text().split() == ["before", "terminate", "terminate"]
     assert not head.pids("before")
 
@@ -136,7 +136,7 @@ def test_without_a_power_off_only_our_processes_end_also_on_a_full_disk(new_node
         node.submit(f"until test -e '{tmp_path}/go'; do sleep 0.1; done; cat /dev/zero > filler")
         node.client.call("lease", {"name": "launch", "seconds": 0})
         (tmp_path / "go").touch()
-        eventually(lambda: is_gone(node))
+        wait_until(lambda: is_gone(node), "our processes to end")
         assert (node.workdir / "filler").stat().st_size > 1 << 20
         assert node.status()["halted"]
     finally:
@@ -157,7 +157,10 @@ def test_a_power_off_that_fails_shows_in_status_and_clearing_deletes_its_files(h
     head.configure()
     failing = {"stop": ["sh", "-c", "cat a/key >&2; exit 1"], "files": {"a/key": "denied"}}
     assert arm(head, idle=0.1, power_off={**noting("/dev/null"), **failing})["changed"]
-    eventually(lambda: any("autostop failed" in line and "denied" in line for line in head.status()["problems"]))
+    wait_until(
+        lambda: any("autostop failed" in line and "denied" in line for line in head.status()["problems"]),
+        "the failure to show",
+    )
     assert arm(head)["autostop"]["error"] is None
     assert list(head.layout.root.rglob("key")) == []
 
@@ -198,5 +201,5 @@ def test_all_of_skylet_runs_on_python_3_9(head):
     assert "3.9" in os.readlink(f"/proc/{head.daemon_pid()}/exe")
     assert head.run("echo from a job")[1] == ["from a job"]
     arm(head, idle=0.5, before="touch saved")
-    eventually(lambda: is_gone(head))
+    wait_until(lambda: is_gone(head), "our processes to end")
     assert head.status()["halted"] == "autostop" and (head.workdir / "saved").exists()
