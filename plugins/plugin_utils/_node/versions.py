@@ -18,12 +18,4 @@ UV_WHEELS = {
         "manylinux2014_aarch64.manylinux_2_17_aarch64.musllinux_1_1_aarch64",
         "90cdd39dec3db716a6cfcc3b90747c380c47ec5b5996f3c68df472f58ec34e77",
     ),
-    "darwin-aarch64": (
-        "macosx_11_0_arm64",
-        "ad07db18d9b73584fdd080232756121175c8444f09a1c2198c5652f5ff28a796",
-    ),
-    "darwin-x86_64": (
-        "macosx_10_12_x86_64",
-        "c3ca48aa0e7c8a9af3af6317f4e9c7be139df337a0bb3c6259512cc650f18680",
-    ),
 }

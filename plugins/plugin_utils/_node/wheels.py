@@ -72,8 +72,6 @@ def fetch(lines: Sequence[str], constraints: Sequence[str], node: Mapping[str, A
 
 def platform_tags(node: Mapping[str, Any]) -> list[str]:
     machine, release = node["machine"], [int(part) for part in re.findall(r"\d+", node["release"])]
-    if node["system"] == "Darwin":
-        return [f"macosx_{release[0]}_0_{machine}"]
     if len(release) < 2:
         raise MusterError("Ray needs a system with glibc, and this node or its image has none. Use another image.")
     versioned = [f"manylinux_2_{minor}_{machine}" for minor in range(release[1], 4, -1)]

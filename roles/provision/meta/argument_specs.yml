@@ -5,6 +5,7 @@ argument_specs:
     description:
       - Run it in a play on localhost. It returns when every node answers, with nothing installed on any.
       - It sets the fact C(muster_result). The C(muster_*) variables apply as they do to the playbooks.
+    author: The muster.cluster contributors
     options:
       provision_file:
         description: The path of a cluster file.

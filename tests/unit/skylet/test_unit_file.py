@@ -1,4 +1,4 @@
-"""skylet's systemd unit, as systemd's own checker reads it. No test boots systemd."""
+"""skylet's systemd unit, as systemd's own checker reads it."""
 
 import subprocess
 from pathlib import Path

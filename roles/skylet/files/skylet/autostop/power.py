@@ -12,10 +12,10 @@ from typing import Any
 
 from .. import boot
 from ..errors import SkyletError
+from ..host import SYSTEM_PATH
 from ..layout import Layout, write_file
 
 COMMAND_SECONDS = 900
-_ROOT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def folder(layout: Layout) -> Path:
@@ -61,7 +61,7 @@ def power_off(layout: Layout, command: Mapping[str, Any], down: bool) -> None:
 def _argv(command: Mapping[str, Any], down: bool) -> list[str]:
     program, *arguments = command["terminate" if down else "stop"]
     # Neither cron nor a plain user's login has sbin on its PATH.
-    return [shutil.which(program, path=f"{_ROOT_PATH}:{os.environ.get('PATH', '')}") or program, *arguments]
+    return [shutil.which(program, path=f"{SYSTEM_PATH}:{os.environ.get('PATH', '')}") or program, *arguments]
 
 
 def _failure(argv: Sequence[str], cwd: Path | str, timeout: float) -> str | None:

@@ -78,10 +78,9 @@ def _role_credentials(service: str) -> dict[str, str]:
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def ask(path: str, headers: dict[str, str], method: str = "GET") -> str:
-        with direct.open(
-            urllib.request.Request(f"{service}/latest/{path}", None, headers, method=method), None, 5
-        ) as r:
-            return str(r.read().decode())
+        request = urllib.request.Request(f"{service}/latest/{path}", headers=headers, method=method)
+        with direct.open(request, timeout=5) as reply:
+            return str(reply.read().decode())
 
     session = {"X-aws-ec2-metadata-token": ask("api/token", {"X-aws-ec2-metadata-token-ttl-seconds": "60"}, "PUT")}
     roles = "meta-data/iam/security-credentials/"

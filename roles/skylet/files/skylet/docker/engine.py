@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -75,8 +74,6 @@ def _is_shared(folder: str) -> bool:
 
 def _mount_holding(folder: str) -> list[str]:
     """Its fields in mountinfo: the fourth is its root, the fifth its place, and from the seventh its sharing."""
-    if not os.path.exists("/proc/self/mountinfo"):
-        return []
     lines = Path("/proc/self/mountinfo").read_text(errors="surrogateescape").splitlines()
     rows = [[field.replace("\\040", " ") for field in line.partition(" - ")[0].split()] for line in reversed(lines)]
     return max((row for row in rows if Path(folder).is_relative_to(row[4])), key=lambda row: len(row[4]), default=[])

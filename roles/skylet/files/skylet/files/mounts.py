@@ -28,8 +28,6 @@ def efs_arguments(url: str, region: str, path: Path) -> list[str]:
 
 def is_mounted(path: Path) -> bool:
     """From the kernel's table, since asking a dead mount would fail or hang."""
-    if not os.path.exists("/proc/self/mounts"):
-        return os.path.ismount(path)
     wanted = os.path.join(os.path.realpath(path.parent), path.name)
     points = (line.split()[1] for line in Path("/proc/self/mounts").read_text(errors="surrogateescape").splitlines())
     return any(re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), point) == wanted for point in points)
