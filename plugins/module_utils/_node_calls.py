@@ -12,6 +12,8 @@ from ._base.context import Completed
 from ._base.errors import MusterError
 
 MARKER = b"\n@muster-reply@"
+# The format of the node's folder that this release writes, and the newest that it understands.
+NODE_FORMAT = 1
 NOT_INSTALLED = 86
 SSH_FAILED = 255
 # Login shells vary, so sh does the work.
@@ -60,7 +62,7 @@ class NodeCaller:
         self, verb: str, args: Mapping[str, Any] | None = None, payload: bytes = b"", timeout: float = 120
     ) -> Reply:
         """A call with bytes going either way. Both are held in memory, so keep them to a few megabytes."""
-        request = {"verb": verb, "args": dict(args or {}), "code": self._required_version()}
+        request = {"verb": verb, "args": dict(args or {}), "format": NODE_FORMAT, "code": self._required_version()}
         return self._parse(self.channel(COMMAND, json.dumps(request).encode() + b"\n" + payload, timeout))
 
     def _required_version(self) -> str | None:

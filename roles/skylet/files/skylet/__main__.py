@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import sys
+from contextlib import suppress
 
 from . import rpc, verbs
-from .layout import Layout
+from .layout import CODE, Layout
 from .processes import MARK
 
 
 def main() -> int:
+    with suppress(OSError):
+        # Held until this process ends: the installer deletes the old versions that nobody holds.
+        fcntl.flock(os.open(CODE, os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
     layout = Layout.of_this_node()
     if len(sys.argv) == 1:
         # Whatever a verb leaves running is then found by halt.

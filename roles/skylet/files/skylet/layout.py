@@ -50,11 +50,12 @@ class Layout:
         """The tag, for processes.MARK, of one of this node's process trees."""
         return f"{self.node_id}/{name}"
 
-    def check_format(self) -> None:
+    def check_format(self, newest: int) -> None:
+        """The number covers every file in the folder but the databases, which have their own."""
         found = read_json(self.root / "format", FORMAT)
-        if found > FORMAT:
+        if found > newest:
             raise SkyletError(
-                f"{self.root} has format {found}, and this release reads up to {FORMAT}. Upgrade muster.cluster.",
+                f"{self.root} has format {found}, and this release reads up to {newest}. Upgrade muster.cluster.",
                 "format",
             )
 

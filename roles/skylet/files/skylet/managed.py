@@ -65,7 +65,8 @@ def install(call: Call) -> dict[str, Any]:
     layout, settings = call.layout, {name: call.args[name] for name in ("format", "code", "env")}
     code = folder(layout) / "code" / settings["code"]
     with locked(folder(layout) / "tend.lock"):
-        if _settings(layout).get("format", 0) > settings["format"]:
+        earlier = _settings(layout)
+        if earlier.get("format", 0) > settings["format"]:
             raise SkyletError("this controller is run by a newer muster.cluster. Upgrade the collection.", "format")
         if not code.is_dir() and not call.args.get("upload"):
             return {"lacks_code": True}
@@ -73,6 +74,8 @@ def install(call: Call) -> dict[str, Any]:
             _unpack(folder(layout) / "incoming" / call.args["upload"], code)
         if write_json(folder(layout) / "settings.json", settings):
             processes.end_tree(layout.tree("managed"), grace=0)
+            # The code that was just replaced may still be answering a request.
+            _prune(code.parent, {code.name, earlier.get("code")})
     tend(layout)
     return {"lacks_code": False}
 
@@ -84,6 +87,13 @@ def _unpack(archive: Path, code: Path) -> None:
         file.extractall(staging)
     staging.rename(code)
     archive.unlink()
+
+
+def _prune(versions: Path, spared: set[str | None]) -> None:
+    for version in [path for path in versions.iterdir() if path.name not in spared]:
+        with suppress(OSError):
+            # Renamed first, so that half a version is never taken for a whole one.
+            shutil.rmtree(version.rename(version.with_name(f".{os.urandom(4).hex()}")))
 
 
 def tend(layout: Layout) -> float:

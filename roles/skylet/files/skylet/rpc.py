@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from . import verbs
 from .errors import SkyletError
-from .layout import CODE, Layout
+from .layout import CODE, FORMAT, Layout
 
 # Shell start files may print, so the reply is found by its marker.
 MARKER = b"\n@muster-reply@"
@@ -31,7 +31,8 @@ def serve(layout: Layout, source: BinaryIO, sink: BinaryIO) -> int:
     request = json.loads(source.readline())
     call = Call(layout, request["args"], source.read())
     try:
-        layout.check_format()
+        # The caller may be of an older release than this code.
+        layout.check_format(min(request.get("format", FORMAT), FORMAT))
         if request.get("code") not in (None, CODE.name):
             raise SkyletError("the node has another version of skylet", "outdated")
         reply = {"result": verbs.load(verbs.VERBS, request["verb"])(call)}
