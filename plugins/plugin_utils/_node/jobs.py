@@ -176,7 +176,8 @@ def _row(job: Job) -> Sequence[object]:
     submitted = f"{datetime.fromtimestamp(job.submitted):%Y-%m-%d %H:%M:%S}"
     duration = None if job.duration is None else format_duration(job.duration)
     detail = job.reason or (f"exit code {job.exit_code}" if job.status == "failed" else None)
-    status = f"{job.status} ({detail})" if detail else job.status
+    details = "; ".join(filter(None, [detail, job.outputs_error and "the upload of its outputs failed"]))
+    status = f"{job.status} ({details})" if details else job.status
     return job.id, printable(job.name or ""), _resources(job.resources), submitted, duration, printable(status)
 
 

@@ -1,10 +1,14 @@
 """When autostop fires, on a clock that the test moves."""
 
+import re
+from types import SimpleNamespace
+
 import pytest
 from skylet import processes, teardown
 from skylet.autostop import clocks, ending, leases, policy, timer, workers
 from skylet.config import Config
 from skylet.errors import SkyletError
+from skylet.jobs import buckets
 from skylet.layout import Layout, locked, write_json
 from skylet.ray.supervisor import Supervisor
 
@@ -49,6 +53,20 @@ class Node:
 @pytest.fixture
 def head(tmp_path, monkeypatch):
     return Node(tmp_path, monkeypatch, "head")
+
+
+@pytest.fixture
+def upload(monkeypatch):
+    """It fails until the test clears `error`."""
+    state = SimpleNamespace(error=SkyletError("access denied"), scripts=[])
+
+    def save_all(_layout, _timeout):
+        if state.error:
+            raise state.error
+
+    monkeypatch.setattr(buckets, "save_all", save_all)
+    monkeypatch.setattr(ending, "_run_before", lambda _layout, script, _timeout: state.scripts.append(script))
+    return state
 
 
 @pytest.fixture
@@ -188,6 +206,57 @@ def test_a_failure_is_shown_and_tried_again(head):
     head.obstacle = None
     assert head.after(timer.RETRY_SECONDS - 1) == []
     assert head.after(1) == ["stop"]
+
+
+@pytest.mark.parametrize("limit", ["idle", "max_lifetime"])
+@pytest.mark.parametrize("power_off", [None, {**POWER_OFF, "terminate": ["delete"]}])
+def test_unsaved_outputs_turn_a_deletion_into_a_stop(head, upload, limit, power_off):
+    head.arm(**{limit: 60}, down=True, power_off=power_off)
+    assert head.after(60) == ["stop"]
+
+
+def test_unsaved_outputs_do_not_delay_a_stop(head, upload):
+    head.arm(idle=60, power_off=POWER_OFF)
+    assert head.after(60) == ["stop"]
+
+
+def test_a_node_that_cannot_stop_waits_for_its_outputs_but_not_for_ever(head, upload):
+    head.arm(idle=60, down=True, before="notify", power_off=POWER_OFF)
+    assert head.after(60) == []
+    assert re.search(r"deleted with the cluster in 60 min.*access denied", head.timer.report()["error"])
+    assert head.after(timer.UPLOAD_PATIENCE - timer.RETRY_SECONDS) == []
+    assert head.after(timer.RETRY_SECONDS) == ["down"]
+    assert upload.scripts == ["notify"]
+
+
+def test_the_wait_for_outputs_ends_with_an_upload_that_works(head, upload):
+    head.arm(idle=60, down=True, power_off=POWER_OFF)
+    head.after(60)
+    upload.error = None
+    assert head.after(timer.RETRY_SECONDS) == ["down"]
+
+
+def test_new_work_earns_a_new_wait_for_outputs(head, upload):
+    head.arm(idle=60, down=True, power_off=POWER_OFF)
+    head.after(60)
+    with locked(head.layout.steps / "worker.lock"):
+        head.after(timer.UPLOAD_PATIENCE)
+    assert head.timer.report()["error"] is None
+    head.after(0)
+    assert head.after(60) == []
+
+
+def test_the_wait_for_outputs_never_passes_max_lifetime(head, upload):
+    head.arm(idle=60, max_lifetime=600, down=True, power_off=POWER_OFF)
+    assert head.after(60) == []
+    assert "in 9 min" in head.timer.report()["error"]
+    assert head.after(540) == ["down"]
+
+
+def test_nobody_waits_for_the_outputs_of_workers_that_are_gone(head, upload):
+    upload.error = SkyletError("w: it did not answer", buckets.WORKERS_GONE)
+    head.arm(idle=60, down=True, power_off=POWER_OFF)
+    assert head.after(60) == ["down"]
 
 
 def test_the_head_shows_a_workers_failure(head):

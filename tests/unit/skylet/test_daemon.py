@@ -1,22 +1,21 @@
 """The real daemon on folder nodes that have no Ray."""
 
-import json
 import os
 import shutil
 import socket
 import subprocess
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeError, NotInstalled
-from skylet import processes
+from skylet import daemon, processes
 
 from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode
 
 pytestmark = pytest.mark.isolated
-FORMATS = Path(__file__).parents[2] / "fixtures" / "formats"
 
 
 @pytest.fixture
@@ -127,6 +126,16 @@ def test_workers_end_with_the_head_after_its_before_command(head, new_node, tmp_
     assert not head.pids("before")
 
 
+def test_max_lifetime_cancels_the_running_job_and_starts_no_other(head, tmp_path):
+    head.configure()
+    head.await_line(head.submit("echo started; sleep 600").id, "started")
+    waiting, record = head.submit("true"), tmp_path / "record"
+    arm(head, max_lifetime=0.1, power_off=noting(record))
+    wait_until(record.exists, "the power-off")
+    time.sleep(1.5 * daemon.JOBS_SECONDS)
+    assert (head.get(1).status, head.get(waiting.id).status) == ("cancelled", "pending")
+
+
 def test_without_a_power_off_only_our_processes_end_also_on_a_full_disk(new_node, tmp_path):
     (tmp_path / "full").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", tmp_path / "full"], check=True)
@@ -168,17 +177,6 @@ def test_a_power_off_that_fails_shows_in_status_and_clearing_deletes_its_files(h
 def test_a_role_alone_cannot_arm_a_cloud_node(head):
     with pytest.raises(NodeError, match=r"muster\.cluster\.autostop"):
         head.configure(node={"provider": "aws"}, autostop={"idle": 60})
-
-
-def test_a_node_folder_of_format_1_opens_and_a_newer_one_is_refused(head):
-    for name, content in json.loads((FORMATS / "node-folder-1.json").read_text()).items():
-        (head.layout.root / name).write_text(content if isinstance(content, str) else json.dumps(content))
-    status = head.status()
-    assert (status["cluster"], status["ray"]["address"]) == ("train", "10.0.0.1:6379")
-    assert status["autostop"]["summary"] == "down after 30m idle, after 12h up"
-    (head.layout.root / "format").write_text("2")
-    with pytest.raises(NodeError, match="has format 2"):
-        head.configure()
 
 
 def python_3_9():

@@ -12,7 +12,7 @@ import time
 from contextlib import suppress
 
 from . import managed, processes, service, teardown, wire
-from .autostop.timer import Timer
+from .autostop.timer import LIFETIME, Timer
 from .config import load_config
 from .configure import daemon_fingerprint
 from .heartbeat import Listener, Sender
@@ -47,13 +47,14 @@ class Daemon:
         wire.serve(wire.local_address(self.token, self.layout.tree("daemon")), self.token, self._answer)
         for loop in self.loops.values():
             loop.start()
-        while self.timer.is_ending or (self.layout.config.exists() and not self.layout.halted.exists()):
+        while self.timer.ending_for or (self.layout.config.exists() and not self.layout.halted.exists()):
             _trim_log(self.layout)
             time.sleep(1)
 
     def _tend_jobs(self) -> float:
         if not self.layout.halted.exists():
-            hooks.tick(self.layout)
+            # A pending job would take the place of one that max_lifetime has ended, and be lost with the node.
+            hooks.tick(self.layout, may_start=self.timer.ending_for != LIFETIME)
         return JOBS_SECONDS
 
     def _on_ray_change(self) -> None:

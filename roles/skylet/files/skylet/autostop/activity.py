@@ -23,6 +23,7 @@ from .policy import Policy, policy_path
 RAY_JOB = "a Ray job"
 SETUP = "setup"
 LOGIN = "an SSH login"
+LEASES = {leases.LAUNCH: "a launch", "exec": "an exec", "files": "a file sync", "submission": "a submission"}
 # Ray and the process table cost more to ask than files do.
 COSTLY_SECONDS = 5
 # How long Ray's last answer stands while it is too loaded to give another.
@@ -55,7 +56,7 @@ class Observer:
             self._ask_queue(hooks.busy),
             RAY_JOB if self._ray_jobs["active"] else None,
             SETUP if steps.is_running(self.layout) else None,
-            *(f"a {name}" if name in ("launch", "sync") else name for name in leased),
+            *(LEASES.get(name, name) for name in leased),
             LOGIN if self._has_login else None,
         ]
         written = (policy_path(self.layout), leases.leases_path(self.layout), self.layout.steps / "progress.json")

@@ -10,7 +10,7 @@ from contextlib import suppress
 from .. import teardown, trees
 from ..config import Config
 from ..errors import SkyletError
-from ..jobs import hooks
+from ..jobs import buckets, hooks
 from ..layout import Layout
 from ..loop import log
 from ..runtime import Runtime
@@ -22,14 +22,14 @@ SHUTDOWN_SECONDS = 300
 _FROM_INPUT = 'eval "$(cat)"'
 
 
-def prepare(layout: Layout, config: Config, policy: Policy, ends_jobs: bool) -> None:
-    """Saves what can be saved. Nothing that fails here keeps the node up."""
-    if config.is_head and policy.before:
+def prepare(layout: Layout, policy: Policy, ends_jobs: bool) -> SkyletError | None:
+    """On the head: saves all that it can. Returns why some outputs are not in their buckets."""
+    if policy.before:
         _attempt("autostop.before", lambda: _run_before(layout, str(policy.before), policy.before_timeout))
     if ends_jobs:
         _attempt("ending the jobs", lambda: hooks.end_all(layout))
-    if config.is_head:
-        _attempt("saving outputs", lambda: hooks.before_autostop(layout, UPLOAD_SECONDS))
+    error = _attempt("saving outputs", lambda: buckets.save_all(layout, UPLOAD_SECONDS))
+    return error if error is None or isinstance(error, SkyletError) else SkyletError(str(error))
 
 
 def finish(layout: Layout, config: Config, policy: Policy) -> None:
@@ -65,8 +65,10 @@ def _run_before(layout: Layout, script: str, timeout: float) -> None:
         raise SkyletError(f"it took more than {timeout:g} s" if status is None else f"exit status {status}")
 
 
-def _attempt(what: str, action: Callable[[], object]) -> None:
+def _attempt(what: str, action: Callable[[], object]) -> Exception | None:
     try:
         action()
     except Exception as error:
         log(f"{what} failed: {error}")
+        return error
+    return None

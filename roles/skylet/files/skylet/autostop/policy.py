@@ -31,6 +31,11 @@ class Policy(NamedTuple):
     def enabled(self) -> bool:
         return self.idle is not None or self.max_lifetime is not None
 
+    @property
+    def can_keep_disk(self) -> bool:
+        """Where one command does both, the provider has been told what it does, and the node has no say."""
+        return not self.power_off or self.power_off["stop"] != self.power_off["terminate"]
+
 
 def policy_path(layout: Layout) -> Path:
     return layout.root / "autostop.json"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from typing import Any
 
 from ..config import Config
 from ..errors import SkyletError
+from ..jobs import buckets, hooks
 from ..layout import Layout
 from ..loop import log
 from ..ray.supervisor import Supervisor
@@ -19,12 +21,16 @@ from .policy import Policy, describe, load_policy
 from .workers import SILENCE_SECONDS, Workers
 
 IDLE, LIFETIME = "idle", "max_lifetime"
+# The order to stop although the policy says to delete.
+UNSAVED = "unsaved outputs"
 TICK_SECONDS = 1.0
 RETRY_SECONDS = 60
 # How long the head stays up for workers that have yet to hear its order.
 ORDER_SECONDS = 30
 # Added to twice the idle time, so that a head that only reboots loses no worker.
 ORPHAN_SECONDS = 120
+# How long an idle cluster that cannot stop stays up, and is billed, for the sake of an upload that fails.
+UPLOAD_PATIENCE = 3600
 
 
 class Timer:
@@ -37,9 +43,11 @@ class Timer:
         self.activity = Activity([], False, ())
         # Why the cluster is ending, from when there is no way back.
         self.order: str | None = None
-        self.is_ending = False
+        # Why this node is at work on ending, which may yet be called off.
+        self.ending_for: str | None = None
         self.error: str | None = None
         self._retry_at = 0.0
+        self._gives_up_outputs_at: float | None = None
         self._head: Mapping[str, Any] | None = None
         self._head_heard_at = uptime()
         self._heard_of_work = False
@@ -55,13 +63,15 @@ class Timer:
 
     def observe(self, closely: bool = False) -> None:
         with self._looking:
-            self.policy = load_policy(self.layout)
+            earlier, self.policy = self.policy, load_policy(self.layout)
             before, self.activity = self.activity, self.observer.look(self.policy, closely)
             heard, self._heard_of_work = self._heard_of_work, False
             was_busy = heard or (bool(before.traces) and before.traces != self.activity.traces)
             self.clocks.note(bool(self._busy()), was_busy)
             if any(reason.startswith(SETUP) for reason in self._busy()):
                 leases.renew_launch(self.layout)
+            if self._gives_up_outputs_at and (self._has_work() or self.policy != earlier):
+                self._gives_up_outputs_at = self.error = None
             if not self.policy.enabled and not self.order:
                 self.error = None
 
@@ -92,6 +102,10 @@ class Timer:
 
     def _busy(self) -> list[str]:
         return self.activity.busy + self.workers.busy()
+
+    def _has_work(self) -> bool:
+        """Ray may still list the driver of the `before` command itself."""
+        return any(not (self.policy.before and reason == RAY_JOB) for reason in self._busy())
 
     def _is_held(self) -> bool:
         return self.activity.held or bool(self._head and self._head["held"] and not self._is_alone())
@@ -124,31 +138,54 @@ class Timer:
         return IDLE if self._idle_left() == 0 and not self._busy() else None
 
     def _end(self, why: str) -> None:
-        policy, self.is_ending = self.policy, True
+        policy, self.ending_for = self.policy, why
         log(f"autostop is due ({why})")
         try:
-            ending.prepare(self.layout, self.config, policy, ends_jobs=why == LIFETIME)
-            if self.config.is_head and not self._give_order(why, policy):
+            order = self._prepare(why, policy) if self.config.is_head else why
+            if order is None:
                 log("autostop is called off: there is new work, or its settings changed")
                 return
-            ending.finish(self.layout, self.config, policy)
+            ending.finish(self.layout, self.config, policy._replace(down=False) if order == UNSAVED else policy)
         except (SkyletError, OSError) as error:
             log(f"autostop failed: {error}")
             self.error, self._retry_at = str(error), uptime() + RETRY_SECONDS
         finally:
-            self.is_ending = False
+            self.ending_for = None
             if self.config.is_head:
                 self.order = None
 
-    def _give_order(self, why: str, policy: Policy) -> bool:
-        """Tells the workers, unless something has happened while `before` ran and outputs were saved."""
+    def _prepare(self, why: str, policy: Policy) -> str | None:
+        """Saves and tells the workers. Returns the order, or None if something has happened in the meantime."""
+        # Waiting for an upload is no reason to run `before` again.
+        terms = policy._replace(before=None) if self._gives_up_outputs_at else policy
+        unsaved = ending.prepare(self.layout, terms, ends_jobs=why == LIFETIME)
         self.observe(closely=True)
-        # Ray may still list the driver of the `before` command itself.
-        work = [reason for reason in self._busy() if not (policy.before and reason == RAY_JOB)]
-        if self.policy != policy or self._is_held() or (why == IDLE and work):
-            return False
-        self.order = why
+        if self.policy != policy or self._is_held() or (why == IDLE and self._has_work()):
+            return None
+        order = self._order_despite(unsaved, why) if unsaved and policy.down else why
+        self._tell_workers(order)
+        return order
+
+    def _order_despite(self, unsaved: SkyletError, why: str) -> str:
+        """Deleting would lose outputs, so it stops instead. Where it cannot, it raises for as long as it may wait."""
+        if self.policy.can_keep_disk:
+            message = f"autostop stops the cluster and does not delete it, since outputs are not saved: {unsaved}"
+            log(message)
+            hooks.note_in_newest_log(self.layout, message)
+            return UNSAVED
+        if why == IDLE and unsaved.kind != buckets.WORKERS_GONE:
+            self._gives_up_outputs_at = self._gives_up_outputs_at or uptime() + UPLOAD_PATIENCE
+            lifetime = self._lifetime_left()
+            left = min(self._gives_up_outputs_at - uptime(), math.inf if lifetime is None else lifetime)
+            if left > 0:
+                raise SkyletError(
+                    f"outputs are not saved, and are deleted with the cluster in {math.ceil(left / 60)} min unless "
+                    f"an upload works by then. To keep them, set autostop without `down`. The cause: {unsaved}"
+                )
+        return why
+
+    def _tell_workers(self, order: str) -> None:
+        self.order = order
         deadline = uptime() + ORDER_SECONDS
         while self.workers.yet_to_obey() and uptime() < deadline:
             time.sleep(0.1)
-        return True

@@ -9,7 +9,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,14 +34,19 @@ def ask(layout: Layout, task: str, arguments: Mapping[str, dict[str, Any]]) -> d
     myself, name = node.describe(layout).name, os.urandom(8).hex()
     remote = {worker: values for worker, values in arguments.items() if worker != myself}
     question = _folder(layout) / f"{name}.question"
-    try:
-        with locked(question.with_suffix(".lock")):
-            write_json(question, {"task": task, "arguments": remote})
-            began = time.time()
-            answers = {myself: _perform(layout, task, arguments[myself])} if myself in arguments else {}
-            return {**answers, **{worker: _await_answer(layout, name, worker, began) for worker in remote}}
-    finally:
-        _forget(layout, name)
+    answers: dict[str, dict[str, Any]] = {}
+    with ExitStack() as while_asking:
+        while_asking.callback(_forget, layout, name)
+        try:
+            if remote:
+                while_asking.enter_context(locked(question.with_suffix(".lock")))
+                write_json(question, {"task": task, "arguments": remote})
+        except OSError as error:  # on a full disk, the head still does its own part
+            answers = {worker: {"error": f"the head cannot ask it: {error}"} for worker in remote}
+        began = time.time()
+        if myself in arguments:
+            answers[myself] = _perform(layout, task, arguments[myself])
+        return {each: answers.get(each) or _await_answer(layout, name, each, began) for each in arguments}
 
 
 def _await_answer(layout: Layout, name: str, worker: str, began: float) -> dict[str, Any]:

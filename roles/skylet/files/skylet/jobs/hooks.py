@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import subprocess
 import threading
 import time
 from contextlib import suppress
@@ -12,11 +10,10 @@ from typing import Any
 
 from ..errors import SkyletError
 from ..layout import Layout, is_locked
-from ..processes import end_tree
 from ..runtime import Runtime
-from . import buckets, calls, errands, node, notices, scheduler
+from . import calls, errands, logs, node, notices, scheduler
 from .control import DEFAULT_GRACE, Ending, has_runner
-from .queue import database_path, jobs_folder, open_queue
+from .queue import database_path, job_folder, jobs_folder, open_queue
 
 # After a boot, pending jobs wait this long for the container, the mounts and Ray, and then start without Ray.
 BOOT_PATIENCE = 120.0
@@ -27,14 +24,14 @@ _notice_watcher: threading.Thread | None = None
 _cannot_start_jobs = False
 
 
-def tick(layout: Layout) -> None:
+def tick(layout: Layout, may_start: bool) -> None:
     global _cannot_start_jobs
     _watch_for_notices(layout)
     if not database_path(layout).exists():
         return
     _cannot_start_jobs = True
     with open_queue(layout) as queue:
-        scheduler.schedule(layout, queue, may_start=not _is_booting(layout))
+        scheduler.schedule(layout, queue, may_start=may_start and not _is_booting(layout))
     _cannot_start_jobs = False
 
 
@@ -88,22 +85,10 @@ def end_all(layout: Layout) -> None:
             calls.end_and_wait(layout, queue, ids, Ending(reason=STOPPED, keep_pending=True), DEFAULT_GRACE + 60)
 
 
-def before_autostop(layout: Layout, timeout: float) -> None:
-    """Upload the bucket outputs. Raises SkyletError when some are not saved."""
-    if not buckets.unsaved(layout):
-        return
-    reader, writer = os.pipe()
-    with open(reader, errors="replace") as errors:
-        child = node.start_program(layout, "save-outputs", "all", subprocess.DEVNULL, writer)
-        os.close(writer)
-        try:
-            child.wait(timeout)
-        except subprocess.TimeoutExpired:
-            end_tree(layout.tree("save-outputs-runner"), grace=2)
-            child.wait()
-            raise SkyletError(f"the outputs were not all uploaded within {timeout:g} s") from None
-        if child.returncode:
-            raise SkyletError(f"the outputs were not all uploaded: {errors.read().strip()}")
+def note_in_newest_log(layout: Layout, message: str) -> None:
+    """That is where `logs` looks first."""
+    with suppress(SkyletError, OSError), open_queue(layout) as queue:
+        logs.note(job_folder(layout, queue.get(None).id), message)
 
 
 def for_head(layout: Layout) -> dict[str, Any]:
