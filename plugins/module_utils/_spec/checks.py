@@ -22,7 +22,7 @@ def check_spec(spec: ClusterSpec, report: Report) -> None:
 
 
 def check_for_provider(spec: ClusterSpec, stated: Mapping[str, Any], report: Report) -> None:
-    if ("provider",) in report.refused:
+    if any(path[:1] == ("provider",) for path in report.refused):  # a Ray file has a mapping there
         return
     if spec.hosts and "provider" not in stated:
         report.at("hosts").fail("needs `provider: static`; without a provider the cluster would run on this machine")

@@ -194,7 +194,7 @@ class GroupSettings:
     instance_type: tuple[str, ...] = ()
     cpus: Amount | None = None
     memory: Amount | None = None
-    gpus: tuple[Gpus, ...] = ()
+    gpus: tuple[Gpus, ...] | None = None  # empty for `gpus: 0`, which must not inherit the cluster's
     spot: bool | None = None
     image: str | Mapping[str, str] | None = None
     disk_gb: int | None = None
@@ -299,14 +299,14 @@ class ClusterSpec:
         return self._group(name, count, self.head if name == HEAD else self.workers.get(name, GroupSettings()))
 
     def _group(self, name: str, count: int, own: GroupSettings) -> NodeGroup:
-        hardware = own if own.instance_type or own.cpus or own.memory or own.gpus else self
+        hardware = own if own.instance_type or own.cpus or own.memory or own.gpus is not None else self
         return NodeGroup(
             name=name,
             count=count,
             instance_type=hardware.instance_type,
             cpus=hardware.cpus,
             memory=hardware.memory,
-            gpus=hardware.gpus,
+            gpus=hardware.gpus or (),
             spot=_first(own.spot, self.spot),
             image=own.image or self.image,
             disk_gb=own.disk_gb or self.disk_gb,

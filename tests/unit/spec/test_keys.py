@@ -228,6 +228,12 @@ def test_groups_inherit(folder):
     assert (spare.count, spare.cpus, spare.disk_gb, spare.setup) == (0, model.Amount(4, True), 256, None)
 
 
+@pytest.mark.parametrize("none", ["0", "[]"])
+def test_a_group_that_asks_for_no_gpu_inherits_none(folder, none):
+    head, worker = folder.load(f"name: a\nprovider: aws\nnodes: 2\ngpus: A100:8\nhead: {{gpus: {none}}}").groups
+    assert (head.gpus, worker.gpus) == ((), (model.Gpus("A100", 8),))
+
+
 def test_hosts(folder):
     spec = folder.load("name: a\nprovider: static\nhosts: [10.0.0.1, 'me@gpu01:2222', {address: '::1'}]")
     assert spec.hosts == (model.StaticHost("10.0.0.1"), model.StaticHost("gpu01", 2222, "me"), model.StaticHost("::1"))

@@ -181,6 +181,11 @@ def test_refusals(folder, text, expected):
     assert expected in folder.refuse(text)
 
 
+def test_another_clouds_file_is_not_also_judged_as_a_local_one(folder):
+    message = folder.refuse("cluster_name: a\nprovider: {type: gcp}\nfile_mounts: {/data: .}")
+    assert message.startswith("cluster.yml:2: provider.type: `gcp` is not supported")
+
+
 def test_another_clouds_file_can_be_tried_here(folder):
     spec = folder.load("cluster_name: a\nprovider: {type: gcp, project_id: p}\nmin_workers: 1", provider="local")
     assert (spec.provider, spec.node_count) == ("local", 2)
