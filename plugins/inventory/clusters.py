@@ -8,7 +8,7 @@ DOCUMENTATION = r"""
 name: clusters
 short_description: The nodes of muster clusters, on any provider
 version_added: 0.1.0
-author: The muster.cluster contributors (@muster)
+author: The muster.cluster contributors (!UNKNOWN)
 description:
   - Lists the nodes of every cluster, with all that Ansible needs to connect. The file's name must end in C(muster.yml).
   - Hosts are C(<name>-head) and C(<name>-<group>-<n>). Their facts are in the mapping C(muster_host).

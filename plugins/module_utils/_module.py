@@ -6,6 +6,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ._base.context import NOT_FOUND, TIMED_OUT, Completed, Context
@@ -13,6 +14,7 @@ from ._base.errors import MusterError
 from ._hosts import hosts_of
 from ._open import MissingLibraryError
 from ._provision.types import ClusterInfo
+from ._spec.errors import SpecError
 from ._spec.inputs import Inputs, read_inputs
 
 # A module cannot print while it runs, so the action names a file here and shows each line that arrives in it.
@@ -29,6 +31,8 @@ SPEC_OPTIONS = {
 def read_options(params: Mapping[str, Any], context: Context, more: Iterable[str] = ()) -> Inputs:
     """Each option means what the variable `muster_<option>` means to the playbooks."""
     inputs = read_inputs({f"muster_{name}": params[name] for name in (*SPEC_OPTIONS, *more)}, os.getcwd())
+    with suppress(SpecError):  # Only for the warnings about the whole spec. Each module resolves it in its own way.
+        inputs.resolve(stored={"name": "any"})
     for warning in inputs.warnings:
         context.warn(warning)
     return inputs

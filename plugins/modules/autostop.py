@@ -9,7 +9,7 @@ DOCUMENTATION = r"""
 module: autostop
 short_description: Have a running cluster stop or delete itself when it is idle or old
 version_added: 0.1.0
-author: The muster.cluster contributors (@muster)
+author: The muster.cluster contributors (!UNKNOWN)
 description:
   - Sets or clears autostop on every running node of a cluster. The nodes then keep to it with no controller.
   - What is given replaces the earlier setting whole, and a change starts the idle time again.

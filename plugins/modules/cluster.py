@@ -9,7 +9,7 @@ DOCUMENTATION = r"""
 module: cluster
 short_description: Create, resume, resize, stop or delete the machines of a cluster
 version_added: 0.1.0
-author: The muster.cluster contributors (@muster)
+author: The muster.cluster contributors (!UNKNOWN)
 description:
   - Brings the machines of a cluster to the wanted state. Running machines accept SSH logins when it returns.
   - It installs nothing on them and knows nothing of their jobs. The roles and playbooks do that.
@@ -32,7 +32,7 @@ options:
     description: The guards to pass. V(owner) changes someone else's cluster, and V(shrink) removes nodes.
     type: list
     elements: str
-    choices: [owner, busy, shrink]
+    choices: [owner, shrink]
     default: []
   retry_until_up:
     description: How long to keep looking for capacity, such as V(30m). By default each place is tried once.
@@ -165,7 +165,7 @@ def main() -> None:
         argument_spec={
             **SPEC_OPTIONS,
             "state": {"type": "str", "choices": ["running", "stopped", "absent"], "default": "running"},
-            "force": {"type": "list", "elements": "str", "choices": ["owner", "busy", "shrink"], "default": []},
+            "force": {"type": "list", "elements": "str", "choices": ["owner", "shrink"], "default": []},
             "retry_until_up": {"type": "str"},
         },
         required_one_of=[("name", "file", "spec")],

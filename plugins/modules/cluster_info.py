@@ -9,7 +9,7 @@ DOCUMENTATION = r"""
 module: cluster_info
 short_description: Look up one cluster, or list them all
 version_added: 0.1.0
-author: The muster.cluster contributors (@muster)
+author: The muster.cluster contributors (!UNKNOWN)
 description:
   - Asks the provider about the machines of a cluster. It changes nothing there, and logs in to no node.
   - Without a name it lists every cluster of the provider, and without a provider those of each one in the cache.

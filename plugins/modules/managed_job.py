@@ -87,7 +87,7 @@ EXAMPLES = r"""
 RETURN = r"""
 jobs:
   description: The jobs that the task named, as M(muster.cluster.managed_job_info) describes them.
-  returned: always
+  returned: unless the input is refused
   type: list
   elements: dict
   sample: [{id: 1, name: train, status: succeeded, exit_code: 0, recoveries: 2}]

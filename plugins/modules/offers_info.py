@@ -9,7 +9,7 @@ DOCUMENTATION = r"""
 module: offers_info
 short_description: Rank the instance types and zones that fit a spec, with their prices
 version_added: 0.1.0
-author: The muster.cluster contributors (@muster)
+author: The muster.cluster contributors (!UNKNOWN)
 description:
   - Lists the places where a launch would try to put the cluster, in the order in which it would try them.
   - Prices are the provider's current ones. Without the right to read them they are null.

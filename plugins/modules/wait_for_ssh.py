@@ -9,7 +9,7 @@ DOCUMENTATION = r"""
 module: wait_for_ssh
 short_description: Wait until every node of a cluster, or every listed host, runs a command over SSH
 version_added: 0.1.0
-author: The muster.cluster contributors (@muster)
+author: The muster.cluster contributors (!UNKNOWN)
 description:
   - Waits for all hosts at once, first for the SSH banner and then for a real command.
   - A failure tells refused, timed out and denied apart, and gives an ssh command to paste.

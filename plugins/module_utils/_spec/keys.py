@@ -148,8 +148,8 @@ AUTOSTOP = Either(
             Key("down", BOOLEAN, "Delete the cluster instead of stopping it.", "false"),
             Key("max_lifetime", TIME_LIMIT, "Stop after this long, busy or not."),
             Key("before", _BASH, "Runs on the head before it stops."),
-            Key("before_timeout", TIME_LIMIT, "How long `before` may take."),
-            Key("ssh", BOOLEAN, "Whether an SSH login counts as busy."),
+            Key("before_timeout", TIME_LIMIT, "How long `before` may take.", "5m"),
+            Key("ssh", BOOLEAN, "Whether an SSH login counts as busy.", "false"),
         ),
         short="idle",
     ),
@@ -174,7 +174,7 @@ MANAGED = Record(
     (
         Key("restarts", integer(0, 10_000), "How often to run again after the job itself fails.", "0"),
         Key("capacity_timeout", TIME_LIMIT, "Give up after this long without capacity.", "no limit"),
-        Key("on_demand_after", integer(1, 10_000), "Use on-demand nodes after this many preemptions."),
+        Key("on_demand_after", integer(1, 10_000), "Use on-demand nodes after this many preemptions.", "never"),
     ),
 )
 

@@ -16,7 +16,7 @@ from .shapes import Either, Key, ListOf, Record, split_words
 
 PREFIX = "muster_"
 # The playbooks and the inventory use these themselves.
-NOT_INPUT = ("result", "results", "host", "pre_roles")
+NOT_INPUT = ("result", "results", "host", "pre_roles", "internal_ip")
 _CLOSE = 0.8
 _RAW = "_raw_params"
 _SCRIPTS = ("muster_run", "muster_setup", "muster_host_setup")
@@ -34,8 +34,8 @@ CONTROLS = Record(
         Key("job_name", TEXT, "Which job, by name."),
         Key("log", choice("job", "setup", "provision", "controller"), "Which log.", "`job`"),
         Key("node", TEXT, "Which node, by host name or rank."),
-        Key("all", BOOLEAN, "Every job, or every cluster.", "false"),
-        Key("follow", BOOLEAN, "Keep printing the log until the job ends."),
+        Key("all", BOOLEAN, "Every job.", "false"),
+        Key("follow", BOOLEAN, "Keep printing the log until the job ends.", "true"),
         Key("tail", integer(0, 2**53), "Print only this many last lines."),
         Key("log_dir", LOCAL_PATH, "Download the logs into this folder."),
         Key(

@@ -8,6 +8,8 @@ import pytest
 from ansible.parsing.dataloader import DataLoader
 from ansible.parsing.splitter import parse_kv
 from ansible.utils.unsafe_proxy import wrap_var
+from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
+from ansible_collections.muster.cluster.plugins.module_utils._module import SPEC_OPTIONS, read_options
 from ansible_collections.muster.cluster.plugins.module_utils._spec.controls import Controls
 from ansible_collections.muster.cluster.plugins.module_utils._spec.errors import SpecError
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
@@ -137,8 +139,14 @@ def test_bad_variables(variables, expected):
 
 
 def test_other_variables_are_a_warning_or_none_of_our_business():
-    inputs = read(favourite_colour="red", result={}, results={}, host={}, pre_roles=["a"])
+    inputs = read(favourite_colour="red", result={}, results={}, host={}, pre_roles=["a"], internal_ip="::1")
     assert inputs.warnings == ("muster_favourite_colour: is not a variable of muster.cluster, so it has no effect",)
+
+
+def test_modules_also_warn_of_what_only_the_whole_spec_shows():
+    warnings, spec = [], {"provider": "aws", "ssh": {"allow_from": []}}
+    read_options({**dict.fromkeys(SPEC_OPTIONS), "spec": spec}, Context(None, warn=warnings.append))
+    assert warnings == ["muster_spec: ssh.allow_from: an empty list is unset, so SSH is open to every address"]
 
 
 def test_a_missing_file_suggests_its_neighbour(folder):
