@@ -1,5 +1,6 @@
 """The schema, the reference page, and every sample that a reader may copy."""
 
+import ast
 import json
 import re
 import textwrap
@@ -10,6 +11,7 @@ import yaml
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
 from ansible_collections.muster.cluster.plugins.module_utils._spec.local import check_local_inputs
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import spec_to_mapping
+from ansible_collections.muster.cluster.plugins.module_utils._spec.variables import KNOWN, PREFIX
 
 from tests.unit.spec.support import HERE, ROOT
 from tools import generate_spec_docs
@@ -17,14 +19,16 @@ from tools import generate_spec_docs
 SCHEMA = json.loads(generate_spec_docs.SCHEMA.read_text())
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("examples/**/*.md"))]
+COLLECTION = "muster.cluster."
+CONSTRUCTED = {"compose", "groups", "keyed_groups", "strict"}
 CLUSTER_FILE = re.compile(r"(\s*#.*\n|---\n)*(name|cluster_name|resources):")
 
 
-def blocks():
+def blocks(cluster_files):
     for page in PAGES:
         text = page.read_text(encoding="utf-8")
         for match in re.finditer(r"(?ms)^ *```ya?ml\n(.*?)^ *```", text):
-            if CLUSTER_FILE.match(block := textwrap.dedent(match[1])):
+            if bool(CLUSTER_FILE.match(block := textwrap.dedent(match[1]))) == cluster_files:
                 line = text.count("\n", 0, match.start()) + 1
                 yield pytest.param(block, id=f"{page.relative_to(ROOT)}:{line}")
 
@@ -33,6 +37,48 @@ def examples():
     for path in sorted(ROOT.glob("examples/**/*.y*ml")):
         if CLUSTER_FILE.match(path.read_text(encoding="utf-8")):
             yield pytest.param(path, id=str(path.relative_to(ROOT)))
+
+
+def documentation(plugin, part="DOCUMENTATION"):
+    assignments = (node for node in ast.walk(ast.parse(plugin.read_text())) if isinstance(node, ast.Assign))
+    return next(node.value.value for node in assignments if getattr(node.targets[0], "id", None) == part)
+
+
+def plugin_examples():
+    for plugin in sorted([*ROOT.glob("plugins/modules/*.py"), *ROOT.glob("plugins/inventory/*.py")]):
+        yield pytest.param(documentation(plugin, "EXAMPLES"), id=plugin.name)
+
+
+def options_of(plugin):
+    described = yaml.safe_load(documentation(plugin))
+    options = set(described.get("options") or ())
+    if described.get("extends_documentation_fragment") == "muster.cluster.spec":
+        options |= options_of(ROOT / "plugins/doc_fragments/spec.py")
+    return options
+
+
+def mappings_in(value):
+    if isinstance(value, dict):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from mappings_in(item)
+
+
+def assert_names_only_what_exists(mapping):
+    """Of one play, task or role in a list."""
+    for key, value in mapping.items():
+        ours = value.removeprefix(COLLECTION) if isinstance(value, str) and value.startswith(COLLECTION) else None
+        if key.startswith(COLLECTION):
+            assert set(value or ()) <= options_of(ROOT / f"plugins/modules/{key.removeprefix(COLLECTION)}.py")
+        elif key == "role" and ours:
+            declared = yaml.safe_load((ROOT / f"roles/{ours}/meta/argument_specs.yml").read_text())
+            assert mapping.keys() - {"role"} <= declared["argument_specs"]["main"]["options"].keys()
+        elif key.endswith("import_playbook"):
+            assert (ROOT / f"playbooks/{ours}.yml").exists()
+        elif key in ("spec", "muster_spec"):
+            read_inputs({"muster_spec": value}, ROOT).resolve(stored={"name": "sample"})
+        elif key.startswith(PREFIX):
+            assert key.removeprefix(PREFIX) in KNOWN
 
 
 def assert_fits_the_schema(text, spec):
@@ -73,9 +119,29 @@ def test_the_schema_marks_what_the_loader_refuses(folder, line):
     assert folder.refuse(f"name: a\n{line}").startswith("cluster.yml:2: ")
 
 
-@pytest.mark.parametrize("block", list(blocks()))
+@pytest.mark.parametrize("block", list(blocks(cluster_files=True)))
 def test_samples_in_the_docs_load(folder, block):
     assert_fits_the_schema(block, folder.load(block))
+
+
+@pytest.mark.parametrize("block", [*blocks(cluster_files=False), *plugin_examples()])
+def test_other_samples_name_only_what_exists(block):
+    """Each is a list of plays or tasks, an inventory source, or the settings of the playbook for AWX."""
+    sample = yaml.safe_load(block) or []
+    if isinstance(sample, list):
+        for mapping in mappings_in(sample):
+            assert_names_only_what_exists(mapping)
+    elif "plugin" in sample:
+        assert sample.keys() <= options_of(ROOT / "plugins/inventory/clusters.py") | CONSTRUCTED
+    else:
+        used = "".join(path.read_text() for path in ROOT.glob("awx/**/*.yml"))
+        assert sample.keys() <= set(re.findall(r"\bawx_\w+", used))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_in_the_docs_pass_only_variables_that_exist(page):
+    passed = re.findall(r"""(?:-e '?\{?"?|`)muster_([a-z_]+)(?:=|":)""", page.read_text(encoding="utf-8"))
+    assert set(passed) <= set(KNOWN)
 
 
 @pytest.mark.parametrize("path", list(examples()))
