@@ -67,7 +67,7 @@ def _submit(session: Session, controller: Controller, client: ControllerClient, 
     secrets = secret_values(spec, session.controls.secrets)
     provider = open_for(spec, session.context)
     facts = {"resources": table.resources_of(spec), "name_limit": provider.traits.max_name_length}
-    placed = specs.as_launched_by(spec, controller.cluster)
+    placed = specs.as_launched_by(spec, controller.cluster, session.context)
     if spec.provider in specs.CLOUDS and controller.spec.provider != "static":
         # The controller has another identity and profile. The clusters stay the user's, in the user's region.
         regions = spec.regions or tuple(filter(None, provider.listed_regions()))

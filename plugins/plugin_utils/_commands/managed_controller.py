@@ -38,8 +38,9 @@ def job_spec(session: Session) -> ClusterSpec:
     """Everything that can be refused is refused here, before a controller is made for it."""
     spec = session.inputs.resolve(stored=None if session.inputs.name else {"name": "job"})
     jobs.request_for(spec)
-    for name in ("down", "pre_roles"):
-        if session.playbook.variable(f"muster_{name}", None):
+    unusable = {"down": session.controls.down, "pre_roles": session.playbook.variable("muster_pre_roles", None)}
+    for name, value in unusable.items():
+        if value:
             raise MusterError(f"muster_{name} cannot be used with a managed job, whose cluster the controller handles.")
     check_local_inputs(spec)
     secret_values(spec, session.controls.secrets)
@@ -57,7 +58,10 @@ def find_controller(session: Session, job: ClusterSpec | None = None) -> Control
     if known and not given and (known.custom or not knows_provider):
         spec = parse_spec(known.controller)
     else:
-        spec = specs.controller_spec(given, account)
+        if known and not given and not job and inputs.by_name_only:
+            # A provider alone does not say with which profile, owner and key the last job's file reached it.
+            account = inputs.resolve(stored=known.controller)
+        spec = specs.controller_spec(given, account, session.context)
     if job:
         specs.check_job(job, spec)
     if spec.name == specs.NAME and spec.provider in specs.CLOUDS and "name" not in given:
@@ -109,7 +113,7 @@ def _examine(session: Session, controller: Controller) -> tuple[stored.Record, b
 def _differs(spec: ClusterSpec, record: stored.Record) -> bool:
     def shape(mapping: dict[str, object]) -> dict[str, object]:
         """The head does not keep how one machine gets in."""
-        return {key: value for key, value in mapping.items() if key not in ("ssh", "aws", "scp")}
+        return {key: value for key, value in mapping.items() if key not in ("ssh", *specs.CLOUDS)}
 
     return shape(stored_mapping(spec)) != shape(dict(record.spec))
 

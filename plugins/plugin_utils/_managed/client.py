@@ -131,7 +131,8 @@ class ControllerClient:
         return fetch_outputs([self.head], outputs, self.context)
 
     def _ask(self, method: str, acts: bool = False, **args: Any) -> Reply:
-        return exchange(self.head, "managed_ask", {"method": method, "acts": acts, "args": args}, self.context, 900)
+        request = {"format": FORMAT, "method": method, "acts": acts, "args": args}
+        return exchange(self.head, "managed_ask", request, self.context, 900)
 
 
 def describe_state(job: Job) -> str:

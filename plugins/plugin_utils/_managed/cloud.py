@@ -9,13 +9,15 @@ from dataclasses import dataclass, field, replace
 from ...module_utils import _cache
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
+from ...module_utils._listing import account_of
 from ...module_utils._open import open_for
+from ...module_utils._providers.registry import ACCOUNTS
 from ...module_utils._provision import launch, tags, teardown
 from ...module_utils._provision.fleet import Fleet
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._provision.protocol import Provider, Provisioner
 from ...module_utils._provision.types import ClusterInfo, Node
-from ...module_utils._spec.model import Aws, ClusterSpec
+from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._ssh import access, keys
 from ...module_utils._ssh.command import close_connections
 from .model import RETIRED
@@ -36,18 +38,18 @@ class Cloud:
     def __init__(self, context: Context) -> None:
         self.context = context
         self._lock = threading.Lock()
-        self._accounts: dict[str, Provider] = {}
+        self._accounts: dict[tuple[object, ...], Provider] = {}
         self._listings: dict[tuple[int, str | None], _Listing] = {}
 
     def account(self, spec: ClusterSpec) -> Provisioner:
         """One for each set of credentials, for what concerns no single cluster's spec."""
-        key = repr((spec.provider, spec.aws.profile, spec.scp))
+        # Every job asks every second, which is too often to build the account's spec.
+        names = ACCOUNTS[spec.provider].keys if spec.provider in ACCOUNTS else ()
+        key = (spec.provider, *(getattr(getattr(spec, spec.provider), name) for name in names))
         with self._lock:
             if key not in self._accounts:
-                shared = ClusterSpec(
-                    "all", spec.provider, aws=Aws(spec.aws.profile), scp=spec.scp, regions=spec.regions
-                )
-                self._accounts[key] = open_for(shared, self.context)
+                # A controller in the cloud has no default region to start from.
+                self._accounts[key] = open_for(replace(account_of(spec), regions=spec.regions), self.context)
         provider = self._accounts[key]
         if not isinstance(provider, Provisioner):
             raise MusterError(f"The provider {spec.provider} cannot make nodes, so it cannot run a managed job.")

@@ -116,7 +116,7 @@ class Course:
 
     def recover_from_loss(self, lost: Sequence[Node]) -> None:
         job, preempted = self.job, any(node.preempted for node in lost)
-        job.lost, job.unexplained = [node.id for node in lost], 0
+        job.lost, job.unexplained, job.broken_setups = [node.id for node in lost], 0, 0
         job.replace_all = any(node.state == "error" for node in lost)
         if job.attempt_on and any(node.role == "head" for node in lost):
             self.attempt.close()

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...module_utils._spec.model import ClusterSpec
+from ...module_utils._spec.model import Aws, ClusterSpec, GroupSettings
 
 UNFINISHED = ("pending", "starting", "running", "recovering", "cancelling")
 RETIRED = "-old"
@@ -34,6 +34,7 @@ class ManagedJob:
     preemptions: int = 0
     restarts: int = 0
     unexplained: int = 0  # attempts in a row that broke though the cloud saw nothing wrong
+    broken_setups: int = 0  # the same for setups, where no step failed either
     waiting_since: float | None = None  # for capacity
 
     cluster: dict[str, Any] | None = None  # the ClusterInfo whose nodes are watched
@@ -98,8 +99,13 @@ def _base36(number: int) -> str:
 
 
 def on_demand(spec: ClusterSpec) -> ClusterSpec:
-    workers = {name: replace(group, spot=None) for name, group in spec.workers.items()}
-    aws = {key: value for key, value in spec.aws.run_instances.items() if key != "InstanceMarketOptions"}
-    return replace(
-        spec, spot=False, head=replace(spec.head, spot=None), workers=workers, aws=replace(spec.aws, run_instances=aws)
-    )
+    def inheriting(group: GroupSettings) -> GroupSettings:
+        return replace(group, spot=None, aws=_without_spot_options(group.aws))
+
+    workers = {name: inheriting(group) for name, group in spec.workers.items()}
+    return replace(spec, spot=False, head=inheriting(spec.head), workers=workers, aws=_without_spot_options(spec.aws))
+
+
+def _without_spot_options(aws: Aws) -> Aws:
+    kept = {key: value for key, value in aws.run_instances.items() if key != "InstanceMarketOptions"}
+    return replace(aws, run_instances=kept)

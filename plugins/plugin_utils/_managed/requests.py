@@ -14,7 +14,7 @@ from typing import Any
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.files import write_atomically
 from .model import ManagedJob, cluster_name
-from .store import Store
+from .store import FORMAT, Store
 
 LOG_CHUNK = 1 << 20
 
@@ -41,9 +41,9 @@ class Requests:
             shutil.rmtree(folder.path, ignore_errors=True)  # left by a submission that was cut off
             folder.kept.mkdir(parents=True)
             Path(unpacked, "files").rename(folder.files)
-            write_atomically(folder.secrets, json.dumps(secrets))
             own_name = cluster_name(name, job_id, self.store.token, facts["name_limit"])
             placed = spec_to_mapping(parse_spec({**spec, "name": own_name}, folder.path))
+            write_atomically(folder.secrets, json.dumps(secrets))
             return ManagedJob(job_id, name, placed, time.time(), facts["resources"])
 
         with tempfile.TemporaryDirectory(dir=archive.parent) as unpacked:
@@ -123,6 +123,11 @@ def _start_of_tail(path: Path, lines: int) -> int:
 def answer(root: Path, request: Mapping[str, Any]) -> bytes:
     """A line of JSON, and then bytes."""
     try:
+        if request["format"] > FORMAT:
+            raise MusterError(
+                f"the request has format {request['format']}, and this controller's release reads up to {FORMAT}. "
+                "The next job that managed_launch submits brings the controller to your release."
+            )
         requests = Requests(Store(root))
         reply = {"result": getattr(requests, request["method"])(**request["args"])}
     except (MusterError, OSError) as error:

@@ -14,6 +14,7 @@ from pathlib import Path
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
 from ...module_utils._provision.protocol import Provider
+from ...module_utils._spec.model import ANY_REGION
 from ...module_utils._spec.parse import parse_spec
 from .._process import run_process
 from .cloud import Cloud
@@ -79,7 +80,7 @@ class Service:
         job = self.tools.store.load(job_id)
         spec = parse_spec(job.spec)
         provider = self.tools.cloud.account(spec)
-        for region in provider.enabled_regions() if "any" in spec.regions else {job.region, *spec.regions}:
+        for region in provider.enabled_regions() if ANY_REGION in spec.regions else {job.region, *spec.regions}:
             if region or spec.provider == "local":
                 yield (provider, region), spec.name
 

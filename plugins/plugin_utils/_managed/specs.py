@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import hashlib
+import ipaddress
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
+from ...module_utils._open import open_for
+from ...module_utils._providers.registry import ACCOUNTS
+from ...module_utils._provision.errors import RequestError
+from ...module_utils._provision.protocol import Provisioner
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import Autostop, ClusterSpec, merge_mappings
 from ...module_utils._spec.parse import parse_spec, spec_to_mapping
 
 NAME = "muster-jobs"
 PACKAGES = ("ansible-core>=2.16", "ansible-runner>=2.4", "boto3>=1.34")
-CLOUDS = ("aws", "scp")
+CLOUDS = tuple(ACCOUNTS)
 # If the controller is lost for good, a job's cluster deletes itself after being idle for this long.
 SAFETY_NET = Autostop(idle=3600, down=True)
-_SHARED_WITH_JOB = {"aws": ("profile", "vpc", "subnets", "ssm"), "scp": ("endpoint", "project_id")}
+_NETWORK_KEYS = ("vpc", "subnets", "ssm")  # of a cloud's block in the spec
 _HARDWARE = {"instance_type", "cpus", "memory", "gpus", "head"}
 
 
-def controller_provider(given: Mapping[str, Any], job_provider: str) -> str:
+def _controller_provider(given: Mapping[str, Any], job_provider: str) -> str:
     return str(given.get("provider") or ("static" if "hosts" in given else job_provider))
 
 
@@ -31,23 +36,34 @@ def default_name(owner: str | None) -> str:
     return f"{NAME}-{hashlib.sha256(owner.encode()).hexdigest()[:6]}" if owner else NAME
 
 
-def controller_spec(given: Mapping[str, Any], job: ClusterSpec) -> ClusterSpec:
+def controller_spec(given: Mapping[str, Any], job: ClusterSpec, context: Context) -> ClusterSpec:
     """`given` is muster_controller. In the job's own cloud, the controller is reached as the job's nodes would be."""
-    provider = controller_provider(given, job.provider)
+    provider = _controller_provider(given, job.provider)
     defaults: dict[str, Any] = {"name": NAME, "provider": provider, "ray": {"dashboard": False, "object_store_gb": 0.1}}
-    if provider != "scp":
-        defaults["autostop"] = {"idle": "10m"}
-    if provider == "aws" and not _HARDWARE & given.keys():
+    defaults["autostop"] = {"idle": "10m"}
+    if provider in CLOUDS and not _HARDWARE & given.keys():
         defaults |= {"cpus": "2+", "memory": "4+"}
     if provider in CLOUDS and provider == job.provider:
         theirs = spec_to_mapping(job)
         defaults |= {key: theirs[key] for key in ("regions", "ssh", "owner", "tags") if key in theirs}
-        section = theirs.get(provider, {})
-        defaults[provider] = {key: section[key] for key in _SHARED_WITH_JOB[provider] if key in section}
+        shared = (*ACCOUNTS[provider].keys, *_NETWORK_KEYS)
+        defaults[provider] = {key: value for key, value in theirs.get(provider, {}).items() if key in shared}
         defaults["ssh"] = {key: value for key, value in defaults.get("ssh", {}).items() if key not in ("user", "port")}
     spec = parse_spec(merge_mappings(defaults, given))
     _check_controller(spec)
-    return replace(spec, pip=(*PACKAGES, *spec.pip))
+    spec = replace(spec, pip=(*PACKAGES, *spec.pip))
+    return spec if "autostop" in given else _without_refused_autostop(spec, context)
+
+
+def _without_refused_autostop(spec: ClusterSpec, context: Context) -> ClusterSpec:
+    """On some clouds a node can end itself only if the user allows more. Any other refusal comes again at launch."""
+    provider = open_for(spec, context)
+    try:
+        if isinstance(provider, Provisioner):
+            provider.check_spec(spec)
+    except RequestError:
+        return replace(spec, autostop=None)
+    return spec
 
 
 def _check_controller(spec: ClusterSpec) -> None:
@@ -73,15 +89,14 @@ def check_job(job: ClusterSpec, controller: ClusterSpec) -> None:
         )
 
 
-def as_launched_by(job: ClusterSpec, controller: ClusterInfo) -> ClusterSpec:
+def as_launched_by(job: ClusterSpec, controller: ClusterInfo, context: Context) -> ClusterSpec:
     """A controller elsewhere has its own credentials, key and address."""
-    can_end_itself = job.provider != "scp" or job.scp.head_credentials
-    job = replace(job, autostop=SAFETY_NET if can_end_itself else None)
+    job = _without_refused_autostop(replace(job, autostop=SAFETY_NET), context)
     if controller.provider == "local":
         return job
     head, ssh = controller.head, replace(job.ssh, private_key_file=None, proxy_command=None)
     if ssh.allow_from:
-        own = tuple(f"{address}/32" for address in (head.external_ip, head.internal_ip) if address)
+        own = filter(None, map(_as_network, (head.external_ip, head.internal_ip)))
         ssh = replace(ssh, allow_from=tuple(dict.fromkeys([*ssh.allow_from, *own])))
     if controller.provider == "static":
         return replace(job, ssh=ssh)
@@ -91,10 +106,18 @@ def as_launched_by(job: ClusterSpec, controller: ClusterInfo) -> ClusterSpec:
     return replace(job, ssh=ssh, aws=replace(job.aws, profile=None, ssm=None))
 
 
+def _as_network(address: str | None) -> str | None:
+    """A static host's address may be a name."""
+    try:
+        return str(ipaddress.ip_network(address or ""))
+    except ValueError:
+        return None
+
+
 def service_environment(controller: ClusterSpec, context: Context) -> dict[str, str]:
     """A local controller acts as the user does here: with this machine's credentials, key and state folder."""
     if controller.provider != "local":
         return {}
-    wanted = ("AWS_", "SCP_", "SSH_AUTH_SOCK")
+    wanted = (*(f"{cloud.upper()}_" for cloud in CLOUDS), "SSH_AUTH_SOCK")
     shared = {name: value for name, value in context.environ.items() if name.startswith(wanted) or name == "HOME"}
     return {**shared, "MUSTER_STATE_DIR": str(context.state_dir)}

@@ -132,13 +132,13 @@ class Starter:
             return
         if lost := course.explained_by_cloud(cluster) if failure else course.losses_so_far(cluster):
             course.recover_from_loss(lost)
-        elif failure and (failure.in_a_step or job.unexplained + 1 >= MAX_UNEXPLAINED):
+        elif failure and (failure.in_a_step or job.broken_setups + 1 >= MAX_UNEXPLAINED):
             course.decide("failed_setup", failure.message)
         elif failure:
-            job.unexplained += 1
+            job.broken_setups += 1
             raise MusterError(failure.message)
         else:
-            job.reason, course.pause = None, 0
+            job.reason, job.broken_setups, course.pause = None, 0, 0
             course.attempt.open()
             course.save("running")
 

@@ -17,6 +17,8 @@ from typing import Any
 from ...module_utils._base.errors import MusterError
 from .model import ManagedJob
 
+# Of the database, the jobs' folders, and requests with their archives. Raise it for a new field of ManagedJob or a new
+# key of the spec too: that is what keeps an older release from taking over a controller whose jobs it cannot read.
 FORMAT = 1
 # Only the service writes `state` and only requests write `cancelled`, so neither can undo the other.
 # skylet reads `settled`, to hold off autostop.

@@ -85,9 +85,15 @@ class Watcher:
 
     def _recover_from_silence(self, cluster: ClusterInfo) -> None:
         """If the cloud does not answer either, the fault may be the controller's, and this raises."""
-        course = self.course
+        course, job = self.course, self.job
         if lost := course.lost_nodes(cluster):
             course.recover_from_loss(lost)
             return
-        self.job.replace_all, self.job.lost = True, [node.id for node in cluster.nodes]
-        course.recover(f"its head did not answer for {format_duration(SILENCE_LIMIT)}")
+        job.replace_all, job.lost = True, [node.id for node in cluster.nodes]
+        why = f"its head did not answer for {format_duration(SILENCE_LIMIT)}"
+        # A job that takes all of its head's memory does so on every new cluster.
+        job.unexplained += 1
+        if job.unexplained < MAX_UNEXPLAINED:
+            course.recover(why)
+        else:
+            course.decide("failed", f"{why}, and {job.unexplained} attempts in a row were lost. Does it fit in memory?")

@@ -207,6 +207,12 @@ def test_a_launch_that_fails_outside_any_step_is_tried_three_times(bench: Bench,
     assert bench.run().status == status
 
 
+def test_failed_launches_do_not_count_as_lost_attempts(bench: Bench) -> None:
+    bench.hosts.setup_failures = [SetupFailure("SSH timed out", in_a_step=False)] * 2
+    bench.hosts.endings, bench.hosts.seconds = [("lost", 0)], 5
+    assert bench.run().status == "succeeded"
+
+
 def test_dropped_probes_and_cloud_calls_do_not_disturb_a_job(bench: Bench) -> None:
     def drop() -> None:
         until = bench.clock() + 60
@@ -226,6 +232,15 @@ def test_a_head_that_stays_silent_is_deleted_before_the_next_attempt(bench: Benc
     bench.once_running(silence)
     assert (bench.run().status, bench.job.recoveries) == ("succeeded", 1)
     assert dict(bench.states)["recovering"] > SILENCE_LIMIT
+
+
+def test_a_job_that_silences_every_head_does_not_loop(bench: Bench) -> None:
+    runs = bench.hosts.runs
+    bench.hosts.seconds = 2 * SILENCE_LIMIT
+    bench.hosts.silent = lambda: bool(runs) and bench.hosts.is_running(runs[-1].cluster.head.id)
+    job = bench.run(nodes=1, outputs={"kept/out": "out"})
+    assert (job.status, len(runs)) == ("failed", 3)
+    assert job.reason.startswith("its head did not answer for 5m, and 3 attempts in a row were lost")
 
 
 def test_a_controller_that_is_cut_off_from_everything_recovers_nothing(bench: Bench) -> None:
@@ -261,7 +276,8 @@ def test_a_job_that_is_always_lost_does_not_loop(bench: Bench) -> None:
 def test_after_so_many_preemptions_it_moves_to_on_demand(bench: Bench) -> None:
     bench.once_running(lambda: bench.preempt("worker"))
     bench.once_running(lambda: bench.preempt("worker"), attempt=2)
-    assert bench.run(managed={"on_demand_after": 2}).status == "succeeded"
+    capped = {"aws": {"run_instances": {"InstanceMarketOptions": {"SpotOptions": {"MaxPrice": "9"}}}}}
+    assert bench.run(managed={"on_demand_after": 2}, head=capped).status == "succeeded"
     assert [{node.spot for node in bench.nodes_of(attempt)} for attempt in (1, 2, 3)] == [{True}, {True}, {False}]
 
 

@@ -2,18 +2,14 @@
 
 import random
 import re
-import sqlite3
 import subprocess
 import tempfile
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
-from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
-from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed import bundle, memory, specs, table
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed import bundle
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.model import RETIRED, cluster_name
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.requests import Requests
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import Store
@@ -22,8 +18,6 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._node.sync.scan imp
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
 from tests.managed_stand_ins import submit
-
-FORMATS = Path(__file__).parents[2] / "fixtures" / "formats"
 
 
 def hand_over(folder: Path, **keys):
@@ -88,38 +82,6 @@ def test_a_git_workdir_is_fixed_at_submission_with_all_that_is_committed(tmp_pat
     assert "weights" in scan(Selection(spec.workdir, [OWN_IGNORE_FILE, ".gitignore"]), tmp_path / "state").manifest
 
 
-def test_the_default_controller_is_small_on_demand_and_reached_as_the_job_is() -> None:
-    job = {"name": "a", "provider": "aws", "spot": True, "gpus": "A10G", "regions": ["eu-west-1"], "nodes": 4}
-    spec = specs.controller_spec({}, parse_spec({**job, "ssh": {"jump": "bastion"}, "aws": {"vpc": "ml"}}))
-    assert (spec.node_count, spec.spot, spec.gpus, spec.regions) == (1, None, (), ("eu-west-1",))
-    assert (spec.ssh.jump, spec.aws.vpc, spec.autostop.down) == ("bastion", "ml", False)
-
-
-@pytest.mark.parametrize(
-    ("given", "job", "saying"),
-    [
-        ({"spot": True, "autostop": "off"}, "aws", "cannot be a spot instance"),
-        ({"nodes": 2}, "local", "cannot have more than one node"),
-        ({"provider": "local"}, "static", "static hosts cannot be replaced"),
-        ({}, "scp", "has no credentials"),
-    ],
-)
-def test_what_cannot_work_is_refused(given: dict, job: str, saying: str) -> None:
-    spec = parse_spec({"name": "a", "provider": job})
-    with pytest.raises(MusterError, match=saying):
-        specs.check_job(spec, specs.controller_spec(given, spec))
-
-
-def test_a_controller_in_the_cloud_gets_in_with_its_own_means() -> None:
-    ssh = {"private_key_file": "/key", "jump": "bastion", "allow_from": ["198.51.100.0/24"]}
-    job = parse_spec({"name": "a", "provider": "aws", "ssh": ssh, "aws": {"profile": "mine"}, "autostop": "1m"})
-    head = Node("i-1", "muster-jobs", "head", 0, "running", internal_ip="10.0.0.5")
-    placed = specs.as_launched_by(job, ClusterInfo("muster-jobs", "aws", "up", nodes=(head,)))
-    assert (placed.ssh.private_key_file, placed.ssh.jump, placed.aws.profile) == (None, None, None)
-    assert (placed.ssh.internal_ips, placed.ssh.allow_from) == (True, ("198.51.100.0/24", "10.0.0.5/32"))
-    assert placed.autostop == specs.SAFETY_NET
-
-
 def test_the_newest_few_come_with_every_unfinished_job(tmp_path: Path) -> None:
     store = Store(tmp_path)
     for job in [store.load(submit(store)) for _ in range(5)][1:]:
@@ -134,24 +96,3 @@ def test_the_tail_of_a_log(tmp_path: Path, tail: int, expected: bytes) -> None:
     requests.store.folder(submit(requests.store)).append("job", b"a\nb\nc\n")
     requests.log(1, "job", tail=tail)
     assert requests.payload == expected
-
-
-def test_the_first_database_format_opens_and_a_newer_one_is_refused(tmp_path: Path) -> None:
-    with closing(sqlite3.connect(tmp_path / "jobs.db")) as database:
-        database.executescript((FORMATS / "managed-jobs-1.sql").read_text())
-        shown = table.format_jobs(Requests(Store(tmp_path)).list_jobs()["jobs"], full=True).split("\n")[1]
-        assert re.search(r"1h 12m +1h 4m +2 \(3 attempts\) +\$0.09 +succeeded .* train-1-3fa2 +us-east-1b", shown)
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(MusterError, match=r"has format 2.*Upgrade"):
-        Store(tmp_path)
-
-
-def test_the_first_cache_format_opens_and_a_newer_one_is_refused(tmp_path: Path) -> None:
-    context, text = Context(run_process, state_dir=tmp_path), (FORMATS / "managed-cache-1.json").read_text()
-    write(tmp_path, {"managed/aws.json": text})
-    known = memory.recall(context, None)
-    assert parse_spec(known.controller).provider == "aws"
-    assert "2 (3 attempts)" in table.format_jobs(known.jobs, full=False)
-    write(tmp_path, {"managed/aws.json": text.replace('"format": 1', '"format": 2')})
-    with pytest.raises(MusterError, match="newer"):
-        memory.recall(context, "aws")

@@ -30,7 +30,7 @@ def node(tmp_path: Path) -> Iterator[FolderNode]:
 
 
 def ask(node: FolderNode, method: str, acts: bool = False, **args: object) -> dict:
-    return managed.ask(Call(node.layout, {"method": method, "acts": acts, "args": args}))
+    return managed.ask(Call(node.layout, {"format": 1, "method": method, "acts": acts, "args": args}))
 
 
 def test_a_controller_that_is_not_working_says_so_and_accepts_nothing(node, monkeypatch) -> None:

@@ -1,0 +1,73 @@
+"""What the first release stores and sends must open in every later one, and a newer format is refused."""
+
+import json
+import re
+import sqlite3
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
+from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed import memory, table
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.course import Course
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.requests import Requests, answer
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.service import make_tools
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import Store
+from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+
+FORMATS = Path(__file__).parents[2] / "fixtures" / "formats"
+
+
+@pytest.fixture
+def root(tmp_path: Path) -> Path:
+    with closing(sqlite3.connect(tmp_path / "jobs.db")) as database:
+        database.executescript((FORMATS / "managed-jobs-1.sql").read_text())
+    return tmp_path
+
+
+def test_the_first_database_format_opens_and_a_newer_one_is_refused(root: Path) -> None:
+    shown = table.format_jobs(Requests(Store(root)).list_jobs(job_id=1)["jobs"], full=True).split("\n")[1]
+    assert re.search(r"1h 12m +1h 4m +2 \(3 attempts\) +\$0.09 +succeeded .* train-1-3fa2 +us-east-1b", shown)
+    with closing(sqlite3.connect(root / "jobs.db")) as database:
+        database.execute("PRAGMA user_version = 2")
+    with pytest.raises(MusterError, match=r"has format 2.*Upgrade"):
+        Store(root)
+
+
+def test_a_job_of_the_first_format_is_taken_up_in_the_midst_of_a_recovery(root: Path) -> None:
+    tools = make_tools(root, Context(run_process, state_dir=root))
+    (job_id,) = tools.store.unsettled()
+    course = Course(tools, job_id)
+    assert (course.spec.name, course.cluster.head.id, course.attempt.cluster) == (
+        "tune-2-3fa2",
+        "i-0a1",
+        course.cluster,
+    )
+    assert [node.id for node in course.doomed] == ["i-0b2"]
+
+
+def test_a_submission_of_the_first_format_is_taken_and_a_newer_one_is_refused(root: Path) -> None:
+    request = json.loads((FORMATS / "managed-submit-1.json").read_text())
+    (root / "incoming").mkdir()
+    with tarfile.open(root / "incoming" / request["args"]["upload"], "w") as archive:
+        archive.addfile(tarfile.TarInfo("files/workdir/train.py"))
+    assert "has format 2" in json.loads(answer(root, {**request, "format": 2}))["error"]
+    job = json.loads(answer(root, request))["result"]["job"]
+    assert (job["id"], job["status"]) == (3, "pending")
+    assert Path(Store(root).load(3).spec["workdir"], "train.py").exists()
+
+
+def test_the_first_cache_format_opens_and_a_newer_one_is_refused(tmp_path: Path) -> None:
+    context, text = Context(run_process, state_dir=tmp_path), (FORMATS / "managed-cache-1.json").read_text()
+    file = tmp_path / "managed/aws.json"
+    file.parent.mkdir()
+    file.write_text(text)
+    known = memory.recall(context, None)
+    assert parse_spec(known.controller).provider == "aws"
+    assert "2 (3 attempts)" in table.format_jobs(known.jobs, full=False)
+    file.write_text(text.replace('"format": 1', '"format": 2'))
+    with pytest.raises(MusterError, match="newer"):
+        memory.recall(context, "aws")
