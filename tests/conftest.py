@@ -8,11 +8,7 @@ import pytest
 
 from tests.cloud.requirements import is_isolated, require_hosts, require_isolation
 
-pytest_plugins = ["tests.cloud.fixtures"]
-
-
-def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "isolated: uses a cloud client or SSH, so it runs only under tests/isolate")
+pytest_plugins = ["tests.cloud.fixtures", "tests.cores"]
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -5,16 +5,14 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.cloud.controller import REPOSITORY
+from tests.cloud.controller import REPOSITORY, SYSTEM_PATH
 from tests.cloud.requirements import cannot_run
 from tools import prepare_tests
-
-SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 def prepared(folder: Path) -> Path:
     if not prepare_tests.is_prepared(folder):
-        cannot_run(f"needs {folder.name}: run `.venv/bin/python -m tools.prepare_tests` outside tests/isolate")
+        cannot_run(f"needs {folder.name}: run `make test-tools` outside tests/isolate")
     return folder
 
 

@@ -16,7 +16,8 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[1]
 CACHE = REPOSITORY / ".cache"
 UV = [sys.executable, "-m", "uv"]
-BOTO3 = "boto3==1.45.8"
+# Without a pip of its own, each launch spends two seconds on loading the one in ensurepip.
+BESIDE_A_CORE = ("boto3==1.45.8", "pip")
 BUILD_BACKEND = "hatchling==1.33.0"
 # From release 14 on, this package holds no awx.awx.
 AWX_BUNDLE = "ansible==12.3.0"
@@ -32,9 +33,12 @@ class Environment:
 
 
 CORES = {
-    "oldest": Environment(CACHE / "core-oldest", ("ansible-core==2.16.20", BOTO3), ("3.10", "3.11", "3.12")),
+    "oldest": Environment(CACHE / "core-oldest", ("ansible-core==2.16.20", *BESIDE_A_CORE), ("3.10", "3.11", "3.12")),
     "newest": Environment(
-        CACHE / "core-newest", ("ansible-core==2.21.6", BOTO3), ("3.12", "3.13", "3.14"), ("ansible-core", BOTO3)
+        CACHE / "core-newest",
+        ("ansible-core==2.21.6", *BESIDE_A_CORE),
+        ("3.12", "3.13", "3.14"),
+        ("ansible-core", *BESIDE_A_CORE),
     ),
 }
 _PACKAGING = ("ansible-builder==3.2.0", "antsibull-docs==2.28.0", "galaxy-importer==0.4.44")

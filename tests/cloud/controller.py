@@ -18,9 +18,7 @@ from tests.cloud.waiting import wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 TIMEOUT = 500
-# `oldest` or `newest` runs the playbooks on that ansible-core, which tools.prepare_tests installs.
-_CORE = os.environ.get("MUSTER_TEST_CORE")
-PROGRAMS = (REPOSITORY / f".cache/core-{_CORE}/bin").resolve(strict=True) if _CORE else Path(sys.executable).parent
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 class Run:
@@ -90,6 +88,9 @@ class Run:
 
 
 class Controller:
+    # Whose Ansible new controllers get. The marker `cores` changes it.
+    venv = Path(sys.prefix)
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         # A short path: sockets are made below it.
         self._folder = Path(tempfile.mkdtemp(prefix="ctl", dir="/tmp"))
@@ -98,7 +99,7 @@ class Controller:
         self.cwd.mkdir()
         self.environ = {
             "HOME": str(self.home),
-            "PATH": f"{PROGRAMS}:/usr/local/bin:/usr/bin:/bin",
+            "PATH": f"{self.venv}/bin:{SYSTEM_PATH}",
             "LANG": "C.UTF-8",
             "ANSIBLE_CONFIG": str(REPOSITORY / "ansible.cfg"),
             "AWS_EC2_METADATA_DISABLED": "true",

@@ -6,7 +6,7 @@ import pytest
 
 from tests.cloud.waiting import wait_until
 
-pytestmark = pytest.mark.hosts
+pytestmark = [pytest.mark.hosts, pytest.mark.cores("newest")]
 
 IDLE = 6
 SPEC = {"provider": "aws", "nodes": 3, "ray": {"dashboard": False, "object_store_gb": 0.1}}

@@ -6,7 +6,7 @@ import pytest
 
 from tests.cloud.controller import REPOSITORY
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.cores("oldest")]
 
 EXAMPLES = REPOSITORY / "examples/composition"
 

@@ -12,7 +12,7 @@ from skylet.layout import Layout
 
 from tests.cloud.waiting import wait_until
 
-pytestmark = pytest.mark.ray
+pytestmark = [pytest.mark.ray, pytest.mark.cores("oldest")]
 
 SECRET = "{{ not a template }} 'é\""
 JOB = {

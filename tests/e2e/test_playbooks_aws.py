@@ -7,7 +7,7 @@ import pytest
 from tests.cloud.controller import REPOSITORY
 from tests.cloud.waiting import wait_until
 
-pytestmark = pytest.mark.hosts
+pytestmark = [pytest.mark.hosts, pytest.mark.cores("oldest")]
 
 PROGRAM = """
 import cowsay, pathlib, ray, socket

@@ -4,7 +4,7 @@ import pytest
 import yaml
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 
-pytestmark = pytest.mark.isolated
+pytestmark = [pytest.mark.isolated, pytest.mark.cores("oldest", "newest")]
 
 
 @pytest.fixture

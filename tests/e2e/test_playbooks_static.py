@@ -4,7 +4,7 @@ import pytest
 
 from tests.cloud.controller import REPOSITORY
 
-pytestmark = pytest.mark.hosts
+pytestmark = [pytest.mark.hosts, pytest.mark.cores("newest")]
 
 # `ray status` shows what Ray's monitor saw at its last look, which may be seconds old.
 COUNT_NODES = """

@@ -10,7 +10,7 @@ from tests.cloud.scp.project import GONE, WEST
 from tests.cloud.scp.server import SECRET_KEY
 from tests.cloud.waiting import wait_until
 
-pytestmark = pytest.mark.hosts
+pytestmark = [pytest.mark.hosts, pytest.mark.cores("newest")]
 
 ON_EVERY_NODE = """
 import ray

@@ -12,6 +12,8 @@ from tests.cloud.controller import REPOSITORY
 from tests.seeded_clusters import seed_cluster
 from tests.unit.access.ansible_cli import unwrapped
 
+pytestmark = pytest.mark.cores("oldest", "newest")
+
 AWS_SOURCE = REPOSITORY / "inventory/aws.muster.yml"
 
 

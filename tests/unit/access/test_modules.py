@@ -1,7 +1,11 @@
 import threading
 
+import pytest
+
 from tests.seeded_clusters import seed_cluster
 from tests.unit.access.ansible_cli import unwrapped
+
+pytestmark = pytest.mark.cores("oldest", "newest")
 
 
 def task(module, check_mode=False, **options):
