@@ -1,4 +1,4 @@
-"""Ray's wheel with its bytecode inside and nothing compressed.
+"""The wheels that a Ray node imports, with their bytecode inside, nothing compressed, and less what no test uses.
 
 Every test node installs Ray afresh. Inflating and compiling it would be most of the suite's time.
 """
@@ -12,8 +12,13 @@ import warnings
 import zipfile
 from pathlib import Path, PurePosixPath
 
-PACKAGES = ("aiohttp", "grpcio", "opentelemetry", "protobuf", "pydantic", "ray", "requests", "urllib3")
-_NEVER_IMPORTED = ("ray/rllib/", "ray/serve/", "ray/llm/", "ray/tune/", "ray/data/", "ray/train/")
+# The starts of their names.
+PACKAGES = (
+    *("aiohttp", "attrs", "charset_normalizer", "click", "colorful", "filelock", "grpcio", "idna", "jsonschema"),
+    *("opencensus", "opentelemetry", "prometheus_client", "protobuf", "pydantic", "pyyaml", "ray", "referencing"),
+    *("requests", "six", "typing_", "urllib3", "yarl"),
+)
+_LEFT_OUT = ("ray/data/", "ray/jars/", "ray/llm/", "ray/rllib/", "ray/train/", "ray/tune/")
 # Such a file is used whatever the source's time, which an installer does not keep.
 _UNCHECKED_HASH = (1).to_bytes(4, "little")
 
@@ -21,15 +26,15 @@ _UNCHECKED_HASH = (1).to_bytes(4, "little")
 def precompile(wheel: Path, target: Path) -> None:
     with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(target, "w") as packed:
         record = next(name for name in source.namelist() if name.count("/") == 1 and name.endswith(".dist-info/RECORD"))
-        lines = source.read(record).decode().splitlines()
+        lines = [line for line in source.read(record).decode().splitlines() if not line.startswith(_LEFT_OUT)]
         for entry in source.infolist():
-            if entry.filename == record:
+            if entry.filename == record or entry.filename.startswith(_LEFT_OUT):
                 continue
             content = source.read(entry)
             packed.writestr(entry, content, zipfile.ZIP_STORED)
-            if entry.filename.endswith(".py") and not entry.filename.startswith(_NEVER_IMPORTED):
+            if entry.filename.endswith(".py"):
                 path = PurePosixPath(entry.filename)
-                name = f"{path.parent}/__pycache__/{path.stem}.{sys.implementation.cache_tag}.pyc"
+                name = str(path.parent / "__pycache__" / f"{path.stem}.{sys.implementation.cache_tag}.pyc")
                 bytecode = _compile(content, entry.filename)
                 packed.writestr(name, bytecode)
                 digest = base64.urlsafe_b64encode(hashlib.sha256(bytecode).digest()).rstrip(b"=").decode()

@@ -41,8 +41,6 @@ class Registry:
 
     def __init__(self, folder: Path, aws: Aws, default_files: Mapping[str, str]) -> None:
         self.ecr_server = ecr_server(aws.account_id)
-        self.pulls: list[tuple[str, str]] = []
-        """Who fetched which manifest."""
         self._aws, self._default_files = aws, default_files
         self._pushed: dict[str, str] = {}
         folder.mkdir()
@@ -124,8 +122,6 @@ class Registry:
                     headers = {"WWW-Authenticate": 'Basic realm="test cloud"', "Content-Type": "application/json"}
                     self.reply(401, refusal.encode(), headers)
                     return
-                if "/manifests/" in self.path and self.command != "PUT":
-                    registry.pulls.append((self.client_address[0], self.path))
                 headers = {"Accept": ", ".join(self.headers.get_all("Accept", [MEDIA_TYPE]))}
                 headers["Content-Type"] = self.headers.get("Content-Type", "application/octet-stream")
                 status, reply_headers, content = _ask(self.command, self.path, body, headers)

@@ -80,6 +80,9 @@ def file_server(folder: Path, address: str, requests: list[tuple[str, str]]) -> 
         def __init__(self, *args) -> None:
             super().__init__(*args, directory=str(folder))
 
+        def copyfile(self, source, _output) -> None:
+            self.connection.sendfile(source)
+
         def log_request(self, *_args) -> None:
             requests.append((self.client_address[0], self.path))
 

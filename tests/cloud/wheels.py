@@ -31,7 +31,7 @@ OTHER_PACKAGES = (
     "ansible-runner",
     "boto3",
 )
-HOW_TO_FILL = "run `.venv/bin/python -m tests.cloud.wheels` outside tests/isolate"
+HOW_TO_FILL = "run `make test-tools` outside tests/isolate"
 
 
 def _requirements() -> list[str]:

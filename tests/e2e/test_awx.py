@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from contextlib import closing
 from dataclasses import replace
 
@@ -65,6 +66,9 @@ def server(calls, cloud, tmp_path_factory):
     folder = tmp_path_factory.mktemp("awx")
     project = copy_working_tree(folder / "project")
     (project / "own.yml").write_text(OWN_PLAY)
+    # Otherwise each job would compile its copy anew.
+    for name in ("oldest", "newest"):
+        subprocess.run([core(name) / "bin/python", "-m", "compileall", "-q", project / "plugins"], check=True)
     # AWX's credential for AWS sets no region.
     keys = {name: value for name, value in cloud.aws.environ().items() if "REGION" not in name}
     return Awx(calls, project, "oldest", {"machine": make_key(folder / "key"), "cloud": keys})

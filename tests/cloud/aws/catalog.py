@@ -24,7 +24,6 @@ USUAL_FAMILIES = frozenset(
     {"t3", "t4g", "m5", "m6i", "m6g", "c6i", "c6g", "r6i"}
     | {"g4dn", "g5", "g5g", "g6", "g6f", "p3", "p4d", "p4de", "p5", "inf2", "trn1", "hpc6a"}
 )
-ALL_FAMILIES = frozenset(name.partition(".")[0] for name in INSTANCE_TYPES)
 DOLLARS_A_GPU = {"T4": 0.334, "T4g": 0.29, "L4": 0.613, "A10G": 0.814, "V100": 2.57, "A100": 3.16, "H100": 10.5}
 # Prefix of a family: (on-demand code, spot code). The longer prefixes come first.
 QUOTA_CODES = {
