@@ -2,25 +2,30 @@ PYTHON ?= python3
 BIN := .venv/bin
 IN_VENV := PATH="$(CURDIR)/$(BIN):$$PATH"
 SOURCE := plugins roles/skylet/files tools
-WORKERS ?= 3
+# More than there are cores, since most tests spend part of their time waiting.
+WORKERS ?= 4
 # Without namespaces, the tests that need them are skipped with that reason.
 PYTEST = $$(tests/isolate true && echo tests/isolate) $(BIN)/pytest
 # uv is much the quicker, but does not read pip's settings.
 install = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt -e $(1) \
 	|| $(BIN)/python -m pip install --quiet -c constraints.txt -e $(1)
 
-.PHONY: demo test check lint python-lint test-tools cloud bench smoke-aws
+.PHONY: demo test check lint ansible-lint python-lint test-tools cloud bench smoke-aws
 
 demo: .venv/.runtime
 	$(BIN)/ansible-playbook playbooks/launch.yml -e muster_file=examples/word_count/cluster.yml
 
-test: lint test-tools
+# Linting and fetching each keep only one core busy, so they go side by side.
+test: .venv/.test
+	$(MAKE) --no-print-directory --jobs --output-sync test-tools lint
 	$(PYTEST) --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --durations 20
 
 check: python-lint
-	$(BIN)/pytest --quiet --numprocesses 2 $(addprefix tests/unit/,spec files dependencies docker commands)
+	$(BIN)/pytest --quiet --numprocesses 2 $(addprefix tests/unit/,spec files dependencies docker commands docs)
 
-lint: python-lint
+lint: python-lint ansible-lint
+
+ansible-lint: .venv/.test
 	$(IN_VENV) ansible-lint
 
 python-lint: .venv/.test
@@ -42,7 +47,7 @@ bench: test-tools
 	tests/isolate $(BIN)/python -m benchmarks.scale
 
 smoke-aws: .venv/.runtime
-	$(BIN)/python -m tools.smoke_aws
+	$(IN_VENV) python -m tools.smoke_aws
 
 $(BIN)/uv:
 	$(PYTHON) -c 'import ensurepip' 2>/dev/null || tools/install_system_packages python3-venv

@@ -113,7 +113,7 @@ def _run_and_clean_up(test: SmokeTest) -> list[str]:
         try:
             test.clean_up()
         except Failed as error:
-            down = f"ansible-playbook playbooks/down.yml -e muster_name={test.name} -e muster_provider=aws"
+            down = f".venv/bin/ansible-playbook playbooks/down.yml -e muster_name={test.name} -e muster_provider=aws"
             problems.append(f"{error}, so {test.name} may still be billed. Delete it with: {down}")
     return problems
 

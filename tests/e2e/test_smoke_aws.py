@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.cloud.controller import REPOSITORY
+from tests.cloud.controller import REPOSITORY, SYSTEM_PATH
 from tests.shipping import core, using
 
 pytestmark = pytest.mark.hosts
@@ -38,6 +38,8 @@ def test_it_cleans_up_when_it_is_interrupted(cloud, controller):
     assert cloud.leftovers() == []
 
 
-def test_it_says_how_to_delete_what_it_could_not(cloud, controller):
+def test_make_finds_ansible_and_it_says_how_to_delete_what_it_could_not(cloud, controller):
     cloud.aws.deny("ec2:DescribeInstances")
-    controller.run(*SMOKE, env=CONFIRMED).failed("may still be billed. Delete it with: ansible-playbook playbooks/down")
+    make = ("make", "-C", REPOSITORY, "--assume-old=.venv/.runtime", "smoke-aws", "CONFIRM=yes")
+    run = controller.run(*make, env={"PATH": SYSTEM_PATH})
+    run.failed("may still be billed. Delete it with: .venv/bin/ansible-playbook playbooks/down")
