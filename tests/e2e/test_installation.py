@@ -84,11 +84,12 @@ def galaxy_install(user, core_name, what):
 
 def run_the_job(user, environ):
     try:
-        run = user.playbook("muster.cluster.launch", env=environ, muster_file="job/cluster.yml").ok()
+        run = user.playbook("muster.cluster.launch", "-vv", env=environ, muster_file="job/cluster.yml").ok()
     finally:
         user.playbook("muster.cluster.down", env=environ, muster_file="job/cluster.yml").ok()
     assert "the answer is 42" in run.output
-    assert str(REPOSITORY / "playbooks") not in run.output
+    task_files = re.findall(r"^task path: (.*):", run.output, re.M)
+    assert task_files and all(Path(file).is_relative_to(user.home) for file in task_files)
     assert "DEPRECATION" not in run.output
 
 

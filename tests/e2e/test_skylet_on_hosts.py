@@ -131,8 +131,11 @@ def test_under_a_real_systemd_jobs_outlive_the_unit_and_the_daemon_outlives_a_bo
         return status(host)["daemon"] and host.run("cut -d: -f1 .muster/node/daemon.lock") == main_pid() != but_not
 
     # Submitted during a step, the job is started by the daemon, and so lies in the unit's cgroup.
-    host.run("mkdir -p .muster/node/steps; setsid -f flock .muster/node/steps/worker.lock sleep 2 >/dev/null 2>&1")
-    job = queue.submit("echo started; until test -e done; do sleep 0.1; done")
+    step = host.command("mkdir -p .muster/node/steps; flock .muster/node/steps/worker.lock sh -c 'echo; read _'")
+    with subprocess.Popen(step, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        job = queue.submit("echo started; until test -e done; do sleep 0.1; done")
+    assert job.status == "pending"
     queue.await_line(job.id, "started")
     for harm in (f"{systemctl} restart 'muster-skylet-*'", "kill -KILL {pid}"):
         wait_until(daemon_runs_as_the_unit, "the daemon")
