@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+pytest.register_assert_rewrite("tests.unit.provision.fault_schedules")
+
 _SESSIONS, _CLIENTS = {}, {}
 
 

@@ -2,13 +2,14 @@
 
 Whatever happens: no disk that should stay is lost, no second head is ever in use, a failed launch keeps nothing
 unless it says so, the same command converges afterwards, and `down` leaves nothing.
+
+Each of FAULTS has a test file of its own, since the suite shares out its work by file.
 """
 
 import random
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 
 from tests.unit.provision.bench import Killed
@@ -136,16 +137,10 @@ class Schedule:
         assert len(self.bench.heads()) == (self.operation.verb != "down")
 
 
-def test_there_are_over_500_schedules():
-    assert sum(CALLS.values()) * len(FAULTS) > 500
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize("name", OPERATIONS)
-def test_a_fault_at_each_call(bench, aws, name, fault):
+def strike_each_call(bench, name, fault):
     Schedule(bench, OPERATIONS[name], name).command()
     # Threads reorder calls, so a call is known by its action and its number among those.
-    calls = [(action, n + 1) for action, count in sorted(Counter(aws.actions()).items()) for n in range(count)]
+    calls = [(action, n + 1) for action, count in sorted(Counter(bench.aws.actions()).items()) for n in range(count)]
     struck, failures = 0, []
     for action, at in calls:
         try:
