@@ -23,7 +23,7 @@ FORMAT = 1
 
 # Everything else of a cloud cluster's connection is in its tags, where every controller sees the same.
 _CLOUD_PARTS = {
-    **{cloud: account.keys for cloud, account in ACCOUNTS.items()},
+    **{cloud: (*account.keys, *account.own_keys) for cloud, account in ACCOUNTS.items()},
     "ssh": ("private_key_file", "proxy_command"),
 }
 _STATIC_PARTS = {"ssh": ("user", "port", "private_key_file", "jump", "proxy_command", "internal_ips")}

@@ -31,7 +31,12 @@ def query_provider(spec: ClusterSpec, context: Context, leftovers: bool = False)
 
 def account_of(spec: ClusterSpec) -> ClusterSpec:
     """A spec with nothing but the provider and what chooses its account."""
-    blocks = {cloud: block for cloud, block in _cache.locating_part(spec).items() if cloud in ACCOUNTS}
+    whole = spec_to_mapping(spec)
+    blocks = {
+        cloud: {key: value for key, value in whole[cloud].items() if key in account.keys}
+        for cloud, account in ACCOUNTS.items()
+        if cloud in whole
+    }
     return replace(parse_part(blocks), name="all", provider=spec.provider)
 
 

@@ -15,13 +15,13 @@ class Account(NamedTuple):
     """What chooses a cloud's account: keys of its block in the spec, and the environment."""
 
     keys: tuple[str, ...]
-    own_keys: tuple[str, ...]  # of those, the ones that are each controller's to say, and never a node's
+    own_keys: tuple[str, ...]  # keys of that block that are each controller's to say, and never a node's
     variable_prefixes: tuple[str, ...]
 
 
 ACCOUNTS = {
     "aws": Account(("profile",), ("profile",), ("AWS_PROFILE", "AWS_ENDPOINT_URL")),
-    "scp": Account(("endpoint", "project_id"), ("endpoint",), ("SCP_",)),
+    "scp": Account(("endpoint", "project_id"), ("endpoint", "head_credentials"), ("SCP_",)),
 }
 
 

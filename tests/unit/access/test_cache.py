@@ -1,11 +1,15 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils import _cache
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._base.files import write_atomically
 from ansible_collections.muster.cluster.plugins.module_utils._clusters import Clusters
+from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
+from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands import stored
 
 STORED = (Path(__file__).parents[2] / "fixtures" / "formats" / "cache-1.json").read_text()
 
@@ -64,3 +68,24 @@ def test_a_file_with_no_provider_never_means_the_cloud_cluster_of_that_name(cont
     store(context, STORED)
     assert locate(context, spec={"name": "train"}).provider == "local"
     assert "add muster_provider=aws" in warnings[0]
+
+
+def test_only_this_controller_can_say_that_its_scp_key_goes_to_the_head(context):
+    spec = parse_spec({"name": "train", "provider": "scp", "scp": {"head_credentials": True}})
+    on_head = stored.Record({"name": "train", "provider": "scp", "scp": {"head_credentials": True}})
+
+    def hands_over_the_key():
+        inputs = read_inputs({"muster_name": "train", "muster_provider": "scp"}, "/")
+        session, cluster = SimpleNamespace(inputs=inputs, context=context), ClusterInfo("train", "scp", "up")
+        return stored.resolve(session, Clusters(context).locate(inputs), cluster, on_head).spec.scp.head_credentials
+
+    assert not hands_over_the_key()
+    _cache.remember(context, _cache.Entry(_cache.locating_part(spec)))
+    assert hands_over_the_key()
+
+
+def test_a_write_that_fails_leaves_no_file_behind(tmp_path):
+    (tmp_path / "folder").mkdir()
+    with pytest.raises(IsADirectoryError):
+        write_atomically(tmp_path / "folder", "text")
+    assert [path.name for path in tmp_path.iterdir()] == ["folder"]
