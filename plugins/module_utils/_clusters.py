@@ -13,7 +13,7 @@ from ._listing import list_all, list_provider
 from ._open import open_for
 from ._providers.static import GUESSED, InventoryHost, PatternResolver
 from ._provision import adopt, launch, lifecycle, plan, search, teardown
-from ._provision.billing import still_billed
+from ._provision.billing import billed_on_error
 from ._provision.errors import ClusterNotFoundError, CredentialsError, NoPlaceError, RequestError
 from ._provision.options import LaunchOptions
 from ._provision.protocol import Provider, Provisioner
@@ -23,7 +23,6 @@ from ._spec.model import ClusterSpec
 from ._ssh import access, keys
 from ._ssh.authorized import apply_authorized_keys
 from ._ssh.command import close_connections
-from ._ssh.wait import SshError
 
 _NO_OPTIONS = LaunchOptions()
 _WITHOUT_KEYS = ("local", "static")  # One needs no SSH, and the other's hosts already let their user in.
@@ -118,7 +117,8 @@ class Clusters:
             record = replace(record, cluster=self.find(spec))
         cluster = self._enter(spec, record)
         joined = () if record.is_new else record.created
-        authorized = apply_authorized_keys(cluster, self._context, spec.ssh.authorized_keys, own_keys, joined)
+        with billed_on_error(cluster):
+            authorized = apply_authorized_keys(cluster, self._context, spec.ssh.authorized_keys, own_keys, joined)
         return replace(record, cluster=cluster, updated=record.updated or authorized)
 
     def resume(
@@ -165,8 +165,7 @@ class Clusters:
         lifecycle.check_owner(self._provider(spec), spec, cluster, force)
 
     def arm_power_off(self, spec: ClusterSpec, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
-        provider = self._provider(spec)
-        return lifecycle.arm_power_off(provider, cluster, terminate)
+        return lifecycle.arm_power_off(self._provider(spec), cluster, terminate)
 
     def clear_power_off(self, spec: ClusterSpec, cluster: ClusterInfo) -> None:
         lifecycle.clear_power_off(self._provider(spec), cluster)
@@ -179,13 +178,8 @@ class Clusters:
     ) -> ClusterInfo:
         """Returns once every running node runs a command. Changes nothing in the cloud."""
         cluster = self.reach(spec, cluster)
-        try:
+        with billed_on_error(cluster):
             seen_at = access.wait_for_nodes(cluster, self._context, started, timeout)
-        except SshError as error:
-            if cluster.provider not in _WITHOUT_KEYS:
-                which = f"-e muster_name={cluster.name} -e muster_provider={cluster.provider}"
-                error.still_billed = still_billed(cluster, f"ansible-playbook muster.cluster.down {which}")
-            raise
         return replace(cluster, nodes=tuple(_with_own_address(node, seen_at.get(node.id)) for node in cluster.nodes))
 
     def forget(self, spec: ClusterSpec) -> None:
@@ -213,7 +207,9 @@ class Clusters:
             _require_internal_ips(cluster)
             self._remember(spec, None)
         elif first_seen := access.keys_to_pin(cluster, self._context):
-            cluster = self.reach(spec, lifecycle.pin_host_keys(self._provider(spec), cluster, first_seen))
+            with billed_on_error(cluster):
+                pinned = lifecycle.pin_host_keys(self._provider(spec), cluster, first_seen, self._context)
+            cluster = self.reach(spec, pinned)
         return cluster
 
     def _remember(self, spec: ClusterSpec, region: str | None) -> None:

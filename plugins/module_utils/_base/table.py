@@ -1,4 +1,4 @@
-"""Tables and durations, as people read them."""
+"""Tables, counts and durations, as people read them."""
 
 from __future__ import annotations
 
@@ -10,6 +10,10 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str
     lines = [list(header), *(["-" if cell in (None, "") else str(cell) for cell in row] for row in rows)]
     widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def format_count(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def format_duration(seconds: float) -> str:

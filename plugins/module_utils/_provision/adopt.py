@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from .._base.context import Context
+from .._base.table import format_count
 from .._spec.model import ClusterSpec
 from . import tags
 from .changes import connection_of
@@ -68,7 +69,8 @@ def _find_foreign(provider: Provider, adopter: Adopts, name: str) -> Survey[Fore
 
 
 def _describe(foreign: ForeignCluster) -> str:
-    return f"{foreign.name} ({len(foreign.nodes)} node(s) in {foreign.region}, made by {_TOOLS[foreign.tool]})"
+    size = format_count(len(foreign.nodes), "node")
+    return f"{foreign.name} ({size} in {foreign.region}, made by {_TOOLS[foreign.tool]})"
 
 
 def _choose(found: list[ForeignCluster], name: str, survey: Survey[ForeignCluster]) -> ForeignCluster:

@@ -2,10 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .._base.errors import MusterError
 from .placement import format_price
 from .types import ClusterInfo
 
 _FREE = ("local", "static")
+
+
+@contextmanager
+def billed_on_error(cluster: ClusterInfo) -> Iterator[None]:
+    """For the steps that follow provisioning, whose failure keeps the nodes."""
+    try:
+        yield
+    except MusterError as error:
+        if cluster.provider not in _FREE:
+            which = f"-e muster_name={cluster.name} -e muster_provider={cluster.provider}"
+            error.still_billed = still_billed(cluster, f"ansible-playbook muster.cluster.down {which}")
+        raise
 
 
 def still_billed(cluster: ClusterInfo, down_command: str) -> str:

@@ -16,7 +16,10 @@ def get_cluster_info(provider: Provider, name: str, listed: Iterable[Node], own:
     """`own` are the caller's launch IDs. Their nodes give way as tentative ones do."""
     everything = sorted(listed, key=lambda node: (node.tentative, node.created_at, node.launch_id or "", node.id))
     ended = tuple(node for node in everything if not node.alive)
-    members, strays = _choose_members([node for node in everything if node.alive], own)
+    alive = [node for node in everything if node.alive]
+    for node in alive:
+        tags.check_format(node.tags)
+    members, strays = _choose_members(alive, own)
     if not members:
         return ClusterInfo(name, provider.name, "absent", ended=ended, strays=tuple(strays))
     first = members[0]

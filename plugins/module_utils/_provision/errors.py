@@ -36,6 +36,10 @@ class CapacityError(ZoneError):
     kind = "capacity"
 
 
+class NodeEndedError(ZoneError):
+    """A node was deleted while it started: by its provider, or by a rival launch that came first."""
+
+
 class QuotaError(ProvisionError):
     """The account may not have more of this type in this region: try another type or region."""
 

@@ -9,10 +9,20 @@ from dataclasses import dataclass, replace
 from .._base.parallel import in_parallel
 from . import tags
 from .changes import wanted_tags
-from .errors import CapacityError, NoAnswerError, NoPlaceError, ProvisionError, QuotaError, RegionError, ZoneError
+from .errors import (
+    CapacityError,
+    NoAnswerError,
+    NodeEndedError,
+    NoPlaceError,
+    ProvisionError,
+    QuotaError,
+    RegionError,
+    ZoneError,
+)
 from .placement import Candidate, Market, Refusal, Shelf, refusal_table
 from .protocol import Retags
 from .rollback import Ledger
+from .search import survey_nodes
 from .types import Batch, ClusterInfo, Node, Offer, ProvisionConfig
 
 _PASSING = (CapacityError.kind, NoAnswerError.kind)
@@ -25,20 +35,33 @@ class Failover:
     cluster: ClusterInfo
 
     def create(self, market: Market, zones_last: Sequence[str]) -> list[Node]:
-        """Returns the listing in which the new nodes run."""
-        progress = self.ledger.fleet.context.progress
+        """Returns the listing in which the new nodes run, or that of a rival that has ended them."""
+        provider, progress = self.ledger.fleet.provider, self.ledger.fleet.context.progress
         shelves: list[Shelf] = []
         for shelf, candidate in _candidates(market, zones_last, shelves):
             config = replace(self.config, region=candidate.region, zone=candidate.zone, launch_id=uuid.uuid4().hex[:16])
             culprits: dict[str, Offer] = {}
-            progress(f"Launching {candidate}")
+            progress(
+                f"{'Launching' if provider.traits.sells_hardware else 'Starting'} {candidate.describe(provider.name)}"
+            )
             try:
                 return self._attempt(config, candidate, culprits)
             except (ZoneError, QuotaError, RegionError) as error:
-                progress(f"{candidate.zone or candidate.region or self.cluster.provider}: {error.kind}: {error}")
+                setback = "No capacity" if isinstance(error, CapacityError) else "Could not launch"
+                progress(f"{setback} in {candidate.zone or candidate.region or provider.name}: {error}")
                 self.ledger.undo_attempt(config.launch_id, config.region, error)
+                if isinstance(error, NodeEndedError) and (listing := self._rivals_listing()):
+                    progress(f"That was the work of another launch of {self.cluster.name}, which came first")
+                    return listing
                 shelf.rule_out(error, candidate, culprits or candidate.offers)
         raise no_place(self.cluster, [refusal for shelf in shelves for refusal in shelf.refusals])
+
+    def _rivals_listing(self) -> list[Node]:
+        """Every region's, if it shows nodes that are neither old nor ours. Else it is empty."""
+        provider, known = self.ledger.fleet.provider, {node.id for node in (*self.cluster.nodes, *self.cluster.strays)}
+        nodes = survey_nodes(provider, self.cluster.name, provider.enabled_regions()).items
+        new = (node for node in nodes if node.alive and node.id not in known)
+        return nodes if any(node.launch_id not in self.ledger.launch_ids for node in new) else []
 
     def _attempt(self, config: ProvisionConfig, candidate: Candidate, culprits: dict[str, Offer]) -> list[Node]:
         ledger, provider = self.ledger, self.ledger.fleet.provider
@@ -109,9 +132,9 @@ def no_place(cluster: ClusterInfo, refusals: Sequence[Refusal]) -> NoPlaceError:
     kinds = {refusal.kind for refusal in refusals}
     lines = [f"Could not {'start or add nodes of' if cluster.exists else 'launch'} {cluster.name}:"]
     lines.append(refusal_table(refusals))
-    if cluster.exists:
-        lines.append(f"The cluster stays in {cluster.zone or cluster.region or 'its place'}, where its disks are.")
-    elif kinds & {CapacityError.kind, ZoneError.kind}:
+    if cluster.exists and (cluster.zone or cluster.region):
+        lines.append(f"The cluster stays in {cluster.zone or cluster.region}, where its disks are.")
+    elif kinds & {CapacityError.kind, ZoneError.kind} and any(refusal.place != "-" for refusal in refusals):
         lines.append("More `regions`, or a list as `instance_type`, gives more to try.")
     if CapacityError.kind in kinds:
         lines.append("muster_retry_until_up=30m keeps trying for that long.")

@@ -9,13 +9,14 @@ from functools import partial
 
 from .._base.context import Context
 from .._base.parallel import in_parallel
-from .._base.table import format_duration
-from .errors import CapacityError, NoAnswerError, NotYetError, ProvisionError, ZoneError
+from .._base.table import format_count, format_duration
+from .errors import CapacityError, NoAnswerError, NodeEndedError, NotYetError, ProvisionError, ZoneError
 from .protocol import Provisioner, Retags
 from .search import Region
 from .types import Node
 
 _UNLISTED_LIMIT = 120.0  # seconds for which a new node may be missing from listings
+_ORDER_LIMIT = 120.0  # seconds for which an order is repeated after NotYetError or NoAnswerError
 _FIRST_PAUSE = 0.1
 _REPORT_EVERY = 10.0
 
@@ -23,6 +24,10 @@ _REPORT_EVERY = 10.0
 def name_nodes(nodes: Iterable[Node], limit: int = 8) -> str:
     names = [f"{node.name} ({node.id})" for node in nodes]
     return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+
+
+def name_with_place(node: Node) -> str:
+    return " in ".join(filter(None, [name_nodes([node]), node.zone or node.region]))
 
 
 def by_region(nodes: Iterable[Node]) -> dict[Region, list[Node]]:
@@ -37,6 +42,11 @@ class Fleet:
     provider: Provisioner
     name: str
     context: Context
+
+    @property
+    def cost(self) -> str:
+        """Completes "Still ..." for nodes that are left behind."""
+        return "billed" if self.provider.traits.sells_hardware else "there"
 
     def ticks(self, waiting_for: str, timeout: float) -> Iterator[float]:
         """Yields the seconds waited so far, at once and then after growing pauses, until the time is up."""
@@ -64,7 +74,7 @@ class Fleet:
             return []
         timeout = self.provider.traits.state_timeout
         late, silence = list(nodes), ""
-        for waited in self.ticks(f"{len(nodes)} node(s) of {self.name} to be {goal}", timeout):
+        for waited in self.ticks(f"{format_count(len(nodes), 'node')} of {self.name} to be {goal}", timeout):
             try:
                 listing = self.query(node.region for node in nodes)
             except (NoAnswerError, NotYetError) as error:
@@ -88,12 +98,14 @@ class Fleet:
     def wait_running(self, nodes: Sequence[Node]) -> list[Node]:
         def reached(node: Node | None, waited: float) -> bool:
             if node is None:
+                if not self.provider.traits.read_lag:
+                    raise NodeEndedError(f"Not all of {name_nodes(nodes)} started: one was deleted meanwhile")
                 if waited > max(_UNLISTED_LIMIT, self.provider.traits.read_lag):
                     raise NoAnswerError(f"{self.provider.name} does not list all of {name_nodes(nodes)}.")
                 return False
             # A node that was told to start is still listed as stopped for a moment.
             if not node.alive or node.state == "error" or (node.state == "stopped" and waited > self._grace):
-                kind = CapacityError if node.preempted else ZoneError
+                kind = CapacityError if node.preempted else ZoneError if node.alive else NodeEndedError
                 raise kind(f"{name_nodes([node])} did not start: {node.end_reason or f'it is {node.state}'}")
             return node.state == "running"
 
@@ -122,8 +134,8 @@ class Fleet:
         in_parallel(lambda region: self._insist(partial(verb, region), grouped[region], what), grouped)
 
     def _insist(self, verb: Callable[[Sequence[Node]], None], nodes: Sequence[Node], what: str) -> None:
-        patience, refusal = self.provider.traits.order_timeout, ""
-        for waited in self.ticks(f"{self.provider.name} to {what} nodes of {self.name}", patience):
+        refusal = ""
+        for waited in self.ticks(f"{self.provider.name} to {what} nodes of {self.name}", _ORDER_LIMIT):
             try:
                 if waited:
                     # One node that has ended meanwhile would spoil the call for all.
@@ -132,7 +144,7 @@ class Fleet:
                 return verb(nodes) if nodes else None
             except (NotYetError, NoAnswerError) as error:
                 refusal = str(error)
-        raise ProvisionError(f"Could not {what} {name_nodes(nodes)} in {format_duration(patience)}: {refusal}")
+        raise ProvisionError(f"Could not {what} {name_nodes(nodes)} in {format_duration(_ORDER_LIMIT)}: {refusal}")
 
     @property
     def _grace(self) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 
 from .._base.context import Context
@@ -14,15 +15,15 @@ from . import guards, tags
 from .adopt import check_no_foreign_twin
 from .changes import Changes, find_changes, lacking_tags, wanted_tags
 from .cluster_info import get_cluster_info
-from .errors import ClusterConflictError, NoPlaceError, ProvisionError
+from .errors import ClusterConflictError, GuardError, NoPlaceError, ProvisionError
 from .failover import Failover
 from .fleet import Fleet, name_nodes
 from .lifecycle import resume_nodes
 from .options import LaunchOptions
 from .placement import Market
-from .protocol import ChecksNodes, Identifies, OpensPorts, Provider, Provisioner, Retags, Updates
+from .protocol import ChecksNodes, Identifies, Locks, OpensPorts, Provider, Provisioner, Retags, Updates
 from .rollback import Ledger
-from .search import Survey, find_cluster
+from .search import find_cluster, survey_nodes
 from .types import ClusterInfo, Node, ProvisionConfig, ProvisionRecord
 
 _ROUNDS = 8  # of looking and acting; two are enough unless a rival or an interrupted launch is in the way
@@ -39,7 +40,8 @@ def launch(
     deadline, pause = context.monotonic() + options.retry_until_up, _FIRST_RETRY_PAUSE
     while True:
         try:
-            with ThreadPoolExecutor(16) as pool:
+            turn = provider.launch_lock() if isinstance(provider, Locks) else nullcontext()
+            with turn, ThreadPoolExecutor(16) as pool:
                 return _Launch(provider, spec, context, options, pool).run()
         except NoPlaceError as error:
             left = deadline - context.monotonic()
@@ -112,7 +114,7 @@ class _Launch:
             if changes.remove:
                 cluster = self._shrink(cluster, changes.remove, config)
         except ProvisionError as error:
-            billed = f"Still billed: {name_nodes(cluster.nodes)}. Launch again to finish, or run down."
+            billed = f"Still {self.fleet.cost}: {name_nodes(cluster.nodes)}. Launch again to finish, or run down."
             raise ProvisionError(str(error), still_billed=billed) from error
         self._leave_other_regions(cluster)
         created = self.ledger.created
@@ -145,11 +147,9 @@ class _Launch:
             self.first_market.prepare()
 
     def _converge(self, cluster: ClusterInfo) -> tuple[ClusterInfo, Changes]:
-        had_head = any(not head.tentative for head in cluster.heads)
+        existed, had_head = cluster.exists, any(not head.tentative for head in cluster.heads)
         for _ in range(_ROUNDS):
-            if not any(node.id in self.ledger.created for node in cluster.nodes):
-                check_is_new(cluster, self.options)
-            changes = check_launch(self.provider, self.spec, cluster, self.options)
+            changes = self._check(cluster, existed)
             if had_head and not cluster.heads:
                 raise ClusterConflictError(f"Cluster {cluster.name} lost its head during this launch. Launch again.")
             cluster = self._remove_strays(cluster)
@@ -162,6 +162,18 @@ class _Launch:
         raise ClusterConflictError(
             f"Something else keeps changing cluster {cluster.name}, perhaps another launch. Try again when it is done."
         )
+
+    def _check(self, cluster: ClusterInfo, existed: bool) -> Changes:
+        is_ours = any(head.id in self.ledger.created for head in cluster.heads)
+        try:
+            if not is_ours:
+                check_is_new(cluster, self.options)
+            return check_launch(self.provider, self.spec, cluster, self.options)
+        except (ClusterConflictError, GuardError) as error:
+            if cluster.exists and not (existed or is_ours):
+                lost = f"Another launch of {cluster.name} ran at the same time and made the cluster first."
+                error.args = (f"{lost}\n{error}",)
+            raise
 
     def _grow(self, cluster: ClusterInfo, changes: Changes) -> ClusterInfo:
         market = None if cluster.exists else self.first_market
@@ -187,8 +199,7 @@ class _Launch:
     def _look_once_more(self, cluster: ClusterInfo) -> ClusterInfo:
         """A region that has just refused a launch may refuse this too, which must not hide the first cause."""
         regions = [cluster.region] if cluster.exists else self.ledger.prepared
-        survey = Survey[Node]().ask(lambda region: self.provider.query_instances(region, self.spec.name), regions)
-        return self._cluster(survey.items)
+        return self._cluster(survey_nodes(self.provider, self.spec.name, regions).items)
 
     def _abandon(self, cluster: ClusterInfo) -> ClusterInfo:
         """Finishes the rollback of a launch that was killed in a zone with no room for the rest."""
@@ -206,7 +217,7 @@ class _Launch:
         nodes = list(listing)
         if widely:
             others = set(self.provider.enabled_regions()) - {node.region for node in listing}
-            survey = Survey[Node]().ask(lambda region: self.provider.query_instances(region, self.spec.name), others)
+            survey = survey_nodes(self.provider, self.spec.name, others)
             nodes += survey.items
             if survey.unanswered:
                 self.context.warn(f"Could not check everywhere for a rival launch. {' '.join(survey.notes)}")
@@ -234,8 +245,6 @@ class _Launch:
         return self._cluster([*(fresh.get(node.id, node) for node in cluster.nodes), *cluster.ended]), bool(stale)
 
     def _shrink(self, cluster: ClusterInfo, surplus: Sequence[Node], config: ProvisionConfig) -> ClusterInfo:
-        if self.options.before_remove:
-            self.options.before_remove(cluster, surplus)
         self.context.progress(f"Terminating {name_nodes(surplus)}")
         self.fleet.terminate(surplus)
         self.removed += surplus

@@ -101,13 +101,18 @@ def stop(
         to_stop = [n for n in awake if not n.spot and n.state != "stopping" and n.id not in stopped]
         removed |= {node.id: node for node in to_end}
         stopped |= {node.id: node for node in to_stop}
-        if check or not (awake or to_end):
+        # A node that we did not stop may be booting, after a start that the listing does not show yet.
+        lag_left = provider.traits.read_lag - waited if any(n.id not in stopped for n in cluster.nodes) else 0
+        if check or not (awake or to_end or lag_left > 0):
             return ProvisionRecord(cluster, stopped=tuple(stopped), removed=tuple(removed))
-        _wind_down(fleet, to_stop, to_end)
+        if awake or to_end:
+            _wind_down(fleet, to_stop, to_end)
+        else:
+            context.sleep(lag_left)
     late = [node for node in cluster.nodes if node.state != "stopped"]
     raise ProvisionError(
         f"Cluster {spec.name} has not stopped after {format_duration(provider.traits.state_timeout)}.",
-        still_billed=f"Perhaps still billed: {name_nodes(late)}. Run stop again, or look in the provider's console.",
+        still_billed=f"Perhaps still {fleet.cost}: {name_nodes(late)}. Run stop again.",
     )
 
 
@@ -119,7 +124,7 @@ def _wind_down(fleet: Fleet, to_stop: Sequence[Node], to_end: Sequence[Node]) ->
     try:
         together(partial(fleet.stop, to_stop), partial(fleet.terminate, to_end))
     except ProvisionError as error:
-        billed = f"Perhaps still billed: {name_nodes([*to_stop, *to_end])}. Run stop again."
+        billed = f"Perhaps still {fleet.cost}: {name_nodes([*to_stop, *to_end])}. Run stop again."
         raise ProvisionError(str(error), still_billed=billed) from error
 
 
@@ -134,11 +139,12 @@ def clear_power_off(provider: Provider, cluster: ClusterInfo) -> None:
         arm_power_off(provider, cluster, terminate=False)
 
 
-def pin_host_keys(provider: Provider, cluster: ClusterInfo, keys: Mapping[str, str]) -> ClusterInfo:
+def pin_host_keys(provider: Provider, cluster: ClusterInfo, keys: Mapping[str, str], context: Context) -> ClusterInfo:
     """Records each node's host key for other controllers. A key that is pinned already is never replaced."""
     fresh = [replace(node, host_key=keys[node.id]) for node in cluster.nodes if node.id in keys and not node.host_key]
-    if not isinstance(provider, Retags):
+    if not (isinstance(provider, Provisioner) and isinstance(provider, Retags)):
         return cluster
-    in_parallel(lambda node: provider.tag_instances(node.region, [node], tags.host_key_tags(keys[node.id])), fresh)
+    fleet = Fleet(provider, cluster.name, context)
+    in_parallel(lambda node: fleet.tag([node], tags.host_key_tags(keys[node.id])), fresh)
     pinned = {node.id: node for node in fresh}
     return replace(cluster, nodes=tuple(pinned.get(node.id, node) for node in cluster.nodes))

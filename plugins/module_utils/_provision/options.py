@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from .types import ClusterInfo, Node
+from .types import ClusterInfo
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,8 @@ class LaunchOptions:
     retry_until_up: float = 0  # seconds to keep looking for capacity
     public_keys: tuple[str, ...] = ()
     busy_nodes: Callable[[ClusterInfo], Collection[str]] | None = None  # IDs of those that run a job; asked to shrink
-    before_remove: Callable[[ClusterInfo, Sequence[Node]], None] | None = None
-    zones_last: tuple[str, ...] = ()
-    must_be_new: bool = False
+    zones_last: tuple[str, ...] = ()  # tried only when every other place has failed
+    must_be_new: bool = False  # also refuses the cluster of a rival that comes first, which no look beforehand can see
     controls_clusters: bool = False  # its nodes get the right to launch clusters themselves
     hint: str | None = None  # the region where it was last seen
     found: ClusterInfo | None = None  # what find_cluster has just returned

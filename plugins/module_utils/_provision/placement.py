@@ -8,7 +8,7 @@ from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 
 from .._base.parallel import in_parallel
-from .._base.table import format_table
+from .._base.table import format_count, format_table
 from .._spec.model import ANY_REGION, ClusterSpec
 from .changes import Demand
 from .errors import ProvisionError, QuotaError, RegionError, ZoneError
@@ -56,12 +56,15 @@ class Candidate:
     def offers(self) -> dict[str, Offer]:
         return {demand.group.name: offer for demand, offer in self.choices}
 
-    def __str__(self) -> str:
+    def describe(self, provider: str) -> str:
+        """Such as `3 x m6i.large in us-east-1a at $0.288 an hour`, or `3 local nodes` where there are no types."""
         counts: dict[str, int] = {}
         for demand, offer in self.choices:
             counts[describe_offer(offer)] = counts.get(describe_offer(offer), 0) + demand.count
         place = f" in {self.zone or self.region}" if self.zone or self.region else ""
         price = f" at {format_price(self.price)} an hour" if self.price else ""
+        if not any(offer.instance_type for _, offer in self.choices):
+            return format_count(sum(counts.values()), f"{provider} node") + place + price
         return " + ".join(f"{count} x {what}" for what, count in counts.items()) + place + price
 
 

@@ -97,7 +97,7 @@ def plan(provider: Provider, spec: ClusterSpec, context: Context, options: Launc
         raise no_place(cluster, ranking.skipped)
     removed = (*changes.remove, *cluster.strays)
     actions = [
-        *([f"Create {ranking.best}"] if ranking.best else []),
+        *([f"Create {ranking.best.describe(provider.name)}"] if ranking.best else []),
         *([f"Start {name_nodes(changes.resume)}"] if changes.resume else []),
         *([f"Terminate {name_nodes(removed)}"] if removed else []),
     ]

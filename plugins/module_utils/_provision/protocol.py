@@ -7,6 +7,7 @@ has the one region None.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -22,7 +23,6 @@ class Traits:
     sells_hardware: bool = True  # False: the spec's place, type, image and market mean nothing here
     max_name_length: int = 63  # of a cluster
     default_user: str | None = None  # the login, where an offer names none
-    order_timeout: float = 120  # for how long an order to a node is repeated after NotYetError or NoAnswerError
     zonal_resources: bool = False  # what bootstrap_instances makes serves one zone, so it goes before the next is tried
     atomic_batch: int = 0  # run_instances takes at most this many nodes and makes all or none; 0: no such promise
 
@@ -88,6 +88,14 @@ class Retags(Protocol):
 
     def tag_instances(self, region: str | None, nodes: Sequence[Node], tags: Mapping[str, str]) -> None:
         """Adds or overwrites the tags on each node. An empty value counts as no tag."""
+
+
+@runtime_checkable
+class Locks(Protocol):
+    """Launches can take turns, so that rivals need not sort themselves out afterwards."""
+
+    def launch_lock(self) -> AbstractContextManager[None]:
+        """Waits for other launches. It must lapse by itself when its holder is killed."""
 
 
 @runtime_checkable

@@ -10,7 +10,7 @@ from functools import partial
 from .._base.errors import MusterError
 from .._base.parallel import in_parallel, try_in_parallel
 from .errors import CleanupError, NoAnswerError, NotYetError, ProvisionError
-from .fleet import Fleet, name_nodes
+from .fleet import Fleet, name_nodes, name_with_place
 from .protocol import KeepsResources
 from .search import Region
 from .types import Node, Resource
@@ -132,8 +132,11 @@ class Ledger:
 
     def _left_behind(self, cause: Exception, error: Exception) -> CleanupError:
         nodes = [*self.created.values(), *self.resumed.values()]
-        lines = [f"Still billed: {node.name} ({node.id}) in {node.zone or node.region or '-'}" for node in nodes]
-        lines += [f"Perhaps billed: nodes of launch {launch} in {at or '-'}" for launch, at in self.in_doubt.items()]
+        lines = [f"Still {self.fleet.cost}: {name_with_place(node)}" for node in nodes]
+        lines += [
+            f"Perhaps {self.fleet.cost}: nodes of launch {launch} in {at or self.fleet.provider.name}"
+            for launch, at in self.in_doubt.items()
+        ]
         remedy = "down" if self.prepared else "launch again, stop or down"
         return CleanupError(
             f"{cause}\nThen the clean-up failed, so nothing else was tried: {error}",

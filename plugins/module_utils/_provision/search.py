@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from .._base.context import Context
 from .._base.parallel import together, try_in_parallel
 from .cluster_info import get_cluster_info
-from .errors import DeniedError, NoAnswerError, RegionError
+from .errors import ClusterConflictError, DeniedError, NoAnswerError, RegionError
 from .protocol import KeepsResources, Provider
 from .types import ClusterInfo, Node, Resource
 
@@ -74,6 +74,10 @@ def name_regions(regions: Iterable[Region]) -> str:
     return ", ".join(region or "the provider" for region in regions)
 
 
+def survey_nodes(provider: Provider, name: str, regions: Iterable[Region]) -> Survey[Node]:
+    return Survey[Node]().ask(lambda region: provider.query_instances(region, name), regions)
+
+
 def find_cluster(
     provider: Provider,
     name: str,
@@ -124,11 +128,16 @@ def list_clusters(
     by_name = defaultdict(list)
     for node in nodes.items:
         by_name[node.cluster].append(node)
-    clusters = [get_cluster_info(provider, name, by_name[name]) for name in sorted(by_name)]
+    clusters, unreadable = [], []
+    for name in sorted(by_name):
+        try:
+            clusters.append(get_cluster_info(provider, name, by_name[name]))
+        except ClusterConflictError as error:  # A colleague's newer release must not hide everyone else's clusters.
+            unreadable.append(str(error))
     return Listing(
         clusters=tuple(cluster for cluster in clusters if cluster.exists),
         leftovers=_unused(resources.items, nodes),
-        notes=tuple(dict.fromkeys((*nodes.notes, *resources.notes))),
+        notes=tuple(dict.fromkeys((*unreadable, *nodes.notes, *resources.notes))),
         unanswered=tuple(nodes.unanswered),
     )
 

@@ -60,18 +60,21 @@ def host_key_tags(key: str) -> dict[str, str]:
 def node_from_tags(tags: Mapping[str, str], *, id: str, state: NodeState, position: int = 0, **known: Any) -> Node:
     """A node from its tags and the fields that the provider knows. `position` is its place in its batch."""
     try:
-        version = int(tags.get(VERSION, FORMAT))
-        if version > FORMAT:
-            raise ClusterConflictError(
-                f"Cluster {tags.get(CLUSTER)} was made by a newer muster.cluster (tag format {version}; this one "
-                f"reads {FORMAT}). Upgrade the collection."
-            )
         stored = _stored_fields(tags, position)
     except (ValueError, TypeError, AttributeError):
-        # Edited by hand. It must still be listed, or it could never be taken down.
+        # Edited by hand, or of a newer format. It must still be listed, or it would be taken for gone.
         stored = {"index": 0}
     stored |= {"cluster": tags[CLUSTER], "group": tags.get(GROUP) or "worker", "tags": dict(tags)}
     return Node(id=id, state=state, **{**stored, **known})
+
+
+def check_format(tags: Mapping[str, str]) -> None:
+    version = tags.get(VERSION, "")
+    if version.isdecimal() and int(version) > FORMAT:
+        raise ClusterConflictError(
+            f"Cluster {tags[CLUSTER]} was made by a newer muster.cluster (tag format {version}; this one reads "
+            f"{FORMAT}). Upgrade the collection."
+        )
 
 
 def _stored_fields(tags: Mapping[str, str], position: int) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from .._base.table import format_duration
 from .._spec.model import ClusterSpec
 from .cluster_info import get_cluster_info
 from .errors import CleanupError, GuardError, NoAnswerError, NotYetError, ProvisionError
-from .fleet import Fleet, name_nodes
+from .fleet import Fleet, name_nodes, name_with_place
 from .guards import check_owner
 from .protocol import KeepsResources, Provider, Provisioner
 from .search import Region, Survey, find_cluster, name_regions
@@ -69,7 +69,7 @@ class _Teardown:
             nodes = [node for node in self.seen.values() if node.id not in self.ended]
             if not self.seen and not self.left:
                 raise
-            lines = [f"Perhaps still billed: {node.name} ({node.id}) in {node.region or '-'}" for node in nodes]
+            lines = [f"Perhaps still {fleet.cost}: {name_with_place(node)}" for node in nodes]
             lines += [f"Left: {each.kind} {each.id}. {why or ''}".strip() for each, why in self.left.items()]
             left = "\n".join([*lines, "Run down again."])
             raise CleanupError(f"Cluster {fleet.name} is not fully deleted: {error}", still_billed=left) from error

@@ -9,6 +9,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.errors import
 from ansible_collections.muster.cluster.plugins.module_utils._base.files import write_atomically
 from ansible_collections.muster.cluster.plugins.module_utils._base.parallel import in_parallel
 from ansible_collections.muster.cluster.plugins.module_utils._clusters import Clusters
+from ansible_collections.muster.cluster.plugins.module_utils._providers.local.provider import LocalProvider
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.module_utils._ssh.command import node_command
 
@@ -33,6 +34,32 @@ def test_a_command_runs_in_the_nodes_own_home(clusters, context, monkeypatch):
     for node in cluster.nodes:
         done = context.run(node_command(cluster, node, context, 'echo ~ "$PWD" $RAY_ADDRESS; cat ray_bootstrap*'))
         assert done.stdout.decode().split() == [node.sandbox.home, node.sandbox.home, "{}"]
+
+
+def test_local_nodes_are_called_that(clusters, context):
+    said = []
+    assert clusters.plan(TWO).actions == ("Create 2 local nodes",)
+    Clusters(replace(context, progress=said.append)).launch(ONE)
+    assert said[0] == "Starting 1 local node"
+
+
+def test_rival_launches_take_turns(clusters, context):
+    records = in_parallel(lambda _: Clusters(context).launch(TWO), range(4))
+    assert sorted(len(record.created) for record in records) == [0, 0, 0, 2]
+    assert all(record.cluster.nodes == clusters.find(TWO).nodes and not record.removed for record in records)
+
+
+def test_a_launch_whose_node_is_deleted_meanwhile_fails_at_once(clusters, monkeypatch):
+    run_instances = LocalProvider.run_instances
+
+    def lose(provider, config, batch):
+        nodes = run_instances(provider, config, batch)
+        provider.terminate_instances(None, nodes)
+        return nodes
+
+    monkeypatch.setattr(LocalProvider, "run_instances", lose)
+    with pytest.raises(MusterError, match=r"one was deleted meanwhile$"):
+        clusters.launch(ONE)
 
 
 def test_a_node_keeps_this_machines_package_index(clusters, context, tmp_path, monkeypatch):
@@ -96,7 +123,7 @@ def test_stop_and_down_run_the_hook_and_down_leaves_nothing(clusters, context, t
 
 def test_a_node_whose_processes_do_not_end_is_kept(clusters):
     add_hook(clusters.launch(ONE).cluster.head, "echo process 7 survives >&2; exit 1")
-    with pytest.raises(MusterError, match=r"process 7 survives"):
+    with pytest.raises(MusterError, match=r"(?s)process 7 survives.*Perhaps still there: one-head"):
         clusters.terminate(ONE)
     assert clusters.find(ONE).status == "up"
 

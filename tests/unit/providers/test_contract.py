@@ -171,7 +171,7 @@ def test_a_lost_worker_is_replaced_under_its_name(subject):
 @every_provisioner
 def test_a_pinned_host_key_is_there_for_the_next_controller(subject):
     cluster = subject.launch(nodes=1).cluster
-    lifecycle.pin_host_keys(subject.provider(), cluster, {cluster.head.id: KEY})
+    lifecycle.pin_host_keys(subject.provider(), cluster, {cluster.head.id: KEY}, subject.context)
     subject.context.sleep(subject.provider().traits.read_lag)
     assert subject.find().head.host_key == KEY
 

@@ -1,6 +1,10 @@
 """Each call is a round trip, so their number must not follow the number of nodes or clusters."""
 
+import threading
 from collections import Counter
+
+from ansible_collections.muster.cluster.plugins.module_utils._providers.aws.api import Api
+from ansible_collections.muster.cluster.plugins.module_utils._provision import lifecycle
 
 
 def test_calls_are_the_same_for_4_100_and_1000_instances(bench, aws):
@@ -41,6 +45,37 @@ def test_a_relaunch_makes_three_calls_and_a_look_up_one(bench, aws):
     aws.calls.clear()
     bench.find()
     assert aws.actions() == ["DescribeInstances"]
+
+
+def test_the_calls_for_each_node_are_made_at_once(bench, aws, monkeypatch):
+    cluster, provider = bench.launch(nodes=8).cluster, bench.open()[0]
+    everyone, send = threading.Barrier(8, timeout=60), Api._send
+
+    def send_together(*arguments):
+        everyone.wait()
+        return send(*arguments)
+
+    monkeypatch.setattr(Api, "_send", send_together)
+    aws.calls.clear()
+    lifecycle.pin_host_keys(provider, cluster, dict.fromkeys(bench.ids(), "ssh-ed25519 key"), bench.context)
+    lifecycle.arm_power_off(provider, cluster, terminate=False)
+    assert aws.actions() == ["CreateTags"] * 8 + ["DescribeInstanceAttribute"] * 8
+
+
+def test_the_calls_for_each_node_outlast_throttling_and_lag(bench, aws):
+    cluster, provider = bench.launch(nodes=2).cluster, bench.open()[0]
+    aws.fail("CreateTags", "RequestLimitExceeded", times=8)
+    aws.fail("CreateTags", "InvalidInstanceID.NotFound", at=9)
+    lifecycle.pin_host_keys(provider, cluster, dict.fromkeys(bench.ids(), "ssh-ed25519 key"), bench.context)
+    assert [node.host_key for node in bench.find().nodes] == ["ssh-ed25519 key"] * 2
+
+    alone = bench.launch(name="alone").cluster
+    aws.read_lag = 3
+    aws.fail("ModifyInstanceAttribute", "RequestLimitExceeded", times=13)
+    aws.fail("DescribeInstanceAttribute", "InvalidInstanceID.NotFound", at=2)
+    lifecycle.arm_power_off(provider, alone, terminate=True)
+    assert aws.instance(alone.head.id).shutdown_behavior == "terminate"
+    assert "AWS is throttling ModifyInstanceAttribute in us-east-1; trying again" in bench.progress
 
 
 def test_watching_many_clusters_takes_one_call_a_region(bench, aws):

@@ -90,7 +90,7 @@ def test_user_tags_follow_the_spec_on_instances_and_volumes_and_others_stay(benc
 def test_the_most_user_tags_fit_beside_ours(bench, aws):
     keys = {"tags": {f"k{n}": "v" for n in range(30)}, "autostop": {"idle": "5m", "down": True}}
     cluster = bench.launch(**keys).cluster
-    lifecycle.pin_host_keys(bench.open()[0], cluster, {cluster.head.id: "ssh-rsa " + "A" * 720})
+    lifecycle.pin_host_keys(bench.open()[0], cluster, {cluster.head.id: "ssh-rsa " + "A" * 720}, bench.context)
     assert not bench.launch(**keys).changed
 
 

@@ -62,6 +62,45 @@ def test_rivals_in_two_regions_end_with_one_cluster(bench, aws):
     assert [line for line in aws.leftovers() if "us-east-1" in line] == []
 
 
+def test_a_launch_whose_nodes_a_rival_ends_joins_its_cluster_and_tries_no_other_zone(bench, aws):
+    def win_elsewhere(_call):
+        aws.client("ec2").terminate_instances(InstanceIds=list(bench.ids()))
+        bench.launch(regions=["us-east-2"])
+
+    aws.hook(win_elsewhere, "RunInstances", after=True)
+    record = bench.launch(regions=["us-east-1", "us-east-2"])
+    assert (record.cluster.region, record.created, aws.actions().count("RunInstances")) == ("us-east-2", (), 2)
+    assert [line for line in aws.leftovers() if "us-east-1" in line] == []
+
+
+@pytest.mark.parametrize("keys", [{"must_be_new": True}, {"instance_type": "m5.large"}, {"regions": ["us-east-2"]}])
+def test_a_loser_that_cannot_use_the_winners_cluster_says_that_it_lost(bench, aws, keys):
+    rival = []
+    aws.hook(lambda _: rival.append(bench.launch()), "RunInstances")
+    with pytest.raises(errors.ClusterConflictError, match=r"^Another launch of dev ran at the same time"):
+        bench.launch(**keys)
+    assert bench.ids("pending", "running") == set(rival[0].created)
+
+
+def test_a_run_that_must_create_its_cluster_does_not_claim_a_rivals_head(bench, aws):
+    aws.hook(lambda _: bench.launch(nodes=3), "RunInstances", at=2)
+    with pytest.raises(errors.ClusterConflictError, match=r"^Another launch"):
+        bench.launch(nodes=3, must_be_new=True)
+    assert len(bench.ids("running")) == 3
+
+
+def test_a_stop_straight_after_a_killed_start_does_not_trust_the_listing(bench, aws):
+    created = bench.launch(nodes=2).created
+    bench.stop()
+    aws.clock.advance(10)
+    aws.read_lag = 3
+    assert bench.killed(bench.resume, "StartInstances")
+    assert bench.find().status == "stopped"
+    assert bench.stop().changed
+    aws.clock.advance(10)
+    assert bench.ids("stopped") == set(created)
+
+
 def test_a_launch_outlasts_not_found_for_its_new_instances(bench, aws):
     def deny_them(_call):
         aws.fail("DescribeInstances", "InvalidInstanceID.NotFound", times=2)
@@ -156,7 +195,7 @@ def test_instances_that_stall_are_deleted_once_the_cloud_allows_it(bench, aws):
     assert bench.launch().cluster.zone == "us-east-1b"
     assert aws.actions().count("TerminateInstances") > 10
     assert len(bench.ids()) == 1
-    assert any("Waiting for 1 node(s) of dev to be running" in line for line in bench.progress)
+    assert any("Waiting for 1 node of dev to be running" in line for line in bench.progress)
 
 
 def test_a_clean_up_that_keeps_failing_ends_the_failover_and_names_what_is_left(bench, aws):

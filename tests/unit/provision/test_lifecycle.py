@@ -188,8 +188,8 @@ def test_an_owner_hands_a_cluster_over_by_naming_the_next(bench, aws):
 def test_a_host_key_is_pinned_once_for_every_controller(bench):
     cluster = bench.launch().cluster
     provider, long_key = bench.open()[0], "ssh-rsa " + "A" * 540
-    lifecycle.pin_host_keys(provider, cluster, {cluster.head.id: long_key})
-    lifecycle.pin_host_keys(provider, bench.find(), {cluster.head.id: "ssh-ed25519 other"})
+    lifecycle.pin_host_keys(provider, cluster, {cluster.head.id: long_key}, bench.context)
+    lifecycle.pin_host_keys(provider, bench.find(), {cluster.head.id: "ssh-ed25519 other"}, bench.context)
     assert bench.find().head.host_key == long_key
 
 

@@ -104,7 +104,7 @@ def test_an_instance_that_ends_before_it_runs_moves_the_cluster_on(bench, aws, r
     aws.doom(reason)
     assert bench.launch(nodes=3).cluster.zone == "us-east-1b"
     assert len(bench.ids("pending", "running")) == 3
-    assert any(": capacity: " in line for line in bench.progress) == reason.startswith("Server")
+    assert any(line.startswith("No capacity in us-east-1a: ") for line in bench.progress) == reason.startswith("Server")
 
 
 def test_when_all_fail_one_table_gives_each_place_its_true_cause(bench, aws):
@@ -202,3 +202,8 @@ def test_the_listing_has_every_cluster_its_price_and_the_leftovers(bench, aws):
     assert listing.notes == ("Skipped sa-east-1: access is denied there.",)
     assert bench.down(name="c").changed
     assert bench.list(leftovers=True).leftovers == ()
+
+
+def test_aws_region_goes_before_the_profiles_region_as_in_the_aws_cli(bench, monkeypatch):
+    monkeypatch.setenv("AWS_REGION", "us-west-2")
+    assert bench.offers().best.region == "us-west-2"

@@ -19,9 +19,18 @@ def test_format_1_is_read():
     assert [(group.name, group.count) for group in tags.read_groups(FORMAT_1)] == [("head", 1), ("gpu", 5)]
 
 
-def test_a_newer_format_is_refused():
-    with pytest.raises(errors.ClusterConflictError, match="Upgrade the collection"):
-        tags.node_from_tags({**FORMAT_1, "muster-format": "2"}, id="i-1", state="running")
+def test_a_newer_format_is_refused_and_hides_no_other_cluster(bench, aws):
+    newer = bench.launch().created
+    bench.launch(name="other")
+    aws.client("ec2").create_tags(Resources=list(newer), Tags=[{"Key": "muster-format", "Value": "2"}])
+    aws.calls.clear()
+    for verb in (bench.find, bench.launch, bench.stop, bench.resume, bench.down):
+        with pytest.raises(errors.ClusterConflictError, match=r"dev was made by a newer.*Upgrade the collection"):
+            verb()
+    assert aws.actions(writes_only=True) == []
+    listing = bench.list(leftovers=True)
+    assert ([cluster.name for cluster in listing.clusters], listing.leftovers) == (["other"], ())
+    assert "dev was made by a newer" in listing.notes[0]
 
 
 @pytest.mark.parametrize("key", sorted(FORMAT_1.keys() - {"muster-cluster"}))

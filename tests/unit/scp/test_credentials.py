@@ -2,12 +2,12 @@ import json
 from pathlib import Path
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._providers.scp.credentials import (
     DEFAULT_ENDPOINT,
     load_credentials,
 )
 from ansible_collections.muster.cluster.plugins.module_utils._providers.scp.signing import Credentials, signed_headers
+from ansible_collections.muster.cluster.plugins.module_utils._provision.errors import CredentialsError, RequestError
 
 KEYS = {"SCP_ACCESS_KEY": "env-key", "SCP_SECRET_KEY": "env-secret", "SCP_PROJECT_ID": "env-project"}
 LINES = "access_key = line-key\r\n# a note\nsecret_key=c2VjcmV0==\nproject_id = line-project\n"
@@ -71,6 +71,6 @@ def test_terraforms_files(tmp_path: Path) -> None:
 def test_bad_credentials_are_named_and_not_shown(
     tmp_path: Path, files: dict[str, str], variables: dict[str, str], message: str
 ) -> None:
-    with pytest.raises(MusterError, match=message) as raised:
+    with pytest.raises((CredentialsError, RequestError), match=message) as raised:
         load_credentials({**home(tmp_path, **files), **variables})
     assert "env-secret" not in str(raised.value)

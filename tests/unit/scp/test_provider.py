@@ -7,8 +7,7 @@ from typing import Any
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
-from ansible_collections.muster.cluster.plugins.module_utils._base.parallel import try_in_parallel
-from ansible_collections.muster.cluster.plugins.module_utils._providers.scp.provider import ScpProvider
+from ansible_collections.muster.cluster.plugins.module_utils._base.parallel import in_parallel
 from ansible_collections.muster.cluster.plugins.module_utils._provision import errors
 from ansible_collections.muster.cluster.plugins.module_utils._provision.lifecycle import pin_host_keys
 from ansible_collections.muster.cluster.plugins.module_utils._provision.options import LaunchOptions
@@ -161,11 +160,10 @@ def test_rival_launches_end_with_one_cluster(bench: Bench) -> None:
         return bench.scp(method, url, headers, body)
 
     bench.transport = transport
-    outcomes = try_in_parallel(lambda _rival: bench.launch().cluster.head.id, range(2))
+    outcomes = in_parallel(lambda _rival: bench.launch().cluster.head.id, range(2))
     bench.settle()
     (server,) = bench.scp.leftovers("server")
-    # The later one joins the cluster, or fails if the winner deleted its server first.
-    assert {outcome for outcome in outcomes if not isinstance(outcome, errors.NoPlaceError)} == {server.id}
+    assert outcomes == [server.id] * 2
     assert len(bench.scp.leftovers("rule", bench.scp.west.firewall)) >= 2
 
 
@@ -268,7 +266,7 @@ def test_the_choice_of_type_and_image(bench: Bench, keys: dict[str, Any], server
 def test_tags_hold_what_another_controller_needs(bench: Bench) -> None:
     cluster = bench.launch(owner="ml team/ü", ssh={"jump": "me@bastion:2222"}, tags={"team": "a"}).cluster
     key = "ssh-rsa " + "A+/b" * 150
-    pin_host_keys(bench.provider(), cluster, {cluster.head.id: key})
+    pin_host_keys(bench.provider(), cluster, {cluster.head.id: key}, bench.context)
     bench.launch(owner="ml team/ü", ssh={"jump": "me@bastion:2222"}, tags={"team": "b"})
     found = bench.find()
     assert (found.owner, found.connection.jump, found.head.host_key) == ("ml team/ü", "me@bastion:2222", key)
@@ -310,6 +308,7 @@ def test_newer_formats_are_refused(bench: Bench) -> None:
     stored = stored_in_format_1(bench)
     stored["server"].tags["muster-format"] = "2"
     stored["rule"].fields["ruleDescription"] = stored["rule"]["ruleDescription"].replace("v1", "v2")
-    for query in (ScpProvider.query_instances, ScpProvider.query_resources):
+    for query in (bench.find, bench.down, lambda: bench.provider().query_resources(WEST, "train")):
         with pytest.raises(MusterError, match=r"newer muster.cluster"):
-            query(bench.provider(), WEST, "train")
+            query()
+    assert "newer muster.cluster" in list_clusters(bench.provider(), bench.context, leftovers=True).notes[0]

@@ -85,8 +85,8 @@ class Api:
 
     @property
     def default_region(self) -> str:
-        # boto3 reads only AWS_DEFAULT_REGION, while the AWS CLI and AWX also use AWS_REGION.
-        return str(self._open().region_name or self.context.environ.get("AWS_REGION") or FALLBACK_REGION)
+        # boto3 ignores AWS_REGION, which AWX sets and which the AWS CLI puts before all else.
+        return str(self.context.environ.get("AWS_REGION") or self._open().region_name or FALLBACK_REGION)
 
     def remember(self, key: Hashable, read: Callable[[], Value]) -> Value:
         """Reads once for all the threads that ask within a few minutes. An error is not remembered."""
@@ -141,7 +141,8 @@ class Api:
                 if unanswered >= _TRIES_UNANSWERED or self.context.monotonic() - started > _THROTTLED_FOR:
                     raise
                 if pause >= 2:
-                    self.context.progress(f"Repeating {action} in {region or 'AWS'}: {error.code or 'no answer'}")
+                    trouble = "is throttling" if error.code in THROTTLED else "does not answer"
+                    self._report(f"AWS {trouble} {action}{f' in {region}' if region else ''}; trying again")
             except ProvisionError as error:
                 if error.code in ok:
                     return {"Error": error.code}
@@ -155,21 +156,23 @@ class Api:
             pause = min(pause * 2, 8)
 
     def patiently(self, waiting_for: str, call: Callable[[], Value], limit: float = 120) -> Value:
-        """Repeats a call that needs something new to become visible."""
-        clock = self.context.monotonic
-        started, reported, pause = clock(), 0.0, 0.2
+        """Repeats a call that needs something new to become visible. Only the pauses count, not throttling."""
+        waited, reported, pause = 0.0, 0.0, 0.2
         while True:
             try:
                 return call()
             except NotYetError as error:
-                waited = clock() - started
                 if waited > limit:
                     raise ProvisionError(f"Waited {format_duration(limit)} for {waiting_for}. {error}") from error
                 if waited - reported >= _REPORT_EVERY:
                     self.context.progress(f"Waiting for {waiting_for}: {format_duration(waited)}")
                     reported = waited
             self.context.sleep(pause)
-            pause = min(pause * 1.5, 2)
+            waited, pause = waited + pause, min(pause * 1.5, 2)
+
+    def _report(self, line: str) -> None:
+        """Once in a while, however many threads meet the same trouble."""
+        self.remember((line, self.context.monotonic() // _REPORT_EVERY), lambda: self.context.progress(line))
 
     def _open(self) -> Any:
         from botocore.exceptions import BotoCoreError

@@ -107,7 +107,8 @@ def arm_power_off(api: Api, cluster: ClusterInfo, terminate_itself: bool) -> dic
     marked = [node.id for node in nodes if node.tags.get(tags.SELF_DELETING)]
     if terminate_itself:
         # The tag comes first and goes last, so that it is there whenever the attribute says terminate.
-        set_tags(api, cluster.region, [n.id for n in nodes if n.id not in marked], {tags.SELF_DELETING: "yes"})
+        unmarked, mark = [node.id for node in nodes if node.id not in marked], {tags.SELF_DELETING: "yes"}
+        api.patiently(f"EC2 to see the nodes of {cluster.name}", lambda: set_tags(api, cluster.region, unmarked, mark))
     in_parallel(lambda node: _set_shutdown(api, node, "terminate" if terminate_itself else "stop"), nodes)
     if not terminate_itself:
         delete_tags(api, cluster.region, marked, [tags.SELF_DELETING])

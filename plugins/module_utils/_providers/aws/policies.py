@@ -48,6 +48,8 @@ def controller_statements(partition: str = "aws") -> list[Json]:
         _allow("Launch", "ec2", "RunInstances"),
         _allow("TagAtCreation", "ec2", "CreateTags", StringEquals={"ec2:CreateAction": creations}),
         _allow("ChangeOurInstances", "ec2", change, Null=is_ours),
+        # EC2 checks a change of an instance's groups against the instance, which must be ours, and against each group.
+        _allow("AttachGroups", "ec2", "ModifyInstanceAttribute", [f"{arn}:ec2:*:*:security-group/*"]),
         _allow("CreateGroup", "ec2", "CreateSecurityGroup"),
         _allow("ChangeOurGroups", "ec2", change_group, Null=is_ours),
         _allow("OptionalSpotPrices", "ec2", "DescribeSpotPriceHistory"),

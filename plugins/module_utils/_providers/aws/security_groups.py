@@ -107,7 +107,9 @@ def _attach(api: Api, groups: dict[str, tuple[str, ...]], region: str | None, ch
 
 
 def _converge_rules(api: Api, region: str | None, group_id: str, wanted: set[Rule], check: bool) -> bool:
-    reply = api.patiently(group_id, lambda: api.ec2(region, "DescribeSecurityGroups", GroupIds=[group_id]))
+    reply = api.patiently(
+        f"security group {group_id}", lambda: api.ec2(region, "DescribeSecurityGroups", GroupIds=[group_id])
+    )
     actual = {rule for each in reply["SecurityGroups"][0]["IpPermissions"] for rule in _to_rules(each)}
     if not check:
         _change(api, region, group_id, "RevokeSecurityGroupIngress", "InvalidPermission.NotFound", actual - wanted)
@@ -119,7 +121,7 @@ def _change(api: Api, region: str | None, group_id: str, action: str, done: str,
     if not rules:
         return
     change = {"GroupId": group_id, "IpPermissions": [_to_permission(rule) for rule in rules]}
-    reply = api.patiently(group_id, lambda: api.ec2(region, action, ok=(done,), **change))
+    reply = api.patiently(f"security group {group_id}", lambda: api.ec2(region, action, ok=(done,), **change))
     if "Error" in reply and len(rules) > 1:
         # One rule that a rival or a lost reply has dealt with fails the whole batch.
         in_parallel(lambda rule: _change(api, region, group_id, action, done, [rule]), rules)

@@ -47,8 +47,9 @@ if [ "$1" = terminate ]; then : >"$node/deleted"; fi
 rm -f "$node/running"
 rm -rf "$2"
 if [ "$1" = terminate ]; then
-    find "$node" -xdev -type d ! -perm -700 -exec chmod u+rwx {} \\;
+    find "$node" -xdev -type d ! -perm -700 -exec chmod u+rwx {} \\; 2>/dev/null || true
     rm -rf --one-file-system "$node/home"
+    rm -f "$node/node.json"  # Before `deleted` goes, or what is left would pass for a stopped node.
     rm -rf "$node"
     rmdir "${node%/*}" 2>/dev/null || true
 fi
@@ -79,9 +80,11 @@ class NodeFolder:
 
     @property
     def state(self) -> NodeState:
-        if (self.path / "deleted").exists():
+        """Looks in the order in which a deletion changes the files, so one under way never reads as stopped."""
+        is_running = (self.path / "running").exists()
+        if (self.path / "deleted").exists() or not (self.path / "node.json").exists():
             return "terminated"
-        return "running" if (self.path / "running").exists() else "stopped"
+        return "running" if is_running else "stopped"
 
     def read(self) -> Record | None:
         """None for a folder that is still being made, or is already half deleted."""

@@ -14,8 +14,8 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from ..._base.errors import MusterError
 from ..._base.sockets import short_name, socket_root
+from ..._provision.errors import ProvisionError
 
 BLOCK_SIZE = 320
 BLOCKS = range(20000, 32768 - BLOCK_SIZE, BLOCK_SIZE)
@@ -53,7 +53,7 @@ def _choose(claims: Path, marker: Path, preferred: int | None, avoid: Collection
     for first in (*unclaimed, *abandoned):
         if (first == preferred and marker.exists() and first in unclaimed) or _is_unused(first):
             return first
-    raise MusterError(
+    raise ProvisionError(
         f"No block of {BLOCK_SIZE} ports is free between {BLOCKS.start} and {BLOCKS[-1] + BLOCK_SIZE - 1}: this "
         f"machine has room for {len(BLOCKS)} running local nodes. Ask for fewer, or stop another local cluster."
     )

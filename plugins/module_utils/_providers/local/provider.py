@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..._base.context import Context
 from ..._base.parallel import in_parallel
-from ..._provision.errors import RequestError
+from ..._provision.errors import ProvisionError, RequestError
 from ..._provision.protocol import Traits
 from ..._provision.types import Batch, ClusterInfo, GroupRecord, Node, Offer, PowerOff, ProvisionConfig, Resource
 from ..._spec.model import ClusterSpec, NodeGroup
 from . import ports
 from .folder import NodeFolder, Record
+
+_LOCK_WAIT = 600  # seconds; a launch that removes nodes holds the lock while their processes end
 
 
 class LocalProvider:
@@ -47,8 +50,27 @@ class LocalProvider:
     ) -> Sequence[Offer]:
         return [Offer(price=0)]
 
+    @contextlib.contextmanager
+    def launch_lock(self) -> Iterator[None]:
+        context = self._context
+        context.state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._root.mkdir(exist_ok=True)
+        descriptor, started, said = os.open(self._root, os.O_RDONLY), context.monotonic(), False
+        try:
+            while not _try_lock(descriptor):
+                waited = context.monotonic() - started
+                if waited > _LOCK_WAIT:
+                    raise ProvisionError(f"Another launch has held {self._root} for 10m. End it, and launch again.")
+                if waited > 2 and not said:
+                    context.progress("Waiting for another local launch to finish with its nodes")
+                    said = True
+                context.sleep(self.traits.poll_interval)
+            yield
+        finally:
+            os.close(descriptor)
+
     def bootstrap_instances(self, config: ProvisionConfig) -> None:
-        self._context.state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+        """A node needs nothing but its own folder."""
 
     def run_instances(self, config: ProvisionConfig, batch: Batch) -> Sequence[Node]:
         share = max(1, (os.cpu_count() or 1) // config.spec.node_count)
@@ -115,3 +137,13 @@ class LocalProvider:
 
     def _read(self, nodes: Sequence[Node]) -> list[tuple[Node, NodeFolder, Record]]:
         return [(node, self._folder(node), record) for node in nodes if (record := self._folder(node).read())]
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # Some network file systems cannot lock a folder. Rivals there converge as they do in a cloud.
+    return True

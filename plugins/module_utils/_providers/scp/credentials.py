@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from ..._base.errors import MusterError
+from ..._provision.errors import CredentialsError, RequestError
 from .signing import Credentials
 
 DEFAULT_ENDPOINT = "https://openapi.samsungsdscloud.com"
@@ -31,7 +31,7 @@ def load_credentials(
         _check(values, source)
         address = endpoint or environ.get("SCP_ENDPOINT") or found.get("host") or DEFAULT_ENDPOINT
         return Credentials(**values, endpoint=_checked_endpoint(address))
-    raise MusterError(
+    raise CredentialsError(
         "No SCP credentials were found. Set SCP_ACCESS_KEY, SCP_SECRET_KEY and SCP_PROJECT_ID, "
         f"or write {folder / 'scp_credential'} or {folder / 'credentials.json'}."
     )
@@ -49,11 +49,13 @@ def _check(values: Mapping[str, str], source: str) -> None:
         what = name.replace("_", " ")
         if not value:
             other_way = " or `scp.project_id`" if name == "project_id" else " with the other half of the key"
-            raise MusterError(
+            raise CredentialsError(
                 f"The SCP credentials in {source} have no {what}. Add it there, or set SCP_{name.upper()}{other_way}."
             )
         if not _HEADER_TEXT.fullmatch(value):
-            raise MusterError(f"The SCP {what} in {source} holds a space or a character outside ASCII. Copy it again.")
+            raise CredentialsError(
+                f"The SCP {what} in {source} holds a space or a character outside ASCII. Copy it again."
+            )
 
 
 def _checked_endpoint(address: str) -> str:
@@ -63,7 +65,7 @@ def _checked_endpoint(address: str) -> str:
     except ValueError:
         usable = False
     if not usable or not _HEADER_TEXT.fullmatch(address) or set(address) & set("?#@"):
-        raise MusterError(f"The SCP endpoint is not a plain http(s) address. Write it like {DEFAULT_ENDPOINT}.")
+        raise RequestError(f"The SCP endpoint is not a plain http(s) address. Write it like {DEFAULT_ENDPOINT}.")
     return address.rstrip("/")
 
 
@@ -74,7 +76,7 @@ def _read(path: Path) -> str:
         return ""
     except (OSError, UnicodeDecodeError) as error:
         reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
-        raise MusterError(f"Cannot read {path}: {reason}. Repair or remove it.") from None
+        raise CredentialsError(f"Cannot read {path}: {reason}. Repair or remove it.") from None
 
 
 def _read_lines(path: Path) -> dict[str, str]:
@@ -86,7 +88,7 @@ def _read_json(path: Path) -> dict[str, str]:
     try:
         content = json.loads(_read(path) or "{}")
     except json.JSONDecodeError as error:
-        raise MusterError(f"{path} is not JSON (line {error.lineno}: {error.msg}). Repair or remove it.") from None
+        raise CredentialsError(f"{path} is not JSON (line {error.lineno}: {error.msg}). Repair or remove it.") from None
     if not isinstance(content, dict):
-        raise MusterError(f"{path} must hold a JSON object. Repair or remove it.")
+        raise CredentialsError(f"{path} must hold a JSON object. Repair or remove it.")
     return {key.replace("-", "_"): value for key, value in content.items() if isinstance(value, str)}

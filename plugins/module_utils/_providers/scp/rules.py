@@ -94,6 +94,8 @@ class RuleSet:
             if not match or cluster not in (None, match["cluster"]):
                 continue
             if int(match["format"]) > FORMAT:
+                if cluster is None:
+                    continue  # A listing of every cluster goes on without it.
                 raise ScpError(f"Rule {item['ruleId']} was made by a newer muster.cluster. Upgrade the collection")
             state, direction = item["ruleState"], item["ruleDirection"]
             rules.append(Rule(item["ruleId"], state, direction, match[0], match["cluster"], match["server"]))
