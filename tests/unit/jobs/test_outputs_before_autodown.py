@@ -47,16 +47,22 @@ def test_a_failed_upload_stops_every_node_instead_and_says_why(tmp_path: Path) -
         closing(DaemonNode(tmp_path / "w", "test-w-1", head)) as worker,
     ):
         autostop = {"idle": 1, "down": True, "power_off": None}
-        # With this setting rclone fails at once, where a refusal would be tried again for seconds.
+        # With this setting rclone fails before it needs a bucket.
         head.configure((worker,), node={"env": {"RCLONE_BWLIMIT": "nonsense"}}, autostop=autostop, lease=600)
         worker.configure(autostop=autostop)
-        job, _ = head.run("echo weights > model", outputs={"s3://results/run": "model"})
-        assert "succeeded (the upload of its outputs failed)" in jobs.job_table([job])
+        head.client.call("spec_write", {"spec": {"outputs": {"s3://results/run": "model"}}})
+        job, _ = head.run("echo weights > model")
         head.client.call("lease", {"name": "launch", "seconds": 0})
 
         wait_until(lambda: head.status()["halted"] and worker.status()["halted"], "both nodes to halt")
         assert head.status()["halted"] == worker.status()["halted"] == "autostop"
         assert "does not delete it, since outputs are not saved: test-head: cannot" in "".join(head.follow(job.id)[1])
+
+
+def test_the_table_of_jobs_marks_a_failed_upload(head: FolderNode) -> None:
+    head.layout.secrets.write_text('{"RCLONE_BWLIMIT": "nonsense"}')
+    job, _ = head.run("echo weights > model", outputs={"s3://results/run": "model"})
+    assert "succeeded (the upload of its outputs failed)" in jobs.job_table([job])
 
 
 @pytest.fixture
