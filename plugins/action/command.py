@@ -56,19 +56,17 @@ class ActionModule(MusterAction):
         result = report.to_result()
         return wrap_var(  # type: ignore[no-any-return]
             {
-                **(self.failure(report.error) if report.error else {}),
                 "changed": report.changed,
                 "result": result,
-                "by_cluster": _by_cluster(result),
+                "summary": "\n".join(report.summary),
+                "error": report.error,
+                # What the task set_stats returns, without the time and the lines that one more task takes.
+                "ansible_stats": {"data": {"muster_results": _by_cluster(result)}, "per_host": False, "aggregate": True},
                 "hosts": [{"name": host.name, "groups": list(host.groups), **host.variables} for host in report.hosts],
                 "launch": run_id if report.continues else "",
                 "group": run_group(run_id) if report.continues else "!all",
             }
         )
-
-    def failure(self, message: str) -> dict[str, Any]:
-        """The result holds much that is not for people, so the playbook fails in a later task, with this alone."""
-        return {"error": super().failure(message)["msg"]}
 
     def _session(self, name: str, run_id: str, report: Report) -> Session:
         if self.task_vars["inventory_hostname"] not in C.LOCALHOST:

@@ -9,7 +9,7 @@ from typing import Any
 from ansible.utils.unsafe_proxy import wrap_var
 
 from ..module_utils._base.errors import MusterError
-from ..plugin_utils._action import MusterAction, plain
+from ..plugin_utils._action import plain
 from ..plugin_utils._commands import managed
 from ..plugin_utils._commands.session import Report
 from ..plugin_utils._managed.options import MANAGED_JOB, WHICH, as_variables
@@ -17,8 +17,6 @@ from .command import ActionModule as CommandAction
 
 
 class ActionModule(CommandAction):
-    failure = MusterAction.failure
-
     def perform(self) -> dict[str, Any]:
         only_reads = self._task.action.endswith("_info")
         _, arguments = self.validate_argument_spec(WHICH if only_reads else MANAGED_JOB)

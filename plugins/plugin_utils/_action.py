@@ -19,6 +19,7 @@ from ..module_utils._base.context import Completed
 from ..module_utils._base.errors import MusterError
 from ._live import live_display
 from ._node.client import SSH_FAILED, Channel
+from ._node.log_lines import printable
 
 display = live_display()
 
@@ -88,10 +89,10 @@ class MusterAction(ActionBase):  # type: ignore[misc]
             os.environ.update(environ)
 
     def failure(self, message: str) -> dict[str, Any]:
-        """The callback shows `msg` as one line of JSON, so a longer text is shown here, as it is."""
+        """The callback shows `msg` as one line of JSON, so a text that this would garble is shown here, as it is."""
         headline, _, detail = message.partition("\n")
-        if detail:
-            display.display(message, color=C.COLOR_ERROR)
+        if detail or '"' in headline:
+            display.display(printable(message), color=C.COLOR_ERROR)
         return {"failed": True, "changed": False, "msg": headline.rstrip(":")}
 
     def variable(self, name: str, default: Any = None) -> Any:

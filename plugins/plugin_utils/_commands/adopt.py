@@ -33,7 +33,7 @@ def adopt(session: Session) -> None:
     session.say(summary.describe(cluster))
     if found.foreign and session.check:
         session.report.changed = True
-        session.say("It would be adopted, and its Ray restarted under this collection. Nothing was changed.")
+        session.sum_up("It would be adopted, and its Ray restarted under this collection. Nothing was changed.")
         return
     if found.foreign:
         # Before the tags change: an autoscaler that no longer sees its workers launches new ones.
@@ -42,7 +42,7 @@ def adopt(session: Session) -> None:
         session.report.changed = True
         session.report.set_cluster(cluster)
     if not _all_run(cluster):
-        session.say(f"It is ours now, and stays as it is until: {session.command_line('start', cluster)}")
+        session.sum_up(f"It is ours now, and stays as it is until: {session.command_line('start', cluster)}")
         return
     session.playbook = replace(session.playbook, phases=frozenset({"setup"}))
     launch.bring_up(session, spec)

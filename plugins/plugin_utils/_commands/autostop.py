@@ -28,4 +28,4 @@ def apply(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
     armed = arm_cluster(session.clusters, spec, cluster, session.running_clients(cluster), session.check)
     session.report.changed |= armed["changed"]
     session.report.set_cluster(cluster, autostop=armed["autostop"])
-    session.say(f"Autostop of {cluster.name}: {armed['autostop']['summary']}")
+    session.sum_up(f"Autostop of {cluster.name}: {armed['autostop']['summary']}")

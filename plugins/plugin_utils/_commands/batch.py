@@ -61,7 +61,7 @@ def _save_logs(session: Session, cluster: ClusterInfo) -> None:
     except NotInstalled:
         return
     job_commands.save_setup_logs(session, cluster, folder)
-    session.say(f"The logs are saved in {folder}")
+    session.sum_up(f"The logs are saved in {folder}")
 
 
 def _keep(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:

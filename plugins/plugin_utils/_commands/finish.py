@@ -79,10 +79,10 @@ def _summarise(session: Session, cluster: ClusterInfo, head: NodeClient, ready: 
         timeline.write_trace(session.journal, trace_beside(log))
         session.report.more["trace"] = str(trace_beside(log))
     if ready and session.report.clusters[cluster.provider, cluster.name]["status"] != "absent":
-        session.say("\n" + summary.describe(cluster, ready["nodes"]))
+        session.sum_up(summary.describe(cluster, ready["nodes"]))
         with suppress(MusterError):
             status = head.call("status", timeout=15)
             lines |= {"Autostop": status["autostop"]["summary"], **summary.ways_in(session, cluster, status)}
         lines["Run a job"] = session.command_line("exec", cluster, """-e '{"muster_run": "ray status"}'""")
         lines["Take down"] = session.command_line("down", cluster)
-    session.say(summary.labelled(lines))
+    session.sum_up(summary.labelled(lines))

@@ -51,4 +51,4 @@ def connect(session: Session) -> None:
         raise session.clusters.not_found(spec, cluster)
     session.head(cluster)
     add_hosts(session, cluster)
-    session.say(f"{summary.headline(cluster)}. Its hosts are in the group {cluster_group(cluster.name)}.")
+    session.sum_up(f"{summary.headline(cluster)}. Its hosts are in the group {cluster_group(cluster.name)}.")

@@ -46,7 +46,7 @@ def cancel(session: Session) -> None:
     if unfinished and not session.check:
         chosen = jobs.cancel(head, unfinished, session.context)
     session.report.jobs = [job.to_result() for job in chosen]
-    session.say("\n".join(map(running.outcome_of, chosen)) or "No job is pending or running.")
+    session.sum_up("\n".join(map(running.outcome_of, chosen)) or "No job is pending or running.")
 
 
 def fetch(session: Session) -> None:
@@ -57,7 +57,7 @@ def fetch(session: Session) -> None:
     if not outputs or not (resolved.has_files or any(not output.is_local for output in outputs)):
         raise MusterError("""Say what to fetch, with muster_file or -e '{"muster_outputs": {"./results": "out"}}'.""")
     if session.check:
-        session.say("\n".join(f"Would save {output.source} to {output.target}" for output in outputs))
+        session.sum_up("\n".join(f"Would save {output.source} to {output.target}" for output in outputs))
     else:
         running.save_outputs(session, resolved, cluster)
 
@@ -77,7 +77,7 @@ def _show_job(session: Session, cluster: ClusterInfo) -> None:
         session.head(cluster), controls.job_id, session.say, session.context, controls.tail, node, follows
     )
     session.report.jobs = [job.to_result()]
-    session.say(running.outcome_of(job))
+    session.sum_up(running.outcome_of(job))
 
 
 def _download(session: Session, cluster: ClusterInfo, folder: Path) -> None:
@@ -85,7 +85,7 @@ def _download(session: Session, cluster: ClusterInfo, folder: Path) -> None:
     if not session.check:
         jobs.download_logs(session.head(cluster), folder, session.context, session.controls.job_id)
         save_setup_logs(session, cluster, folder)
-    session.say(f"The logs {'would be' if session.check else 'are'} saved in {folder}")
+    session.sum_up(f"The logs {'would be' if session.check else 'are'} saved in {folder}")
 
 
 def _chosen_node(session: Session, cluster: ClusterInfo) -> Node:

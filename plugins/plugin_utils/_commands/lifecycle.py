@@ -32,12 +32,12 @@ def stop(session: Session) -> None:
         cluster, session.report.changed = outcome.cluster, outcome.changed
         session.report.set_cluster(cluster)
     if session.check:
-        session.say(f"Would stop {cluster.name}." if session.report.changed else f"{cluster.name} is already stopped.")
+        session.sum_up(f"Would stop {cluster.name}." if session.report.changed else f"{cluster.name} is already stopped.")
         return
-    session.say(summary.describe(cluster))
+    session.sum_up(summary.describe(cluster))
     if cluster.exists:
         billed = "" if cluster.provider in ("local", "static") else " Its disks are still billed."
-        session.say(f"Its files are kept.{billed} Start it again with: {session.command_line('start', cluster)}")
+        session.sum_up(f"Its files are kept.{billed} Start it again with: {session.command_line('start', cluster)}")
 
 
 def down(session: Session) -> None:
@@ -58,15 +58,15 @@ def take_down(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None
     session.report.changed = was_changed or deleted
     absent = replace(cluster, status="absent", nodes=(), strays=(), notes=())
     if session.check and deleted:
-        session.say(f"Would delete all of this:\n{summary.describe(cluster)}")
+        session.sum_up(f"Would delete all of this:\n{summary.describe(cluster)}")
         return
     session.report.set_cluster(absent)
     if not deleted:
-        session.say(" ".join([summary.headline(absent), *cluster.notes, "Nothing was left to delete."]))
+        session.sum_up(" ".join([summary.headline(absent), *cluster.notes, "Nothing was left to delete."]))
     elif cluster.provider == "static":
-        session.say(f"Cluster {cluster.name} is removed from its hosts. Your files there are kept.")
+        session.sum_up(f"Cluster {cluster.name} is removed from its hosts. Your files there are kept.")
     else:
-        session.say(f"Cluster {cluster.name} is deleted, with everything that was made for it.")
+        session.sum_up(f"Cluster {cluster.name} is deleted, with everything that was made for it.")
 
 
 def _on_all_hosts(session: Session, cluster: ClusterInfo, verb: str) -> None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+from .._node.log_lines import printable
+
 LOGS_KEPT = 30
-# What comes from a node must not move the cursor or retitle the terminal. Colours are kept.
-_CONTROL = re.compile(r"\x1b(?!\[[0-9;]*m)|[\x00-\x08\x0b-\x1a\x1c-\x1f\x7f]")
 
 
 class Output:
@@ -19,7 +18,7 @@ class Output:
         self.log = log
 
     def say(self, text: str) -> None:
-        self._show(_CONTROL.sub("", text))
+        self._show(printable(text))
         self.record(text)
 
     def warn(self, text: str) -> None:

@@ -28,7 +28,7 @@ def show(session: Session, spec: ClusterSpec, options: LaunchOptions) -> None:
     text = yaml.dump(
         mapping, Dumper=_Dumper, sort_keys=False, allow_unicode=True, explicit_start=True, explicit_end=True
     )
-    session.say(f"The resolved spec, which is itself a cluster file:\n{text}")
+    session.sum_up(f"The resolved spec, which is itself a cluster file:\n{text}")
     session.report.more["spec"] = mapping
     if spec.provider == "static":
         cluster, actions = _plan_static(session, spec)
@@ -37,16 +37,16 @@ def show(session: Session, spec: ClusterSpec, options: LaunchOptions) -> None:
         cluster, actions = plan.cluster, list(plan.actions)
         session.report.changed = plan.changed
         if any(offer.instance_type for _, offer in plan.candidates):
-            session.say(f"Places, in the order in which they would be tried:\n{summary.indent(plan.table())}\n")
+            session.sum_up(f"Places, in the order in which they would be tried:\n{summary.indent(plan.table())}\n")
     if spec.run:
         actions.append("run the job")
         session.report.changed = True
     session.report.set_cluster(cluster)
-    session.say(summary.describe(cluster))
-    session.say(
+    session.sum_up(summary.describe(cluster))
+    session.sum_up(
         "\n".join(["A launch would:", *(f"  {action}" for action in actions)]) if actions else "No node would change."
     )
-    session.say("Nothing was changed.")
+    session.sum_up("Nothing was changed.")
 
 
 def _plan_static(session: Session, spec: ClusterSpec) -> tuple[ClusterInfo, list[str]]:

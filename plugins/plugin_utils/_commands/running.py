@@ -47,7 +47,7 @@ def execute(session: Session) -> None:
         session.say("The workdir is not synced: it was sent from another controller. Give muster_file to send yours.")
     if session.check:
         session.report.changed = True
-        session.say(f"Would {'sync the files and ' * syncs}run on {cluster.name}: {spec.run}")
+        session.sum_up(f"Would {'sync the files and ' * syncs}run on {cluster.name}: {spec.run}")
         return
     if syncs:
         head.call("lease", {"name": "exec", "seconds": SYNC_LEASE})
@@ -66,16 +66,18 @@ def run_job(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: s
             head.call("lease", {"name": lease, "seconds": 0})
     if session.controls.detach:
         logs = session.command_line("logs", cluster, f"-e muster_job_id={job.id}")
-        session.say(f"Job {job.id} is submitted. Follow it with: {logs}")
+        session.sum_up(f"Job {job.id} is submitted. Follow it with: {logs}")
         return
     session.say(f"Job {job.id} is submitted. Ctrl-C stops following it, and the job goes on.")
     try:
         job = jobs.follow(head, job.id, session.say, session.context)
         session.report.jobs = [job.to_result()]
-        session.say(outcome_of(job))
+        if job.status == "succeeded":
+            session.sum_up(outcome_of(job))
         save_outputs(session, resolved, cluster, job)
     except MusterError as error:
-        raise ResultsAtRisk(str(error)) from error
+        lines = [outcome_of(job)] if job.finished and job.status != "succeeded" else []
+        raise ResultsAtRisk("\n".join([*lines, str(error)])) from error
     if job.status != "succeeded":
         raise MusterError(outcome_of(job))
 
@@ -96,8 +98,7 @@ def save_outputs(session: Session, resolved: Resolved, cluster: ClusterInfo, job
     if outputs:
         fetched = fetch_outputs(list(session.running_clients(cluster).values()), outputs, session.context, job)
         session.report.changed |= fetched.changed
-        for line in fetched.lines:
-            session.say(line)
+        session.sum_up(*fetched.lines)
 
 
 def _warn_of_drift(session: Session, wanted: Mapping[str, object], applied: Mapping[str, object]) -> None:

@@ -17,6 +17,7 @@ from ...module_utils._spec.inputs import Inputs
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._ssh.command import node_command
 from .._node.client import Channel, NodeClient
+from .._node.log_lines import printable
 from .journal import Journal
 from .output import Output
 
@@ -49,6 +50,7 @@ class Report:
     clusters: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
     jobs: list[dict[str, Any]] = field(default_factory=list)
     more: dict[str, Any] = field(default_factory=dict)
+    summary: list[str] = field(default_factory=list)
     error: str | None = None
     hosts: list[Host] = field(default_factory=list)  # to add to the running inventory
     continues: bool = False  # the nodes' play and the last play follow
@@ -88,6 +90,12 @@ class Session:
 
     def say(self, text: str) -> None:
         self.output.say(text)
+
+    def sum_up(self, *parts: str) -> None:
+        """Shown by the last task, so that it stands at the end of the output."""
+        for part in parts:
+            self.report.summary.append(printable(part))
+            self.output.record(part)
 
     def locate(self) -> ClusterSpec:
         spec = self.clusters.locate(self.inputs)

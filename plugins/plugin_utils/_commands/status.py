@@ -39,15 +39,15 @@ def _show_one(session: Session, cluster: ClusterInfo) -> None:
     health = _examine(cluster, _head_of(session, cluster), None if session.controls.all else JOBS_SHOWN)
     session.report.set_cluster(health.cluster, autostop=health.autostop or None)
     session.report.jobs = [job.to_result() for job in health.jobs]
-    session.say(summary.describe(health.cluster, health.head.get("nodes", ())))
+    session.sum_up(summary.describe(health.cluster, health.head.get("nodes", ())))
     if health.jobs:
-        session.say(f"Jobs:\n{summary.indent(jobs.job_table(health.jobs))}")
+        session.sum_up(f"Jobs:\n{summary.indent(jobs.job_table(health.jobs))}")
     if health.head:
-        session.say(
+        session.sum_up(
             summary.labelled({"Autostop": health.autostop["summary"], **summary.ways_in(session, cluster, health.head)})
         )
     elif cluster.status == "stopped":
-        session.say(f"Start it with: {session.command_line('start', cluster)}")
+        session.sum_up(f"Start it with: {session.command_line('start', cluster)}")
 
 
 def _show_all(session: Session) -> None:
@@ -58,7 +58,7 @@ def _show_all(session: Session) -> None:
     for health in found:
         session.report.set_cluster(health.cluster, autostop=health.autostop or None)
     session.report.more["leftovers"] = [vars(resource) for resource in listing.leftovers]
-    session.say(_cluster_table(found) if found else "There is no cluster.")
+    session.sum_up(_cluster_table(found) if found else "There is no cluster.")
     lines = [f"{health.cluster.name}: {note}" for health in found for note in health.cluster.notes]
     lines += [
         f"Left over from {left.cluster}: {left.kind} {left.id} in {left.region or 'the account'}. `down` removes it."
@@ -66,8 +66,7 @@ def _show_all(session: Session) -> None:
     ]
     if not session.inputs.provider:
         lines.append("Only this machine and the providers in its cache were asked. For another, add muster_provider.")
-    for line in (*lines, *listing.notes):
-        session.say(line)
+    session.sum_up(*lines, *listing.notes)
     if listing.unanswered:
         raise MusterError(f"The list may be incomplete: no answer from {', '.join(map(str, listing.unanswered))}.")
 

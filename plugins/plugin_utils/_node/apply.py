@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...module_utils._base.table import format_duration
 from .client import NodeError, NodeUnreachable, NotInstalled
+from .log_lines import LineSplitter
 from .role import NodeRun, Step
 
 POLL_SECONDS = 1.0
@@ -29,7 +29,8 @@ def wait_for_steps(run: NodeRun, show_log: Callable[[str], None] | None) -> list
     """Return the steps that ran, with their times. A user's setup may take any time, so only silence times out."""
     clock = run.context.monotonic
     began = last_shown = last_answer = clock()
-    decoder, unfinished, offset = codecs.getincrementaldecoder("utf-8")("replace"), "", None
+    lines: list[str] = []
+    splitter, offset = LineSplitter(lines.append), None
     while True:
         arguments = {"timeout": POLL_SECONDS if show_log else QUIET_SECONDS, "offset": offset, "follow": bool(show_log)}
         try:
@@ -41,11 +42,12 @@ def wait_for_steps(run: NodeRun, show_log: Callable[[str], None] | None) -> list
             continue
         state, last_answer = reply.result, clock()
         offset = state["offset"]
-        *lines, unfinished = (unfinished + decoder.decode(reply.payload)).split("\n")
-        # A progress bar redraws one line for ever.
-        unfinished = unfinished[-4096:]
-        if show_log and (lines := lines + [unfinished] * bool(state["done"] and unfinished)):
-            show_log("\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines))
+        splitter.feed(reply.payload)
+        if state["done"]:
+            splitter.flush()
+        if show_log and lines:
+            show_log("\n".join(lines))
+            lines.clear()
             last_shown = clock()
         if state["done"]:
             break

@@ -1,4 +1,4 @@
-"""Turns a job's raw output into lines that are safe to show."""
+"""Turns a node's raw output into lines that are safe to show."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ LONGEST_LINE = 1 << 14
 UNSAFE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def printable(line: str) -> str:
+def printable(text: str) -> str:
     """Of a progress bar, only the latest drawing is kept."""
-    return UNSAFE.sub("", line.rstrip("\r").rpartition("\r")[2])
+    return "\n".join(UNSAFE.sub("", line.rstrip("\r").rpartition("\r")[2]) for line in text.split("\n"))
 
 
 class LineSplitter:

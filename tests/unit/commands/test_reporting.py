@@ -30,10 +30,10 @@ def test_roles_keep_their_order_whichever_node_needs_them(tmp_path):
     assert names == ["driver", "dependencies", "skylet", "ray_head", "ray_worker", "skylet"]
 
 
-def test_a_node_cannot_retitle_the_terminal_but_may_use_colours():
+def test_a_node_cannot_retitle_or_redraw_the_terminal():
     shown = []
-    output.Output(shown.append, shown.append).say("\x1b]0;title\x07\x1b[2J\x1b[31mred")
-    assert shown == ["]0;title[2J\x1b[31mred"]
+    output.Output(shown.append, shown.append).say("\x1b]0;title\x07\x1b[2J\x1b[31mred\n10%\r20%")
+    assert shown == ["red\n20%"]
 
 
 def test_only_the_newest_launch_logs_are_kept(tmp_path):
