@@ -8,7 +8,7 @@
   ignore_unreachable: true
   tags: [setup]
   tasks:
-    - name: Apply the roles that have work to do
+    - name: Set up the nodes, keeping any failure for the report
       block:
         - name: Install skylet, and probe the node
           ansible.builtin.import_role:
@@ -26,11 +26,11 @@
           register: _muster_roles
           run_once: true # noqa: run-once[task]
 
-        - name: End here if none has
+        - name: End here if every node is up to date
           ansible.builtin.meta: end_play
           when: not _muster_roles.includes
 
-        - name: Apply your pre_roles, docker_init, file_mounts, dependencies, ray_head and ray_worker
+        - name: Apply the roles that have work to do
           ansible.builtin.include_role:
             name: "{{ _muster_role.role }}"
             tasks_from: "{{ _muster_role.tasks }}"

@@ -18,7 +18,7 @@ from .types import Batch, ClusterInfo, ForeignCluster, GroupRecord, Node, Offer,
 @dataclass(frozen=True)
 class Traits:
     read_lag: float = 0  # for how many seconds a listing may miss a new node
-    poll_interval: float = 2  # the longest pause between two looks at a changing node
+    poll_interval: float = 1  # the longest pause between two looks at a changing node
     state_timeout: float = 600  # how long a node may take to start, stop or end
     sells_hardware: bool = True  # False: the spec's place, type, image and market mean nothing here
     max_name_length: int = 63  # of a cluster

@@ -10,6 +10,7 @@ from .._base.errors import MusterError
 from .._base.sockets import short_name
 from .._cache import cluster_folder
 from .._provision.types import ClusterInfo, Node
+from .keys import state_is_thrown_away
 from .target import Hop, Target, parse_jump
 
 
@@ -79,10 +80,13 @@ def login_command(
     """For people to paste: a shell on the node, a command with a terminal, or a tunnel from a local port."""
     if node.sandbox:
         return shlex.join([node.sandbox.shell, *(["-c", shell_command] if shell_command else [])])
-    words = ["ssh", "-F", str(config_path(cluster, context))]
+    if state_is_thrown_away(context):
+        *options, destination = target_of(cluster, node, context).without_our_files()
+    else:
+        options, destination = ["-F", str(config_path(cluster, context))], node.name
     if forward:
-        return shlex.join([*words, "-N", "-L", f"{forward[0]}:{forward[1]}", node.name])
-    return shlex.join([*words, "-t", node.name, shell_command] if shell_command else [*words, node.name])
+        return shlex.join(["ssh", *options, "-N", "-L", f"{forward[0]}:{forward[1]}", destination])
+    return shlex.join(["ssh", *options, *(["-t", destination, shell_command] if shell_command else [destination])])
 
 
 def close_connections(cluster: ClusterInfo, context: Context) -> None:

@@ -28,6 +28,10 @@ class Hop:
     user: str | None = None
     port: int | None = None
 
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return (f"{self.user}@" if self.user else "") + host + (f":{self.port}" if self.port else "")
+
 
 def parse_jump(text: str) -> list[Hop]:
     hops = []
@@ -96,6 +100,13 @@ class Target:
 
     def command(self, context: Context, shell_command: str, *, shared: bool = True) -> list[str]:
         return ["ssh", "-T", *self.arguments(context, shared=shared), self.address, shell_command]
+
+    def without_our_files(self) -> list[str]:
+        """Arguments for a person on another machine, who has their own key and known hosts."""
+        port = ["-p", str(self.port)] if self.port not in (None, 22) else []
+        jump = ["-J", ",".join(map(str, self.jump))] if self.jump else []
+        route = _as_arguments([("ProxyCommand", self.proxy_command)]) if self.proxy_command else jump
+        return [*port, *route, f"{self.user}@{self.address}" if self.user else self.address]
 
     def pasteable(self, context: Context) -> str:
         options = [option for option in self.options(context) if not option[0].startswith("ServerAlive")]

@@ -61,7 +61,8 @@ def _save_logs(session: Session, cluster: ClusterInfo) -> None:
     except NotInstalled:
         return
     job_commands.save_setup_logs(session, cluster, folder)
-    session.sum_up(f"The logs are saved in {folder}")
+    if session.controls.log_dir or session.lasting_log:
+        session.sum_up(f"The logs are saved in {folder}")
 
 
 def _keep(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:

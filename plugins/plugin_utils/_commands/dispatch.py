@@ -62,8 +62,8 @@ def run_command(name: str, session: Session) -> None:
         lines += _what_is_left(session, session.begun, abandons, billed)
     elif billed:
         lines.append(billed)
-    if session.begun and name != "finish":
-        lines.append(f"Log: {session.output.log}")
+    if session.begun and name != "finish" and session.lasting_log:
+        lines.append(f"Log: {session.lasting_log}")
     report.error, report.continues = "\n".join(lines), False
     with suppress(OSError):
         session.output.record(f"error: {report.error}")

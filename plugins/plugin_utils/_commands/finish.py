@@ -63,7 +63,7 @@ def _check_nodes(session: Session, spec: ClusterSpec, cluster: ClusterInfo, head
         raise MusterError("\n".join([failures[first], *rest, f"All of its output: {logs}"]))
     if skipped:
         raise MusterError(f"The nodes' play did not run on {', '.join(skipped)}. Check --limit and --start-at-task.")
-    with session.journal.timed("ray"):
+    with session.journal.timed("ray_join"):
         ready = wait_for_nodes(head, session.context)
     if ready["versions"] != session.journal.load("recorded"):
         head.call("spec_write", {"recorded": ready["versions"]})
@@ -73,7 +73,7 @@ def _check_nodes(session: Session, spec: ClusterSpec, cluster: ClusterInfo, head
 def _summarise(session: Session, cluster: ClusterInfo, head: NodeClient, ready: dict[str, Any], began: float) -> None:
     log, total = session.output.log, time.time() - began
     phases = timeline.phases(session.journal)
-    lines = {"Time": timeline.describe(phases, total), "Log": str(log)}
+    lines = {"Time": timeline.describe(phases, total), **({"Log": str(log)} if session.lasting_log else {})}
     session.report.more.update(timeline=phases, seconds=round(total, 2), log=str(log))
     if log:
         timeline.write_trace(session.journal, trace_beside(log))

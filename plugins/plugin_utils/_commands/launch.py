@@ -14,7 +14,7 @@ from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import spec_to_mapping
 from .._node import jobs
 from .._node.client import NotInstalled
-from . import batch, inventory, preview, static_hosts, stored
+from . import batch, inventory, preview, static_hosts, stored, summary
 from .output import new_launch_log
 from .prepare import prepare_nodes
 from .session import Session, host_name
@@ -183,4 +183,5 @@ def _hand_over(session: Session, resolved: Resolved, cluster: ClusterInfo, began
     session.journal.save("launched", {"spec": spec_to_mapping(resolved.spec), "cluster": cluster.to_mapping()})
     inventory.add_hosts(session, cluster, inventory.run_group(session.run_id))
     session.report.set_cluster(replace(cluster, status="starting") if "setup" in session.playbook.phases else cluster)
+    session.sum_up(f"The nodes of {cluster.name} answer: {summary.outline(cluster)}")
     session.report.continues = True

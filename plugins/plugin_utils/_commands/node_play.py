@@ -11,9 +11,6 @@ from .._node.role import NodeRun
 from .._node.roles.registry import ORDER, load_role
 from .journal import Journal
 
-BEFORE_RAY = ("docker_init", "file_mounts", "dependencies")
-RAY = ("ray_head", "ray_worker")
-
 
 class NodePlay:
     def __init__(self, journal: Journal, run: NodeRun) -> None:
@@ -26,7 +23,7 @@ class NodePlay:
         return replace(self.run, variables=self.variables[role])
 
     def start(self, role: str) -> bool:
-        if role not in self.variables or self._is_in_vain(role):
+        if role not in self.variables:
             return False
         with self.journal.timed(role, self.run.host):
             changed = load_role(role).start(self._for(role))
@@ -36,16 +33,10 @@ class NodePlay:
 
     def wait(self, show_log: Callable[[str], None] | None) -> bool:
         ran = wait_for_steps(self.run, show_log)
-        own = [span for span in self.journal.entries("spans") if span["node"] == self.run.host]
-        new = [step for step in ran if all(span["began"] != step["began"] for span in own)]
-        for step in new:
+        for step in ran:
             times = {"began": step["began"], "seconds": step["seconds"]}
             self.journal.add("spans", phase=step["name"], node=self.run.host, on_node=True, **times)
-        return bool(new)
-
-    def _is_in_vain(self, role: str) -> bool:
-        """Ray is not started on a cluster whose setup has failed somewhere."""
-        return role in RAY and bool(self.journal.entries("failures"))
+        return bool(ran)
 
     def _probe(self) -> None:
         steps = {role: load_role(role).steps(self._for(role)) for role in ORDER[1:] if role in self.variables}
@@ -59,9 +50,7 @@ class NodePlay:
 def roles_to_include(journal: Journal, pre_roles: list[Any]) -> list[dict[str, Any]]:
     """One list for all nodes, since Ansible keeps the order of includes only then."""
     due = {role for probe in journal.entries("probes") for role in probe["roles"]}
-    includes = [{"role": role, "tasks": "main"} for role in pre_roles]
-    for stage in (BEFORE_RAY, RAY):
-        started = [{"role": f"muster.cluster.{role}", "tasks": "start"} for role in stage if role in due]
-        if started:
-            includes += [*started, {"role": "muster.cluster.skylet", "tasks": "wait"}]
-    return includes
+    started = [{"role": f"muster.cluster.{role}", "tasks": "start"} for role in ORDER if role in due]
+    # One wait for them all, so that a node goes from its packages to Ray without waiting for the others.
+    wait = [{"role": "muster.cluster.skylet", "tasks": "wait"}] if started else []
+    return [*({"role": role, "tasks": "main"} for role in pre_roles), *started, *wait]

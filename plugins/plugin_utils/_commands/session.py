@@ -16,6 +16,7 @@ from ...module_utils._spec.controls import Controls
 from ...module_utils._spec.inputs import Inputs
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._ssh.command import node_command
+from ...module_utils._ssh.keys import state_is_thrown_away
 from .._node.client import Channel, NodeClient
 from .._node.log_lines import printable
 from .journal import Journal
@@ -87,6 +88,11 @@ class Session:
     @property
     def check(self) -> bool:
         return self.playbook.check
+
+    @property
+    def lasting_log(self) -> Path | None:
+        """The launch's log, unless it goes with the job's home, as in AWX."""
+        return None if state_is_thrown_away(self.context) else self.output.log
 
     def say(self, text: str) -> None:
         self.output.say(text)

@@ -21,13 +21,17 @@ def price_text(price: float | None) -> str | None:
 def headline(cluster: ClusterInfo) -> str:
     if cluster.status == "absent":
         return f"There is no cluster {cluster.name} ({cluster.provider})."
+    return f"Cluster {cluster.name} is {cluster.status}: {outline(cluster)}"
+
+
+def outline(cluster: ClusterInfo) -> str:
     count = f"{len(cluster.nodes)} node{'s' * (len(cluster.nodes) != 1)}"
     facts = [
         count,
         " ".join(filter(None, [cluster.provider, cluster.zone or cluster.region])),
         price_text(cluster.price),
     ]
-    return f"Cluster {cluster.name} is {cluster.status}: {', '.join(filter(None, facts))}"
+    return ", ".join(filter(None, facts))
 
 
 def table(columns: Mapping[str, Sequence[object]]) -> str:

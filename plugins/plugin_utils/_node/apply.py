@@ -10,7 +10,6 @@ from .client import NodeError, NodeUnreachable, NotInstalled
 from .log_lines import LineSplitter
 from .role import NodeRun, Step
 
-POLL_SECONDS = 1.0
 QUIET_SECONDS = 20.0
 SILENCE_LIMIT = 120.0
 
@@ -32,7 +31,7 @@ def wait_for_steps(run: NodeRun, show_log: Callable[[str], None] | None) -> list
     lines: list[str] = []
     splitter, offset = LineSplitter(lines.append), None
     while True:
-        arguments = {"timeout": POLL_SECONDS if show_log else QUIET_SECONDS, "offset": offset, "follow": bool(show_log)}
+        arguments = {"timeout": QUIET_SECONDS, "offset": offset, "follow": bool(show_log)}
         try:
             reply = run.client.exchange("steps_wait", arguments)
         except NodeUnreachable:

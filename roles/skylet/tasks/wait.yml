@@ -1,5 +1,5 @@
 ---
-- name: Wait for the nodes
+- name: Wait until that work is done
   muster.cluster.node:
     role: skylet
     phase: wait

@@ -27,7 +27,7 @@ def test_roles_keep_their_order_whichever_node_needs_them(tmp_path):
     journal.add("probes", node="a", roles=["ray_worker"])
     journal.add("probes", node="b", roles=["dependencies", "ray_head"])
     names = [include["role"].removeprefix("muster.cluster.") for include in roles_to_include(journal, ["driver"])]
-    assert names == ["driver", "dependencies", "skylet", "ray_head", "ray_worker", "skylet"]
+    assert names == ["driver", "dependencies", "ray_head", "ray_worker", "skylet"]
 
 
 def test_a_node_cannot_retitle_or_redraw_the_terminal():

@@ -27,6 +27,7 @@ def start(node, run, steps):
 
 
 def wait(node):
+    node.client.call("steps_wait", {"timeout": 60})
     reply = node.client.exchange("steps_wait", {"timeout": 60, "follow": True})
     assert reply.result["done"]
     return reply.result, reply.payload.decode()
@@ -38,6 +39,15 @@ def test_a_step_runs_once_and_its_output_is_shown_once(node):
     assert ([step["name"] for step in state["ran"]], output.count("once")) == (["host_setup"], 1)
     assert wait(node)[1] == ""
     assert not start(node, "second", script("echo once"))
+
+
+def test_a_follower_is_answered_when_there_is_output(node):
+    start(node, "first", script("echo early; until test -e gate; do sleep 0.05; done"))
+    arguments, output = {"timeout": 600, "follow": True}, b""
+    while b"early" not in output:
+        reply = node.client.exchange("steps_wait", arguments)
+        arguments["offset"], output = reply.result["offset"], output + reply.payload
+    assert not reply.result["done"]
 
 
 def test_a_failure_drops_the_rest_of_its_launch_and_not_of_the_next(node):

@@ -24,6 +24,8 @@ from .rpc import Call
 LOG_CHUNK = 1 << 20
 LOG_LIMIT = 32 << 20
 TAIL_LINES = 20
+# Each call is a process, so a follower gets its lines in batches.
+GATHER_SECONDS = 1.0
 
 
 class Step:
@@ -99,13 +101,14 @@ def start(call: Call) -> dict[str, Any]:
 
 
 def wait(call: Call) -> dict[str, Any]:
-    """Return when the queue is empty, or after `timeout`; with `follow`, with the log from `offset` on."""
-    layout = call.layout
-    deadline = time.monotonic() + call.args["timeout"]
+    """Return when the queue is empty, or after `timeout`; with `follow`, also when the log has more than `offset`."""
+    layout, began = call.layout, time.monotonic()
     offset = call.args.get("offset")
     if offset is None:
         offset = read_json(layout.steps / "progress.json", {}).get("shown", 0)
-    while is_running(layout) and time.monotonic() < deadline:
+    while is_running(layout) and (waited := time.monotonic() - began) < call.args["timeout"]:
+        if call.args.get("follow") and waited >= GATHER_SECONDS and _read(layout.setup_log, offset):
+            break
         time.sleep(0.05)
     with _progress(layout) as progress:
         running = is_running(layout)

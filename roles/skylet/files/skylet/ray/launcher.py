@@ -96,7 +96,7 @@ class Launcher:
 
     def _watch(self) -> None:
         while not temp.started_marker(self.temp_dir).exists():
-            time.sleep(0.02)
+            time.sleep(0.05)
         self.session = temp.session_name(self.temp_dir)
         self.state = "running"
         table = processes.read_table().values()

@@ -37,6 +37,7 @@ class RayStep(Step):
         wanted = {**self._plan(), "id": self.fingerprint()}
         if read_json(self.layout.ray, {}).get("id") != wanted["id"] and not self.settings.get("even_if_busy"):
             self._refuse_if_in_use()
+        self.say("Starting Ray")
         write_json(self.layout.ray, wanted)
         service.report(self.layout, retry_ray=True)
         self._wait(wanted["id"])
@@ -69,5 +70,5 @@ class RayStep(Step):
                     raise SkyletError(f"Ray did not start: {ray['error']}")
             elif self.layout.halted.exists():
                 raise SkyletError("the node was stopped while Ray was starting. Launch again.")
-            time.sleep(0.1)
+            time.sleep(0.25)
         raise SkyletError(f"Ray did not start in {START_SECONDS} s. See {log_path(self.layout)} on that node.")

@@ -90,7 +90,7 @@ class Supervisor:
             self._restart(wanted)
         else:
             self._tend(wanted)
-        return {"starting": 0.1, "waiting": 0.5}.get(self.state, 1)
+        return {"starting": 0.25, "waiting": 0.5}.get(self.state, 1)
 
     def _tend(self, wanted: dict[str, Any]) -> None:
         try:
