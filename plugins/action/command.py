@@ -61,7 +61,7 @@ class ActionModule(MusterAction):
                 "summary": "\n".join(report.summary),
                 "error": report.error,
                 # What the task set_stats returns, without the time and the lines that one more task takes.
-                "ansible_stats": {"data": {"muster_results": _by_cluster(result)}, "per_host": False, "aggregate": True},
+                "ansible_stats": {"data": _stats(result), "per_host": False, "aggregate": True},
                 "hosts": [{"name": host.name, "groups": list(host.groups), **host.variables} for host in report.hosts],
                 "launch": run_id if report.continues else "",
                 "group": run_group(run_id) if report.continues else "!all",
@@ -125,9 +125,9 @@ class ActionModule(MusterAction):
         return sorted(groups.keys() - {host.name for host in manager.get_hosts("all")})
 
 
-def _by_cluster(result: Mapping[str, Any]) -> dict[str, Any]:
+def _stats(result: Mapping[str, Any]) -> dict[str, Any]:
     shared = {key: value for key, value in result.items() if key != "clusters"}
-    return {cluster["name"]: {**shared, "clusters": [cluster]} for cluster in result["clusters"]}
+    return {"muster_results": {cluster["name"]: {**shared, "clusters": [cluster]} for cluster in result["clusters"]}}
 
 
 def _find_role(name: str) -> str:

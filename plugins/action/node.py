@@ -9,11 +9,12 @@ from typing import Any
 
 from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
+from ..module_utils._spec.inputs import read_inputs
 from ..plugin_utils._action import MusterAction, display, scratch_folder
 from ..plugin_utils._commands.journal import Journal
 from ..plugin_utils._commands.node_play import NodePlay
 from ..plugin_utils._commands.output import Output
-from ..plugin_utils._node.apply import pending_steps, wait_for_steps
+from ..plugin_utils._node.apply import wait_for_steps
 from ..plugin_utils._node.client import NodeClient
 from ..plugin_utils._node.role import NodeRun
 from ..plugin_utils._node.roles.registry import ORDER, load_role
@@ -56,12 +57,11 @@ class ActionModule(MusterAction):
     def _in_any_play(self, name: str, phase: str, _launch: None) -> bool:
         output = Output(display.display, display.warning)
         variables = self.variables(lambda variable: variable.startswith(f"{name}_"))
-        force = self.variable("muster_force") or []
-        force = force.replace(",", " ").split() if isinstance(force, str) else force
-        run = self._node_run(output, uuid.uuid4().hex, variables, Path(self._loader.get_basedir()), frozenset(force))
+        force = frozenset(read_inputs({"muster_force": self.variable("muster_force")}, os.getcwd()).controls.force)
+        run = self._node_run(output, uuid.uuid4().hex, variables, Path(self._loader.get_basedir()), force)
         role = ROLES[name]
         if self._task.check_mode:
-            return phase == "start" and bool(pending_steps(run, role.steps(run)))
+            return phase == "start" and role.would_change(run)
         if phase == "start":
             # Also when there is nothing to start, so that the wait does not report an earlier role's steps.
             run.client.call("steps_start", {"run": run.run_id, "steps": []})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import threading
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -69,9 +70,9 @@ class MusterAction(ActionBase):  # type: ignore[misc]
     _requires_connection = False
     _supports_check_mode = True
 
+    @abstractmethod
     def perform(self) -> dict[str, Any]:
         """The task's result; a MusterError fails the task with its text."""
-        return {}
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)

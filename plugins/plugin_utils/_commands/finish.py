@@ -13,7 +13,7 @@ from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import parse_spec
 from .._node.client import NodeClient
-from .._node.ray_wait import wait_for_nodes
+from .._node.ray_wait import MOST_NAMED, wait_for_nodes
 from . import batch, running, summary, timeline
 from .output import trace_beside
 from .session import Session, host_name
@@ -58,7 +58,8 @@ def _check_nodes(session: Session, spec: ClusterSpec, cluster: ClusterInfo, head
     failures = {entry["node"]: entry["message"] for entry in reversed(session.journal.entries("failures"))}
     if failures:
         first, *others = sorted(failures, key=[host_name(node) for node in cluster.nodes].index)
-        rest = [failures[name].partition("\n")[0] for name in others]
+        rest = [failures[name].partition("\n")[0] for name in others[:MOST_NAMED]]
+        rest += [f"and {len(others) - MOST_NAMED} more nodes"] if others[MOST_NAMED:] else []
         logs = session.command_line("logs", cluster, f"-e muster_log=setup -e muster_node={first}")
         raise MusterError("\n".join([failures[first], *rest, f"All of its output: {logs}"]))
     if skipped:

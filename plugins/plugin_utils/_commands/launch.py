@@ -12,6 +12,7 @@ from ...module_utils._provision.types import ClusterInfo, Node, ProvisionRecord
 from ...module_utils._spec.local import check_local_inputs, secret_values
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import spec_to_mapping
+from ...module_utils._spec.shapes import split_words
 from .._node import jobs
 from .._node.client import NotInstalled
 from . import batch, inventory, preview, static_hosts, stored, summary
@@ -106,8 +107,8 @@ def _secrets(session: Session, spec: ClusterSpec, required: bool) -> dict[str, s
 def _pre_roles(session: Session) -> list[str]:
     """Found here, since Ansible would look beside our playbook, and goes on when an included role is missing."""
     given = session.playbook.variable("muster_pre_roles", None) or []
-    names = given.replace(",", " ").split() if isinstance(given, str) else given
-    return [session.playbook.find_role(str(name)) for name in names]
+    names = split_words(given) if isinstance(given, str) else given
+    return [session.playbook.find_role(str(name)) for name in names if name]
 
 
 def _refuse_clashes(session: Session, spec: ClusterSpec) -> None:
@@ -183,5 +184,5 @@ def _hand_over(session: Session, resolved: Resolved, cluster: ClusterInfo, began
     session.journal.save("launched", {"spec": spec_to_mapping(resolved.spec), "cluster": cluster.to_mapping()})
     inventory.add_hosts(session, cluster, inventory.run_group(session.run_id))
     session.report.set_cluster(replace(cluster, status="starting") if "setup" in session.playbook.phases else cluster)
-    session.sum_up(f"The nodes of {cluster.name} answer: {summary.outline(cluster)}")
+    session.sum_up(f"Every node of {cluster.name} answers ({summary.outline(cluster)}).")
     session.report.continues = True

@@ -32,7 +32,9 @@ def stop(session: Session) -> None:
         cluster, session.report.changed = outcome.cluster, outcome.changed
         session.report.set_cluster(cluster)
     if session.check:
-        session.sum_up(f"Would stop {cluster.name}." if session.report.changed else f"{cluster.name} is already stopped.")
+        session.sum_up(
+            f"Would stop {cluster.name}." if session.report.changed else f"{cluster.name} is already stopped."
+        )
         return
     session.sum_up(summary.describe(cluster))
     if cluster.exists:

@@ -39,7 +39,7 @@ def show(session: Session, spec: ClusterSpec, options: LaunchOptions) -> None:
         if any(offer.instance_type for _, offer in plan.candidates):
             session.sum_up(f"Places, in the order in which they would be tried:\n{summary.indent(plan.table())}\n")
     if spec.run:
-        actions.append("run the job")
+        actions.append("Run the job")
         session.report.changed = True
     session.report.set_cluster(cluster)
     session.sum_up(summary.describe(cluster))
@@ -52,6 +52,6 @@ def show(session: Session, spec: ClusterSpec, options: LaunchOptions) -> None:
 def _plan_static(session: Session, spec: ClusterSpec) -> tuple[ClusterInfo, list[str]]:
     survey = static_hosts.survey(session, session.require(spec))
     survey.refuse_conflicts()
-    actions = [f"set up {node.id} as {node.name}" for node in survey.cluster.nodes if not survey.is_member(node)]
+    actions = [f"Set up {node.id} as {node.name}" for node in survey.cluster.nodes if not survey.is_member(node)]
     session.report.changed = bool(actions)
     return replace(survey.cluster, status="planned"), actions

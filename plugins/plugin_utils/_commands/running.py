@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import in_parallel
 from ...module_utils._base.table import format_duration
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.local import check_local_inputs
-from ...module_utils._spec.model import GitWorkdir
+from ...module_utils._spec.model import ClusterSpec, GitWorkdir
 from ...module_utils._spec.parse import spec_to_mapping
 from .._node import jobs
 from .._node.apply import wait_for_steps
@@ -79,7 +81,15 @@ def run_job(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: s
         lines = [outcome_of(job)] if job.finished and job.status != "succeeded" else []
         raise ResultsAtRisk("\n".join([*lines, str(error)])) from error
     if job.status != "succeeded":
-        raise MusterError(outcome_of(job))
+        unsent = unsent_file(resolved.spec, session.playbook.cwd) if job.status == "failed" else None
+        hint = f"\nIt names {unsent}, which was not sent to the nodes. To send it, add `workdir`." if unsent else ""
+        raise MusterError(outcome_of(job) + hint)
+
+
+def unsent_file(spec: ClusterSpec, folder: Path) -> str | None:
+    """A file of this folder that `run` names, in a spec that sends none."""
+    words = [] if spec.workdir or spec.file_mounts else (spec.run or "").split()
+    return next((word for word in words if not os.path.isabs(word) and os.path.isfile(folder / word)), None)
 
 
 def outcome_of(job: jobs.Job) -> str:

@@ -10,7 +10,8 @@ from ...module_utils._base.files import write_atomically
 from ...module_utils._base.table import format_duration
 from .journal import Journal
 
-WORTH_SHOWING = 0.5
+# The summary leaves out what took less than this share of the launch.
+WORTH_SHOWING = 0.04
 
 
 def phases(journal: Journal) -> list[dict[str, Any]]:
@@ -30,7 +31,7 @@ def describe(timeline: list[dict[str, Any]], total: float) -> str:
         f"{entry['phase']} {format_duration(entry['seconds'])}"
         + (f" ({node})" if (node := entry["slowest_node"]) else "")
         for entry in timeline
-        if entry["seconds"] >= WORTH_SHOWING
+        if entry["seconds"] >= WORTH_SHOWING * total
     ]
     return format_duration(total) + (f": {', '.join(parts)}" if parts else "")
 

@@ -1,14 +1,16 @@
-"""Start a role on a node, and wait for the node's steps."""
+"""A node's steps, from the controller: ask which are due, queue them, and wait."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...module_utils._base.table import format_duration
 from .client import NodeError, NodeUnreachable, NotInstalled
 from .log_lines import LineSplitter
-from .role import NodeRun, Step
+
+if TYPE_CHECKING:
+    from .role import NodeRun, Step
 
 QUIET_SECONDS = 20.0
 SILENCE_LIMIT = 120.0
@@ -22,6 +24,18 @@ def pending_steps(run: NodeRun, steps: list[Step]) -> set[str]:
         return set(run.client.call("steps_check", {"steps": [step.to_mapping() for step in steps]})["pending"])
     except NotInstalled:
         return {step.name for step in steps}
+
+
+def queue(run: NodeRun, steps: list[Step]) -> None:
+    if steps:
+        run.client.call("steps_start", {"run": run.run_id, "steps": [step.to_mapping() for step in steps]})
+
+
+def wait_for_earlier_steps(run: NodeRun) -> bool:
+    """Whether they succeeded. Their output and their failure are left for the task that waits to report."""
+    while not (state := run.client.call("steps_wait", {"timeout": QUIET_SECONDS}))["done"]:
+        run.context.progress(f"{run.host}: waiting for {state['current']}")
+    return not state["failure"]
 
 
 def wait_for_steps(run: NodeRun, show_log: Callable[[str], None] | None) -> list[Mapping[str, Any]]:
@@ -51,7 +65,7 @@ def wait_for_steps(run: NodeRun, show_log: Callable[[str], None] | None) -> list
         if state["done"]:
             break
         if clock() - last_shown >= QUIET_SECONDS:
-            run.context.progress(f"{run.host}: still at {state['current']}, after {format_duration(clock() - began)}")
+            run.context.progress(f"{run.host}: step `{state['current']}` goes on ({format_duration(clock() - began)})")
             last_shown = clock()
     if failure := state["failure"]:
         tail = "".join(f"\n    {line}" for line in failure["tail"])

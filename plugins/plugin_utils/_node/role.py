@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...module_utils._base.context import Context
+from .apply import pending_steps, queue
 from .client import NodeClient
 
 if TYPE_CHECKING:
@@ -76,11 +77,13 @@ class Role:
         """What must be current on the node. A launch skips the role when all of it is."""
         return []
 
+    def would_change(self, run: NodeRun) -> bool:
+        """For check mode."""
+        return bool(pending_steps(run, self.steps(run)))
+
     def start(self, run: NodeRun) -> bool:
         """Begin the work without waiting for it, and say whether anything has changed yet."""
-        steps = [step.to_mapping() for step in self.steps(run)]
-        if steps:
-            run.client.call("steps_start", {"run": run.run_id, "steps": steps})
+        queue(run, self.steps(run))
         return False
 
     def finish(self, run: NodeRun) -> bool:

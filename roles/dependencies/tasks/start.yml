@@ -1,5 +1,5 @@
 ---
-- name: Install packages and run setup
+- name: Start installing packages, and then setup
   muster.cluster.node:
     role: dependencies
     phase: start

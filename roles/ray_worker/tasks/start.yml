@@ -1,5 +1,5 @@
 ---
-- name: Start Ray on the workers
+- name: Have the workers start Ray once they are set up
   muster.cluster.node:
     role: ray_worker
     phase: start

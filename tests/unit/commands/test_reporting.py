@@ -2,9 +2,11 @@
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.table import format_duration
+from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import output, timeline
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.journal import Journal
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.node_play import roles_to_include
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands.running import unsent_file
 
 
 @pytest.mark.parametrize(
@@ -34,6 +36,14 @@ def test_a_node_cannot_retitle_or_redraw_the_terminal():
     shown = []
     output.Output(shown.append, shown.append).say("\x1b]0;title\x07\x1b[2J\x1b[31mred\n10%\r20%")
     assert shown == ["red\n20%"]
+
+
+def test_a_script_that_was_never_sent_is_named(tmp_path):
+    (tmp_path / "train.py").touch()
+    spec = {"name": "train", "run": f"/bin/sh -c {'x' * 5000} && python train.py"}
+    assert unsent_file(parse_spec(spec), tmp_path) == "train.py"
+    assert unsent_file(parse_spec({**spec, "workdir": str(tmp_path)}), tmp_path) is None
+    assert unsent_file(parse_spec(spec), tmp_path / "elsewhere") is None
 
 
 def test_only_the_newest_launch_logs_are_kept(tmp_path):

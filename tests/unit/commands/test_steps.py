@@ -1,10 +1,19 @@
 """skylet's steps and the client that drives them, with a real skylet in a folder."""
 
 import json
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed
-from ansible_collections.muster.cluster.plugins.module_utils._node_calls import MARKER, NodeCaller, NodeUnreachable
+from ansible_collections.muster.cluster.plugins.module_utils._node_calls import (
+    MARKER,
+    NOT_INSTALLED,
+    NodeCaller,
+    NodeUnreachable,
+)
+from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeClient
+from ansible_collections.muster.cluster.plugins.plugin_utils._node.roles import skylet
 
 from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode
@@ -66,6 +75,15 @@ def test_the_failure_of_an_abandoned_launch_does_not_fail_the_next(node):
     (node.layout.home / "gate").touch()
     state, output = wait(node)
     assert (state["failure"], "mended" in output) == (None, True)
+
+
+def test_check_mode_says_that_skylet_would_start_until_it_runs(tmp_path):
+    bare = NodeClient("bare", lambda *_: Completed(NOT_INSTALLED, b"", b""))
+    assert skylet.ROLE.would_change(SimpleNamespace(client=bare))
+    with closing(DaemonNode(tmp_path)) as node:
+        assert skylet.ROLE.would_change(SimpleNamespace(client=node.client))
+        node.configure()
+        assert not skylet.ROLE.would_change(SimpleNamespace(client=node.client))
 
 
 def reply(size, payload):

@@ -7,9 +7,7 @@ from typing import Any
 
 from ....module_utils._spec.model import ClusterSpec
 from ....module_utils._spec.parse import parse_part
-from ..role import Launch, NodeRun, Step
-
-QUIET_SECONDS = 20
+from ..role import Launch, NodeRun
 
 
 def checked(run: NodeRun, keys: Mapping[str, Any]) -> ClusterSpec:
@@ -25,15 +23,3 @@ def host_with_the_files(launch: Launch) -> str | None:
 
 def busy_hint(run: NodeRun) -> dict[str, bool]:
     return {"even_if_busy": "busy" in run.force}
-
-
-def queue(run: NodeRun, steps: list[Step]) -> None:
-    if steps:
-        run.client.call("steps_start", {"run": run.run_id, "steps": [step.to_mapping() for step in steps]})
-
-
-def wait_for_earlier_steps(run: NodeRun) -> bool:
-    """Whether they succeeded. Their output and their failure are left for the task that waits to report."""
-    while not (state := run.client.call("steps_wait", {"timeout": QUIET_SECONDS}))["done"]:
-        run.context.progress(f"{run.host}: waiting for {state['current']}")
-    return not state["failure"]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ....module_utils._spec.local import check_local_inputs
 from ....module_utils._spec.model import ClusterSpec
 from .. import versions, wheels
+from ..apply import queue, wait_for_earlier_steps
 from ..client import NotInstalled
 from ..once import key_of, once
 from ..requirements import Requirements
@@ -16,7 +17,7 @@ from ..role import Launch, NodeRun, Role, Step
 from ..sync.local import LocalSource
 from ..sync.scan import Selection
 from ..sync.send import send
-from .common import busy_hint, checked, host_with_the_files, queue, wait_for_earlier_steps
+from .common import busy_hint, checked, host_with_the_files
 
 if TYPE_CHECKING:
     from ....module_utils._provision.types import Node

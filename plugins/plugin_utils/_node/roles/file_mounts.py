@@ -11,13 +11,14 @@ from ....module_utils._base.errors import MusterError
 from ....module_utils._spec.local import check_local_inputs
 from ....module_utils._spec.model import ClusterSpec, FileMount, GitWorkdir
 from ....module_utils._spec.parse import spec_to_mapping
+from ..apply import queue, wait_for_earlier_steps
 from ..once import once
 from ..role import Launch, NodeRun, Role, Step
 from ..sync.git import check_out
 from ..sync.local import LocalSource
 from ..sync.scan import OWN_IGNORE_FILE, Selection
 from ..sync.send import NodeSource, Source, send
-from .common import busy_hint, checked, host_with_the_files, queue, wait_for_earlier_steps
+from .common import busy_hint, checked, host_with_the_files
 
 if TYPE_CHECKING:
     from ....module_utils._provision.types import Node

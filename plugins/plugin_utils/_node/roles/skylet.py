@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ....module_utils._autostop import autostop_arguments
 from ....module_utils._spec.local import secret_values
 from ....module_utils._spec.parse import parse_part
+from ..client import NotInstalled
 from ..role import Launch, NodeRun, Role
 
 if TYPE_CHECKING:
@@ -32,6 +33,12 @@ class Skylet(Role):
         }
         head = launch.cluster.head
         return {"configure": configure, "head": head.inventory_host or head.name}
+
+    def would_change(self, run: NodeRun) -> bool:
+        try:
+            return not run.client.call("status")["daemon"]
+        except NotInstalled:
+            return True
 
     def start(self, run: NodeRun) -> bool:
         arguments = run.variables.get("configure") or _from_variables(run)
