@@ -67,7 +67,7 @@ def hosts_of(
     """`portable` hosts name no file of ours, for an inventory that is saved here and used elsewhere."""
     hosts = [
         Host(
-            name=node.inventory_host or node.name,
+            name=node.inventory_name,
             groups=_groups(cluster, node, shared_groups),
             variables={**_connection_variables(cluster, node, context, portable), "muster_host": _facts(cluster, node)},
             node=node,

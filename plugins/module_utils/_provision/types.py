@@ -97,6 +97,11 @@ class Node:
         return f"{self.cluster}-head" if self.group == HEAD else f"{self.cluster}-{self.group}-{self.index}"
 
     @property
+    def inventory_name(self) -> str:
+        """A host of the user's own inventory keeps its name there."""
+        return self.inventory_host or self.name
+
+    @property
     def gpus(self) -> float:
         return self.hardware.gpus
 

@@ -16,7 +16,7 @@ from .._node.client import NodeClient
 from .._node.ray_wait import MOST_NAMED, wait_for_nodes
 from . import batch, running, summary, timeline
 from .output import trace_beside
-from .session import Session, host_name
+from .session import Session
 from .stored import Resolved
 
 
@@ -52,12 +52,12 @@ def finish(session: Session) -> None:
 
 def _check_nodes(session: Session, spec: ClusterSpec, cluster: ClusterInfo, head: NodeClient) -> dict[str, Any]:
     probed = {entry["node"] for entry in session.journal.entries("probes")}
-    skipped = [host_name(node) for node in cluster.nodes if host_name(node) not in probed]
+    skipped = [node.inventory_name for node in cluster.nodes if node.inventory_name not in probed]
     if not skipped and session.journal.load("deletes_later"):
         session.clusters.arm_power_off(spec, cluster, terminate=True)
     failures = {entry["node"]: entry["message"] for entry in reversed(session.journal.entries("failures"))}
     if failures:
-        first, *others = sorted(failures, key=[host_name(node) for node in cluster.nodes].index)
+        first, *others = sorted(failures, key=[node.inventory_name for node in cluster.nodes].index)
         rest = [failures[name].partition("\n")[0] for name in others[:MOST_NAMED]]
         rest += [f"and {len(others) - MOST_NAMED} more nodes"] if others[MOST_NAMED:] else []
         logs = session.command_line("logs", cluster, f"-e muster_log=setup -e muster_node={first}")

@@ -10,7 +10,7 @@ from ...module_utils._hosts import cluster_group, hosts_of, usable_shared_groups
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._spec.model import ClusterSpec
 from . import static_hosts, summary
-from .session import Session, host_name
+from .session import Session
 
 
 def run_group(run_id: str) -> str:
@@ -20,7 +20,7 @@ def run_group(run_id: str) -> str:
 
 def add_hosts(session: Session, cluster: ClusterInfo, *groups: str) -> None:
     playbook = session.playbook
-    names = {host_name(node) for node in cluster.nodes}
+    names = {node.inventory_name for node in cluster.nodes}
     shared = usable_shared_groups(
         playbook.groups, lambda name: name in names or playbook.is_our_host(name), session.output.warn
     )
@@ -35,7 +35,7 @@ def refuse_clashes(session: Session, spec: ClusterSpec, nodes: Sequence[Node]) -
     for node in nodes:
         if not node.inventory_host and node.name in known and not playbook.is_our_host(node.name):
             raise MusterError(f"Your inventory has a host {node.name}, which a node would replace. Rename one of them.")
-    roles = {host_name(node): "head" if node.role == "head" else "workers" for node in nodes}
+    roles = {node.inventory_name: "head" if node.role == "head" else "workers" for node in nodes}
     groups = {name: [own, f"{own}_{role}", role] for name, role in roles.items()}
     left_out = playbook.left_out_by_limit(groups) if "setup" in playbook.phases else []
     if left_out:

@@ -13,7 +13,7 @@ from .._node.client import NodeClient
 from .._node.log_lines import LineSplitter
 from . import running, stored
 from .output import launch_logs
-from .session import Session, host_name
+from .session import Session
 
 
 def logs(session: Session) -> None:
@@ -91,9 +91,11 @@ def _download(session: Session, cluster: ClusterInfo, folder: Path) -> None:
 def _chosen_node(session: Session, cluster: ClusterInfo) -> Node:
     wanted = session.controls.node or "0"
     for rank, node in enumerate(cluster.nodes):
-        if wanted in (str(rank), node.name, node.id, host_name(node), node.name.removeprefix(f"{cluster.name}-")):
+        if wanted in (str(rank), node.name, node.id, node.inventory_name, node.name.removeprefix(f"{cluster.name}-")):
             return node
-    raise MusterError(f"muster_node: there is no {wanted}. The nodes are {', '.join(map(host_name, cluster.nodes))}.")
+    raise MusterError(
+        f"muster_node: there is no {wanted}. The nodes are {', '.join(node.inventory_name for node in cluster.nodes)}."
+    )
 
 
 def _setup_log(client: NodeClient) -> Iterator[bytes]:

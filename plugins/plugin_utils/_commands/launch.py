@@ -18,7 +18,7 @@ from .._node.client import NotInstalled
 from . import batch, inventory, preview, static_hosts, stored, summary
 from .output import new_launch_log
 from .prepare import prepare_nodes
-from .session import Session, host_name
+from .session import Session
 from .stored import Record, Resolved
 
 # Keys that find a cluster or describe a job. With only these, nothing says that a new cluster is wanted.
@@ -175,7 +175,7 @@ def _hand_over(session: Session, resolved: Resolved, cluster: ClusterInfo, began
         "cwd": str(session.playbook.cwd),
         "force": list(session.controls.force),
         "has_files": resolved.has_files,
-        "head": host_name(cluster.head),
+        "head": cluster.head.inventory_name,
         "log": str(session.output.log),
         "phases": sorted(session.playbook.phases),
         "state_dir": str(session.context.state_dir),

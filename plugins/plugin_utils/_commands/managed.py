@@ -43,12 +43,13 @@ def launch(session: Session, key: str | None = None) -> None:
     _report(session, controller, client, [job])
     if session.controls.detach or session.check:
         logs = _command_line(session, "managed_logs", job)
-        session.say(f"Managed job {job['id']} is {job['status']}. Follow it with: {logs}")
+        session.sum_up(f"Managed job {job['id']} is {job['status']}. Follow it with: {logs}")
         return
     session.say(f"Managed job {job['id']} is submitted. Ctrl-C stops following it, and the job goes on.")
     job = _follow(session, client, job, "job")
     _report(session, controller, client, [job])
-    session.say(_outcome(job))
+    if job["status"] == "succeeded":
+        session.sum_up(_outcome(job))
     _fetch_outputs(session, client, job, spec)
     if job["status"] != "succeeded":
         kind = {"failed": "job", "cancelled": "job", "failed_setup": "setup"}.get(job["status"], "provision")
@@ -86,13 +87,15 @@ def _fetch_outputs(session: Session, client: ControllerClient, job: Job, spec: C
         fetched = client.fetch(job["id"], targets)
         session.report.changed |= fetched.changed
         if fetched.lines:
-            session.say(f"Its outputs are saved in {', '.join(targets.values())}")
+            session.sum_up(f"Its outputs are saved in {', '.join(targets.values())}")
 
 
 def status(session: Session) -> None:
     controller, full = find_controller(session), session.controls.all
     if not controller.cluster.exists:
-        session.say(f"There is no controller {controller.spec.name} on {controller.spec.provider}, so no managed job.")
+        session.sum_up(
+            f"There is no controller {controller.spec.name} on {controller.spec.provider}, so no managed job."
+        )
         return
     if not controller.is_running:
         _show_last_known(session, controller, "is stopped")
@@ -104,7 +107,7 @@ def status(session: Session) -> None:
         _show_last_known(session, controller, "does not answer")
         raise
     _report(session, controller, client, jobs)
-    session.say(table.format_jobs(jobs, full) if jobs else "There is no managed job.")
+    session.sum_up(table.format_jobs(jobs, full) if jobs else "There is no managed job.")
     if trouble:
         raise NotWorking(trouble)
 
@@ -117,11 +120,13 @@ def _show_last_known(session: Session, controller: Controller, state: str) -> No
     session.report.jobs = list(map(table.to_result, jobs))
     session.report.more["age"] = None if known.seen is None else round(time.time() - known.seen)
     if known.seen is None:
-        session.say(f"The controller {controller.spec.name} {state}, and this machine has not seen its jobs. {advice}")
+        session.sum_up(
+            f"The controller {controller.spec.name} {state}, and this machine has not seen its jobs. {advice}"
+        )
         return
     age = format_duration(time.time() - known.seen)
-    session.say(f"The controller {controller.spec.name} {state}. This is what it said {age} ago. {advice}")
-    session.say(table.format_jobs(jobs, session.controls.all))
+    session.sum_up(f"The controller {controller.spec.name} {state}. This is what it said {age} ago. {advice}")
+    session.sum_up(table.format_jobs(jobs, session.controls.all))
 
 
 def logs(session: Session) -> None:
@@ -141,7 +146,7 @@ def logs(session: Session) -> None:
     else:
         job = _follow(session, client, job, controls.log)
     _report(session, controller, client, [job])
-    session.say(_outcome(job))
+    session.sum_up(_outcome(job))
 
 
 def _show_setup_logs(session: Session, client: ControllerClient, job: Job) -> None:
@@ -149,7 +154,7 @@ def _show_setup_logs(session: Session, client: ControllerClient, job: Job) -> No
     wanted = f"setup-{node}-" if node else "setup-"
     kinds = [kind for kind in client.logs_kept(job["id"]) if kind.startswith(wanted)]
     if not kinds:
-        session.say("No such setup has ended yet. The head's output so far is in -e muster_log=provision.")
+        session.sum_up("No such setup has ended yet. The head's output so far is in -e muster_log=provision.")
     for kind in kinds:
         session.say(f"Setup on {kind.removeprefix('setup-')}:")
         client.follow(job["id"], kind, session.say, tail=session.controls.tail)
@@ -160,7 +165,7 @@ def _download(session: Session, client: ControllerClient, jobs: Sequence[Job]) -
     session.report.jobs, session.report.changed = list(map(table.to_result, jobs)), session.check
     for job in () if session.check else jobs:
         session.report.changed |= client.fetch(job["id"], {".": str(folder / f"job-{job['id']}")}).changed
-    session.say(f"The logs and outputs {'would be' if session.check else 'are'} saved in {folder}")
+    session.sum_up(f"The logs and outputs {'would be' if session.check else 'are'} saved in {folder}")
 
 
 def cancel(session: Session) -> None:
@@ -181,7 +186,7 @@ def cancel(session: Session) -> None:
         if not session.controls.detach:
             jobs = [client.await_settled(job_id) for job_id in ids]
     _report(session, controller, client, jobs)
-    session.say("\n".join(map(_outcome, jobs)) or "No managed job is unfinished.")
+    session.sum_up("\n".join(map(_outcome, jobs)) or "No managed job is unfinished.")
 
 
 def _which(session: Session) -> dict[str, object]:

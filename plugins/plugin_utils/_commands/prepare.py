@@ -12,7 +12,7 @@ from ...module_utils._spec.parse import parse_part
 from .._node.role import Launch
 from .._node.roles.registry import ORDER, load_role
 from . import stored
-from .session import Session, host_name
+from .session import Session
 from .stored import Resolved
 
 
@@ -54,7 +54,7 @@ def prepare_nodes(
     for node in cluster.nodes:
         variables = {role: load_role(role).variables(launch, node) for role in ORDER}
         session.journal.save(
-            f"host-{host_name(node)}", {role: own for role, own in variables.items() if own is not None}
+            f"host-{node.inventory_name}", {role: own for role, own in variables.items() if own is not None}
         )
     session.journal.save("recorded", dict(record.recorded))
     return resolved

@@ -148,7 +148,3 @@ class Session:
         if cluster.provider not in ("local", "static"):
             words.append(f"-e muster_provider={cluster.provider}")
         return " ".join([*words, *more])
-
-
-def host_name(node: Node) -> str:
-    return node.inventory_host or node.name

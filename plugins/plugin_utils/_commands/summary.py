@@ -9,7 +9,7 @@ from ...module_utils._base.table import format_table
 from ...module_utils._provision import billing
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._ssh.command import login_command
-from .session import Session, host_name
+from .session import Session
 
 DASHBOARD_PORT = 8265
 
@@ -49,7 +49,7 @@ def describe(cluster: ClusterInfo, ray_nodes: Sequence[Mapping[str, Any]] = ()) 
     by_address = {entry["ip"]: entry for entry in ray_nodes}
     ray = [by_address.get(node.internal_ip, {}) for node in nodes]
     columns: dict[str, Sequence[object]] = {
-        "NODE": [host_name(node) for node in nodes],
+        "NODE": [node.inventory_name for node in nodes],
         "STATE": [node.state for node in nodes],
         "RAY": [("alive" if entry["alive"] else "missing") if entry else None for entry in ray],
         "TYPE": [_type(node) for node in nodes],

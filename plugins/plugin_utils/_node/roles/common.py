@@ -17,8 +17,7 @@ def checked(run: NodeRun, keys: Mapping[str, Any]) -> ClusterSpec:
 
 def host_with_the_files(launch: Launch) -> str | None:
     """The head, when the controller's own files are not to be used."""
-    head = launch.cluster.head
-    return None if launch.send_files else head.inventory_host or head.name
+    return None if launch.send_files else launch.cluster.head.inventory_name
 
 
 def busy_hint(run: NodeRun) -> dict[str, bool]:

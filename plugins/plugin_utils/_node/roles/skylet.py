@@ -31,8 +31,7 @@ class Skylet(Role):
             "lease": LAUNCH_LEASE_SECONDS,
             **secrets,
         }
-        head = launch.cluster.head
-        return {"configure": configure, "head": head.inventory_host or head.name}
+        return {"configure": configure, "head": launch.cluster.head.inventory_name}
 
     def would_change(self, run: NodeRun) -> bool:
         try:
