@@ -62,6 +62,7 @@ class RoleNode:
             lambda command: ["env", "-C", str(home), *variables, "sh", "-c", command],
             folder,
             cache_dir=str(folder / "cache"),
+            socket_dir=str(folder / "sockets"),
         )
         node.home = home
         return node

@@ -6,8 +6,9 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from ...module_utils._base.context import TIMED_OUT
+from ...module_utils._base.context import NOT_FOUND, TIMED_OUT
 from ...module_utils._node_calls import (
+    NODE_FORMAT,
     SSH_FAILED,
     Channel,
     NodeCaller,
@@ -44,10 +45,11 @@ class NodeClient(NodeCaller):
         return package.version() if self.install else None
 
     def _install(self) -> None:
-        argv = ["python3", "-I", "-S", "-c", package.installer(), package.version(), str(package.NODE_FORMAT)]
+        argv = ["python3", "-I", "-S", "-c", package.installer(), package.version(), str(NODE_FORMAT)]
         done = self.channel(shlex.join(argv), package.archive(), 120)
         if done.returncode in (SSH_FAILED, TIMED_OUT):
             raise self._unreachable(done)
         if done.returncode:
-            raise NodeError(f"{self.name}: cannot install skylet, which needs python3: {done.error_text}")
+            cause = "the host has no python3. Install it" if done.returncode == NOT_FOUND else done.error_text
+            raise NodeError(f"{self.name}: cannot install skylet: {cause}")
         self.installed = True

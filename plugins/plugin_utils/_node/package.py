@@ -8,10 +8,7 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
-from ...module_utils import _node_calls
-
 FILES = Path(__file__).resolve().parents[3] / "roles" / "skylet" / "files"
-NODE_FORMAT = _node_calls.NODE_FORMAT
 
 # `current` is a link that an upgrade moves, so a program binds itself to the real folder before its first import.
 ENTRY = b"""import os, sys

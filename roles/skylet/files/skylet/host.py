@@ -12,8 +12,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from .config import load_config
 from .errors import SkyletError
-from .layout import Layout, read_json
+from .layout import Layout
 from .steps import Step
 
 PATIENCE = 900
@@ -25,12 +26,12 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 def shared_cache(layout: Layout) -> Path | None:
     """The folder that the nodes of the local provider share; None on any other node."""
-    folder = read_json(layout.config, {}).get("cache_dir")
+    folder = load_config(layout).cache_dir
     return Path(folder) if folder else None
 
 
 def is_local(layout: Layout) -> bool:
-    return shared_cache(layout) is not None
+    return load_config(layout).is_local
 
 
 def find_program(name: str) -> str | None:

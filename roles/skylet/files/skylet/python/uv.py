@@ -38,7 +38,7 @@ class Wheel(NamedTuple):
 
     @classmethod
     def for_this_machine(cls, pins: Mapping[str, Any]) -> Wheel:
-        machine = f"{sys.platform}-{platform.machine().replace('arm64', 'aarch64')}"
+        machine = f"{sys.platform}-{platform.machine()}"
         if machine not in pins["wheels"]:
             raise SkyletError(f"Ray has no build for {machine}. Give `python` an interpreter that has Ray already.")
         return cls(pins["version"], *pins["wheels"][machine])

@@ -38,7 +38,7 @@ def describe() -> "dict[str, object]":
         "has_pip": bool(installed("pip")),
         "system": platform.system(),
         "machine": platform.machine(),
-        "release": platform.mac_ver()[0] or platform.libc_ver()[1],
+        "release": platform.libc_ver()[1],
     }
 
 
