@@ -32,7 +32,7 @@ def test_pre_roles_and_a_later_play_run_on_the_nodes(local_controller, run_examp
         (home / "role.txt").read_text(): (home / "note.txt").exists() for home in homes(local_controller, "pipeline")
     }
     assert roles == {"head\n": False, "worker\n": True}
-    assert run.output.index("Record the node's role") < run.output.index("Install packages")
+    assert run.output.index("Record the node's role") < run.output.index("Start installing packages")
     assert "The group workers holds your host web1" in run.output
 
 
