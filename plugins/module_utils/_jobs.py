@@ -77,7 +77,7 @@ def _checked_request(params: Mapping[str, Any]) -> dict[str, Any]:
     nodes = str(params["nodes"])
     if nodes != "all" and not (nodes.isdecimal() and int(nodes) > 0):
         raise MusterError(f"nodes must be `all` or a whole number from 1, not {nodes!r}.")
-    for name in ("cpus", "gpus", "timeout"):
+    for name in ("cpus", "gpus", "timeout_seconds"):
         if not 0 <= (params[name] or 0) < float("inf"):
             raise MusterError(f"{name} must be a number from 0, not {params[name]}.")
     if params["gpus"] > 1 and params["gpus"] % 1:
@@ -86,7 +86,8 @@ def _checked_request(params: Mapping[str, Any]) -> dict[str, Any]:
         if not str(name).isidentifier() or not isinstance(value, (str, int, float)) or "\0" in str(value):
             raise MusterError(f"env.{name}: give a valid variable name, and a text or a number as its value.")
     return {
-        **{name: params[name] for name in ("run", "name", "cpus", "gpus", "timeout")},
+        **{name: params[name] for name in ("run", "name", "cpus", "gpus")},
+        "timeout": params["timeout_seconds"],
         "nodes": nodes if nodes == "all" else int(nodes),
         "env": {
             name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in params["env"].items()

@@ -101,7 +101,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 
 from ..module_utils._autostop import arm_cluster
-from ..module_utils._base.context import Completed, Context
+from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
 from ..module_utils._cache import locating_part
 from ..module_utils._clusters import Clusters
@@ -110,7 +110,7 @@ from ..module_utils._node_calls import NodeCaller
 from ..module_utils._provision.types import ClusterInfo, Node
 from ..module_utils._spec.model import merge_mappings
 from ..module_utils._spec.parse import parse_part
-from ..module_utils._ssh.command import node_command
+from ..module_utils._ssh.command import channel_to
 
 SETTINGS = {
     "idle": {"type": "str"},
@@ -123,10 +123,7 @@ SETTINGS = {
 
 
 def caller(cluster: ClusterInfo, node: Node, context: Context) -> NodeCaller:
-    def channel(command: str, stdin: bytes, timeout: float) -> Completed:
-        return context.run(node_command(cluster, node, context, command), stdin=stdin, timeout=timeout)
-
-    return NodeCaller(node.name, channel)
+    return NodeCaller(node.name, channel_to(cluster, node, context))
 
 
 def set_autostop(params: Mapping[str, Any], context: Context, check: bool) -> dict[str, Any]:

@@ -55,7 +55,7 @@ options:
     description: GPUs to reserve on each node.
     type: float
     default: 0
-  timeout:
+  timeout_seconds:
     description: Seconds after its start at which the job is ended, and has failed.
     type: float
   wait:
@@ -119,7 +119,7 @@ ARGUMENTS = {
     "nodes": {"type": "raw", "default": 1},
     "cpus": {"type": "float", "default": 0},
     "gpus": {"type": "float", "default": 0},
-    "timeout": {"type": "float"},
+    "timeout_seconds": {"type": "float"},
     "wait": {"type": "bool", "default": True},
     "wait_timeout": {"type": "int", "default": 86400},
     "tail": {"type": "int", "default": 100},

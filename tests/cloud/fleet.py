@@ -17,9 +17,7 @@ INTERVAL = 0.1
 class Fleet:
     def __init__(self, aws: Aws, new_host: Callable[..., Host], docker_script: Callable[[str], str]) -> None:
         self.hosts: dict[Instance, Host] = {}
-        self.vpn = False
         self.docker = False
-        self.systemd = False
         self.on_first_boot = ""
         self._aws, self._new_host, self._docker_script = aws, new_host, docker_script
         self._busy: dict[Instance, Future] = {}
@@ -87,7 +85,7 @@ class Fleet:
             "network": instance.subnet.vpc_id,
             "groups": tuple(instance.group_ids),
             "openings": tuple(Opening(rule.peer, rule.protocol, rule.from_port, rule.to_port) for rule in rules),
-            "direct": self.vpn,
+            "direct": False,
             "internet": bool(public_ip) or way_out == "nat",
         }
 
@@ -107,7 +105,6 @@ class Fleet:
             f"ip-{instance.private_ip.replace('.', '-')}",
             wiring,
             user=user,
-            systemd=self.systemd,
             first_boot=f"{docker}\n{self.on_first_boot}",
             before_services=user_data.BEGIN,
             after_services=user_data.boot_script(config, user, key_pair, self._aws.timing.key_refused),

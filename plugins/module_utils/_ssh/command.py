@@ -5,10 +5,11 @@ from __future__ import annotations
 import shlex
 from pathlib import Path
 
-from .._base.context import Context
+from .._base.context import Completed, Context
 from .._base.errors import MusterError
 from .._base.sockets import short_name
 from .._cache import cluster_folder
+from .._node_calls import Channel
 from .._provision.types import ClusterInfo, Node
 from .keys import state_is_thrown_away
 from .target import Hop, Target, parse_jump
@@ -68,6 +69,13 @@ def node_command(cluster: ClusterInfo, node: Node, context: Context, shell_comma
     if node.inventory_host:
         raise MusterError(f"{node.inventory_host} is a host of your inventory, which only a play on it can reach.")
     return target_of(cluster, node, context).command(context, shell_command)
+
+
+def channel_to(cluster: ClusterInfo, node: Node, context: Context) -> Channel:
+    def channel(command: str, stdin: bytes, timeout: float) -> Completed:
+        return context.run(node_command(cluster, node, context, command), stdin=stdin, timeout=timeout)
+
+    return channel
 
 
 def login_command(

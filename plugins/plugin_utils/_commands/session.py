@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...module_utils._base.context import Completed, Context
+from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
 from ...module_utils._clusters import Clusters
 from ...module_utils._hosts import Host
@@ -15,7 +15,7 @@ from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._spec.controls import Controls
 from ...module_utils._spec.inputs import Inputs
 from ...module_utils._spec.model import ClusterSpec
-from ...module_utils._ssh.command import node_command
+from ...module_utils._ssh.command import channel_to
 from ...module_utils._ssh.keys import state_is_thrown_away
 from .._node.client import Channel, NodeClient
 from .._node.log_lines import printable
@@ -127,10 +127,7 @@ class Session:
         if node.inventory_host:
             return NodeClient(node.inventory_host, self.playbook.channel_to(node.inventory_host), install)
 
-        def channel(command: str, stdin: bytes, timeout: float) -> Completed:
-            return self.context.run(node_command(cluster, node, self.context, command), stdin=stdin, timeout=timeout)
-
-        return NodeClient(node.name, channel, install)
+        return NodeClient(node.name, channel_to(cluster, node, self.context), install)
 
     def head(self, cluster: ClusterInfo, install: bool = False) -> NodeClient:
         if cluster.head.state != "running":

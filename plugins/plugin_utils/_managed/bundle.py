@@ -17,7 +17,7 @@ from ...module_utils._spec.parse import spec_to_mapping
 from .._node.requirements import Requirements
 from .._node.sync.git import check_out
 from .._node.sync.local import report_scan
-from .._node.sync.scan import OWN_IGNORE_FILE, Selection, scan
+from .._node.sync.scan import OWN_IGNORE_FILE, Selection, scan, workdir_ignore_files
 
 COLLECTION = Path(__file__).resolve().parents[3]
 PARTS = ("meta", "playbooks", "plugins", "roles")
@@ -81,8 +81,7 @@ class _Packer:
     def add_workdir(self, workdir: str | GitWorkdir, base_dir: Path) -> str:
         name = "files/workdir"
         if isinstance(workdir, str):
-            ignore_files = (OWN_IGNORE_FILE, *[".skyignore"] * (self.spec.compat == "skypilot"), ".gitignore")
-            self.add_tree(name, workdir, "workdir", ignore_files)
+            self.add_tree(name, workdir, "workdir", workdir_ignore_files(self.spec.compat))
             return name
         # Checked out here, where the user's credentials are, and once, so that every attempt runs the same commit.
         url = str(base_dir / workdir.url) if (base_dir / workdir.url).is_dir() else workdir.url

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
-from ...module_utils._base.context import Completed, Context
+from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import in_parallel, try_in_parallel
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import spec_to_mapping
-from ...module_utils._ssh.command import node_command
+from ...module_utils._ssh.command import channel_to
 from .._node import jobs
 from .._node.client import NodeClient
 from .._node.outputs import fetch_outputs
@@ -120,7 +120,4 @@ class RealHosts:
             say(line)
 
     def _client(self, cluster: ClusterInfo, node: Node) -> NodeClient:
-        def channel(command: str, stdin: bytes, timeout: float) -> Completed:
-            return self.context.run(node_command(cluster, node, self.context, command), stdin=stdin, timeout=timeout)
-
-        return NodeClient(node.name, channel)
+        return NodeClient(node.name, channel_to(cluster, node, self.context))

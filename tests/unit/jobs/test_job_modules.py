@@ -21,8 +21,9 @@ PLAY = """
     - {muster.cluster.job: *end, register: ended}
     - {muster.cluster.job: *end, register: ended_again}
     - {muster.cluster.job_info: {tail: 1}, register: info}
+    - {muster.cluster.job: {run: sleep 600, timeout_seconds: 0.5}, ignore_errors: true, register: late}
     - ansible.builtin.copy:
-        content: "{{ [plan, first, again, failure, bad, plan_end, ended, ended_again, info] | to_json }}"
+        content: "{{ [plan, first, again, failure, bad, plan_end, ended, ended_again, info, late] | to_json }}"
         dest: "{{ head_home }}/results.json"
 """
 
@@ -33,7 +34,7 @@ def test_the_modules_tell_the_truth_about_what_they_change(head: FolderNode, tmp
     argv = [str(playbook), "play.yml", "-e", f"head_home={head.layout.home}"]
     subprocess.run(argv, cwd=tmp_path, env={**os.environ, "HOME": str(tmp_path)}, stdin=subprocess.DEVNULL, check=True)
     results = json.loads((head.layout.home / "results.json").read_text())
-    plan, first, again, failure, bad, plan_end, ended, ended_again, info = results
+    plan, first, again, failure, bad, plan_end, ended, ended_again, info, late = results
 
     assert (plan["changed"], plan["job"]) == (True, None)
     assert (first["changed"], first["job"]["id"], first["output"]) == (True, 1, "1\n")
@@ -43,3 +44,4 @@ def test_the_modules_tell_the_truth_about_what_they_change(head: FolderNode, tmp
     assert (plan_end["changed"], ended["changed"], ended_again["changed"]) == (True, True, False)
     assert [(job["status"], job["output"]) for job in info["jobs"][1:]] == [("failed", "why\n"), ("succeeded", "1\n")]
     assert info["jobs"][0]["status"] == "cancelled"
+    assert (late["job"]["status"], "time" in late["job"]["reason"]) == ("failed", True)

@@ -16,7 +16,7 @@ from ..once import once
 from ..role import Launch, NodeRun, Role, Step
 from ..sync.git import check_out
 from ..sync.local import LocalSource
-from ..sync.scan import OWN_IGNORE_FILE, Selection
+from ..sync.scan import OWN_IGNORE_FILE, Selection, workdir_ignore_files
 from ..sync.send import NodeSource, Source, send
 from .common import busy_hint, checked, host_with_the_files
 
@@ -87,8 +87,7 @@ class _Plan:
             folder = once(self.run.scratch, ["git", repr(spec.workdir)], self._checker_out(spec.workdir))
             # What is committed is wanted, even if .gitignore names it.
             return LocalSource(self.run, replace(selection, source=folder, ignore_files=[OWN_IGNORE_FILE]), "workdir")
-        names = [OWN_IGNORE_FILE, *[".skyignore"] * (spec.compat == "skypilot"), ".gitignore"]
-        selection = replace(selection, source=str(spec.workdir), ignore_files=names)
+        selection = replace(selection, source=str(spec.workdir), ignore_files=workdir_ignore_files(spec.compat))
         return LocalSource(self.run, selection, "workdir")
 
     def _checker_out(self, git: GitWorkdir) -> Callable[[], str]:

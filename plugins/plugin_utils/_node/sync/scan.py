@@ -142,3 +142,7 @@ def _lines(file: str) -> list[str]:
     if not os.path.isfile(file):
         return []
     return Path(file).read_text(encoding="utf-8-sig", errors="surrogateescape").split("\n")
+
+
+def workdir_ignore_files(compat: str | None) -> tuple[str, ...]:
+    return (OWN_IGNORE_FILE, *[".skyignore"] * (compat == "skypilot"), ".gitignore")
