@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 _PINS = runpy.run_path(str(wheels.REPOSITORY / "plugins/plugin_utils/_node/versions.py"))
 RAY_REQUIREMENT = f"ray[default]=={_PINS['RAY_VERSION']}"
 INSTANCE_PROFILE = "ray-autoscaler-v1"
-# On a busy machine Ray's own 30 s are too few.
-START = "RAY_raylet_start_wait_time_s=300 ray start"
 
 
 def add_instance_profile(aws: "Aws", name: str) -> None:
@@ -66,8 +64,8 @@ def cluster_file(
         "setup_commands": [],
         "head_setup_commands": set_up("boto3"),
         "worker_setup_commands": set_up(),
-        "head_start_ray_commands": [f"{START} {head} --disable-usage-stats {options}"],
-        "worker_start_ray_commands": [f"{START} --address=$RAY_HEAD_IP:6379 {options}"],
+        "head_start_ray_commands": [f"ray start {head} --disable-usage-stats {options}"],
+        "worker_start_ray_commands": [f"ray start --address=$RAY_HEAD_IP:6379 {options}"],
     }
 
 

@@ -22,7 +22,7 @@ from pathlib import Path
 from .. import processes, wire
 from ..errors import SkyletError
 from ..layout import Layout
-from . import temp
+from . import crowding, temp
 from .command import ID_VARIABLE, parse_options
 from .gcs import Gcs
 
@@ -61,6 +61,7 @@ class Launcher:
 
         if not self.is_head:
             self._wait_for_head()
+            crowding.wait_for_room()
         threading.Thread(target=self._watch, daemon=True).start()
         # Ray refuses to be told this port when it lacks what the client server needs.
         unusable = () if importlib.util.find_spec("grpc") else ("--ray-client-server-port=",)
