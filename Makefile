@@ -44,6 +44,7 @@ cloud: test-tools
 bench: test-tools
 	$(BIN)/python -m benchmarks.prepare
 	tests/isolate $(BIN)/python -m benchmarks.peers
+	tests/isolate $(BIN)/python -m benchmarks.peers --dashboard --tools muster bare --steps launch resume
 	tests/isolate $(BIN)/python -m benchmarks.scale
 
 smoke-aws: .venv/.runtime

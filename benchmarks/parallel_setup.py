@@ -16,7 +16,7 @@ from tests.cloud.requirements import is_isolated
 
 def main(nodes: int = 16, seconds: int = 60) -> None:
     with Cloud() as cloud:
-        # Two cores cannot start 16 real Rays within the time that Ray allows itself, and setup does not involve Ray.
+        # Setup does not involve Ray, and 16 real ones would keep two cores busy.
         spec = {**SPEC, "nodes": nodes, "pip": [stand_in_wheel.requirement(cloud)]}
         controller = cloud.controller()
         print(f"Cold launch of {nodes} nodes: {timed_launch(controller, spec):.1f} s", flush=True)

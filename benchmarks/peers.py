@@ -30,7 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     parser.add_argument("--tools", nargs="+", choices=LAUNCHERS, default=list(LAUNCHERS))
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
-    parser.add_argument("--runs", type=int, choices=range(1, 100), default=3, metavar="N", help="default: 3")
+    parser.add_argument("--runs", type=int, choices=range(1, 100), default=2, metavar="N", help="default: 2")
     parser.add_argument(
         "--dashboard", action="store_true", help="start Ray with its dashboard, as SkyPilot always does"
     )

@@ -42,8 +42,10 @@ def measure(ray: str, hosts: int) -> Point:
         api_calls = len(muster.cloud.aws.calls)
         relaunches = [muster.machine.run(*command) for _ in range(RELAUNCHES)]
     relaunch = Cost(*map(statistics.median, zip(*relaunches, strict=True)))
-    print(f"{hosts} hosts, {ray} Ray: launch {launch.seconds:.1f} s, relaunch {relaunch.seconds:.1f} s", flush=True)
-    return Point(ray, hosts, {"launch": launch, "relaunch": relaunch}, api_calls)
+    costs = {"launch": launch, "relaunch": relaunch}
+    said = [f"{step} {cost.seconds:.1f} s ({cost.cpu_seconds:.1f} s of CPU)" for step, cost in costs.items()]
+    print(f"{hosts} hosts, {ray} Ray: {', '.join(said)}", flush=True)
+    return Point(ray, hosts, costs, api_calls)
 
 
 def describe_points(points: list[Point]) -> str:

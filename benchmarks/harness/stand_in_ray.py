@@ -1,6 +1,6 @@
 """As much of Ray as a launch touches: a head that lists the nodes that have called it. It runs no task.
 
-stand_in_wheel.py packs this file as the package `ray`, for more hosts than the machine could start Ray on.
+stand_in_wheel.py packs this file as the package `ray`, for more hosts than the machine could run Ray on.
 """
 
 from __future__ import annotations
