@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import try_in_parallel
+from ...module_utils._base.waiting import waiting_for
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
@@ -101,7 +102,9 @@ def _save_bucket_writes(session: Session, cluster: ClusterInfo) -> None:
 
     if saving := still_saving(list(session.running_clients(cluster).values()), 0):
         session.say(f"Waiting up to 10m for {', '.join(client.name for client in saving)} to save writes to buckets")
-        if stuck := still_saving(saving, FLUSH_SECONDS):
+        with waiting_for("those writes", session.context):
+            stuck = still_saving(saving, FLUSH_SECONDS)
+        if stuck:
             raise GuardError(
                 f"Writes to a mounted bucket are still only on {', '.join(client.name for client in stuck)}, and "
                 f"{cluster.name} is left running. To go on and risk losing them, add -e muster_force=busy.",

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import try_in_parallel
+from ...module_utils._base.waiting import waiting_for
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo, ClusterStatus, Node, NodeState
 from .._node.client import NotInstalled
@@ -116,9 +117,9 @@ def tell_all(session: Session, cluster: ClusterInfo, nodes: Sequence[Node], verb
     clients = [session.client(cluster, node) for node in nodes]
     arguments = {"cluster": cluster.name, "check": session.check}
     problems = []
-    for node, reply in zip(
-        nodes, try_in_parallel(lambda client: client.call(verb, arguments, 900), clients), strict=True
-    ):
+    with waiting_for(f"the hosts to {verb} {cluster.name}", session.context):
+        replies = try_in_parallel(lambda client: client.call(verb, arguments, 900), clients)
+    for node, reply in zip(nodes, replies, strict=True):
         if isinstance(reply, dict):
             session.report.changed |= reply["changed"]
         elif getattr(reply, "kind", None) == "foreign":

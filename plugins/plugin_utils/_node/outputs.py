@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import try_in_parallel
+from ...module_utils._base.waiting import waiting_for
 from .client import NodeClient
 from .patience import exchange
 
@@ -72,7 +73,8 @@ def _save(nodes: Sequence[NodeClient], output: Output, context: Context, fetched
             changed = _Download(node, output.source, Path(target), context).run(files)
         else:
             context.progress(f"Uploading {output.source} from {node.name} to {target}")
-            exchange(node, "outputs_upload", {"source": output.source, "target": target}, context, UPLOAD_TIMEOUT)
+            with waiting_for(f"{node.name} to upload {output.source}", context):
+                exchange(node, "outputs_upload", {"source": output.source, "target": target}, context, UPLOAD_TIMEOUT)
             changed = True
         count = f"{len(files)} file{'s' * (len(files) != 1)}"
         return changed, f"{output.source} on {node.name}: {count} {'saved to' if changed else 'already in'} {target}"

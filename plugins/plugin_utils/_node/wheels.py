@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
+from ...module_utils._base.waiting import waiting_for
 from .once import exclusively, key_of
 
 if TYPE_CHECKING:
@@ -161,7 +162,8 @@ def _dependencies(wheel: Path) -> list[str]:
 
 def _download(arguments: list[str], folder: Path, context: Context) -> None:
     options = ["--quiet", "--disable-pip-version-check", "--no-input", "--only-binary=:all:", f"--dest={folder}"]
-    done = context.run([*pip_command(), "download", *options, *arguments], timeout=PATIENCE)
+    with waiting_for("pip to download the nodes' wheels", context):
+        done = context.run([*pip_command(), "download", *options, *arguments], timeout=PATIENCE)
     if done.returncode:
         raise MusterError(
             "The node cannot get its packages from an index, and pip on this machine could not fetch them for it:\n"

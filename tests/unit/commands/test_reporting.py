@@ -1,7 +1,11 @@
 """Tables, logs and the choice of roles."""
 
+import queue
+
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._base.table import format_duration
+from ansible_collections.muster.cluster.plugins.module_utils._base.waiting import waiting_for
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import output, timeline
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.journal import Journal
@@ -44,6 +48,15 @@ def test_a_script_that_was_never_sent_is_named(tmp_path):
     assert unsent_file(parse_spec(spec), tmp_path) == "train.py"
     assert unsent_file(parse_spec({**spec, "workdir": str(tmp_path)}), tmp_path) is None
     assert unsent_file(parse_spec(spec), tmp_path / "elsewhere") is None
+
+
+def test_a_long_wait_shows_progress_and_a_short_one_does_not():
+    said = queue.Queue()
+    context = Context(run=None, progress=said.put)
+    with waiting_for("nothing", context):
+        pass
+    with waiting_for("pip", context, every=0.01):
+        assert said.get(timeout=60).startswith("Waiting for pip: ")
 
 
 def test_only_the_newest_launch_logs_are_kept(tmp_path):

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ....module_utils._base.waiting import waiting_for
 from ....module_utils._spec.local import check_local_inputs
 from ....module_utils._spec.model import ClusterSpec
 from .. import versions, wheels
@@ -131,7 +132,8 @@ def _hinted(steps: list[Step], **hints: object) -> list[Step]:
 
 
 def _ask(run: NodeRun, verb: str, steps: list[Step]) -> dict[str, Any]:
-    return run.client.call(verb, {"settings": dict(steps[0].settings)}, PROBE_PATIENCE)
+    with waiting_for(f"{run.host} to finish booting and look at its package index", run.context):
+        return run.client.call(verb, {"settings": dict(steps[0].settings)}, PROBE_PATIENCE)
 
 
 def _supply(run: NodeRun, steps: list[Step], uv: dict[str, str] | None) -> list[Step]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ....module_utils._base.context import NOT_FOUND, Context
 from ....module_utils._base.errors import MusterError
+from ....module_utils._base.waiting import waiting_for
 from ..once import exclusively, key_of
 
 PATIENCE = 1800
@@ -17,7 +18,7 @@ def check_out(url: str, ref: str | None, context: Context) -> Path:
     """`ref` is a branch, a tag or a commit; None is the default branch."""
     folder = context.state_dir / "checkouts" / key_of([url, ref])
     shown = _without_credentials(url)
-    with exclusively(folder.with_suffix(".lock")):
+    with waiting_for(f"git to fetch {shown}", context), exclusively(folder.with_suffix(".lock")):
         try:
             commit = _update(_Git(folder, context), url, ref or "HEAD")
         except MusterError as error:
