@@ -34,7 +34,8 @@ def test_the_bill_is_named_once_unless_the_cluster_is_gone(monkeypatch, fail, do
         begun=ClusterSpec("train", "aws"),
         controls=SimpleNamespace(down=down),
         clusters=SimpleNamespace(find=lambda _spec: CLUSTER),
-        output=SimpleNamespace(log="launch.log", record=lambda _line: None),
+        lasting_log="launch.log",
+        output=SimpleNamespace(record=lambda _line: None),
         command_line=lambda *_arguments: "down",
     )
     dispatch.run_command("launch", session)
