@@ -48,8 +48,7 @@ def launch(session: Session, key: str | None = None) -> None:
     session.say(f"Managed job {job['id']} is submitted. Ctrl-C stops following it, and the job goes on.")
     job = _follow(session, client, job, "job")
     _report(session, controller, client, [job])
-    if job["status"] == "succeeded":
-        session.sum_up(_outcome(job))
+    session.sum_up(_outcome(job))
     _fetch_outputs(session, client, job, spec)
     if job["status"] != "succeeded":
         kind = {"failed": "job", "cancelled": "job", "failed_setup": "setup"}.get(job["status"], "provision")
