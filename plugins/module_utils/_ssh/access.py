@@ -12,6 +12,7 @@ from pathlib import Path
 from .._base.context import Context
 from .._base.errors import MusterError
 from .._base.parallel import in_parallel
+from .._base.table import format_count
 from .._provision.types import ClusterInfo, Connection, Node
 from .._spec.model import ClusterSpec
 from .command import address_of, target_of, uses_our_ssh
@@ -112,7 +113,7 @@ def wait_for_nodes(
         if not address_of(cluster, node):
             raise MusterError(f"{node.name} ({node.id}) has no address yet. Run again in a moment.")
     if started and nodes:
-        context.progress(f"Waiting for SSH on {len(nodes)} node{'s' * (len(nodes) > 1)}")
+        context.progress(f"Waiting for SSH on {format_count(len(nodes), 'node')}")
     patience = _patience(cluster, started)
     timeout = timeout or _timeout_setting(context)
     patience = replace(patience, timeout=timeout) if timeout else patience

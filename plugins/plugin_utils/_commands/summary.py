@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...module_utils._base.table import format_table
+from ...module_utils._base.table import format_count, format_table
 from ...module_utils._provision import billing
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._ssh.command import login_command
@@ -25,9 +25,8 @@ def headline(cluster: ClusterInfo) -> str:
 
 
 def outline(cluster: ClusterInfo) -> str:
-    count = f"{len(cluster.nodes)} node{'s' * (len(cluster.nodes) != 1)}"
     facts = [
-        count,
+        format_count(len(cluster.nodes), "node"),
         " ".join(filter(None, [cluster.provider, cluster.zone or cluster.region])),
         price_text(cluster.price),
     ]

@@ -10,10 +10,9 @@ from typing import Any
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
-from ...module_utils._open import open_for
+from ...module_utils._clusters import Clusters
 from ...module_utils._providers.registry import ACCOUNTS
 from ...module_utils._provision.errors import RequestError
-from ...module_utils._provision.protocol import Provisioner
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import Autostop, ClusterSpec, merge_mappings
 from ...module_utils._spec.parse import parse_spec, spec_to_mapping
@@ -57,10 +56,8 @@ def controller_spec(given: Mapping[str, Any], job: ClusterSpec, context: Context
 
 def _without_refused_autostop(spec: ClusterSpec, context: Context) -> ClusterSpec:
     """On some clouds a node can end itself only if the user allows more. Any other refusal comes again at launch."""
-    provider = open_for(spec, context)
     try:
-        if isinstance(provider, Provisioner):
-            provider.check_spec(spec)
+        Clusters(context).check_spec(spec)
     except RequestError:
         return replace(spec, autostop=None)
     return spec

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import try_in_parallel
+from ...module_utils._base.table import format_count
 from ...module_utils._base.waiting import waiting_for
 from .client import NodeClient
 from .patience import exchange
@@ -76,7 +77,7 @@ def _save(nodes: Sequence[NodeClient], output: Output, context: Context, fetched
             with waiting_for(f"{node.name} to upload {output.source}", context):
                 exchange(node, "outputs_upload", {"source": output.source, "target": target}, context, UPLOAD_TIMEOUT)
             changed = True
-        count = f"{len(files)} file{'s' * (len(files) != 1)}"
+        count = format_count(len(files), "file")
         return changed, f"{output.source} on {node.name}: {count} {'saved to' if changed else 'already in'} {target}"
 
     for outcome in try_in_parallel(save_from, writers, NODES_AT_ONCE):
