@@ -1,6 +1,7 @@
 """A controller with short cuts for inventory sources and single tasks."""
 
 import json
+import re
 import sys
 
 from tests.cloud.controller import Controller, Run
@@ -42,5 +43,5 @@ class Ansible(Controller):
 
 
 def unwrapped(run: Run) -> str:
-    """Ansible breaks its warnings into lines."""
-    return " ".join(run.output.split())
+    """Ansible 2.16 breaks warnings into lines, at spaces and after hyphens. Where depends on the paths in them."""
+    return " ".join(re.sub(r"(?<=\w-)\n", "", run.output).split())

@@ -106,6 +106,13 @@ def test_a_region_that_does_not_answer_is_not_taken_as_empty(ansible, aws):
     assert "No answer from us-west-2" in unwrapped(ansible.list_inventory(AWS_SOURCE).failed())
 
 
+def test_a_warning_is_read_whole_wherever_its_lines_break(ansible):
+    said = "No answer from us-west-2: 2 nodes would be the host twin-head, i-0a1b2c3d4e5f6a7b8 and i-1234567890abcdef0"
+    warnings = [f"{'x' * length} {said}" for length in range(1, 70)]
+    program = "import sys, ansible.utils.display as d; list(map(d.Display().warning, sys.argv[1:]))"
+    assert unwrapped(ansible.run("python", "-c", program, *warnings).ok()).count(said) == len(warnings)
+
+
 def test_the_cache_is_kept_apart_by_account_and_region_and_down_never_uses_it(ansible, aws, clusters):
     def source(region):
         cache = {"cache": True, "cache_plugin": "jsonfile", "cache_connection": str(ansible.home / "cache")}
