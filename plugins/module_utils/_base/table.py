@@ -1,4 +1,4 @@
-"""Tables, counts and durations, as people read them."""
+"""Tables, lists, counts, prices and durations, as people read them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,19 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str
 
 def format_count(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def first_few(items: Sequence[str], limit: int) -> list[str]:
+    """At most `limit` of them, and then an entry that counts the rest."""
+    return [*items[:limit], f"and {len(items) - limit} more"] if len(items) > limit else list(items)
+
+
+def format_names(names: Sequence[str], limit: int = 8) -> str:
+    return ", ".join(first_few([name if name.isprintable() else ascii(name) for name in names], limit))
+
+
+def format_price(price: float | None) -> str | None:
+    return None if price is None else f"${price:.4f}".removesuffix("0").removesuffix("0")
 
 
 def format_duration(seconds: float) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .._base.errors import MusterError
-from .placement import format_price
+from .._base.table import format_price
 from .types import ClusterInfo
 
 _FREE = ("local", "static")

@@ -9,7 +9,7 @@ from functools import partial
 
 from .._base.context import Context
 from .._base.parallel import in_parallel
-from .._base.table import format_count, format_duration
+from .._base.table import format_count, format_duration, format_names
 from .errors import CapacityError, NoAnswerError, NodeEndedError, NotYetError, ProvisionError, ZoneError
 from .protocol import Provisioner, Retags
 from .search import Region
@@ -21,9 +21,8 @@ _FIRST_PAUSE = 0.1
 _REPORT_EVERY = 10.0
 
 
-def name_nodes(nodes: Iterable[Node], limit: int = 8) -> str:
-    names = [f"{node.name} ({node.id})" for node in nodes]
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
+def name_nodes(nodes: Iterable[Node]) -> str:
+    return format_names([f"{node.name} ({node.id})" for node in nodes])
 
 
 def name_with_place(node: Node) -> str:

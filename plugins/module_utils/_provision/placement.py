@@ -8,7 +8,7 @@ from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 
 from .._base.parallel import in_parallel
-from .._base.table import format_count, format_table
+from .._base.table import format_count, format_price, format_table
 from .._spec.model import ANY_REGION, ClusterSpec
 from .changes import Demand
 from .errors import ProvisionError, QuotaError, RegionError, ZoneError
@@ -29,10 +29,6 @@ class Refusal:
 def refusal_table(refusals: Sequence[Refusal]) -> str:
     rows = [(each.place, each.what, each.kind, each.cause) for each in dict.fromkeys(refusals)]
     return format_table(("PLACE", "TYPE", "CAUSE", "DETAIL"), rows)
-
-
-def format_price(price: float | None) -> str | None:
-    return None if price is None else f"${price:.4f}".removesuffix("0").removesuffix("0")
 
 
 def describe_offer(offer: Offer) -> str:

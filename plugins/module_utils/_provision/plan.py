@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._base.context import Context
-from .._base.table import format_table
+from .._base.table import format_price, format_table
 from .._spec.model import ClusterSpec
 from . import guards, tags
 from .adopt import check_no_foreign_twin
@@ -18,7 +18,7 @@ from .fleet import name_nodes
 from .launch import check_is_new, check_launch, provision_config, update_in_place
 from .needs import describe_gpus
 from .options import LaunchOptions
-from .placement import Candidate, Market, Refusal, describe_offer, format_price, refusal_table
+from .placement import Candidate, Market, Refusal, describe_offer, refusal_table
 from .protocol import Provider, Provisioner, Retags
 from .search import find_cluster
 from .types import HEAD, ClusterInfo, Node, Offer

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._base.errors import MusterError
+from .._base.table import first_few
 from .limits import MAX_PROBLEMS_SHOWN
 
 
@@ -16,9 +17,7 @@ class SpecError(MusterError):
     def __str__(self) -> str:
         if len(self.problems) == 1:
             return self.problems[0]
-        lines = [f"  {problem}" for problem in self.problems[:MAX_PROBLEMS_SHOWN]]
-        if len(self.problems) > MAX_PROBLEMS_SHOWN:
-            lines.append(f"  and {len(self.problems) - MAX_PROBLEMS_SHOWN} more")
+        lines = [f"  {problem}" for problem in first_few(self.problems, MAX_PROBLEMS_SHOWN)]
         return "\n".join([f"The input has {len(self.problems)} problems:", *lines])
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils._base.errors import MusterError
+from ...module_utils._base.table import first_few
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import parse_spec
@@ -58,8 +59,7 @@ def _check_nodes(session: Session, spec: ClusterSpec, cluster: ClusterInfo, head
     failures = {entry["node"]: entry["message"] for entry in reversed(session.journal.entries("failures"))}
     if failures:
         first, *others = sorted(failures, key=[node.inventory_name for node in cluster.nodes].index)
-        rest = [failures[name].partition("\n")[0] for name in others[:MOST_NAMED]]
-        rest += [f"and {len(others) - MOST_NAMED} more nodes"] if others[MOST_NAMED:] else []
+        rest = first_few([failures[name].partition("\n")[0] for name in others], MOST_NAMED)
         logs = session.command_line("logs", cluster, f"-e muster_log=setup -e muster_node={first}")
         raise MusterError("\n".join([failures[first], *rest, f"All of its output: {logs}"]))
     if skipped:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...module_utils._base.table import format_count, format_table
+from ...module_utils._base.table import format_count, format_price, format_table
 from ...module_utils._provision import billing
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._ssh.command import login_command
@@ -15,7 +15,7 @@ DASHBOARD_PORT = 8265
 
 
 def price_text(price: float | None) -> str | None:
-    return f"${price:.3f}/h" if price else None
+    return f"{format_price(price)}/h" if price else None
 
 
 def headline(cluster: ClusterInfo) -> str:

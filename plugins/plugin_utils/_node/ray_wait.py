@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...module_utils._base.context import Context
-from ...module_utils._base.table import format_duration
+from ...module_utils._base.table import first_few, format_duration
 from . import patience
 from .client import NodeClient, NodeError
 
@@ -36,6 +36,5 @@ def wait_for_nodes(
 
 
 def _reasons(missing: Sequence[Mapping[str, Any]]) -> str:
-    lines = [f"{node['name']}: {node['why']}".replace("\n", "\n    ") for node in missing[:MOST_NAMED]]
-    more = [f"and {len(missing) - MOST_NAMED} more"] if len(missing) > MOST_NAMED else []
-    return "".join(f"\n  {line}" for line in [*lines, *more])
+    lines = [f"{node['name']}: {node['why']}".replace("\n", "\n    ") for node in missing]
+    return "".join(f"\n  {line}" for line in first_few(lines, MOST_NAMED))

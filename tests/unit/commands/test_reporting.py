@@ -4,7 +4,7 @@ import queue
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
-from ansible_collections.muster.cluster.plugins.module_utils._base.table import format_duration
+from ansible_collections.muster.cluster.plugins.module_utils._base.table import format_duration, format_names, format_price
 from ansible_collections.muster.cluster.plugins.module_utils._base.waiting import waiting_for
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import output, timeline
@@ -18,6 +18,16 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._commands.running i
 )
 def test_durations_show_their_two_largest_units(seconds, text):
     assert format_duration(seconds) == text
+
+
+@pytest.mark.parametrize(("price", "text"), [(3, "$3.00"), (0.288, "$0.288"), (0.0052, "$0.0052"), (None, None)])
+def test_prices_show_cents_and_what_they_have_beyond(price, text):
+    assert format_price(price) == text
+
+
+@pytest.mark.parametrize(("names", "text"), [("ab", "a, b"), ("abcde", "a, b, and 3 more"), (["a\nb"], r"'a\nb'")])
+def test_names_stay_on_one_short_line(names, text):
+    assert format_names(list(names), limit=2) == text
 
 
 def test_the_timeline_names_each_phases_slowest_node(tmp_path):

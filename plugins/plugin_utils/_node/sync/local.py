@@ -8,10 +8,11 @@ from dataclasses import asdict
 
 from ....module_utils._base.context import Context
 from ....module_utils._base.files import write_atomically
+from ....module_utils._base.table import format_names
 from ..once import key_of, once
 from ..role import NodeRun
 from .scan import Scan, Selection, scan
-from .send import Piece, read_local, some
+from .send import Piece, read_local
 
 
 class LocalSource:
@@ -38,7 +39,7 @@ class LocalSource:
 
 def report_scan(found: Scan, selection: Selection, label: str, context: Context) -> None:
     if found.left_out:
-        reasons = "; ".join(f"{some(paths)} ({reason})" for reason, paths in found.left_out.items())
+        reasons = "; ".join(f"{format_names(paths)} ({reason})" for reason, paths in found.left_out.items())
         context.progress(f"{label}: left out {reasons}")
     if found.outside_links:
         advice = (
@@ -48,5 +49,5 @@ def report_scan(found: Scan, selection: Selection, label: str, context: Context)
         )
         context.warn(
             f"{label} has links that lead outside it, and may lead nowhere on the nodes: "
-            f"{some(found.outside_links)}. {advice}"
+            f"{format_names(found.outside_links)}. {advice}"
         )

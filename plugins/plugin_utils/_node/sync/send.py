@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ....module_utils._base.errors import MusterError
+from ....module_utils._base.table import format_names
 from ..client import NodeClient
 from ..once import key_of
 from ..role import NodeRun
@@ -92,20 +93,17 @@ def _pack(data: bytes) -> tuple[bytes, bool]:
     return (zlib.compress(data, 1), True) if worthwhile else (data, False)
 
 
-def some(names: Sequence[str], limit: int = 8) -> str:
-    shown = ", ".join(name if name.isprintable() else ascii(name) for name in names[:limit])
-    return shown + (f" and {len(names) - limit} more" if len(names) > limit else "")
-
-
 def _report(run: NodeRun, plan: Mapping[str, Any]) -> None:
     if plan["kept"]:
-        run.context.progress(f"{run.host}: kept the node's own changes to {some(plan['kept'])}")
+        run.context.progress(f"{run.host}: kept the node's own changes to {format_names(plan['kept'])}")
     if plan["set_aside"]:
-        run.context.warn(f"{run.host}: replaced {some(plan['set_aside'])}. The node's versions are in {plan['aside']}.")
+        run.context.warn(
+            f"{run.host}: replaced {format_names(plan['set_aside'])}. The node's versions are in {plan['aside']}."
+        )
     if plan["blocked"]:
         run.context.warn(
-            f"{run.host}: did not replace the folder {some(plan['blocked'])} with a file or link, since a job may "
-            "have written there. Remove it on the node to receive yours."
+            f"{run.host}: did not replace the folder {format_names(plan['blocked'])} with a file or link, since a "
+            "job may have written there. Remove it on the node to receive yours."
         )
 
 
