@@ -48,6 +48,11 @@ def launch(session: Session, key: str | None = None) -> None:
     session.say(f"Managed job {job['id']} is submitted. Ctrl-C stops following it, and the job goes on.")
     job = _follow(session, client, job, "job")
     _report(session, controller, client, [job])
+    conclude(session, client, job, spec)
+
+
+def conclude(session: Session, client: ControllerClient, job: Job, spec: ClusterSpec) -> None:
+    """The outcome comes first, so that it is shown even if the outputs cannot be fetched."""
     session.sum_up(_outcome(job))
     _fetch_outputs(session, client, job, spec)
     if job["status"] != "succeeded":

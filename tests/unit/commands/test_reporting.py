@@ -1,13 +1,19 @@
 """Tables, logs and the choice of roles."""
 
 import queue
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
-from ansible_collections.muster.cluster.plugins.module_utils._base.table import format_duration, format_names, format_price
+from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils._base.table import (
+    format_duration,
+    format_names,
+    format_price,
+)
 from ansible_collections.muster.cluster.plugins.module_utils._base.waiting import waiting_for
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.plugin_utils._commands import output, timeline
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands import managed, output, timeline
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.journal import Journal
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.node_play import roles_to_include
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.running import unsent_file
@@ -58,6 +64,19 @@ def test_a_script_that_was_never_sent_is_named(tmp_path):
     assert unsent_file(parse_spec(spec), tmp_path) == "train.py"
     assert unsent_file(parse_spec({**spec, "workdir": str(tmp_path)}), tmp_path) is None
     assert unsent_file(parse_spec(spec), tmp_path / "elsewhere") is None
+
+
+@pytest.mark.parametrize("status", ["succeeded", "failed"])
+def test_a_managed_jobs_outcome_is_shown_although_its_outputs_cannot_be_fetched(status, tmp_path):
+    def fetch(job_id, targets):
+        raise MusterError("the disk is full")
+
+    shown = []
+    job = {"id": 7, "status": status, "duration": 5, "total_time": 9, "recoveries": 0, "cost": None, "reason": None}
+    spec = parse_spec({"name": "train", "outputs": {str(tmp_path): "out"}})
+    with pytest.raises(MusterError, match="the disk is full"):
+        managed.conclude(SimpleNamespace(sum_up=shown.append), SimpleNamespace(fetch=fetch), job, spec)
+    assert shown == [f"Managed job 7 ended as {status} (running 5s of 9s, recoveries 0)."]
 
 
 def test_a_long_wait_shows_progress_and_a_short_one_does_not():
