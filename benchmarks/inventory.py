@@ -10,7 +10,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.table import 
 
 from tests.cloud.aws.api import Aws
 from tests.cloud.controller import Controller
-from tests.cloud.requirements import is_isolated
+from tests.cloud.requirements import exit_unless_isolated
 from tests.seeded_clusters import seed_cluster
 
 INSTANCES = 1000
@@ -37,8 +37,7 @@ def measure(aws: Aws, clusters: int) -> tuple[object, ...]:
 
 
 def main() -> None:
-    if not is_isolated():
-        raise SystemExit("Run this under tests/isolate.")
+    exit_unless_isolated()
     with closing(Aws()) as aws:
         rows = [measure(aws, clusters) for clusters in (4, 20)]
     print(format_table(("CLUSTERS", "HOSTS", "API CALLS", "FIRST RUN (s)", "LATER RUNS (s)"), rows))

@@ -15,7 +15,8 @@ sys.path.append(str(Path(__file__).parents[1] / "roles" / "skylet" / "files"))
 
 from ansible_collections.muster.cluster.plugins.plugin_utils._node import jobs
 
-from tests.job_nodes import eventually
+from tests.cloud.requirements import exit_unless_isolated
+from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode
 
 JOBS = 200
@@ -35,11 +36,11 @@ def flood(head: DaemonNode) -> None:
     with ThreadPoolExecutor(32) as pool:
         submitted = pool.map(lambda _: head.submit("echo $MUSTER_JOB_ID >> runs").id, range(JOBS))
         for done in (JOBS // 10, JOBS // 2):
-            eventually(lambda done=done: len(runs.read_text().split()) >= done, 600)  # type: ignore[misc]
+            wait_until(lambda done=done: len(runs.read_text().split()) >= done, f"{done} jobs to run", 600)
             head.kill_daemon()
         ids = sorted(submitted)
     head.follow(ids[-1])
-    eventually(lambda: all(job.finished for job in jobs.list_jobs(head.client, 0)))
+    wait_until(lambda: all(job.finished for job in jobs.list_jobs(head.client, 0)), "every job to end")
     seconds = time.monotonic() - began
     times_run = Counter(map(int, runs.read_text().split()))
     once = sum(times_run[job_id] == 1 for job_id in ids)
@@ -50,6 +51,7 @@ def flood(head: DaemonNode) -> None:
 
 
 def main() -> None:
+    exit_unless_isolated()
     with tempfile.TemporaryDirectory() as home:
         head = DaemonNode(Path(home))
         try:

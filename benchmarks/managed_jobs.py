@@ -19,6 +19,7 @@ from typing import Any
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.service import serve
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import Store
 
+from tests.cloud.requirements import exit_unless_isolated
 from tests.cloud.waiting import wait_until
 from tests.managed_stand_ins import TimedHosts, submit
 
@@ -74,6 +75,7 @@ def measure(count: int) -> None:
 
 
 if __name__ == "__main__":
+    exit_unless_isolated()
     if sys.argv[1:2] == ["serve"]:
         serve(Path(sys.argv[2]), TimedHosts(time.monotonic, time.sleep, seconds=math.inf, setup_seconds=0))
     measure(int(sys.argv[1]) if sys.argv[1:] else 200)

@@ -11,7 +11,7 @@ import sys
 from benchmarks.harness import stand_in_wheel
 from benchmarks.resync import SPEC, timed_launch
 from tests.cloud.cloud import Cloud
-from tests.cloud.requirements import is_isolated
+from tests.cloud.requirements import exit_unless_isolated
 
 
 def main(nodes: int = 16, seconds: int = 60) -> None:
@@ -27,6 +27,5 @@ def main(nodes: int = 16, seconds: int = 60) -> None:
 
 
 if __name__ == "__main__":
-    if not is_isolated():
-        raise SystemExit("Run this under tests/isolate.")
+    exit_unless_isolated()
     main(*map(int, sys.argv[1:]))

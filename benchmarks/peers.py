@@ -19,7 +19,7 @@ from benchmarks.launchers.muster import Muster
 from benchmarks.launchers.ray_up import RayUp
 from benchmarks.launchers.skypilot import SkyPilot
 from tests.cloud.controller import REPOSITORY
-from tests.cloud.requirements import is_isolated
+from tests.cloud.requirements import exit_unless_isolated
 
 LAUNCHERS = {report.OURS: Muster, "bare": Bare, "ray": RayUp, "skypilot": SkyPilot}
 STEPS = (*TIMED_ROWS, "memory")
@@ -73,8 +73,7 @@ def measure(comparison: Comparison, arguments: argparse.Namespace, file: Path) -
 
 if __name__ == "__main__":
     options = parse_arguments()
-    if not is_isolated():
-        raise SystemExit("Run this under tests/isolate.")
+    exit_unless_isolated()
     try:
         raise SystemExit(main(options))
     except environments.CannotRun as problem:

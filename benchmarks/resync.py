@@ -13,7 +13,7 @@ from typing import Any
 
 from tests.cloud.cloud import Cloud
 from tests.cloud.controller import Controller
-from tests.cloud.requirements import is_isolated
+from tests.cloud.requirements import exit_unless_isolated
 
 SPEC = {"name": "bench", "provider": "aws", "nodes": 4, "ray": {"dashboard": False, "object_store_gb": 0.1}}
 REPEATS = 3
@@ -46,6 +46,5 @@ def main(files: int) -> None:
 
 
 if __name__ == "__main__":
-    if not is_isolated():
-        raise SystemExit("Run this under tests/isolate.")
+    exit_unless_isolated()
     main(int(sys.argv[1]) if sys.argv[1:] else 20_000)

@@ -19,7 +19,7 @@ from benchmarks.harness.report import table, verdict
 from benchmarks.harness.trial import fresh
 from benchmarks.launchers.base import CLUSTER
 from benchmarks.launchers.muster import Muster
-from tests.cloud.requirements import is_isolated
+from tests.cloud.requirements import exit_unless_isolated
 
 REAL, STAND_IN = "real", "stand-in"
 MOST_WITH_REAL_RAY = 16
@@ -87,8 +87,7 @@ if __name__ == "__main__":
     parser.add_argument("--hosts", nargs="+", type=int, default=[4, 16, 40])
     parser.add_argument("--ray", nargs="+", choices=(REAL, STAND_IN), default=[STAND_IN, REAL])
     options = parser.parse_args()
-    if not is_isolated():
-        raise SystemExit("Run this under tests/isolate.")
+    exit_unless_isolated()
     try:
         main(options.hosts, list(dict.fromkeys(options.ray)))
     except environments.CannotRun as problem:

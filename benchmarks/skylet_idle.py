@@ -16,7 +16,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "roles/skylet/files"))
 
 from skylet import processes
 
-from tests.cloud.requirements import is_isolated
+from tests.cloud.requirements import exit_unless_isolated
 from tests.skylet_nodes import DaemonNode
 
 AUTOSTOP = {"idle": 3600, "max_lifetime": 7200, "power_off": None}
@@ -60,8 +60,7 @@ def measure(head: DaemonNode, worker: DaemonNode, seconds: float) -> None:
 
 
 def main() -> None:
-    if not is_isolated():
-        raise SystemExit("Run this under tests/isolate.")
+    exit_unless_isolated()
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(DaemonNode(Path(folder, "head"), "head")) as head,

@@ -37,6 +37,12 @@ def require_isolation() -> None:
         cannot_run("needs a network with no route out: run it as `tests/isolate .venv/bin/pytest ...`")
 
 
+def exit_unless_isolated() -> None:
+    """For programs, which pytest does not run."""
+    if not is_isolated():
+        raise SystemExit("Run this under tests/isolate.")
+
+
 def require_programs(*programs: str) -> None:
     missing = [PACKAGE_OF_PROGRAM.get(program, program) for program in programs if not shutil.which(program)]
     if missing:

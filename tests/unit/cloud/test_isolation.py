@@ -1,15 +1,20 @@
 """tests/isolate keeps its promises, and what cannot run is never passed over in CI."""
 
 import os
+import runpy
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.cloud import requirements
+from tests.cloud.controller import REPOSITORY
 from tests.cloud.hosts import storage
 
 ISOLATE = str(Path(__file__).parents[2] / "isolate")
+# `prepare` measures nothing: it downloads the peers.
+BENCHMARKS = sorted({path.stem for path in REPOSITORY.glob("benchmarks/*.py")} - {"prepare"})
 
 
 def shell(*prefix, script):
@@ -31,6 +36,15 @@ def test_what_a_command_leaves_running_ends_with_it():
 @pytest.mark.isolated
 def test_inside_it_only_runs_the_command():
     assert shell(ISOLATE, script="readlink /proc/self/ns/net").stdout.strip() == os.readlink("/proc/self/ns/net")
+
+
+@pytest.mark.isolated
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_a_benchmark_refuses_to_run_outside_it(monkeypatch, name):
+    monkeypatch.delenv("MUSTER_TEST_ISOLATED")
+    monkeypatch.setattr(sys, "argv", [name])
+    with pytest.raises(SystemExit, match="Run this under tests/isolate"):
+        runpy.run_path(str(REPOSITORY / "benchmarks" / f"{name}.py"), run_name="__main__")
 
 
 @pytest.mark.parametrize(("ci", "outcome"), [("", pytest.skip.Exception), ("true", pytest.fail.Exception)])
