@@ -3,7 +3,6 @@
 import shlex
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils._base.table import format_price
 
 from tests.cloud.controller import REPOSITORY
 from tests.cloud.waiting import wait_until
@@ -86,7 +85,7 @@ def test_status_with_no_name_lists_it_with_its_price(controller, launched):
     run = controller.playbook("status", muster_provider="aws").ok()
     (cluster,) = run.result["clusters"]
     assert (cluster["name"], cluster["status"]) == ("train", "up")
-    assert f"{format_price(cluster['price'])}/h" in run.output
+    assert f"${cluster['price']:.3f}/h" in run.output
 
 
 def test_another_identity_is_refused(cloud, launched):

@@ -2,7 +2,6 @@
 
 import pytest
 import yaml
-from ansible_collections.muster.cluster.plugins.module_utils._base.table import format_price
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 
 pytestmark = [pytest.mark.isolated, pytest.mark.cores("oldest", "newest")]
@@ -60,7 +59,7 @@ def test_check_shows_the_spec_the_places_and_the_price_and_changes_nothing(user,
     run = user.playbook("launch", "--check", muster_spec=spec, muster_regions="us-east-2").ok()
     (cluster,) = run.result["clusters"]
     assert (cluster["status"], cluster["region"], len(cluster["nodes"])) == ("planned", "us-east-2", 2)
-    assert f"{format_price(cluster['price'])}/h" in run.output
+    assert f"${cluster['price']:.3f}/h" in run.output
     shown = yaml.safe_load(run.output.partition("\n---\n")[2].partition("\n...\n")[0] + "\n")
     assert parse_spec(shown) == parse_spec({**spec, "regions": ["us-east-2"]})
     assert aws.actions(writes_only=True) == []
