@@ -96,7 +96,7 @@ from ..module_utils._hosts import SHARED_GROUPS, Host, hosts_of, usable_shared_g
 from ..module_utils._listing import account_key, list_provider, query_provider, reach_listed
 from ..module_utils._open import MissingLibraryError
 from ..module_utils._provision.types import ClusterInfo
-from ..module_utils._spec.model import ClusterSpec
+from ..module_utils._spec.model import CLOUDS, ClusterSpec
 from ..module_utils._spec.parse import parse_part
 from ..module_utils._ssh.keys import state_is_thrown_away
 from ..plugin_utils._process import run_process
@@ -134,7 +134,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         return parse_part({"name": "all", "provider": provider, **given}, os.path.dirname(path))
 
     def _clusters(self, spec: ClusterSpec, context: Context, path: str, may_read_cache: bool) -> list[ClusterInfo]:
-        if spec.provider in ("local", "static"):
+        if spec.provider not in CLOUDS:
             return self._named(list_provider(spec, context).clusters)
         listed = self._named(self._cached_or_asked(spec, context, path, may_read_cache))
         return [reach_listed(spec, cluster, context) for cluster in listed]

@@ -19,13 +19,12 @@ from ._provision.options import LaunchOptions
 from ._provision.protocol import Provider, Provisioner
 from ._provision.types import ClusterInfo, Node, PowerOff, ProvisionRecord
 from ._spec.inputs import Inputs
-from ._spec.model import ClusterSpec
+from ._spec.model import CLOUDS, ClusterSpec
 from ._ssh import access, keys
 from ._ssh.authorized import apply_authorized_keys
 from ._ssh.command import close_connections
 
 _NO_OPTIONS = LaunchOptions()
-_WITHOUT_KEYS = ("local", "static")  # One needs no SSH, and the other's hosts already let their user in.
 
 
 class Clusters:
@@ -99,7 +98,7 @@ class Clusters:
         return plan.rank_offers(self._provider(spec), spec, self._context)
 
     def plan(self, spec: ClusterSpec, options: LaunchOptions = _NO_OPTIONS) -> plan.Plan:
-        if spec.provider not in _WITHOUT_KEYS:
+        if spec.provider in CLOUDS:
             access.check_route(spec, self._context)
             keys.check_key_for_launch(spec.ssh.private_key_file, self._context)
         options = replace(options, hint=options.hint or self._hint(spec))
@@ -109,7 +108,7 @@ class Clusters:
         """Converges the nodes to the spec, and returns once each of them runs a command."""
         provider = self._provider(spec)
         own_keys: tuple[str, ...] = ()
-        if spec.provider not in _WITHOUT_KEYS:
+        if spec.provider in CLOUDS:
             access.check_route(spec, self._context)
             own_keys = keys.public_keys_for_launch(spec.ssh.private_key_file, self._context)
         record = self._provision(spec, provider, replace(options, public_keys=(*own_keys, *options.public_keys)))

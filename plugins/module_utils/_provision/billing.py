@@ -7,9 +7,8 @@ from contextlib import contextmanager
 
 from .._base.errors import MusterError
 from .._base.table import format_price
+from .._spec.model import CLOUDS
 from .types import ClusterInfo
-
-_FREE = ("local", "static")
 
 
 @contextmanager
@@ -18,14 +17,14 @@ def billed_on_error(cluster: ClusterInfo) -> Iterator[None]:
     try:
         yield
     except MusterError as error:
-        if cluster.provider not in _FREE:
+        if cluster.provider in CLOUDS:
             which = f"-e muster_name={cluster.name} -e muster_provider={cluster.provider}"
             error.still_billed = still_billed(cluster, f"ansible-playbook muster.cluster.down {which}")
         raise
 
 
 def still_billed(cluster: ClusterInfo, down_command: str) -> str:
-    if cluster.provider in _FREE:
+    if cluster.provider not in CLOUDS:
         return f"The cluster is kept. Take it down with: {down_command}"
     running = [node.id for node in (*cluster.nodes, *cluster.strays) if node.state != "stopped"]
     if not running:

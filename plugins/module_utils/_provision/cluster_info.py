@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
+from .._spec.model import HEAD
 from . import tags
 from .protocol import Provider
-from .types import HEAD, ClusterInfo, ClusterStatus, GroupRecord, Node
+from .types import ClusterInfo, ClusterStatus, GroupRecord, Node
 
 
 def get_cluster_info(provider: Provider, name: str, listed: Iterable[Node], own: Collection[str] = ()) -> ClusterInfo:
@@ -88,7 +89,7 @@ def _all_stopped(nodes: Sequence[Node]) -> bool:
 
 def _faults(nodes: Sequence[Node], groups: Sequence[GroupRecord], ended: Sequence[Node]) -> list[str]:
     counts = Counter(node.group for node in nodes)
-    faults = [f"{node.name} ({node.id}) is in an error state." for node in nodes if node.state == "error"]
+    faults = [f"{node.label} is in an error state." for node in nodes if node.state == "error"]
     if counts[HEAD] != 1:
         faults.append(f"It has {counts[HEAD]} heads." if counts[HEAD] else "Its head is gone.")
     if _all_stopped(nodes):
@@ -99,7 +100,7 @@ def _faults(nodes: Sequence[Node], groups: Sequence[GroupRecord], ended: Sequenc
     present = {node.name for node in nodes}
     for node in {node.name: node for node in ended if not node.tentative}.values():
         if node.name not in present and any(group.name == node.group for group in short):
-            faults.append(f"{node.name} ({node.id}) was terminated: {node.end_reason or 'no reason given'}.")
+            faults.append(f"{node.label} was terminated: {node.end_reason or 'no reason given'}.")
     return faults
 
 

@@ -22,11 +22,11 @@ _REPORT_EVERY = 10.0
 
 
 def name_nodes(nodes: Iterable[Node]) -> str:
-    return format_names([f"{node.name} ({node.id})" for node in nodes])
+    return format_names([node.label for node in nodes])
 
 
 def name_with_place(node: Node) -> str:
-    return " in ".join(filter(None, [name_nodes([node]), node.zone or node.region]))
+    return " in ".join(filter(None, [node.label, node.zone or node.region]))
 
 
 def by_region(nodes: Iterable[Node]) -> dict[Region, list[Node]]:
@@ -105,7 +105,7 @@ class Fleet:
             # A node that was told to start is still listed as stopped for a moment.
             if not node.alive or node.state == "error" or (node.state == "stopped" and waited > self._grace):
                 kind = CapacityError if node.preempted else ZoneError if node.alive else NodeEndedError
-                raise kind(f"{name_nodes([node])} did not start: {node.end_reason or f'it is {node.state}'}")
+                raise kind(f"{node.label} did not start: {node.end_reason or f'it is {node.state}'}")
             return node.state == "running"
 
         return self.wait_instances(nodes, "running", reached)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from .._spec.model import ClusterSpec
+from .._spec.model import HEAD, ClusterSpec
 from .errors import ClusterConflictError, ClusterNotFoundError, GuardError, RequestError
 from .fleet import name_nodes
 from .options import LaunchOptions
 from .protocol import Identifies, Provider, Provisioner
-from .types import HEAD, ClusterInfo, Node
+from .types import ClusterInfo, Node
 
 
 def check_spec(provider: Provisioner, spec: ClusterSpec) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._base.context import Context
 from .._base.table import format_price, format_table
-from .._spec.model import ClusterSpec
+from .._spec.model import HEAD, ClusterSpec
 from . import guards, tags
 from .adopt import check_no_foreign_twin
 from .changes import Changes, Demand, connection_of, find_changes, lacking_tags, wanted_tags
@@ -21,7 +21,7 @@ from .options import LaunchOptions
 from .placement import Candidate, Market, Refusal, describe_offer, refusal_table
 from .protocol import Provider, Provisioner, Retags
 from .search import find_cluster
-from .types import HEAD, ClusterInfo, Node, Offer
+from .types import ClusterInfo, Node, Offer
 
 _ROWS_A_GROUP = 10
 

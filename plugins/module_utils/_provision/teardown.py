@@ -8,14 +8,14 @@ from typing import NamedTuple
 from .._base.context import Context
 from .._base.parallel import together, try_in_parallel
 from .._base.table import format_duration
-from .._spec.model import ClusterSpec
+from .._spec.model import HEAD, ClusterSpec
 from .cluster_info import get_cluster_info
 from .errors import CleanupError, GuardError, NoAnswerError, NotYetError, ProvisionError
 from .fleet import Fleet, name_nodes, name_with_place
 from .guards import check_owner
 from .protocol import KeepsResources, Provider, Provisioner
 from .search import Region, Survey, find_cluster, name_regions
-from .types import HEAD, ClusterInfo, Node, ProvisionRecord, Resource
+from .types import ClusterInfo, Node, ProvisionRecord, Resource
 
 
 def terminate(

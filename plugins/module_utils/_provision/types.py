@@ -6,10 +6,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from .._spec.model import ClusterSpec, NodeGroup
+from .._spec.model import HEAD, ClusterSpec, NodeGroup
 from .errors import ClusterConflictError
-
-HEAD = "head"
 
 NodeState = Literal["pending", "running", "stopping", "stopped", "terminating", "terminated", "error", "planned"]
 ClusterStatus = Literal["up", "degraded", "starting", "stopped", "absent", "planned"]
@@ -95,6 +93,11 @@ class Node:
     def name(self) -> str:
         """The host name, which outlasts restarts and replacement."""
         return f"{self.cluster}-head" if self.group == HEAD else f"{self.cluster}-{self.group}-{self.index}"
+
+    @property
+    def label(self) -> str:
+        """For messages: the name that people know, and the ID that the provider's console does."""
+        return f"{self.name} ({self.id})"
 
     @property
     def inventory_name(self) -> str:

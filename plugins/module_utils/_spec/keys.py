@@ -21,6 +21,7 @@ from .compound import (
     switch_off,
 )
 from .limits import MAX_NODES
+from .model import CLOUDS
 from .scalars import (
     BOOLEAN,
     DURATION,
@@ -37,8 +38,7 @@ from .scalars import (
 )
 from .shapes import Either, Key, ListOf, MapOf, Record, split_commas, split_words
 
-_CLOUDS = ("aws", "scp")
-_OVER_SSH = ("static", *_CLOUDS)
+_OVER_SSH = ("static", *CLOUDS)
 _PORT = integer(1, 65535)
 _BASH = Script()
 _NETWORKS = ListOf(values.NETWORK, split_words)
@@ -70,8 +70,8 @@ SSH = Record(
         Key("authorized_keys", PublicKeys(values.PUBLIC_KEYS), "More keys that may log in, applied on every launch."),
         Key("jump", values.JUMP, "A jump host, as for `ssh -J`."),
         Key("proxy_command", TEXT, "SSH's `ProxyCommand`."),
-        Key("internal_ips", BOOLEAN, "Connect to the nodes' private addresses.", "false", _CLOUDS),
-        Key("allow_from", _NETWORKS, "The networks that may reach SSH.", "anywhere", _CLOUDS),
+        Key("internal_ips", BOOLEAN, "Connect to the nodes' private addresses.", "false", CLOUDS),
+        Key("allow_from", _NETWORKS, "The networks that may reach SSH.", "anywhere", CLOUDS),
     ),
     hints={"key": "did you mean `private_key_file`?", "password": "logins use keys; see `private_key_file`"},
 )
@@ -239,13 +239,13 @@ _IMAGE = Either(values.IMAGE_ID, MapOf(values.REGION, values.IMAGE_ID), takes=_i
 _WORKDIR = Either(values.LOCAL_WORKDIR, _GIT, takes=_is_mapping, holds=lambda built: not isinstance(built, str))
 
 _MACHINE = (
-    Key("instance_type", ListOf(values.INSTANCE_TYPE, split_words), "A type, or alternatives.", providers=_CLOUDS),
+    Key("instance_type", ListOf(values.INSTANCE_TYPE, split_words), "A type, or alternatives.", providers=CLOUDS),
     Key("cpus", values.CPUS, "CPUs of each node: exactly `8`, or at least `8+`. The cheapest type that fits is used."),
-    Key("memory", values.MEMORY, "Memory of each node: exactly `32`, or at least `32+`.", providers=_CLOUDS),
-    Key("gpus", GpuChoices(values.GPUS, split_commas), "GPUs of each node, or alternatives.", providers=_CLOUDS),
-    Key("spot", BOOLEAN, "Use spot instances.", "false", _CLOUDS),
-    Key("image", _IMAGE, "One image, or one for each region.", "Ubuntu LTS, or a GPU image", _CLOUDS),
-    Key("disk_gb", values.DISK, "The size of the root disk.", "the provider's", _CLOUDS),
+    Key("memory", values.MEMORY, "Memory of each node: exactly `32`, or at least `32+`.", providers=CLOUDS),
+    Key("gpus", GpuChoices(values.GPUS, split_commas), "GPUs of each node, or alternatives.", providers=CLOUDS),
+    Key("spot", BOOLEAN, "Use spot instances.", "false", CLOUDS),
+    Key("image", _IMAGE, "One image, or one for each region.", "Ubuntu LTS, or a GPU image", CLOUDS),
+    Key("disk_gb", values.DISK, "The size of the root disk.", "the provider's", CLOUDS),
 )
 
 _GROUP_KEYS = (
@@ -286,7 +286,7 @@ SPEC = Record(
     (
         Key("name", values.NAME, "The cluster's name: letters, digits, `-` and `_`. The only key that is needed."),
         Key("provider", choice(*model.PROVIDERS), "Where the nodes come from.", "`local`"),
-        Key("owner", values.OWNER, "Who may change the cluster.", "your cloud identity", _CLOUDS),
+        Key("owner", values.OWNER, "Who may change the cluster.", "your cloud identity", CLOUDS),
         Key("nodes", integer(1, MAX_NODES), "The number of nodes, head included.", "1"),
         *_MACHINE,
         Key(
@@ -294,11 +294,11 @@ SPEC = Record(
             ListOf(values.REGION, split_words),
             "Tried in order. `any` adds the rest.",
             "the profile's",
-            _CLOUDS,
+            CLOUDS,
         ),
-        Key("zones", ListOf(values.ZONE, split_words), "Use only these zones.", "all", _CLOUDS),
-        Key("ports", ListOf(_PORT_ENTRY, split_commas), "TCP ports to open, besides SSH.", providers=_CLOUDS),
-        Key("tags", MapOf(values.TAG_KEY, values.TAG_VALUE, pairs=True), "Tags for instances and disks.", "", _CLOUDS),
+        Key("zones", ListOf(values.ZONE, split_words), "Use only these zones.", "all", CLOUDS),
+        Key("ports", ListOf(_PORT_ENTRY, split_commas), "TCP ports to open, besides SSH.", providers=CLOUDS),
+        Key("tags", MapOf(values.TAG_KEY, values.TAG_VALUE, pairs=True), "Tags for instances and disks.", "", CLOUDS),
         Key("head", HEAD, "Settings for the head alone."),
         Key("workers", MapOf(values.GROUP_NAME, WORKER_GROUP), "Named groups of workers, in place of `nodes`."),
         Key("hosts", _HOSTS, "The machines. The first of a list is the head.", providers=("static",)),

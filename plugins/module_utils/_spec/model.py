@@ -13,7 +13,8 @@ from typing import Any, Literal, TypeVar
 HEAD = "head"
 DEFAULT_WORKER_GROUP = "worker"
 ANY_REGION = "any"
-PROVIDERS = ("local", "static", "aws", "scp")
+CLOUDS = ("aws", "scp")  # those that bill, and whose nodes we give a key
+PROVIDERS = ("local", "static", *CLOUDS)
 
 _T = TypeVar("_T")
 

@@ -111,7 +111,7 @@ def wait_for_nodes(
     nodes = [node for node in cluster.nodes if uses_our_ssh(node) and node.state == "running"]
     for node in nodes:
         if not address_of(cluster, node):
-            raise MusterError(f"{node.name} ({node.id}) has no address yet. Run again in a moment.")
+            raise MusterError(f"{node.label} has no address yet. Run again in a moment.")
     if started and nodes:
         context.progress(f"Waiting for SSH on {format_count(len(nodes), 'node')}")
     patience = _patience(cluster, started)

@@ -10,7 +10,7 @@ from ...module_utils._base.parallel import try_in_parallel
 from ...module_utils._base.waiting import waiting_for
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo
-from ...module_utils._spec.model import ClusterSpec
+from ...module_utils._spec.model import CLOUDS, ClusterSpec
 from .._node.client import NodeClient
 from . import static_hosts, stored, summary
 from .session import Session
@@ -39,7 +39,7 @@ def stop(session: Session) -> None:
         return
     session.sum_up(summary.describe(cluster))
     if cluster.exists:
-        billed = "" if cluster.provider in ("local", "static") else " Its disks are still billed."
+        billed = " Its disks are still billed." if cluster.provider in CLOUDS else ""
         session.sum_up(f"Its files are kept.{billed} Start it again with: {session.command_line('start', cluster)}")
 
 

@@ -14,7 +14,7 @@ from ...module_utils._base.table import format_duration
 from ...module_utils._open import open_for
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._spec.local import secret_values
-from ...module_utils._spec.model import ClusterSpec
+from ...module_utils._spec.model import CLOUDS, ClusterSpec
 from .._managed import bundle, memory, specs, table
 from .._managed.client import ControllerClient, Job, NotWorking, describe_state
 from .._managed.model import UNFINISHED, cluster_name
@@ -52,13 +52,16 @@ def launch(session: Session, key: str | None = None) -> None:
 
 
 def conclude(session: Session, client: ControllerClient, job: Job, spec: ClusterSpec) -> None:
-    """The outcome comes first, so that it is shown even if the outputs cannot be fetched."""
-    session.sum_up(_outcome(job))
-    _fetch_outputs(session, client, job, spec)
-    if job["status"] != "succeeded":
+    """The outcome is told once, even if the outputs cannot be fetched: in the summary, or as the error."""
+    if job["status"] == "succeeded":
+        session.sum_up(_outcome(job))
+    else:
         kind = {"failed": "job", "cancelled": "job", "failed_setup": "setup"}.get(job["status"], "provision")
         logs = _command_line(session, "managed_logs", job, f"-e muster_log={kind}")
-        raise MusterError(f"{_outcome(job)}\nIts log: {logs}")
+        session.report.error = f"{_outcome(job)}\nIts log: {logs}"  # kept if the fetch fails as well
+    _fetch_outputs(session, client, job, spec)
+    if session.report.error:
+        raise MusterError(session.report.error)
 
 
 def _preview(session: Session, spec: ClusterSpec) -> None:
@@ -73,7 +76,7 @@ def _submit(session: Session, controller: Controller, client: ControllerClient, 
     provider = open_for(spec, session.context)
     facts = {"resources": table.resources_of(spec), "name_limit": provider.traits.max_name_length}
     placed = specs.as_launched_by(spec, controller.cluster, session.context)
-    if spec.provider in specs.CLOUDS and controller.spec.provider != "static":
+    if spec.provider in CLOUDS and controller.spec.provider != "static":
         # The controller has another identity and profile. The clusters stay the user's, in the user's region.
         regions = spec.regions or tuple(filter(None, provider.listed_regions()))
         placed = replace(placed, owner=owner_of(session, spec), regions=regions)

@@ -11,7 +11,7 @@ from ...module_utils._provision.protocol import Identifies
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.inputs import read_inputs
 from ...module_utils._spec.local import check_local_inputs, secret_values
-from ...module_utils._spec.model import ClusterSpec
+from ...module_utils._spec.model import CLOUDS, ClusterSpec
 from ...module_utils._spec.parse import parse_spec, spec_to_mapping, stored_mapping
 from .._managed import memory, specs
 from .._managed.memory import Memory
@@ -64,7 +64,7 @@ def find_controller(session: Session, job: ClusterSpec | None = None) -> Control
         spec = specs.controller_spec(given, account, session.context)
     if job:
         specs.check_job(job, spec)
-    if spec.name == specs.NAME and spec.provider in specs.CLOUDS and "name" not in given:
+    if spec.name == specs.NAME and spec.provider in CLOUDS and "name" not in given:
         spec = replace(spec, name=specs.default_name(owner_of(session, spec)))
     if not known or (known.controller["name"], known.controller["provider"]) != (spec.name, spec.provider):
         known = Memory(account.provider, {}, custom=False)
@@ -113,7 +113,7 @@ def _examine(session: Session, controller: Controller) -> tuple[stored.Record, b
 def _differs(spec: ClusterSpec, record: stored.Record) -> bool:
     def shape(mapping: dict[str, object]) -> dict[str, object]:
         """The head does not keep how one machine gets in."""
-        return {key: value for key, value in mapping.items() if key not in ("ssh", *specs.CLOUDS)}
+        return {key: value for key, value in mapping.items() if key not in ("ssh", *CLOUDS)}
 
     return shape(stored_mapping(spec)) != shape(dict(record.spec))
 

@@ -14,7 +14,7 @@ from ...module_utils._hosts import Host
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._spec.controls import Controls
 from ...module_utils._spec.inputs import Inputs
-from ...module_utils._spec.model import ClusterSpec
+from ...module_utils._spec.model import CLOUDS, ClusterSpec
 from ...module_utils._ssh.command import channel_to
 from ...module_utils._ssh.keys import state_is_thrown_away
 from .._node.client import Channel, NodeClient
@@ -142,6 +142,6 @@ class Session:
     def command_line(self, playbook: str, cluster: ClusterInfo | ClusterSpec, *more: str) -> str:
         """A command to paste. The provider is named for clouds, so that it works on any controller."""
         words = [self.playbook.program, f"muster.cluster.{playbook}", f"-e muster_name={cluster.name}"]
-        if cluster.provider not in ("local", "static"):
+        if cluster.provider in CLOUDS:
             words.append(f"-e muster_provider={cluster.provider}")
         return " ".join([*words, *more])

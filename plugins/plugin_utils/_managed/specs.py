@@ -14,12 +14,11 @@ from ...module_utils._clusters import Clusters
 from ...module_utils._providers.registry import ACCOUNTS
 from ...module_utils._provision.errors import RequestError
 from ...module_utils._provision.types import ClusterInfo
-from ...module_utils._spec.model import Autostop, ClusterSpec, merge_mappings
+from ...module_utils._spec.model import CLOUDS, Autostop, ClusterSpec, merge_mappings
 from ...module_utils._spec.parse import parse_spec, spec_to_mapping
 
 NAME = "muster-jobs"
 PACKAGES = ("ansible-core>=2.16", "ansible-runner>=2.4", "boto3>=1.34")
-CLOUDS = tuple(ACCOUNTS)
 # If the controller is lost for good, a job's cluster deletes itself after being idle for this long.
 SAFETY_NET = Autostop(idle=3600, down=True)
 _NETWORK_KEYS = ("vpc", "subnets", "ssm")  # of a cloud's block in the spec

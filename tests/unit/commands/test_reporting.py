@@ -17,6 +17,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._commands import ma
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.journal import Journal
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.node_play import roles_to_include
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.running import unsent_file
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands.session import Report
 
 
 @pytest.mark.parametrize(
@@ -67,16 +68,19 @@ def test_a_script_that_was_never_sent_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("status", ["succeeded", "failed"])
-def test_a_managed_jobs_outcome_is_shown_although_its_outputs_cannot_be_fetched(status, tmp_path):
+def test_a_managed_jobs_outcome_is_shown_once_although_its_outputs_cannot_be_fetched(status, tmp_path):
     def fetch(job_id, targets):
         raise MusterError("the disk is full")
 
-    shown = []
+    report, playbook = Report(), SimpleNamespace(program="ansible-playbook")
+    session = SimpleNamespace(sum_up=report.summary.append, report=report, playbook=playbook)
     job = {"id": 7, "status": status, "duration": 5, "total_time": 9, "recoveries": 0, "cost": None, "reason": None}
     spec = parse_spec({"name": "train", "outputs": {str(tmp_path): "out"}})
     with pytest.raises(MusterError, match="the disk is full"):
-        managed.conclude(SimpleNamespace(sum_up=shown.append), SimpleNamespace(fetch=fetch), job, spec)
-    assert shown == [f"Managed job 7 ended as {status} (running 5s of 9s, recoveries 0)."]
+        managed.conclude(session, SimpleNamespace(fetch=fetch), {**job, "provider": "aws"}, spec)
+    outcome = [f"Managed job 7 ended as {status} (running 5s of 9s, recoveries 0)."]
+    told = (report.summary, (report.error or "").splitlines()[:1])
+    assert told == ((outcome, []) if status == "succeeded" else ([], outcome))
 
 
 def test_a_long_wait_shows_progress_and_a_short_one_does_not():

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from ..._base.parallel import in_parallel
 from ..._provision import tags
-from ..._provision.types import HEAD, ForeignCluster, Hardware, Node
-from ..._spec.model import DEFAULT_WORKER_GROUP
+from ..._provision.types import ForeignCluster, Hardware, Node
+from ..._spec.model import DEFAULT_WORKER_GROUP, HEAD
 from . import catalog, images, instances, prices
 from .api import Api, filters, literal, tags_of
 

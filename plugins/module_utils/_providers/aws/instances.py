@@ -123,7 +123,7 @@ def _set_shutdown(api: Api, node: Node, behaviour: str) -> None:
             if _read_shutdown(api, node) != behaviour:
                 raise NotYetError("It did not change, so autostop is not armed. Try again.")
 
-    api.patiently(f"the shutdown behaviour of {node.name} ({node.id}) to be {behaviour}", set_and_read_back, limit=30)
+    api.patiently(f"the shutdown behaviour of {node.label} to be {behaviour}", set_and_read_back, limit=30)
 
 
 def _read_shutdown(api: Api, node: Node) -> str:

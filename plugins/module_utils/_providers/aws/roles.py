@@ -95,7 +95,7 @@ def check_same_profiles(spec: ClusterSpec, nodes: Sequence[Node]) -> None:
         wanted, actual = (stated.get(node.group) or "").rpartition("/")[2], node.details["profile"]
         if wanted and actual and wanted != actual:
             raise ClusterConflictError(
-                f"{node.name} ({node.id}) has the instance profile {actual}, not {wanted}. Replace it in the EC2 "
+                f"{node.label} has the instance profile {actual}, not {wanted}. Replace it in the EC2 "
                 "console, restore the earlier aws.instance_profile, or take the cluster down and launch again."
             )
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from ..._provision import tags
-from ..._provision.types import HEAD, Batch, Node, NodeState, ProvisionConfig
+from ..._provision.types import Batch, Node, NodeState, ProvisionConfig
+from ..._spec.model import HEAD
 from .client import Client, Json, Refused
 from .names import parse_server_name
 from .servers import ENDING, SERVER_DETAILS, SERVERS, state_of

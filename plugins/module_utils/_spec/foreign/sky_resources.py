@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from ..keys import SPEC
+from ..model import CLOUDS
 from ..report import Moved, Place, quote
 from ..scalars import TEXT
 from ..tree import FALSE_WORDS, TRUE_WORDS
@@ -13,7 +14,6 @@ from .section import Section, Setting, Tree, checked, each
 
 Choice = dict[str, Moved]  # one acceptable set of resources, by SkyPilot's keys
 
-_CLOUDS = ("aws", "scp")
 _SAME = {
     "cpus": "cpus",
     "memory": "memory",
@@ -73,7 +73,7 @@ def _cloud(choice: Choice) -> str | None:
 
 def _choose_provider(choices: list[tuple[Choice, Place]], setting: Setting) -> tuple[str, list[Choice]]:
     clouds = [_cloud(choice) for choice, _ in choices]
-    provider = setting.provider or next((cloud for cloud in clouds if cloud in _CLOUDS), "aws")
+    provider = setting.provider or next((cloud for cloud in clouds if cloud in CLOUDS), "aws")
     if not setting.provider and provider not in clouds and None in clouds:
         choices[0][1].warn("names no cloud, so AWS is used; -e muster_provider=local tries the task on this machine")
     usable = [choice for (choice, _), cloud in zip(choices, clouds, strict=True) if cloud in (None, provider)]
