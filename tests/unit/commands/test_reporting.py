@@ -67,17 +67,30 @@ def test_a_script_that_was_never_sent_is_named(tmp_path):
     assert unsent_file(parse_spec(spec), tmp_path / "elsewhere") is None
 
 
+def conclude_managed(status, report, fetch, folder):
+    playbook = SimpleNamespace(program="ansible-playbook")
+    session = SimpleNamespace(sum_up=report.summary.append, report=report, playbook=playbook)
+    job = {"id": 7, "status": status, "duration": 5, "total_time": 9, "recoveries": 0, "cost": None, "reason": None}
+    spec = parse_spec({"name": "train", "outputs": {str(folder): "out"}})
+    managed.conclude(session, SimpleNamespace(fetch=fetch), {**job, "provider": "aws"}, spec)
+
+
+@pytest.mark.parametrize(("status", "log"), [("failed", "job"), ("cancelled", "job"), ("failed_setup", "setup")])
+def test_a_managed_job_that_did_not_succeed_is_an_error_after_its_outputs_are_saved(status, log, tmp_path):
+    report, fetched = Report(), SimpleNamespace(changed=True, lines=["out"])
+    with pytest.raises(MusterError, match=f"^Managed job 7 ended as {status} .*\nIts log: .* muster_log={log}$"):
+        conclude_managed(status, report, lambda job_id, targets: fetched, tmp_path)
+    assert report.summary == [f"Its outputs are saved in {tmp_path}"]
+
+
 @pytest.mark.parametrize("status", ["succeeded", "failed"])
 def test_a_managed_jobs_outcome_is_shown_once_although_its_outputs_cannot_be_fetched(status, tmp_path):
     def fetch(job_id, targets):
         raise MusterError("the disk is full")
 
-    report, playbook = Report(), SimpleNamespace(program="ansible-playbook")
-    session = SimpleNamespace(sum_up=report.summary.append, report=report, playbook=playbook)
-    job = {"id": 7, "status": status, "duration": 5, "total_time": 9, "recoveries": 0, "cost": None, "reason": None}
-    spec = parse_spec({"name": "train", "outputs": {str(tmp_path): "out"}})
+    report = Report()
     with pytest.raises(MusterError, match="the disk is full"):
-        managed.conclude(session, SimpleNamespace(fetch=fetch), {**job, "provider": "aws"}, spec)
+        conclude_managed(status, report, fetch, tmp_path)
     outcome = [f"Managed job 7 ended as {status} (running 5s of 9s, recoveries 0)."]
     told = (report.summary, (report.error or "").splitlines()[:1])
     assert told == ((outcome, []) if status == "succeeded" else ([], outcome))
