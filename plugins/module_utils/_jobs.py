@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timezone
 from typing import Any
 
-from ._base.context import Completed
+from ._base.context import Completed, Runner
 from ._base.errors import MusterError
 from ._node_calls import NodeCaller
 
 UNFINISHED = ("pending", "running")
 # Waiting from here on is woken by the job's end, and not by its output.
 PAST_ANY_LOG = 1 << 60
+_LONGEST_WAIT = 60  # seconds in one call, which must end well within its time limit
 PLAIN_KEYS = ("id", "name", "status", "exit_code", "reason", "nodes", "resources", "outputs_error")
 
 
@@ -34,12 +35,9 @@ def job_result(job: Mapping[str, Any]) -> dict[str, Any]:
 class HeadQueue:
     """The queue, for the modules that run on the head."""
 
-    def __init__(self, run_command: Callable[..., Any]) -> None:
-        """`run_command` is AnsibleModule's."""
-
+    def __init__(self, run: Runner) -> None:
         def channel(command: str, stdin: bytes, timeout: float) -> Completed:
-            options = {"binary_data": True, "encoding": None, "expand_user_and_vars": False}
-            return Completed(*run_command(["sh", "-c", command], data=stdin, **options))
+            return run(["sh", "-c", command], stdin=stdin, timeout=timeout)
 
         self.head = NodeCaller("This host", channel)
 
@@ -65,7 +63,8 @@ class HeadQueue:
         """The job when it has ended, or as it is after that long."""
         deadline = time.monotonic() + seconds
         while job["status"] in UNFINISHED and (left := deadline - time.monotonic()) > 0:
-            job = self.head.call("job_log", {"id": job["id"], "offset": PAST_ANY_LOG, "size": 0, "wait": left})["job"]
+            request = {"id": job["id"], "offset": PAST_ANY_LOG, "size": 0, "wait": min(left, _LONGEST_WAIT)}
+            job = self.head.call("job_log", request)["job"]
         return job
 
     def tail(self, job_id: int, lines: int) -> str:

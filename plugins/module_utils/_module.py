@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import shutil
-import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from ._base.context import NOT_FOUND, TIMED_OUT, Completed, Context
+from ._base.context import Context
 from ._base.errors import MusterError
 from ._hosts import hosts_of
+from ._module_runner import ModuleRunner
 from ._open import MissingLibraryError
 from ._provision.types import ClusterInfo
 from ._spec.errors import SpecError
@@ -53,7 +52,7 @@ def run_module(
     missing_required_lib: Callable[[str], str],
 ) -> None:
     """Calls `work(params, context, check_mode)` and exits with what it returns, or with its error."""
-    context = Context(run=_ModuleRunner(module), progress=_append_progress, warn=module.warn)
+    context = Context(run=ModuleRunner(module), progress=_append_progress, warn=module.warn)
     try:
         result = work(module.params, context, module.check_mode)
     except MissingLibraryError as error:
@@ -69,38 +68,3 @@ def _append_progress(line: str) -> None:
     if os.environ.get(PROGRESS_FILE):
         with open(os.environ[PROGRESS_FILE], "a", encoding="utf-8") as file:
             file.write(line + "\n")
-
-
-class _ModuleRunner:
-    """run_command has no time limit, and ends the whole module when a program is missing."""
-
-    def __init__(self, module: Any) -> None:
-        self._module = module
-
-    def __call__(self, argv: Sequence[str], *, stdin: bytes = b"", timeout: float = 60) -> Completed:
-        if not shutil.which(argv[0]):
-            return Completed(NOT_FOUND, b"", f"cannot run {argv[0]}: it is not installed".encode())
-        processes: list[Any] = []
-        expired = threading.Event()
-
-        def expire() -> None:
-            expired.set()
-            for process in processes:
-                process.kill()
-
-        timer = threading.Timer(timeout, expire)
-        timer.start()
-        try:
-            returncode, stdout, stderr = self._module.run_command(
-                list(argv),
-                data=stdin or b"\n",  # With no data the program would inherit the module's own input.
-                binary_data=True,
-                encoding=None,
-                expand_user_and_vars=False,
-                before_communicate_callback=processes.append,
-            )
-        finally:
-            timer.cancel()
-        if expired.is_set():
-            return Completed(TIMED_OUT, stdout, stderr + f"no answer in {timeout:g} s".encode())
-        return Completed(returncode, stdout, stderr)

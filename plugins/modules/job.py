@@ -108,6 +108,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.errors import MusterError
 from ..module_utils._jobs import UNFINISHED, HeadQueue, job_result
+from ..module_utils._module_runner import ModuleRunner
 
 ARGUMENTS = {
     "state": {"choices": ["submitted", "cancelled"], "default": "submitted"},
@@ -151,7 +152,7 @@ def main() -> None:
         mutually_exclusive=[("id", "run"), ("id", "idempotency_key")],
     )
     try:
-        result = converge(HeadQueue(module.run_command), module.params, module.check_mode)
+        result = converge(HeadQueue(ModuleRunner(module)), module.params, module.check_mode)
     except MusterError as error:
         result = {"msg": str(error)}
     (module.fail_json if "msg" in result else module.exit_json)(**result)

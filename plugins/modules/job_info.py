@@ -72,6 +72,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.errors import MusterError
 from ..module_utils._jobs import HeadQueue, job_result
+from ..module_utils._module_runner import ModuleRunner
 
 ARGUMENTS = {
     "id": {"type": "int"},
@@ -83,7 +84,7 @@ ARGUMENTS = {
 
 def main() -> None:
     module = AnsibleModule(ARGUMENTS, supports_check_mode=True, mutually_exclusive=[("id", "idempotency_key", "limit")])
-    queue, params = HeadQueue(module.run_command), module.params
+    queue, params = HeadQueue(ModuleRunner(module)), module.params
     try:
         jobs = [job_result(job) for job in queue.list_jobs(params["id"], params["idempotency_key"], params["limit"])]
         if params["tail"]:

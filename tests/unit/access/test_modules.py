@@ -29,6 +29,7 @@ def test_a_local_clusters_whole_life(ansible):
         task("cluster", name="demo", state="absent"),
     )
     planned, made, again, shrunk, would_go, stopped, waited, resumed, listed, gone, still_gone, unknown = results
+    assert [result for result in results if result.get("failed")] == [shrunk, waited, unknown]
     assert (planned["changed"], planned["cluster"]["status"]) == (True, "planned")
     assert (made["changed"], len(made["created"]), made["cluster"]["status"]) == (True, 2, "up")
     assert [host["name"] for host in made["hosts"]] == ["demo-head", "demo-worker-1"]

@@ -152,11 +152,12 @@ class NodeFolder:
 
     def power_off(self) -> PowerOff:
         """Like a real poweroff, these return at once, and are no part of the processes that they end."""
-        detached = ("setsid", "-f", "env", "-i", f"PATH={self.context.environ.get('PATH', os.defpath)}", "/bin/sh")
+        detached = ("setsid", "-f", "env", "-i", f"PATH={self.context.environ.get('PATH', os.defpath)}")
         return PowerOff((*detached, *self._switch("stop")), (*detached, *self._switch("terminate")), as_root=False)
 
     def _switch(self, verb: str) -> tuple[str, ...]:
-        return (str(self.path / "poweroff"), verb, str(self.socket_dir))
+        """Through sh: a file that was just written cannot be run while another thread's fork still holds it open."""
+        return ("/bin/sh", str(self.path / "poweroff"), verb, str(self.socket_dir))
 
     def _shell_script(self) -> str:
         lines = ["#!/bin/sh", f"unset {_DROPPED}", f"export HOME={shlex.quote(str(self.home))}"]
