@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# A distribution's Python is built with optimisations that one from pyenv usually lacks.
+USABLE := import ensurepip, sys; sys.exit(sys.version_info < (3, 10))
+PYTHON ?= $(shell /usr/bin/python3 -c '$(USABLE)' 2>/dev/null && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
 IN_VENV := PATH="$(CURDIR)/$(BIN):$$PATH"
 SOURCE := plugins roles/skylet/files tools

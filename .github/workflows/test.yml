@@ -29,4 +29,4 @@ jobs:
             3.12
             3.11
       - name: Run make test as root, which the test hosts need
-        run: sudo env "PATH=$PATH" CI=true make test
+        run: sudo env "PATH=$PATH" CI=true PYTHON=python3 make test
