@@ -1,6 +1,7 @@
+# The Ray that the tests pin needs 3.11.
+RUNS_TESTS := import sys; sys.exit(sys.version_info < (3, 11))
 # A distribution's Python is built with optimisations that one from pyenv usually lacks.
-USABLE := import ensurepip, sys; sys.exit(sys.version_info < (3, 10))
-PYTHON ?= $(shell /usr/bin/python3 -c '$(USABLE)' 2>/dev/null && echo /usr/bin/python3 || echo python3)
+PYTHON ?= $(shell /usr/bin/python3 -c 'import ensurepip; $(RUNS_TESTS)' 2>/dev/null && echo /usr/bin/python3 || echo python3)
 BIN := .venv/bin
 IN_VENV := PATH="$(CURDIR)/$(BIN):$$PATH"
 SOURCE := plugins roles/skylet/files tools
@@ -62,5 +63,7 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/.test: pyproject.toml constraints.txt | $(BIN)/uv
+	@$(BIN)/python -c '$(RUNS_TESTS)' \
+		|| { echo "The tests need Python 3.11 or newer. Remove .venv, and name one: make test PYTHON=python3.12"; exit 1; }
 	$(call install,'.[test]')
 	@touch $@ .venv/.runtime

@@ -71,6 +71,8 @@ def _interpreters() -> list[str]:
     if not os.path.exists(HOST_PYTHON):
         return [sys.executable]
     minor = subprocess.check_output([HOST_PYTHON, "-c", "import sys; print(sys.version_info[1])"])
+    if int(minor) < 11:
+        sys.exit(f"Test hosts need {HOST_PYTHON} to be 3.11 or newer, for the pinned Ray. `make check` needs no hosts.")
     return [sys.executable, *[HOST_PYTHON] * (int(minor) != sys.version_info[1])]
 
 
