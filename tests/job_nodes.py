@@ -6,7 +6,7 @@ from typing import Any
 
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed, Context
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import jobs
+from ansible_collections.muster.cluster.plugins.plugin_utils._node import job_logs, jobs
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeClient
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from skylet import processes
@@ -36,7 +36,7 @@ class Queue:
 
     def follow(self, job_id: int | None, **options: Any) -> tuple[jobs.Job, list[str]]:
         lines: list[str] = []
-        return jobs.follow(self.client, job_id, lines.append, self.context, **options), lines
+        return job_logs.follow(self.client, job_id, lines.append, self.context, **options), lines
 
     def run(self, run: str, **spec: Any) -> tuple[jobs.Job, list[str]]:
         return self.follow(self.submit(run, **spec).id)

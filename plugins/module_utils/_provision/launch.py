@@ -148,8 +148,12 @@ class _Launch:
 
     def _converge(self, cluster: ClusterInfo) -> tuple[ClusterInfo, Changes]:
         existed, had_head = cluster.exists, any(not head.tentative for head in cluster.heads)
+        saved: set[str] = set()
         for _ in range(_ROUNDS):
             changes = self._check(cluster, existed)
+            if self.options.save_nodes and (unsaved := [node for node in changes.remove if node.id not in saved]):
+                self.options.save_nodes(cluster, unsaved)
+                saved |= {node.id for node in unsaved}
             if had_head and not cluster.heads:
                 raise ClusterConflictError(f"Cluster {cluster.name} lost its head during this launch. Launch again.")
             cluster = self._remove_strays(cluster)

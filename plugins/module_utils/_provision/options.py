@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from .types import ClusterInfo
+from .types import ClusterInfo, Node
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,8 @@ class LaunchOptions:
     retry_until_up: float = 0  # seconds to keep looking for capacity
     public_keys: tuple[str, ...] = ()
     busy_nodes: Callable[[ClusterInfo], Collection[str]] | None = None  # IDs of those that run a job; asked to shrink
+    # Saves what is on nodes that this launch is about to delete, or raises. Called before anything is changed.
+    save_nodes: Callable[[ClusterInfo, Sequence[Node]], None] | None = None
     zones_last: tuple[str, ...] = ()  # tried only when every other place has failed
     must_be_new: bool = False  # also refuses the cluster of a rival that comes first, which no look beforehand can see
     controls_clusters: bool = False  # its nodes get the right to launch clusters themselves

@@ -27,6 +27,7 @@ GROUPS = "muster-groups"
 CONNECTION = "muster-connection"
 HOST_KEY = "muster-host-key"
 SELF_DELETING = "muster-self-deleting"  # a power-off may delete the node
+OUTPUTS = "muster-outputs"  # outputs were declared, so the node must be asked before it is deleted
 
 _SHARED_CONNECTION = ("user", "port", "jump", "internal_ips", "ssm", "needs_proxy_command")
 

@@ -113,6 +113,11 @@ class Node:
         """Whether it still has a disk."""
         return self.state not in ("terminating", "terminated")
 
+    @property
+    def can_stop(self) -> bool:
+        """Whether it keeps its disk when it is stopped or powers off."""
+        return not self.spot
+
     def to_mapping(self) -> dict[str, Any]:
         return asdict(self)
 

@@ -293,6 +293,12 @@ class ClusterSpec:
     def node_count(self) -> int:
         return sum(group.count for group in self.groups)
 
+    @property
+    def holds_results(self) -> bool:
+        """Whether a node's disk may have the only copy of a result: an output, or a write to a mounted bucket."""
+        mounted = (mount.source for mount in self.file_mounts if mount.mode == "mount")
+        return bool(self.outputs) or any(source.startswith("s3://") for source in mounted)
+
     def group(self, name: str, count: int | None = None) -> NodeGroup:
         """One group's settings. A group that the spec does not list has the common ones."""
         if count is None:

@@ -40,7 +40,7 @@ CONTROLS = Record(
         Key("log_dir", LOCAL_PATH, "Download the logs into this folder."),
         Key(
             "force",
-            ListOf(choice("owner", "busy", "shrink", "setup"), split_words),
+            ListOf(choice("owner", "busy", "shrink", "unsaved", "setup"), split_words),
             "The guards to pass; `setup` runs it again. There is no word for all of them.",
         ),
         Key("retry_until_up", DURATION, "How long to keep looking for capacity."),

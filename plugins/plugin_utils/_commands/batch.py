@@ -8,7 +8,7 @@ from pathlib import Path
 from ...module_utils._base.errors import MusterError
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import Autostop, ClusterSpec
-from .._node import jobs
+from .._node import job_logs
 from .._node.client import NotInstalled
 from . import autostop, job_commands, lifecycle, static_hosts
 from .session import Session
@@ -57,7 +57,7 @@ def _save_logs(session: Session, cluster: ClusterInfo) -> None:
     log = session.output.log
     folder = Path(session.controls.log_dir or (log.with_suffix("") if log else session.playbook.cwd))
     try:
-        jobs.download_logs(session.head(cluster), folder, session.context)
+        job_logs.download_logs(session.head(cluster), folder, session.context)
     except NotInstalled:
         return
     job_commands.save_setup_logs(session, cluster, folder)

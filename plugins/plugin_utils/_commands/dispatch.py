@@ -22,7 +22,7 @@ COMMANDS = {
     "cancel": "job_commands:cancel",
     "connect": "inventory:connect",
     "down": "lifecycle:down",
-    "exec": "running:execute",
+    "exec": "execute:execute",
     "fetch": "job_commands:fetch",
     "finish": "finish:finish",
     "launch": "launch:launch",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._provision.types import ClusterInfo, Node
-from .._node import jobs
+from .._node import job_logs, jobs
 from .._node.client import NodeClient
 from .._node.log_lines import LineSplitter
 from . import running, stored
@@ -73,7 +73,7 @@ def _show_job(session: Session, cluster: ClusterInfo) -> None:
     controls = session.controls
     node = controls.node if not controls.node or controls.node.isdigit() else _chosen_node(session, cluster).name
     follows = controls.follow is not False
-    job = jobs.follow(
+    job = job_logs.follow(
         session.head(cluster), controls.job_id, session.say, session.context, controls.tail, node, follows
     )
     session.report.jobs = [job.to_result()]
@@ -83,7 +83,7 @@ def _show_job(session: Session, cluster: ClusterInfo) -> None:
 def _download(session: Session, cluster: ClusterInfo, folder: Path) -> None:
     session.report.changed = True
     if not session.check:
-        jobs.download_logs(session.head(cluster), folder, session.context, session.controls.job_id)
+        job_logs.download_logs(session.head(cluster), folder, session.context, session.controls.job_id)
         save_setup_logs(session, cluster, folder)
     session.sum_up(f"The logs {'would be' if session.check else 'are'} saved in {folder}")
 

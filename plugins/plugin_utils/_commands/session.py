@@ -123,21 +123,22 @@ class Session:
             raise self.clusters.not_found(spec, cluster)
         return cluster
 
-    def client(self, cluster: ClusterInfo, node: Node, install: bool = False) -> NodeClient:
-        if node.inventory_host:
-            return NodeClient(node.inventory_host, self.playbook.channel_to(node.inventory_host), install)
+    def client(self, cluster: ClusterInfo, node: Node, install: bool = False, upgrade: bool = False) -> NodeClient:
+        """`upgrade` is for commands that rely on what this release's skylet does. A dry run upgrades nothing."""
+        host = node.inventory_host
+        channel = self.playbook.channel_to(host) if host else channel_to(cluster, node, self.context)
+        return NodeClient(node.inventory_name, channel, install, upgrade and not self.check)
 
-        return NodeClient(node.name, channel_to(cluster, node, self.context), install)
-
-    def head(self, cluster: ClusterInfo, install: bool = False) -> NodeClient:
+    def head(self, cluster: ClusterInfo, install: bool = False, upgrade: bool = False) -> NodeClient:
         if cluster.head.state != "running":
             start = self.command_line("start", cluster)
             raise MusterError(f"The head of {cluster.name} is {cluster.head.state}. Start the cluster with: {start}")
-        return self.client(cluster, cluster.head, install)
+        return self.client(cluster, cluster.head, install, upgrade)
 
-    def running_clients(self, cluster: ClusterInfo) -> dict[str, NodeClient]:
+    def running_clients(self, cluster: ClusterInfo, upgrade: bool = False) -> dict[str, NodeClient]:
         """By node ID."""
-        return {node.id: self.client(cluster, node) for node in cluster.nodes if node.state == "running"}
+        running = [node for node in cluster.nodes if node.state == "running"]
+        return {node.id: self.client(cluster, node, upgrade=upgrade) for node in running}
 
     def command_line(self, playbook: str, cluster: ClusterInfo | ClusterSpec, *more: str) -> str:
         """A command to paste. The provider is named for clouds, so that it works on any controller."""

@@ -23,11 +23,14 @@ __all__ = ["SSH_FAILED", "Channel", "NodeClient", "NodeError", "NodeUnreachable"
 
 
 class NodeClient(NodeCaller):
-    """With `install`, a call first puts this release's skylet on a node that lacks it."""
+    """With `install`, a call first puts this release's skylet on a node that lacks it.
 
-    def __init__(self, name: str, channel: Channel, install: bool = False) -> None:
+    With `upgrade`, it does so only in the place of another release's, and restarts the daemon. Ray and jobs go on.
+    """
+
+    def __init__(self, name: str, channel: Channel, install: bool = False, upgrade: bool = False) -> None:
         super().__init__(name, channel)
-        self.install = install
+        self.install, self.upgrade = install, upgrade
         self.installed = False
 
     def exchange(
@@ -36,13 +39,15 @@ class NodeClient(NodeCaller):
         try:
             return super().exchange(verb, args, payload, timeout)
         except NodeError as error:
-            if not self.install or error.kind not in ("absent", "outdated"):
+            if error.kind != "outdated" and not (self.install and error.kind == "absent"):
                 raise
         self._install()
+        if self.upgrade:
+            super().exchange("restart")
         return super().exchange(verb, args, payload, timeout)
 
     def _required_version(self) -> str | None:
-        return package.version() if self.install else None
+        return package.version() if self.install or self.upgrade else None
 
     def _install(self) -> None:
         argv = ["python3", "-I", "-S", "-c", package.installer(), package.version(), str(NODE_FORMAT)]

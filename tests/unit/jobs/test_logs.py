@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import jobs
+from ansible_collections.muster.cluster.plugins.plugin_utils._node import job_logs
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeError
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.log_lines import LONGEST_LINE, LineSplitter
 from skylet.jobs import logs
@@ -20,7 +20,7 @@ def test_lines_arrive_while_the_job_runs(head: FolderNode) -> None:
         lines.append(line)
         (head.workdir / "go").touch()
 
-    jobs.follow(head.client, job.id, on_line, head.context)
+    job_logs.follow(head.client, job.id, on_line, head.context)
     assert lines == ["no end yet", "{{ 1 + 1 }}"]
 
 
@@ -55,7 +55,9 @@ def test_binary_output_is_shown_harmlessly_and_downloaded_exactly(head: FolderNo
     _, lines = head.run("cat noise")
     assert lines[-2:] == ["red", "100%"]
     assert not {character for line in lines for character in line if character < " "} - {"\t"}
-    assert [path.read_bytes() for path in jobs.download_logs(head.client, tmp_path / "logs", head.context)] == [noise]
+    assert [path.read_bytes() for path in job_logs.download_logs(head.client, tmp_path / "logs", head.context)] == [
+        noise
+    ]
 
 
 def test_memory_does_not_grow_with_the_log(head: FolderNode, tmp_path: Path) -> None:
@@ -63,8 +65,8 @@ def test_memory_does_not_grow_with_the_log(head: FolderNode, tmp_path: Path) -> 
     job = head.submit(f"head -c {size} /dev/zero | tr '\\0' x")
     shown = []
     tracemalloc.start()
-    jobs.follow(head.client, job.id, lambda line: shown.append(len(line)), head.context)
-    (path,) = jobs.download_logs(head.client, tmp_path, head.context)
+    job_logs.follow(head.client, job.id, lambda line: shown.append(len(line)), head.context)
+    (path,) = job_logs.download_logs(head.client, tmp_path, head.context)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert sum(shown) == path.stat().st_size == size

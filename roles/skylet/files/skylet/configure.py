@@ -1,4 +1,4 @@
-"""The verbs that make a host a node: `token` and `configure`."""
+"""The verbs that make a host a node: `token`, `configure` and `restart`."""
 
 from __future__ import annotations
 
@@ -60,6 +60,14 @@ def configure(call: Call) -> dict[str, Any]:
         "had_secrets": had_secrets,
         "survives_reboot": config.is_local or boot.installed(layout) is not None,
     }
+
+
+def restart(call: Call) -> dict[str, Any]:
+    """After an upgrade: has a daemon that is running go on with this code."""
+    layout = call.layout
+    with locked(layout.root / "configure.lock"):
+        runs = is_locked(service.lock_path(layout)) and not layout.halted.exists()
+        return {"changed": runs and service.ensure(layout, daemon_fingerprint(layout))}
 
 
 def daemon_fingerprint(layout: Layout) -> str:
