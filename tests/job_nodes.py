@@ -1,6 +1,9 @@
 """Nodes for tests of jobs: a home folder with the real skylet in it, reached through a shell on this machine."""
 
 import json
+import os
+import subprocess
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +24,10 @@ until test -s stubborn.pid; do sleep 0.05; done
 echo stubborn
 sleep 600
 """
+
+
+def files_in(folder: Path) -> dict[str, bytes]:
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 class Queue:
@@ -61,12 +68,19 @@ class FolderNode(Queue):
         self.workdir = home / "workdir"
         self.workdir.mkdir(exist_ok=True)
         super().__init__(NodeClient(name, self.channel, install=True))
+        self.context = replace(self.context, state_dir=home.with_name("state"))
         self.client.call("spec_read")
         defaults = {"cluster": "test", "name": name, "role": "head", "address": "127.0.0.2", "cpus": 2, "gpus": 0}
         self.layout.config.write_text(json.dumps({**defaults, **config}))
 
     def channel(self, command: str, stdin: bytes, timeout: float) -> Completed:
         return run_process(["env", f"HOME={self.layout.home}", "sh", "-c", command], stdin=stdin, timeout=timeout)
+
+    def shell_script(self, script: str) -> None:
+        """What a job would do, without the time that one takes."""
+        subprocess.run(
+            ["bash", "-ec", script], cwd=self.workdir, env={**os.environ, "HOME": self.layout.home}, check=True
+        )
 
     def runner_of(self, job_id: int) -> int:
         tree = processes.members(self.layout.tree(f"job-runner/{job_id}"))

@@ -10,19 +10,22 @@ from . import _cache
 from ._base.context import Context
 from ._base.errors import MusterError
 from ._listing import list_all, list_provider
+from ._node_calls import NodeCaller
 from ._open import open_for
+from ._outputs.keeper import Keeper
+from ._outputs.saving import Connect
 from ._providers.static import GUESSED, InventoryHost, PatternResolver
-from ._provision import adopt, launch, lifecycle, plan, search, teardown
+from ._provision import adopt, guards, launch, lifecycle, plan, search, teardown
 from ._provision.billing import billed_on_error
 from ._provision.errors import ClusterNotFoundError, CredentialsError, NoPlaceError, RequestError
 from ._provision.options import LaunchOptions
 from ._provision.protocol import Provider, Provisioner
 from ._provision.types import ClusterInfo, Node, PowerOff, ProvisionRecord
 from ._spec.inputs import Inputs
-from ._spec.model import CLOUDS, ClusterSpec
+from ._spec.model import CLOUDS, ClusterSpec, Output
 from ._ssh import access, keys
 from ._ssh.authorized import apply_authorized_keys
-from ._ssh.command import close_connections
+from ._ssh.command import channel_to, close_connections
 
 _NO_OPTIONS = LaunchOptions()
 
@@ -35,6 +38,8 @@ class Clusters:
         self._resolve_pattern = resolve_pattern
         self._matches: dict[str, Sequence[InventoryHost]] = {}
         self._opened: list[tuple[ClusterSpec, Provider]] = []
+        # How a save reaches a node. A caller that can do more, such as upgrade skylet, puts its own here.
+        self.connect: Connect = lambda cluster, node: NodeCaller(node.name, channel_to(cluster, node, context))
 
     def locate(self, inputs: Inputs) -> ClusterSpec:
         """The spec; a name alone is completed from the cache. A file with no provider always means this machine."""
@@ -111,7 +116,12 @@ class Clusters:
         if spec.provider in CLOUDS:
             access.check_route(spec, self._context)
             own_keys = keys.public_keys_for_launch(spec.ssh.private_key_file, self._context)
-        record = self._provision(spec, provider, replace(options, public_keys=(*own_keys, *options.public_keys)))
+
+        def save_nodes(cluster: ClusterInfo, nodes: Sequence[Node]) -> None:
+            self.keeper(spec, self.reach(spec, cluster), options.force).before_deleting(nodes)
+
+        own = replace(options, public_keys=(*own_keys, *options.public_keys), save_nodes=save_nodes)
+        record = self._provision(spec, provider, own)
         if spec.provider == "local" and record.updated:  # A node's share of this machine may have changed.
             record = replace(record, cluster=self.find(spec))
         cluster = self._enter(spec, record)
@@ -129,8 +139,12 @@ class Clusters:
     def stop(
         self, spec: ClusterSpec, force: Collection[str] = (), check: bool = False, found: ClusterInfo | None = None
     ) -> ProvisionRecord:
+        """Saves the outputs first."""
         found = found or self.require(spec)
-        if not check:
+        if not check and spec.provider != "static":
+            self.check_owner(spec, found, force)
+            guards.check_can_stop(found)
+            self.keeper(spec, found, force, spec.outputs).before_stopping()
             close_connections(found, self._context)
         record = lifecycle.stop(self._provider(spec), spec, self._context, force, check, self._hint(spec), found)
         return replace(record, cluster=self.reach(spec, record.cluster))
@@ -138,13 +152,24 @@ class Clusters:
     def terminate(
         self, spec: ClusterSpec, force: Collection[str] = (), check: bool = False, found: ClusterInfo | None = None
     ) -> ProvisionRecord:
-        """Needs no SSH, so that it also works for a cluster that nobody can log in to."""
+        """Saves the outputs first. With none it needs no SSH, so a cluster that nobody can log in to still ends."""
+        found = found or self.find(spec)
+        if found.exists and spec.provider != "static":
+            self.check_owner(spec, found, force)
+            keeper = self.keeper(spec, found, force, spec.outputs)
+            keeper.before_deleting(found.nodes, check)
+            found = keeper.cluster
         record = teardown.terminate(self._provider(spec), spec, self._context, force, check, self._hint(spec), found)
         if not check:
-            if found:
-                close_connections(found, self._context)
+            close_connections(found, self._context)
             self.forget(spec)
         return record
+
+    def keeper(
+        self, spec: ClusterSpec, cluster: ClusterInfo, force: Collection[str] = (), stated: Sequence[Output] = ()
+    ) -> Keeper:
+        """`stated` must be the user's own, and not from a stored spec."""
+        return Keeper(self._provider(spec), spec, cluster, self._context, self.connect, stated, force)
 
     def adopt(self, spec: ClusterSpec, source: str | None = None, check: bool = False) -> adopt.Adoption:
         """Only takes the nodes over: `wait` tells whether our key opens them."""

@@ -48,10 +48,12 @@ options:
     type: bool
     default: false
   force:
-    description: V(owner) changes someone else's cluster.
+    description:
+      - V(owner) changes someone else's cluster.
+      - V(unsaved) arms spot nodes that cannot stop, although they may end with outputs that are not saved.
     type: list
     elements: str
-    choices: [owner]
+    choices: [owner, unsaved]
     default: []
 attributes:
   check_mode:
@@ -103,14 +105,13 @@ from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 from ..module_utils._autostop import arm_cluster
 from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
-from ..module_utils._cache import locating_part
 from ..module_utils._clusters import Clusters
 from ..module_utils._module import SPEC_OPTIONS, read_options, run_module
 from ..module_utils._node_calls import NodeCaller
 from ..module_utils._provision.types import ClusterInfo, Node
-from ..module_utils._spec.model import merge_mappings
 from ..module_utils._spec.parse import parse_part
 from ..module_utils._ssh.command import channel_to
+from ..module_utils._stored_spec import completed, read_record
 
 SETTINGS = {
     "idle": {"type": "str"},
@@ -136,9 +137,9 @@ def set_autostop(params: Mapping[str, Any], context: Context, check: bool) -> di
     if cluster.head.state != "running":
         raise MusterError(f"The head of {cluster.name} is {cluster.head.state}. Start the cluster first.")
     nodes = {node.id: caller(cluster, node, context) for node in cluster.nodes if node.state == "running"}
-    applied = nodes[cluster.head.id].call("spec_read").get("spec", {})
-    spec = inputs.resolve(stored=merge_mappings(applied, locating_part(located))) if inputs.by_name_only else located
-    return arm_cluster(clusters, replace(spec, autostop=wanted), cluster, nodes, check)
+    applied = read_record(nodes[cluster.head.id]).spec
+    spec = inputs.resolve(stored=completed(applied, located)) if inputs.by_name_only else located
+    return arm_cluster(clusters, replace(spec, autostop=wanted), cluster, nodes, check, params["force"])
 
 
 def main() -> None:
@@ -147,7 +148,7 @@ def main() -> None:
             **SPEC_OPTIONS,
             **SETTINGS,
             "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
-            "force": {"type": "list", "elements": "str", "choices": ["owner"], "default": []},
+            "force": {"type": "list", "elements": "str", "choices": ["owner", "unsaved"], "default": []},
         },
         required_one_of=[("name", "file", "spec")],
         required_if=[("state", "present", ("idle", "max_lifetime"), True)],

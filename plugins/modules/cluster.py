@@ -29,10 +29,12 @@ options:
     choices: [running, stopped, absent]
     default: running
   force:
-    description: The guards to pass. V(owner) changes someone else's cluster, and V(shrink) removes nodes.
+    description:
+      - The guards to pass. V(owner) changes someone else's cluster, and V(shrink) removes nodes.
+      - Outputs are saved before a node ends. V(unsaved) skips that, and deletes the node whatever is on it.
     type: list
     elements: str
-    choices: [owner, shrink]
+    choices: [owner, shrink, unsaved]
     default: []
   retry_until_up:
     description: How long to keep looking for capacity, such as V(30m). By default each place is tried once.
@@ -165,7 +167,7 @@ def main() -> None:
         argument_spec={
             **SPEC_OPTIONS,
             "state": {"type": "str", "choices": ["running", "stopped", "absent"], "default": "running"},
-            "force": {"type": "list", "elements": "str", "choices": ["owner", "shrink"], "default": []},
+            "force": {"type": "list", "elements": "str", "choices": ["owner", "shrink", "unsaved"], "default": []},
             "retry_until_up": {"type": "str"},
         },
         required_one_of=[("name", "file", "spec")],

@@ -25,7 +25,8 @@ def autostop(session: Session) -> None:
 
 
 def apply(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
-    armed = arm_cluster(session.clusters, spec, cluster, session.running_clients(cluster), session.check)
+    nodes = session.running_clients(cluster, upgrade=True)
+    armed = arm_cluster(session.clusters, spec, cluster, nodes, session.check, session.controls.force)
     session.report.changed |= armed["changed"]
     session.report.set_cluster(cluster, autostop=armed["autostop"])
     session.sum_up(f"Autostop of {cluster.name}: {armed['autostop']['summary']}")

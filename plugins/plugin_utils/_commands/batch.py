@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...module_utils._base.errors import MusterError
+from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import Autostop, ClusterSpec
 from .._node import job_logs
@@ -13,7 +14,7 @@ from .._node.client import NotInstalled
 from . import autostop, job_commands, lifecycle, static_hosts
 from .session import Session
 
-# If the controller dies, the cluster deletes itself after being idle for this long.
+# If the controller dies, the cluster ends itself after being idle for this long.
 SAFETY_IDLE = 600.0
 
 
@@ -48,9 +49,13 @@ def conclude(session: Session, spec: ClusterSpec, cluster: ClusterInfo, failed: 
         return
     try:
         _save_logs(session, cluster)
-    except MusterError as error:
+    except (MusterError, OSError) as error:
         session.output.warn(f"The logs could not be saved: {error}")
-    lifecycle.take_down(session, spec, cluster)
+    try:
+        lifecycle.take_down(session, spec, cluster)
+    except GuardError:
+        _keep(session, spec, cluster)
+        raise
 
 
 def _save_logs(session: Session, cluster: ClusterInfo) -> None:

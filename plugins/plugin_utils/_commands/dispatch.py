@@ -23,7 +23,7 @@ COMMANDS = {
     "connect": "inventory:connect",
     "down": "lifecycle:down",
     "exec": "execute:execute",
-    "fetch": "job_commands:fetch",
+    "fetch": "outputs:fetch",
     "finish": "finish:finish",
     "launch": "launch:launch",
     "logs": "job_commands:logs",

@@ -28,7 +28,7 @@ def finish(session: Session) -> None:
     cluster = ClusterInfo.from_mapping(launched["cluster"])
     session.begun = resolved.spec
     head = session.head(cluster)
-    problem: MusterError | None = None
+    problem: Exception | None = None
     status: dict[str, Any] = {}
     try:
         if "setup" in plan["phases"]:
@@ -38,12 +38,13 @@ def finish(session: Session) -> None:
         if "run" in plan["phases"] and resolved.spec.run:
             with session.journal.timed("job"):
                 running.run_job(session, resolved, cluster, lease="launch")
-    except MusterError as error:
+    except Exception as error:  # Whatever it is, a batch run must still keep or delete its cluster.
         problem = error
     with suppress(MusterError):
         head.call("lease", {"name": "launch", "seconds": 0}, timeout=15)
     if session.controls.down:
-        unsaved = isinstance(problem, running.ResultsAtRisk)
+        # After an error that nobody foresaw, the job may still run.
+        unsaved = isinstance(problem, running.ResultsAtRisk) or not isinstance(problem, MusterError | None)
         session.report.error = str(problem) if problem else None  # kept if taking down fails as well
         batch.conclude(session, resolved.spec, cluster, failed=bool(problem), unsaved=unsaved)
     _summarise(session, cluster, head, status, plan["began"])

@@ -1,4 +1,4 @@
-"""`logs`, `cancel` and `fetch`."""
+"""`logs` and `cancel`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ...module_utils._provision.types import ClusterInfo, Node
 from .._node import job_logs, jobs
 from .._node.client import NodeClient
 from .._node.log_lines import LineSplitter
-from . import running, stored
+from . import running
 from .output import launch_logs
 from .session import Session
 
@@ -47,19 +47,6 @@ def cancel(session: Session) -> None:
         chosen = jobs.cancel(head, unfinished, session.context)
     session.report.jobs = [job.to_result() for job in chosen]
     session.sum_up("\n".join(map(running.outcome_of, chosen)) or "No job is pending or running.")
-
-
-def fetch(session: Session) -> None:
-    located = session.locate()
-    cluster = session.require(located)
-    resolved = stored.resolve(session, located, cluster, stored.read_record(session.head(cluster)))
-    outputs = resolved.spec.outputs
-    if not outputs or not (resolved.has_files or any(not output.is_local for output in outputs)):
-        raise MusterError("""Say what to fetch, with muster_file or -e '{"muster_outputs": {"./results": "out"}}'.""")
-    if session.check:
-        session.sum_up("\n".join(f"Would save {output.source} to {output.target}" for output in outputs))
-    else:
-        running.save_outputs(session, resolved, cluster)
 
 
 def save_setup_logs(session: Session, cluster: ClusterInfo, folder: Path) -> None:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 
+from ...module_utils._autostop import check_keeps_outputs
 from ...module_utils._base.errors import MusterError
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._provision.types import ClusterInfo, Node, ProvisionRecord
@@ -68,6 +69,7 @@ def bring_up(session: Session, located: ClusterSpec, starting: bool = False) -> 
     session.report.changed |= outcome.changed
     cluster = outcome.cluster
     if "setup" in session.playbook.phases:
+        check_keeps_outputs(resolved.spec, cluster, session.controls.force)
         with session.journal.timed("prepare"):
             resolved = prepare_nodes(session, resolved, cluster, secrets, sends_files)
     _hand_over(session, resolved, cluster, began)
@@ -163,6 +165,7 @@ def _claim_hosts(session: Session, spec: ClusterSpec) -> ProvisionRecord:
     if former:
         busy = _busy_nodes(session, replace(cluster, nodes=record.members))
         static_hosts.guard_shrink(session, former, {node.internal_ip for node in busy})
+        static_hosts.save_before_removal(session, spec, replace(cluster, nodes=(*cluster.nodes, *former)), former)
         for problem in static_hosts.tell_all(session, cluster, former, "remove"):
             session.output.warn(f"A host that leaves the cluster could not be cleaned: {problem.strip()}")
     outcome = session.clusters.launch(spec)

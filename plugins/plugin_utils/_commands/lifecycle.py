@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import try_in_parallel
-from ...module_utils._base.waiting import waiting_for
+from ...module_utils._outputs.keeper import COURTESY_SECONDS
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import CLOUDS, ClusterSpec
-from .._node.client import NodeClient
 from . import static_hosts, stored, summary
 from .session import Session
-
-# A cluster that nobody can log in to must still come down, so no call to its nodes is waited for longer.
-COURTESY_SECONDS = 10
-FLUSH_SECONDS = 600
 
 
 def stop(session: Session) -> None:
@@ -25,11 +21,11 @@ def stop(session: Session) -> None:
     cluster = session.require(spec)
     _guard_held(session, cluster)
     if cluster.provider == "static":
-        _on_all_hosts(session, cluster, "halt")
+        _on_all_hosts(session, spec, cluster, "halt")
         cluster = static_hosts.as_it_is(session, cluster)
     else:
-        _save_bucket_writes(session, cluster)
-        outcome = session.clusters.stop(spec, session.controls.force, session.check, cluster)
+        with _still_up_if_refused(session, cluster):
+            outcome = session.clusters.stop(spec, session.controls.force, session.check, cluster)
         cluster, session.report.changed = outcome.cluster, outcome.changed
         session.report.set_cluster(cluster)
     if session.check:
@@ -53,10 +49,9 @@ def down(session: Session) -> None:
 def take_down(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
     was_changed, session.report.changed = session.report.changed, False
     if cluster.provider == "static":
-        _on_all_hosts(session, cluster, "remove")
-    else:
-        _save_bucket_writes(session, cluster)
-    outcome = session.clusters.terminate(spec, session.controls.force, session.check, cluster)
+        _on_all_hosts(session, spec, cluster, "remove")
+    with _still_up_if_refused(session, cluster):
+        outcome = session.clusters.terminate(spec, session.controls.force, session.check, cluster)
     deleted = session.report.changed if cluster.provider == "static" else outcome.changed
     session.report.changed = was_changed or deleted
     absent = replace(cluster, status="absent", nodes=(), strays=(), notes=())
@@ -72,12 +67,30 @@ def take_down(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None
         session.sum_up(f"Cluster {cluster.name} is deleted, with everything that was made for it.")
 
 
-def _on_all_hosts(session: Session, cluster: ClusterInfo, verb: str) -> None:
+@contextmanager
+def _still_up_if_refused(session: Session, cluster: ClusterInfo) -> Iterator[None]:
+    try:
+        yield
+    except GuardError as error:
+        if error.guard == "unsaved" and cluster.provider in CLOUDS and cluster.status != "stopped":
+            stop_it = f" To keep only its disks: {session.command_line('stop', cluster)}"
+            can_stop = all(node.can_stop for node in cluster.nodes)
+            error.still_billed = f"{cluster.name} is still billed.{stop_it if can_stop else ''}"
+        raise
+
+
+def _on_all_hosts(session: Session, spec: ClusterSpec, cluster: ClusterInfo, verb: str) -> None:
     workers = list(cluster.workers)
     with suppress(MusterError):
         record = stored.read_record(session.client(cluster, cluster.head))
         if record.spec.get("name") == cluster.name:
             workers += static_hosts.former_members(session, cluster, record)
+    everyone = replace(cluster, nodes=(cluster.head, *workers))
+    if verb == "remove":
+        static_hosts.save_before_removal(session, spec, everyone, everyone.nodes, spec.outputs)
+    elif not session.check:
+        members = static_hosts.survey(session, everyone).seen
+        session.clusters.keeper(spec, members, session.controls.force, spec.outputs).before_stopping()
     problems = static_hosts.tell_all(session, cluster, workers, verb)
     # The head's record names the workers, so it stays until they have all been cleaned.
     problems += static_hosts.tell_all(session, cluster, [cluster.head], "halt" if problems else verb)
@@ -85,31 +98,6 @@ def _on_all_hosts(session: Session, cluster: ClusterInfo, verb: str) -> None:
         session.report.set_cluster(replace(cluster, status="degraded"))
         hosts = "\n".join(problems)
         raise MusterError(f"These hosts may still run {cluster.name}:\n{hosts}\nRun this again when they answer.")
-
-
-def _save_bucket_writes(session: Session, cluster: ClusterInfo) -> None:
-    """What a job wrote to a mounted bucket may still be only on the disk that is about to go."""
-    if session.check or "busy" in session.controls.force:
-        return
-
-    def still_saving(clients: list[NodeClient], seconds: float) -> list[NodeClient]:
-        replies = try_in_parallel(
-            lambda client: client.call("outputs_flush", {"timeout": seconds}, seconds + COURTESY_SECONDS), clients
-        )
-        return [
-            client for client, reply in zip(clients, replies, strict=True) if getattr(reply, "kind", "") == "failed"
-        ]
-
-    if saving := still_saving(list(session.running_clients(cluster).values()), 0):
-        session.say(f"Waiting up to 10m for {', '.join(client.name for client in saving)} to save writes to buckets")
-        with waiting_for("those writes", session.context):
-            stuck = still_saving(saving, FLUSH_SECONDS)
-        if stuck:
-            raise GuardError(
-                f"Writes to a mounted bucket are still only on {', '.join(client.name for client in stuck)}, and "
-                f"{cluster.name} is left running. To go on and risk losing them, add -e muster_force=busy.",
-                guard="busy",
-            )
 
 
 def _guard_held(session: Session, cluster: ClusterInfo) -> None:

@@ -8,21 +8,25 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.table import format_duration
 from ...module_utils._open import open_for
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._spec.local import secret_values
-from ...module_utils._spec.model import CLOUDS, ClusterSpec
+from ...module_utils._spec.model import CLOUDS, Autostop, ClusterSpec
 from .._managed import bundle, memory, specs, table
 from .._managed.client import ControllerClient, Job, NotWorking, describe_state
 from .._managed.model import UNFINISHED, cluster_name
 from .._node.client import NodeUnreachable
+from . import outputs
 from .managed_controller import Controller, find_controller, job_spec, owner_of
 from .session import Session
 
 NEWEST_FEW = 10
+# To the controller, the outputs that it keeps for its jobs are outputs of its own.
+KEPT_OUTPUTS = "~/.muster/node/managed/jobs/*/kept/outputs"
 
 
 def launch(session: Session, key: str | None = None) -> None:
@@ -30,8 +34,9 @@ def launch(session: Session, key: str | None = None) -> None:
     spec = job_spec(session)
     for line in session.inputs.overrides:
         session.say(f"Override: {line}")
-    ignored = ["autostop: a managed job's cluster is deleted when the job ends, so this is not used."]
-    for warning in [*session.inputs.warnings, *ignored * bool(spec.autostop and spec.autostop.enabled)]:
+    autostop = spec.autostop or Autostop()
+    unused = ["autostop: a managed job's cluster ends with the job, so only max_lifetime is used."]
+    for warning in [*session.inputs.warnings, *(unused if autostop.idle is not None or autostop.before else [])]:
         session.output.warn(warning)
     controller = find_controller(session, spec)
     known = _client(session, controller).list_jobs(key=key)[0] if key and controller.is_running else []
@@ -74,7 +79,8 @@ def _preview(session: Session, spec: ClusterSpec) -> None:
 def _submit(session: Session, controller: Controller, client: ControllerClient, spec: ClusterSpec, key: str) -> Job:
     secrets = secret_values(spec, session.controls.secrets)
     provider = open_for(spec, session.context)
-    facts = {"resources": table.resources_of(spec), "name_limit": provider.traits.max_name_length}
+    facts: dict[str, Any] = {"resources": table.resources_of(spec), "name_limit": provider.traits.max_name_length}
+    facts["max_lifetime"] = spec.autostop.max_lifetime if spec.autostop else None
     placed = specs.as_launched_by(spec, controller.cluster, session.context)
     if spec.provider in CLOUDS and controller.spec.provider != "static":
         # The controller has another identity and profile. The clusters stay the user's, in the user's region.
@@ -83,6 +89,8 @@ def _submit(session: Session, controller: Controller, client: ControllerClient, 
     if placed.managed.capacity_timeout is None and session.controls.retry_until_up:
         placed = replace(placed, managed=replace(placed.managed, capacity_timeout=session.controls.retry_until_up))
     client.install(specs.service_environment(controller.spec, session.context))
+    if spec.holds_results:
+        outputs.protect(session, controller.spec, controller.cluster, [(KEPT_OUTPUTS, None)])
     name = spec.job.name or spec.name
     job, session.report.changed = client.submit(name, placed, key, session.playbook.cwd, secrets, **facts)
     return job
@@ -169,10 +177,14 @@ def _show_setup_logs(session: Session, client: ControllerClient, job: Job) -> No
 
 def _download(session: Session, client: ControllerClient, jobs: Sequence[Job]) -> None:
     folder = Path(session.controls.log_dir or session.playbook.cwd / "managed-logs")
+    if not session.check:
+        jobs = [client.save_kept(job["id"]) if job.get("cluster_stopped") else job for job in jobs]
     session.report.jobs, session.report.changed = list(map(table.to_result, jobs)), session.check
     for job in () if session.check else jobs:
         session.report.changed |= client.fetch(job["id"], {".": str(folder / f"job-{job['id']}")}).changed
     session.sum_up(f"The logs and outputs {'would be' if session.check else 'are'} saved in {folder}")
+    if kept := [job for job in jobs if job.get("cluster_stopped") and not session.check]:
+        raise MusterError("\n".join(map(_outcome, kept)))
 
 
 def cancel(session: Session) -> None:
@@ -241,10 +253,10 @@ def _outcome(job: Job) -> str:
     if job["status"] in UNFINISHED:
         return f"{describe_state(job)}."
     facts = f"running {format_duration(job['duration'])} of {format_duration(job['total_time'])}"
-    facts += f", recoveries {table.recoveries_of(job)}" + (f", about ${job['cost']:.2f}" if job["cost"] else "")
-    return f"Managed job {job['id']} ended as {job['status']} ({facts})" + (
-        f": {job['reason']}" if job["reason"] else "."
-    )
+    facts += f", recoveries {table.recoveries_of(job)}" + (f", about {table.cost_of(job)}" if job["cost"] else "")
+    reason = f": {job['reason']}" if job["reason"] else "."
+    kept = f"\nFor now {table.kept_advice(job)}" if job.get("cluster_stopped") else ""
+    return f"Managed job {job['id']} ended as {job['status']} ({facts}){reason}{kept}"
 
 
 def _command_line(session: Session, playbook: str, job: Job, *more: str) -> str:

@@ -11,7 +11,7 @@ from ...module_utils._base.table import format_duration
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
 from .._node import job_logs, jobs
-from .._node.outputs import fetch_outputs
+from . import outputs
 from .session import Session
 from .stored import Resolved
 
@@ -23,6 +23,7 @@ class ResultsAtRisk(MusterError):
 def run_job(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: str | None) -> None:
     """`lease` has kept autostop away until now, and the job takes over from it."""
     head = session.head(cluster)
+    outputs.declare(session, resolved, cluster)
     job = jobs.submit(head, resolved.spec, session.context)
     session.report.changed = True
     session.report.jobs = [job.to_result()]
@@ -39,8 +40,8 @@ def run_job(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: s
         session.report.jobs = [job.to_result()]
         if job.status == "succeeded":
             session.sum_up(outcome_of(job))
-        save_outputs(session, resolved, cluster, job)
-    except MusterError as error:
+        outputs.save_after(session, resolved, cluster, job)
+    except (MusterError, OSError) as error:
         lines = [outcome_of(job)] if job.finished and job.status != "succeeded" else []
         raise ResultsAtRisk("\n".join([*lines, str(error)])) from error
     if job.status != "succeeded":
@@ -62,13 +63,3 @@ def outcome_of(job: jobs.Job) -> str:
     code = f" with exit code {job.exit_code}" if job.status == "failed" and job.exit_code is not None else ""
     took = "" if job.duration is None else f" after {format_duration(job.duration)}"
     return f"Job {job.id} {verb}{code}{took}" + (f": {job.reason}." if job.reason else ".")
-
-
-def save_outputs(session: Session, resolved: Resolved, cluster: ClusterInfo, job: jobs.Job | None = None) -> None:
-    outputs = [output for output in resolved.spec.outputs if resolved.has_files or not output.is_local]
-    if len(outputs) < len(resolved.spec.outputs):
-        session.output.warn("`outputs` names folders on another controller. Give muster_file or muster_outputs.")
-    if outputs:
-        fetched = fetch_outputs(list(session.running_clients(cluster).values()), outputs, session.context, job)
-        session.report.changed |= fetched.changed
-        session.sum_up(*fetched.lines)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +81,9 @@ class Session:
     output: Output
     report: Report
     begun: ClusterSpec | None = None  # set once nodes may have been made or resumed
+
+    def __post_init__(self) -> None:
+        self.clusters.connect = partial(self.client, upgrade=True)
 
     @property
     def controls(self) -> Controls:

@@ -11,6 +11,7 @@ from ...module_utils._base.parallel import try_in_parallel
 from ...module_utils._base.waiting import waiting_for
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo, ClusterStatus, Node, NodeState
+from ...module_utils._spec.model import ClusterSpec, Output
 from .._node.client import NotInstalled
 from .session import Session
 from .stored import Record
@@ -110,6 +111,15 @@ def guard_shrink(session: Session, former: Sequence[Node], busy_addresses: set[s
     busy = ", ".join(node.id for node in former if node.internal_ip in busy_addresses)
     if busy and "busy" not in session.controls.force:
         raise GuardError(f"A job is running on {busy}. Wait for it, or add -e muster_force=shrink,busy.", guard="busy")
+
+
+def save_before_removal(
+    session: Session, spec: ClusterSpec, everyone: ClusterInfo, leaving: Sequence[Node], stated: Sequence[Output] = ()
+) -> None:
+    """Nothing is removed from a host that does not answer, so it is no reason to refuse."""
+    members, ids = survey(session, everyone).seen, {node.id for node in leaving}
+    answering = [node for node in members.nodes if node.id in ids and node.state != "error"]
+    session.clusters.keeper(spec, members, session.controls.force, stated).before_deleting(answering, session.check)
 
 
 def tell_all(session: Session, cluster: ClusterInfo, nodes: Sequence[Node], verb: str) -> list[str]:

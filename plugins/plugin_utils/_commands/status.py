@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import in_parallel
+from ...module_utils._base.table import first_few
+from ...module_utils._outputs.saving import Save
 from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._spec.model import CLOUDS
 from .._node import jobs
 from .._node.client import NodeClient
 from . import static_hosts, summary
@@ -37,11 +41,16 @@ def status(session: Session) -> None:
 
 def _show_one(session: Session, cluster: ClusterInfo) -> None:
     health = _examine(cluster, _head_of(session, cluster), None if session.controls.all else JOBS_SHOWN)
-    session.report.set_cluster(health.cluster, autostop=health.autostop or None)
+    health = replace(health, cluster=_with_stop_reason(session, health.cluster))
+    unsaved = _unsaved(session, cluster) if health.head.get("has_outputs") else []
+    session.report.set_cluster(health.cluster, autostop=health.autostop or None, unsaved=unsaved)
     session.report.jobs = [job.to_result() for job in health.jobs]
     session.sum_up(summary.describe(health.cluster, health.head.get("nodes", ())))
     if health.jobs:
         session.sum_up(f"Jobs:\n{summary.indent(jobs.job_table(health.jobs))}")
+    if unsaved:
+        lines = summary.indent("\n".join(first_few(unsaved, JOBS_SHOWN)))
+        session.sum_up(f"Outputs that are only on the nodes:\n{lines}")
     if health.head:
         session.sum_up(
             summary.labelled({"Autostop": health.autostop["summary"], **summary.ways_in(session, cluster, health.head)})
@@ -55,6 +64,7 @@ def _show_all(session: Session) -> None:
     clusters = [static_hosts.as_it_is(session, cluster) for cluster in listing.clusters]
     heads = [(cluster, _head_of(session, cluster)) for cluster in clusters]
     found = in_parallel(lambda pair: _examine(*pair, job_limit=1), heads)
+    found = [replace(health, cluster=_with_stop_reason(session, health.cluster)) for health in found]
     for health in found:
         session.report.set_cluster(health.cluster, autostop=health.autostop or None)
     session.report.more["leftovers"] = [vars(resource) for resource in listing.leftovers]
@@ -69,6 +79,27 @@ def _show_all(session: Session) -> None:
     session.sum_up(*lines, *listing.notes)
     if listing.unanswered:
         raise MusterError(f"The list may be incomplete: no answer from {', '.join(map(str, listing.unanswered))}.")
+
+
+def _unsaved(session: Session, cluster: ClusterInfo) -> list[str]:
+    save = Save(cluster, session.client, session.context)
+    save.ask([node for node in cluster.nodes if node.state == "running"], ANSWER_SECONDS)
+    return save.unsaved(cluster.nodes, ())
+
+
+def _with_stop_reason(session: Session, cluster: ClusterInfo) -> ClusterInfo:
+    """Says why nodes that were to delete themselves only stopped. A rented node cannot be asked while it is off."""
+    stopped = [node for node in cluster.nodes if node.state == "stopped"]
+    reason = None
+    if cluster.stopped_instead:
+        reason = "its outputs were not all saved, or its nodes had no right to delete themselves"
+    elif stopped and cluster.provider not in CLOUDS:
+        with suppress(MusterError):
+            reason = session.client(cluster, stopped[0]).call("status", timeout=ANSWER_SECONDS).get("stop_reason")
+    if not reason:
+        return cluster
+    note = f"Autostop stopped it and did not delete it, since {reason}. `fetch` saves the outputs, and so does `down`."
+    return replace(cluster, notes=(*cluster.notes, note))
 
 
 def _cluster_table(found: list[Health]) -> str:

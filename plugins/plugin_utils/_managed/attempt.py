@@ -17,6 +17,7 @@ from .store import JobFolder
 # Beyond its grace, this long for the head to say that an attempt has ended.
 END_PATIENCE = 120.0
 FLUSH_SECONDS = 60.0
+RECORD_EVERY = 60.0  # seconds of running time that a controller which is killed may forget
 
 
 class Attempt:
@@ -44,22 +45,26 @@ class Attempt:
 
     def submit(self, spec: ClusterSpec, cluster: ClusterInfo) -> int:
         env = {"MUSTER_MANAGED_JOB_ID": str(self.job.id), "MUSTER_MANAGED_ATTEMPT": str(self.job.attempts)}
+        # A job that was submitted without a run ID names its checkpoints after its number.
+        env["MUSTER_RUN_ID"] = self.job.run_id or str(self.job.id)
         return self.hosts.submit(spec, cluster, f"attempt-{self.job.attempts}", env)
 
     def take_in(self, sighting: Sighting) -> bool:
         """Says whether the record changed."""
         self.folder.append("job", sighting.output)
-        if self.job.running_since is not None or sighting.job.duration is None:
+        job, duration = self.job, sighting.job.duration
+        if duration is None:
             return False
-        self.job.running_since = self.now() - sighting.job.duration
-        return True
+        is_due = job.running_since is None or duration // RECORD_EVERY != job.seen_running // RECORD_EVERY
+        job.running_since, job.seen_running = self.now() - duration, duration
+        return is_due
 
     def stop_clock(self, seen: Job | None = None) -> None:
-        """The head's own measure is the one that counts, where there is one."""
+        """Only the head's own measure counts: finding out that it is gone can take minutes."""
         job = self.job
         if job.running_since is not None:
-            job.ran += seen.duration if seen and seen.duration is not None else max(self.now() - job.running_since, 0)
-        job.running_since = None
+            job.ran += seen.duration if seen and seen.duration is not None else job.seen_running
+        job.running_since, job.seen_running = None, 0
 
     def close(self, seen: Job | None = None) -> None:
         self.stop_clock(seen)

@@ -11,13 +11,13 @@ from typing import IO, Any
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
+from ...module_utils._outputs.fetch import Fetcher
 from ...module_utils._spec.model import ClusterSpec, Output
 from .._node.client import NodeClient, NodeError, Reply
 from .._node.log_lines import LineSplitter
-from .._node.outputs import Fetched, fetch_outputs
 from .._node.patience import exchange
 from . import bundle
-from .model import UNFINISHED
+from .model import UNFINISHED, is_settled
 from .store import FORMAT
 
 UPLOAD_CHUNK = 8 << 20
@@ -81,6 +81,11 @@ class ControllerClient:
     def cancel(self, ids: Sequence[int]) -> list[Job]:
         return list(self._ask("cancel", acts=True, ids=list(ids)).result["jobs"])
 
+    def save_kept(self, job_id: int) -> Job:
+        """Starts the job's stopped cluster. It is deleted if its outputs can be saved now, and else stopped again."""
+        self._ask("save_kept", acts=True, job_id=job_id)
+        return self.await_settled(job_id)
+
     def await_settled(self, job_id: int) -> Job:
         deadline = self.context.monotonic() + CANCEL_PATIENCE
 
@@ -110,7 +115,7 @@ class ControllerClient:
                 continue
             if not reply.payload or "\r" in lines.partial or not on_state or job["status"] != "running":
                 lines.flush()
-            if not on_state or job["cluster_deleted"]:
+            if not on_state or is_settled(job):
                 return dict(job)
             if reply.result["trouble"]:
                 raise NotWorking(reply.result["trouble"])
@@ -124,11 +129,12 @@ class ControllerClient:
     def logs_kept(self, job_id: int) -> list[str]:
         return list(self._ask("kept", job_id=job_id).result["logs"])
 
-    def fetch(self, job_id: int, targets: Mapping[str, str]) -> Fetched:
+    def fetch(self, job_id: int, targets: Mapping[str, str]) -> Fetcher:
         """From paths in what the controller keeps of the job, to local folders."""
         folder = self._ask("kept", job_id=job_id).result["folder"]
         outputs = [Output(target, f"{folder}/{path}") for path, target in targets.items()]
-        return fetch_outputs([self.head], outputs, self.context)
+        head = NodeClient(self.head.name, self.head.channel, upgrade=True)
+        return Fetcher([head], self.context).fetch(outputs)
 
     def _ask(self, method: str, acts: bool = False, **args: Any) -> Reply:
         request = {"format": FORMAT, "method": method, "acts": acts, "args": args}
@@ -138,7 +144,7 @@ class ControllerClient:
 def describe_state(job: Job) -> str:
     status, reason = job["status"], (job["reason"] or "").partition("\n")[0]
     if status not in UNFINISHED:
-        text = f"Managed job {job['id']} has ended as {status}, and its cluster is being deleted"
+        text = f"Managed job {job['id']} has ended as {status}, and its cluster is being taken down"
     else:
         text = f"Managed job {job['id']} is {status}" + (f": {reason}" if reason else "")
     return text + (f". The controller keeps trying after this: {job['setback']}" if job["setback"] else "")

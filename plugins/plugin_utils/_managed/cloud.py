@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from ...module_utils import _cache
@@ -12,7 +13,8 @@ from ...module_utils._base.errors import MusterError
 from ...module_utils._listing import account_of
 from ...module_utils._open import open_for
 from ...module_utils._providers.registry import ACCOUNTS
-from ...module_utils._provision import launch, tags, teardown
+from ...module_utils._provision import launch, lifecycle, tags, teardown
+from ...module_utils._provision.errors import ClusterNotFoundError
 from ...module_utils._provision.fleet import Fleet
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._provision.protocol import Provider, Provisioner
@@ -119,6 +121,17 @@ class Cloud:
         for name in (spec.name + RETIRED, spec.name) if nodes else ():
             fleet = Fleet(self.account(spec), name, context)
             fleet.terminate([node for node in fleet.query(node.region for node in nodes) if node.id in ids])
+
+    def stop(self, spec: ClusterSpec, last_seen: ClusterInfo | None, region: str | None, context: Context) -> None:
+        if last_seen:
+            close_connections(last_seen, context)
+        with suppress(ClusterNotFoundError):
+            lifecycle.stop(self.account(spec), spec, context, force=["owner"], hint=region)
+
+    def resume(self, spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> ClusterInfo:
+        """Its nodes run, and may not answer yet."""
+        found = lifecycle.resume(self.account(spec), spec, context, force=["owner"], hint=cluster.region).cluster
+        return access.reach(spec, replace(found, ended=()), context)
 
     def delete(self, spec: ClusterSpec, last_seen: ClusterInfo | None, region: str | None, context: Context) -> None:
         teardown.terminate(self.account(spec), spec, context, force=["owner"], hint=region)

@@ -64,6 +64,15 @@ class Course:
     def cluster(self) -> ClusterInfo | None:
         return ClusterInfo.from_mapping(self.job.cluster) if self.job.cluster else None
 
+    @property
+    def is_past_lifetime(self) -> bool:
+        limit = self.job.max_lifetime
+        return limit is not None and self.job.held_at(self.now()) >= limit
+
+    @property
+    def must_end(self) -> bool:
+        return self.cancelled.is_set() or self.is_past_lifetime
+
     def save(self, status: str | None = None) -> None:
         """Saving means that there was progress, so a setback is over."""
         job = self.job
@@ -74,9 +83,9 @@ class Course:
         self.tools.store.save(job)
 
     def sleep(self, seconds: float) -> None:
-        """Until then, or until the job is cancelled."""
+        """Until then, or until the job must end."""
         until = self.context.monotonic() + seconds
-        while not (self.cancelled.is_set() and not self.job.outcome):
+        while self.job.outcome or self.job.finished or not self.must_end:
             left = until - self.context.monotonic()
             if left <= 0:
                 return
@@ -118,6 +127,9 @@ class Course:
         job, preempted = self.job, any(node.preempted for node in lost)
         job.lost, job.unexplained, job.broken_setups = [node.id for node in lost], 0, 0
         job.replace_all = any(node.state == "error" for node in lost)
+        if cluster := self.cluster:
+            left = tuple(node for node in cluster.nodes if node.id not in job.lost)
+            job.set_price(replace(cluster, nodes=left).price, self.now())
         if job.attempt_on and any(node.role == "head" for node in lost):
             self.attempt.close()
         cause = "preempted" if preempted else f"{lost[0].state}: {lost[0].end_reason or 'no reason given'}"
@@ -137,12 +149,22 @@ class Course:
         self.job.outcome, self.job.reason = outcome, reason
         self.save()
 
+    def save_interrupted(self, cluster: ClusterInfo | None, nodes: Sequence[Node]) -> None:
+        """From nodes that a recovery is about to delete. What they cannot give, the next attempt makes again."""
+        answering = [node for node in nodes if node.id not in self.job.lost]
+        if cluster and answering and self.job.log_start and self.spec.outputs:
+            try:
+                self.hosts.save_outputs(self.spec, cluster, answering, self.folder)
+            except MusterError as error:
+                self.log(f"the outputs of the interrupted attempt are not all saved: {error}")
+
     def delete_cluster(self) -> None:
         job = self.job
         self.cloud.terminate_nodes(self.spec, self.doomed, self.context)
         self.cloud.delete(self.spec, self.cluster, job.region, self.context)
         job.cluster, job.doomed, job.lost, job.replace_all = None, [], [], False
         job.set_price(0, self.now())
+        job.set_held(False, self.now())
 
 
 def names_of(nodes: Sequence[Node]) -> str:

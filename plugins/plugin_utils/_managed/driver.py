@@ -9,13 +9,17 @@ import traceback
 from contextlib import suppress
 
 from ...module_utils._base.errors import MusterError
-from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._base.files import write_atomically
+from ...module_utils._base.table import format_duration
+from ...module_utils._provision.types import Node
 from .course import GRACE, Cancelled, Course, Tools, names_of
 from .starting import Starter
 from .watching import Watcher
 
 SETBACK_LIMIT = 1800.0
-FINAL_FLUSH_SECONDS = 1800.0
+# For how long a cluster stays up, and is billed, while its outputs cannot be saved.
+SAVE_PATIENCE = 600.0
+NOT_SAVED = "its outputs are not all saved"
 
 
 class Driver:
@@ -40,7 +44,7 @@ class Driver:
             self._clean_up()
         elif job.outcome:
             self._conclude(job.outcome)
-        elif self.cancelled.is_set():
+        elif course.must_end:
             self._cancel()
         elif job.status == "running" and (cluster := course.attempt.cluster):
             Watcher(course).watch(cluster)
@@ -55,62 +59,96 @@ class Driver:
         is_stuck = job.status in ("pending", "starting", "recovering") and not job.outcome
         if not job.finished and (is_stuck or not patience) and course.now() >= job.setback_since + patience:
             job.reason, job.ended, job.status = problem, course.now(), "failed_controller"
+            job.kept, job.outcome = self._may_hold_results, None
             course.attempt.close()
         with suppress(MusterError):
             course.tools.store.save(job)
-        (course.context.sleep if self.cancelled.is_set() else course.sleep)(course.next_pause())
+        (course.context.sleep if course.must_end else course.sleep)(course.next_pause())
 
     def _cancel(self) -> None:
-        course = self.course
-        self.job.reason = None
+        course, job = self.course, self.job
+        limit = f"it reached autostop.max_lifetime, {format_duration(job.max_lifetime or 0)} over all attempts"
+        job.reason = None if self.cancelled.is_set() else limit
         course.save("cancelling")
         course.attempt.end(course.spec, GRACE, course.head_is_gone)
-        course.decide("cancelled", None)
+        course.decide("cancelled", job.reason)
+
+    @property
+    def _may_hold_results(self) -> bool:
+        return bool(self.job.cluster and self.job.log_start and self.course.spec.holds_results)
 
     def _conclude(self, outcome: str) -> None:
-        """Outputs that cannot be saved keep the cluster, until it goes by itself or the job is cancelled."""
-        course = self.course
-        job, cluster = self.job, course.cluster
+        """Outputs that cannot be saved are tried for a while. After that their cluster is stopped, and kept."""
+        course, job = self.course, self.job
         course.attempt.end(course.spec, GRACE, course.head_is_gone)
-        if cluster and job.log_start and outcome in ("succeeded", "failed", "cancelled"):
-            problem = self._save_results(cluster)
-            if problem and outcome == "succeeded" and not self.cancelled.is_set():
-                lost = course.lost_nodes(cluster)
-                if not lost:
-                    raise MusterError(problem)
-                if any(node.preempted for node in lost):
-                    job.outcome = job.exit_code = None
-                    course.recover_from_loss(lost)
-                    return
-            if problem:
-                job.reason = "; ".join(filter(None, [job.reason, f"its outputs are not all saved: {problem}"]))
-                outcome = "failed_controller" if outcome == "succeeded" else outcome
+        problem, lost = self._save_results() if self._may_hold_results else (None, [])
+        if outcome == "succeeded" and not course.must_end and any(node.preempted for node in lost):
+            job.outcome = job.exit_code = None
+            course.recover_from_loss(lost)
+            return
+        if problem and not course.must_end and course.now() < (job.setback_since or course.now()) + SAVE_PATIENCE:
+            raise MusterError(problem)
+        job.kept = problem is not None or any(node.alive for node in lost)
+        if problem := problem or (f"{names_of(lost)} went away first" if lost else None):
+            job.reason = "; ".join(filter(None, [job.reason, f"{NOT_SAVED}: {problem}"]))
+            outcome = "failed_controller" if outcome == "succeeded" else outcome
         job.ended = course.now()
         course.save(outcome)
 
-    def _save_results(self, cluster: ClusterInfo) -> str | None:
+    def _save_results(self) -> tuple[str | None, list[Node]]:
+        """What went wrong on the nodes that run, and the nodes that do not."""
         course = self.course
-        spec = course.spec
-        if not spec.outputs and not any(mount.mode == "mount" for mount in spec.file_mounts):
-            return None
+        cluster = course.cluster
+        if not cluster:
+            return None, []
+        lost = course.lost_nodes(cluster)
         try:
-            lost = course.lost_nodes(cluster)
+            if any(node.state in ("stopping", "stopped") and not node.preempted for node in lost):
+                cluster = course.cloud.resume(course.spec, cluster, course.context)
+                course.job.cluster = cluster.to_mapping()
+                lost = [node for node in lost if node.id not in {n.id for n in cluster.nodes if n.state == "running"}]
             nodes = [node for node in cluster.nodes if node.id not in {each.id for each in lost}]
-            course.hosts.flush(spec, cluster, nodes, FINAL_FLUSH_SECONDS)
-            course.hosts.save_outputs(spec, cluster, nodes, course.folder)
+            course.hosts.save_outputs(course.spec, cluster, nodes, course.folder)
         except MusterError as error:
-            return str(error)
-        return f"{names_of(lost)} went away first" if lost else None
+            return str(error), lost
+        return None, lost
 
     def _clean_up(self) -> None:
-        course = self.course
-        if self.job.began:
+        course, job = self.course, self.job
+        if job.kept:
+            self._save_kept()
+        if job.kept:
+            self._stop_cluster()
+        elif job.began:
             course.delete_cluster()
         course.folder.drop_inputs()
-        self.job.settled = True
-        course.log("its cluster is gone")
+        job.settled = True
+        course.log("its cluster is stopped" if job.kept else "its cluster is gone")
         try:
             course.save()
         except MusterError:
-            self.job.settled = False
+            job.settled = False
             raise
+
+    def _save_kept(self) -> None:
+        course, job = self.course, self.job
+        problem, lost = self._save_results()
+        job.kept = problem is not None or any(node.alive for node in lost)
+        if not job.kept and not lost and job.outcome:
+            job.status, job.reason = job.outcome, (job.reason or "").partition(NOT_SAVED)[0].rstrip("; ") or None
+        notice = course.folder.kept / "outputs" / "NOT-SAVED.txt"
+        with suppress(OSError):
+            notice.unlink(missing_ok=True)
+            if job.kept:  # Until it is fetched, it also keeps `down` from deleting the only key to that cluster.
+                write_atomically(
+                    notice, f"The stopped cluster {course.spec.name} has more: {problem or names_of(lost)}\n"
+                )
+        course.save()
+
+    def _stop_cluster(self) -> None:
+        course, job = self.course, self.job
+        course.cloud.terminate_nodes(course.spec, course.doomed, course.context)
+        course.cloud.stop(course.spec, course.cluster, job.region, course.context)
+        job.doomed = []
+        job.set_price(0, course.now())
+        job.set_held(False, course.now())

@@ -12,17 +12,18 @@ from typing import Protocol
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import in_parallel, try_in_parallel
+from ...module_utils._outputs.saving import Save
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import spec_to_mapping
 from ...module_utils._ssh.command import channel_to
 from .._node import jobs
 from .._node.client import NodeClient
-from .._node.outputs import fetch_outputs
 from .playbook import run_launch
 from .store import JobFolder
 
 CALL_SECONDS = 30
+BOOT_SECONDS = 120  # for a node that was just started to answer
 LOG_CHUNK = 1 << 20
 
 
@@ -57,9 +58,8 @@ class Hosts(Protocol):
     def flush(self, spec: ClusterSpec, cluster: ClusterInfo, nodes: Sequence[Node], seconds: float) -> None:
         """Waits until what was written to mounted buckets has arrived there."""
 
-    def save_outputs(
-        self, spec: ClusterSpec, cluster: ClusterInfo, nodes: Sequence[Node], folder: JobFolder
-    ) -> None: ...
+    def save_outputs(self, spec: ClusterSpec, cluster: ClusterInfo, nodes: Sequence[Node], folder: JobFolder) -> None:
+        """Also raises when one of the nodes still has the only copy of something."""
 
 
 class RealHosts:
@@ -116,8 +116,18 @@ class RealHosts:
     def save_outputs(self, spec: ClusterSpec, cluster: ClusterInfo, nodes: Sequence[Node], folder: JobFolder) -> None:
         say = partial(folder.record, "controller")
         context = replace(self.context, progress=say, warn=folder.note)
-        for line in fetch_outputs([self._client(cluster, node) for node in nodes], spec.outputs, context).lines:
-            say(line)
+        save = Save(cluster, partial(self._client, upgrade=True), context, run=cluster.name)
+        deadline = context.monotonic() + BOOT_SECONDS
+        save.ask(nodes, CALL_SECONDS)
+        while silent := [node for node in nodes if node.id in save.silent and context.monotonic() < deadline]:
+            context.sleep(2)
+            save.ask(silent, CALL_SECONDS)
+        save.prepare(nodes)
+        save.save(nodes, spec.outputs, ())
+        if at_risk := [*save.silent.values(), *save.unsaved(nodes, spec.outputs)]:
+            raise MusterError("; ".join([*save.failures, *at_risk]))
+        for failure in save.failures:
+            folder.note(f"not saved to every target: {failure}")
 
-    def _client(self, cluster: ClusterInfo, node: Node) -> NodeClient:
-        return NodeClient(node.name, channel_to(cluster, node, self.context))
+    def _client(self, cluster: ClusterInfo, node: Node, upgrade: bool = False) -> NodeClient:
+        return NodeClient(node.name, channel_to(cluster, node, self.context), upgrade=upgrade)

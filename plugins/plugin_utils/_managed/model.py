@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,13 +21,16 @@ class ManagedJob:
     spec: dict[str, Any]  # with the cluster's name, and paths on the controller
     submitted: float
     resources: str = ""
+    run_id: str | None = None
+    max_lifetime: float | None = None  # seconds for which it may have nodes, over all attempts
     status: str = "pending"
     reason: str | None = None
     exit_code: int | None = None
     ended: float | None = None
     outcome: str | None = None  # the status that it gets once its outputs are saved
     began: bool = False  # it may have had nodes
-    settled: bool = False  # it has ended, and its cluster is gone
+    settled: bool = False  # it has ended, and its cluster is gone or kept
+    kept: bool = False  # its cluster is stopped and not deleted, since its outputs are not saved
     setback: str | None = None  # what the controller is failing to do, and keeps trying
     setback_since: float | None = None
 
@@ -50,6 +54,9 @@ class ManagedJob:
     attempt_id: int | None = None  # in that head's queue
     log_start: int = 0  # where that attempt begins in the job's log
     running_since: float | None = None
+    seen_running: float = 0  # how long that attempt had run when its head last answered
+    held_since: float | None = None
+    held: float = 0  # seconds for which it had nodes, before `held_since`
     ran: float = 0  # seconds, over the attempts that have ended
 
     cost: float = 0  # US dollars until `priced_at`
@@ -72,18 +79,36 @@ class ManagedJob:
         self.cost, self.price, self.priced_at = self.cost_at(now), price, now
         self.unpriced |= price is None
 
+    def held_at(self, now: float) -> float:
+        return self.held + (max(now - self.held_since, 0) if self.held_since is not None else 0)
+
+    def set_held(self, has_nodes: bool, now: float) -> None:
+        self.held, self.held_since = self.held_at(now), now if has_nodes else None
+
+    def duration_at(self, now: float) -> float:
+        """An attempt that is being recovered from has run for as long as it was seen to."""
+        if self.running_since is None:
+            return self.ran
+        return self.ran + (max(now - self.running_since, 0) if self.status == "running" else self.seen_running)
+
     def describe(self, now: float, cancelled: bool) -> dict[str, Any]:
         shown = ("id", "name", "reason", "exit_code", "resources", "hardware", "region", "zone", "submitted", "ended")
         return {
-            **{name: getattr(self, name) for name in (*shown, "recoveries", "attempts", "setback")},
+            **{name: getattr(self, name) for name in (*shown, "run_id", "recoveries", "attempts", "setback")},
             "status": "cancelling" if cancelled and not self.finished else self.status,
             "provider": self.spec["provider"],
             "cluster": self.spec["name"],
-            "cluster_deleted": self.settled,
+            "cluster_deleted": self.settled and not self.kept,
+            "cluster_stopped": self.settled and self.kept,
             "total_time": round((self.ended or now) - self.submitted, 3),
-            "duration": round(self.ran + (max(now - self.running_since, 0) if self.running_since else 0), 3),
+            "duration": round(self.duration_at(now), 3),
             "cost": None if self.unpriced else round(self.cost_at(now), 4),
         }
+
+
+def is_settled(job: Mapping[str, Any]) -> bool:
+    """Of a job as `describe` gives it: whether the controller has nothing left to do."""
+    return bool(job["cluster_deleted"] or job.get("cluster_stopped"))
 
 
 def cluster_name(job_name: str, job_id: int, controller: str, limit: int) -> str:

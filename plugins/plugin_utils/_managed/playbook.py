@@ -42,6 +42,8 @@ def run_launch(
         "muster_file": str(scratch / "cluster.yml"),
         "muster_result_file": str(result),
         "muster_secrets": secrets,
+        # The controller saves the outputs itself, also from nodes that cannot stop.
+        "muster_force": "unsaved",
     }
     (scratch / "variables.yml").write_text(_as_yaml(variables), encoding="utf-8")
     (scratch / "ansible.cfg").write_text(CONFIG)

@@ -7,13 +7,15 @@ import shutil
 import tarfile
 import tempfile
 import time
+import uuid
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.files import write_atomically
-from .model import ManagedJob, cluster_name
+from .model import ManagedJob, cluster_name, is_settled
 from .store import FORMAT, Store
 
 LOG_CHUNK = 1 << 20
@@ -44,7 +46,9 @@ class Requests:
             own_name = cluster_name(name, job_id, self.store.token, facts["name_limit"])
             placed = spec_to_mapping(parse_spec({**spec, "name": own_name}, folder.path))
             write_atomically(folder.secrets, json.dumps(secrets))
-            return ManagedJob(job_id, name, placed, time.time(), facts["resources"])
+            return ManagedJob(
+                job_id, name, placed, time.time(), facts["resources"], uuid.uuid4().hex, facts.get("max_lifetime")
+            )
 
         with tempfile.TemporaryDirectory(dir=archive.parent) as unpacked:
             _unpack(archive, unpacked)
@@ -60,6 +64,13 @@ class Requests:
             self.store.cancel(job_id)
         return {"jobs": list(map(self._describe, ids))}
 
+    def save_kept(self, job_id: int) -> dict[str, Any]:
+        """Has the service start the job's stopped cluster, and try its outputs again."""
+        job = self.store.load(job_id)
+        if job.kept and job.settled:  # Then no driver has it, and nothing else writes its record.
+            self.store.save(replace(job, settled=False))
+        return {"job": self._describe(job_id)}
+
     def log(self, job_id: int, kind: str, offset: int = 0, tail: int | None = None, wait: float = 0) -> dict[str, Any]:
         """Waits that long for more of the log, or for the job's state to change."""
         folder, deadline = self.store.folder(job_id), time.monotonic() + wait
@@ -67,7 +78,7 @@ class Requests:
         if tail is not None:
             offset = _start_of_tail(folder.log(kind), tail)
         while time.monotonic() < deadline and folder.size(kind) <= offset and _gist(job) == _gist(before):
-            if job["cluster_deleted"]:
+            if is_settled(job):
                 break
             time.sleep(0.2)
             job = self._describe(job_id)

@@ -78,6 +78,8 @@ class Service:
 
     def _places_of(self, job_id: int) -> Iterator[tuple[tuple[Provider, str | None], str]]:
         job = self.tools.store.load(job_id)
+        if job.kept:
+            return
         spec = parse_spec(job.spec)
         provider = self.tools.cloud.account(spec)
         for region in provider.enabled_regions() if ANY_REGION in spec.regions else {job.region, *spec.regions}:

@@ -21,6 +21,8 @@ NAME = "muster-jobs"
 PACKAGES = ("ansible-core>=2.16", "ansible-runner>=2.4", "boto3>=1.34")
 # If the controller is lost for good, a job's cluster deletes itself after being idle for this long.
 SAFETY_NET = Autostop(idle=3600, down=True)
+# The nodes keep to max_lifetime too, late enough that a controller which is there ends the job first.
+LIFETIME_MARGIN = 900
 _NETWORK_KEYS = ("vpc", "subnets", "ssm")  # of a cloud's block in the spec
 _HARDWARE = {"instance_type", "cpus", "memory", "gpus", "head"}
 
@@ -87,7 +89,9 @@ def check_job(job: ClusterSpec, controller: ClusterSpec) -> None:
 
 def as_launched_by(job: ClusterSpec, controller: ClusterInfo, context: Context) -> ClusterSpec:
     """A controller elsewhere has its own credentials, key and address."""
-    job = _without_refused_autostop(replace(job, autostop=SAFETY_NET), context)
+    limit = job.autostop.max_lifetime if job.autostop else None
+    safety_net = replace(SAFETY_NET, max_lifetime=None if limit is None else limit + LIFETIME_MARGIN)
+    job = _without_refused_autostop(replace(job, autostop=safety_net), context)
     if controller.provider == "local":
         return job
     head, ssh = controller.head, replace(job.ssh, private_key_file=None, proxy_command=None)

@@ -51,6 +51,8 @@ class Starter:
         job, interruptible = self.job, replace(course.context, sleep=course.sleep)
         if job.replace_all:
             course.attempt.end(course.spec, self._grace, course.head_is_gone)
+            if cluster := course.cluster:
+                course.save_interrupted(cluster, cluster.nodes)
             course.delete_cluster()
             course.save()
         if job.doomed:
@@ -99,6 +101,7 @@ class Starter:
             return 0
         job.reason = "waiting for capacity"
         job.set_price(0, course.now())
+        job.set_held(False, course.now())
         course.save()
         return min(course.next_pause(), left)
 
@@ -108,14 +111,17 @@ class Starter:
         job.hardware, job.waiting_since = _describe_hardware(cluster), None
         job.reason = None if job.reason == "waiting for capacity" else job.reason
         job.set_price(cluster.price, course.now())
+        job.set_held(True, course.now())
         course.watched_since = course.context.monotonic()
         course.save()
 
     def _clear_last_attempt(self) -> bool:
         """Two attempts must never run at once. If the last one cannot be seen to end, its nodes go."""
         course, job = self.course, self.job
+        ran_on = course.attempt.cluster
         job.replace_all = not course.attempt.end(course.spec, self._grace, course.head_is_gone)
         course.save()
+        course.save_interrupted(ran_on, course.doomed)
         course.cloud.terminate_nodes(course.spec, course.doomed, course.context)
         job.doomed, job.lost = [], []
         course.save()
@@ -125,10 +131,10 @@ class Starter:
         course, job = self.course, self.job
 
         def give_up() -> bool:
-            return course.cancelled.is_set() or bool(course.losses_so_far(cluster))
+            return course.must_end or bool(course.losses_so_far(cluster))
 
         failure = course.hosts.set_up(course.spec, cluster, course.folder, give_up)
-        if course.cancelled.is_set():
+        if course.must_end:
             return
         if lost := course.explained_by_cloud(cluster) if failure else course.losses_so_far(cluster):
             course.recover_from_loss(lost)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from ...module_utils._base.table import format_duration, format_table
+from ...module_utils._base.table import format_duration, format_price, format_table
 from ...module_utils._jobs import timestamp
 from ...module_utils._spec.model import ClusterSpec, NodeGroup
 from .._node.log_lines import printable
@@ -41,6 +41,20 @@ def recoveries_of(job: Mapping[str, Any]) -> str:
     return f"{job['recoveries']} ({job['attempts']} attempts)" if job["recoveries"] else "0"
 
 
+def cost_of(job: Mapping[str, Any]) -> str | None:
+    """Cents would show a short job as free."""
+    cost = job["cost"]
+    return None if not cost else f"${cost:.2f}" if cost >= 0.1 else format_price(cost)
+
+
+def kept_advice(job: Mapping[str, Any]) -> str:
+    return (
+        f"its cluster {job['cluster']} is stopped with the outputs, and its disks are billed. To try them again: "
+        f"managed_logs -e muster_job_id={job['id']} -e muster_log_dir=DIR. To lose them: "
+        f"down -e muster_name={job['cluster']} -e muster_provider={job['provider']} -e muster_force=unsaved"
+    )
+
+
 def format_jobs(jobs: Iterable[Mapping[str, Any]], full: bool) -> str:
     """Reasons can be long, so they follow the table."""
     header = ["ID", "NAME", "RESOURCES", "SUBMITTED", "TOTAL", "RUNNING", "RECOVERIES", "COST", "STATUS"]
@@ -59,7 +73,7 @@ def _row(job: Mapping[str, Any], full: bool) -> list[object]:
         format_duration(job["total_time"]),
         format_duration(job["duration"]) if job["duration"] else None,
         recoveries_of(job),
-        f"${job['cost']:.2f}" if job["cost"] else None,
+        cost_of(job),
         job["status"],
         *([job["hardware"], job["cluster"], job["zone"] or job["region"]] if full else []),
     ]
@@ -70,5 +84,7 @@ def _notes(job: Mapping[str, Any], full: bool) -> Iterable[str]:
         if text:
             shown = text.split("\n") if full else text.split("\n")[:1]
             yield f"Job {job['id']}: {label}" + "\n  ".join(map(printable, shown))
-    if job["status"] not in UNFINISHED and not job["cluster_deleted"]:
+    if job.get("cluster_stopped"):
+        yield f"Job {job['id']}: {kept_advice(job)}"
+    elif job["status"] not in UNFINISHED and not job["cluster_deleted"]:
         yield f"Job {job['id']}: its cluster {job['cluster']} is not deleted yet"

@@ -43,7 +43,7 @@ class Watcher:
                 course.save()
             probe = course.tools.probes.submit(course.hosts.look, cluster, job.attempt_id, course.attempt.offset)
             while not wait([probe], timeout=1).done:
-                if course.cancelled.is_set() or course.losses_so_far(cluster):
+                if course.must_end or course.losses_so_far(cluster):
                     return None
             return probe.result()
         except NodeError as error:

@@ -60,10 +60,20 @@ def test_naming_one_path_does_not_bring_in_the_others(head, tmp_path):
     assert "outputs" in bob.output.warnings[0]
 
 
-def test_a_head_cannot_name_a_path_or_a_command_for_the_controller(head, tmp_path):
-    changed = {**stored.read_record(head).spec, "workdir": "/home/ann/.ssh", "ssh": {"proxy_command": "anything"}}
-    resolved = by_name(session(tmp_path / "ann"), stored.Record(changed))
-    assert (resolved.has_files, resolved.spec.ssh.proxy_command) == (False, None)
+def test_a_head_cannot_name_a_path_a_command_or_a_credential_for_the_controller(head, tmp_path):
+    forged = {
+        "workdir": "/home/ann/.ssh",
+        "ssh": {"proxy_command": "anything"},
+        "secrets": ["AWS_SECRET_ACCESS_KEY"],
+        "run": "anything",
+        "provider": "local",
+        "name": "another",
+    }
+    head.call("spec_write", {"spec": {**stored.read_record(head).spec, **forged}})
+    resolved = by_name(session(tmp_path / "ann"), stored.read_record(head))
+    spec = resolved.spec
+    assert (resolved.has_files, spec.ssh.proxy_command, spec.secrets, spec.run) == (False, None, (), None)
+    assert (spec.name, spec.provider) == ("train", "aws")
 
 
 def test_with_no_stored_spec_the_cluster_keeps_the_shape_that_its_tags_show(tmp_path):

@@ -5,14 +5,18 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._outputs.fetch import Fetcher
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, stored_mapping
 from ansible_collections.muster.cluster.plugins.plugin_utils._node import jobs
-from skylet import service
-from skylet.jobs import buckets, errands
+from skylet.errors import SkyletError
+from skylet.jobs import errands
+from skylet.outputs import cluster, declared, tasks
+from skylet.outputs.declared import Output
+from skylet.outputs.upload import upload
 
 from tests.cloud.requirements import require_programs
 from tests.cloud.waiting import wait_until
-from tests.job_nodes import FolderNode
+from tests.job_nodes import FolderNode, files_in
 from tests.skylet_nodes import DaemonNode
 
 pytestmark = pytest.mark.isolated
@@ -78,7 +82,7 @@ def pair(tmp_path: Path):
 @pytest.fixture
 def uploaded(monkeypatch: pytest.MonkeyPatch) -> list[str]:
     targets: list[str] = []
-    monkeypatch.setitem(errands.TASKS, "upload", lambda _layout, source, target: targets.append(target))
+    monkeypatch.setitem(tasks.TASKS, "upload", lambda _layout, target, **_: targets.append(target))
     return targets
 
 
@@ -87,12 +91,86 @@ def test_a_head_with_a_full_disk_still_uploads_its_own_outputs(pair, uploaded, m
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(errands, "write_json", refuse)
-    assert list(buckets.save(pair.layout, [("model", "s3://results/run")], [])) == ["test-w-1"]
-    assert uploaded == ["s3://results/run"]
+    save = cluster.ClusterSave(pair.layout)
+    save.upload([Output("model", "s3://results/run")])
+    assert (list(save.errors), uploaded) == (["test-w-1"], ["s3://results/run"])
 
 
-@pytest.mark.parametrize(("heard", "status"), [({}, 3), ({"test-w-1": {}}, 1)])
-def test_a_worker_that_is_gone_is_told_from_one_that_fails(pair, uploaded, monkeypatch, heard, status) -> None:
+def test_a_worker_that_does_not_answer_may_have_outputs(pair, monkeypatch) -> None:
     monkeypatch.setattr(errands, "SILENCE", 0)
-    monkeypatch.setattr(service, "report", lambda _layout: {"workers": heard})
-    assert buckets.main(pair.layout, []) == status
+    assert cluster.ClusterSave(pair.layout).unsaved([Output("absent", None)]) == ["test-w-1: it did not answer"]
+
+
+def test_a_local_output_keeps_the_cluster_until_it_is_fetched(tmp_path: Path) -> None:
+    with (
+        closing(DaemonNode(tmp_path / "head")) as head,
+        closing(DaemonNode(tmp_path / "w", "test-w-1", head)) as worker,
+    ):
+        spec = parse_spec({"name": "test", "outputs": {str(tmp_path / "results"): "out"}})
+        head.client.call("spec_write", {"spec": stored_mapping(spec)})
+        worker.shell_script("mkdir out; echo weights > out/model")
+
+        def idle_out() -> None:
+            autostop = {"idle": 1, "down": True, "power_off": None}
+            head.configure((worker,), autostop=autostop, lease=600)
+            worker.configure(autostop=autostop)
+            wait_until(lambda: worker.status()["autostop"]["busy"] == ["a launch"], "the worker to hear the head")
+            head.client.call("lease", {"name": "launch", "seconds": 0})
+            wait_until(lambda: not head.pids("daemon") and not worker.pids("daemon"), "both nodes to halt")
+
+        idle_out()
+        assert head.status()["halted"] == worker.status()["halted"] == "autostop"
+        assert head.status()["stop_reason"] == "outputs are not saved: test-w-1: out has the only copy of model"
+        assert declared.load(worker.layout) == [Output("out", None)]
+
+        Fetcher([head.client, worker.client], head.context).fetch(spec.outputs)
+        idle_out()
+        assert head.status()["halted"] == worker.status()["halted"] == "autodown"
+
+
+@pytest.fixture
+def bucket(aws):
+    require_programs("rclone")
+    s3 = aws.client("s3")
+    s3.create_bucket(Bucket="results")
+
+    def objects(prefix: str = "") -> dict[str, bytes]:
+        keys = [each["Key"] for each in s3.list_objects_v2(Bucket="results", Prefix=prefix).get("Contents", [])]
+        return {key.removeprefix(prefix): s3.get_object(Bucket="results", Key=key)["Body"].read() for key in keys}
+
+    objects.s3 = s3
+    return objects
+
+
+@pytest.mark.parametrize("source", ["out", "out/**/*.pt", "out/a.pt"])
+def test_a_bucket_gets_what_a_local_folder_gets(head: FolderNode, bucket, tmp_path: Path, source: str) -> None:
+    head.shell_script("mkdir out run7; echo w > run7/w.pt; echo a > out/a.pt; echo s > 'out/#s p*.pt'; : > out/empty")
+    head.shell_script("cd out; mkfifo pipe; ln -s . loop; ln -s gone latest; ln -s a.pt link.pt; ln -s ../run7 best")
+    spec = parse_spec({"name": "test", "outputs": {str(tmp_path / "here"): source, "s3://results/run": source}})
+    Fetcher([head.client], head.context).fetch(spec.outputs)
+    assert bucket("run/") == files_in(tmp_path / "here") != {}
+
+
+def test_an_object_that_was_edited_stays_and_fetch_brings_back_one_that_is_gone(head: FolderNode, bucket) -> None:
+    head.shell_script("mkdir out; echo 1 > out/a; echo 1 > out/b")
+    upload(head.layout, "out", "s3://results/run")
+    bucket.s3.put_object(Bucket="results", Key="run/a", Body=b"edited")
+    bucket.s3.delete_object(Bucket="results", Key="run/b")
+    upload(head.layout, "out", "s3://results/run", restore=True)
+    assert bucket("run/") == {"a": b"edited", "b": b"1\n"}
+
+
+def test_a_name_that_rclone_cannot_take_stays_unsaved(head: FolderNode, bucket) -> None:
+    head.shell_script("mkdir out; echo 1 > out/a; echo 2 > out/$'a\\ttab'; echo 3 > out/\u240a")
+    with pytest.raises(SkyletError, match="rename it"):
+        upload(head.layout, "out", "s3://results/run")
+    assert tasks.find_unsaved(head.layout, ["out"])["unsaved"] == ["out has the only copy of \u240a"]
+    assert sorted(bucket("run/").values()) == [b"1\n", b"2\n"]
+
+
+def test_a_later_run_does_not_overwrite_the_bucket_of_an_earlier_one(head: FolderNode, bucket) -> None:
+    for run in ("one", "two"):
+        declared.declare(head.layout, [Output("out", f"s3://results/{run}")])
+        head.shell_script(f"mkdir -p out; echo {run} > out/model")
+        assert cluster.main(head.layout, []) == 0
+    assert bucket() == {"one/model": b"one\n", "two/model": b"two\n"}

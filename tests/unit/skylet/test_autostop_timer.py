@@ -1,6 +1,5 @@
 """When autostop fires, on a clock that the test moves."""
 
-import re
 from types import SimpleNamespace
 
 import pytest
@@ -8,8 +7,8 @@ from skylet import processes, teardown
 from skylet.autostop import clocks, ending, leases, policy, timer, workers
 from skylet.config import Config
 from skylet.errors import SkyletError
-from skylet.jobs import buckets
-from skylet.layout import Layout, locked, write_json
+from skylet.layout import Layout, locked, read_json, write_json
+from skylet.outputs import cluster
 from skylet.ray.supervisor import Supervisor
 
 POWER_OFF = {"stop": ["true"], "terminate": ["true"], "as_root": False}
@@ -64,7 +63,7 @@ def upload(monkeypatch):
         if state.error:
             raise state.error
 
-    monkeypatch.setattr(buckets, "save_all", save_all)
+    monkeypatch.setattr(cluster, "save_all", save_all)
     monkeypatch.setattr(ending, "_run_before", lambda _layout, script, _timeout: state.scripts.append(script))
     return state
 
@@ -213,6 +212,7 @@ def test_a_failure_is_shown_and_tried_again(head):
 def test_unsaved_outputs_turn_a_deletion_into_a_stop(head, upload, limit, power_off):
     head.arm(**{limit: 60}, down=True, power_off=power_off)
     assert head.after(60) == ["stop"]
+    assert read_json(head.layout.stop_reason) == "outputs are not saved: access denied"
 
 
 def test_unsaved_outputs_do_not_delay_a_stop(head, upload):
@@ -220,43 +220,29 @@ def test_unsaved_outputs_do_not_delay_a_stop(head, upload):
     assert head.after(60) == ["stop"]
 
 
-def test_a_node_that_cannot_stop_waits_for_its_outputs_but_not_for_ever(head, upload):
-    head.arm(idle=60, down=True, before="notify", power_off=POWER_OFF)
-    assert head.after(60) == []
-    assert re.search(r"deleted with the cluster in 60 min.*access denied", head.timer.report()["error"])
-    assert head.after(timer.UPLOAD_PATIENCE - timer.RETRY_SECONDS) == []
-    assert head.after(timer.RETRY_SECONDS) == ["down"]
-    assert upload.scripts == ["notify"]
-
-
-def test_the_wait_for_outputs_ends_with_an_upload_that_works(head, upload):
-    head.arm(idle=60, down=True, power_off=POWER_OFF)
-    head.after(60)
+def test_saved_outputs_let_the_deletion_go_ahead(head, upload):
     upload.error = None
-    assert head.after(timer.RETRY_SECONDS) == ["down"]
+    head.arm(idle=60, down=True, before="notify")
+    assert (head.after(60), upload.scripts) == (["down"], ["notify"])
 
 
-def test_new_work_earns_a_new_wait_for_outputs(head, upload):
-    head.arm(idle=60, down=True, power_off=POWER_OFF)
-    head.after(60)
-    with locked(head.layout.steps / "worker.lock"):
-        head.after(timer.UPLOAD_PATIENCE)
-    assert head.timer.report()["error"] is None
-    head.after(0)
-    assert head.after(60) == []
+@pytest.mark.parametrize(("error", "ending_as"), [(None, "down"), (SkyletError("out has the only copy"), "stop")])
+def test_a_worker_without_a_head_saves_for_itself(worker, upload, error, ending_as):
+    upload.error = error
+    worker.arm(max_lifetime=60, down=True, before="notify")
+    assert (worker.after(60), upload.scripts) == ([ending_as], [])
 
 
-def test_the_wait_for_outputs_never_passes_max_lifetime(head, upload):
-    head.arm(idle=60, max_lifetime=600, down=True, power_off=POWER_OFF)
-    assert head.after(60) == []
-    assert "in 9 min" in head.timer.report()["error"]
-    assert head.after(540) == ["down"]
-
-
-def test_nobody_waits_for_the_outputs_of_workers_that_are_gone(head, upload):
-    upload.error = SkyletError("w: it did not answer", buckets.WORKERS_GONE)
-    head.arm(idle=60, down=True, power_off=POWER_OFF)
-    assert head.after(60) == ["down"]
+def test_a_node_that_may_not_delete_itself_stops(tmp_path, monkeypatch):
+    layout = Layout(tmp_path)
+    layout.root.mkdir(parents=True)
+    monkeypatch.setattr(ending, "SHUTDOWN_SECONDS", 0)
+    refusal = ["sh", "-c", "echo not authorized >&2; false"]
+    power_off = {"stop": ["touch", str(tmp_path / "stopped")], "terminate": refusal, "as_root": False}
+    with pytest.raises(SkyletError, match="still up"):
+        ending.finish(layout, Config(), policy.Policy(idle=1, down=True, power_off=power_off))
+    assert (tmp_path / "stopped").exists()
+    assert read_json(layout.stop_reason).endswith("not authorized")
 
 
 def test_the_head_shows_a_workers_failure(head):

@@ -11,7 +11,7 @@ from . import boot, network, processes, service, teardown
 from .autostop import leases, policy
 from .config import Config, check_membership, load_config
 from .errors import SkyletError
-from .jobs import hooks
+from .jobs import hooks, pause
 from .layout import CODE, Layout, is_locked, locked, read_json, write_file, write_json
 from .rpc import Call
 from .scripts import write_scripts
@@ -50,6 +50,8 @@ def configure(call: Call) -> dict[str, Any]:
             hooks.prepare_for_ranks(layout)
         if args.get("lease") and config.is_head:
             leases.take(layout, leases.LAUNCH, args["lease"])
+        pause.resume(layout)
+        layout.stop_reason.unlink(missing_ok=True)
         was_halted = teardown.lift_halt(layout)
         installed = not config.is_local and boot.install(layout)
         started = service.ensure(layout, daemon_fingerprint(layout))

@@ -32,6 +32,7 @@ class Layout:
         self.setup_log = self.logs / "setup.log"
         self.login_env = self.root / "login-env.json"
         self.halted = self.root / "halted"
+        self.stop_reason = self.root / "stop-reason"
         self.environment = self.root / "environment.json"
         self.container = self.root / "container.json"
         self.ray = self.root / "ray.json"

@@ -9,6 +9,7 @@ from . import boot, service, teardown
 from .autostop.policy import describe, load_policy
 from .config import Config, load_config
 from .layout import Layout, read_json
+from .outputs import declared
 from .ray import nodes
 from .rpc import Call
 from .runtime import Runtime
@@ -31,6 +32,8 @@ def status(call: Call) -> dict[str, Any]:
         "first_port": config.first_port,
         "peers": list(config.peers),
         "halted": halted,
+        "stop_reason": read_json(layout.stop_reason),
+        "has_outputs": bool(declared.load(layout)),
         "daemon": report is not None,
         "service": boot.installed(layout) or "detached",
         "healthy": not halted and not problems,

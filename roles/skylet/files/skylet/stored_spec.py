@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .layout import read_json, write_json
+from .outputs import declared
 from .rpc import Call
 
 
@@ -14,4 +15,7 @@ def read(call: Call) -> dict[str, Any]:
 
 
 def write(call: Call) -> dict[str, Any]:
+    outputs = declared.of_spec(call.args.get("spec") or {})
+    if "spec" in call.args and outputs != declared.of_spec(read(call).get("spec") or {}):
+        declared.declare(call.layout, outputs)
     return {"changed": write_json(call.layout.spec, {**read(call), **call.args})}

@@ -10,26 +10,36 @@ from contextlib import suppress
 from .. import teardown, trees
 from ..config import Config
 from ..errors import SkyletError
-from ..jobs import buckets, hooks
-from ..layout import Layout
+from ..jobs import hooks
+from ..layout import Layout, write_json
 from ..loop import log
+from ..outputs import cluster
 from ..runtime import Runtime
 from . import power
 from .policy import Policy
 
-UPLOAD_SECONDS = 1800
+SAVE_SECONDS = 1800
 SHUTDOWN_SECONDS = 300
 _FROM_INPUT = 'eval "$(cat)"'
 
 
-def prepare(layout: Layout, policy: Policy, ends_jobs: bool) -> SkyletError | None:
-    """On the head: saves all that it can. Returns why some outputs are not in their buckets."""
+def prepare(layout: Layout, policy: Policy, ends_jobs: bool) -> str | None:
+    """Saves all that it can. Returns what is still only on the nodes."""
     if policy.before:
         _attempt("autostop.before", lambda: _run_before(layout, str(policy.before), policy.before_timeout))
     if ends_jobs:
         _attempt("ending the jobs", lambda: hooks.end_all(layout))
-    error = _attempt("saving outputs", lambda: buckets.save_all(layout, UPLOAD_SECONDS))
-    return error if error is None or isinstance(error, SkyletError) else SkyletError(str(error))
+    error = _attempt("saving outputs", lambda: cluster.save_all(layout, SAVE_SECONDS))
+    return None if error is None else str(error)
+
+
+def explain_stop(layout: Layout, cause: str) -> None:
+    """Leaves word, wherever the user may look, of why a node that was to be deleted is only stopped."""
+    message = f"autostop stops the cluster and does not delete it, since {cause}"
+    log(message)
+    hooks.note_in_newest_log(layout, message)
+    with suppress(OSError):
+        write_json(layout.stop_reason, cause)
 
 
 def finish(layout: Layout, config: Config, policy: Policy) -> None:
@@ -42,11 +52,19 @@ def finish(layout: Layout, config: Config, policy: Policy) -> None:
         return
     _attempt("flushing mounted buckets", lambda: Runtime(layout).stop())
     try:
-        power.power_off(layout, policy.power_off, policy.down)
-        time.sleep(SHUTDOWN_SECONDS)
-        raise SkyletError(f"the node is still up {SHUTDOWN_SECONDS} s after it was told to power off")
+        if policy.down and policy.can_keep_disk:
+            refusal = _attempt("deleting the node", lambda: _power_off(layout, policy, down=True))
+            explain_stop(layout, f"this node could not delete itself: {refusal}")
+        _power_off(layout, policy, down=policy.down and not policy.can_keep_disk)
     finally:
         _attempt("mounting buckets again", lambda: Runtime(layout).ensure())
+
+
+def _power_off(layout: Layout, policy: Policy, down: bool) -> None:
+    """It either ends with the node or raises."""
+    power.power_off(layout, policy.power_off or {}, down)
+    time.sleep(SHUTDOWN_SECONDS)
+    raise SkyletError(f"the node is still up {SHUTDOWN_SECONDS} s after it was told to power off")
 
 
 def _run_before(layout: Layout, script: str, timeout: float) -> None:

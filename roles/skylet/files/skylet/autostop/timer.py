@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 import time
 from collections.abc import Mapping
@@ -10,7 +9,7 @@ from typing import Any
 
 from ..config import Config
 from ..errors import SkyletError
-from ..jobs import buckets, hooks
+from ..jobs import pause
 from ..layout import Layout
 from ..loop import log
 from ..ray.supervisor import Supervisor
@@ -29,8 +28,6 @@ RETRY_SECONDS = 60
 ORDER_SECONDS = 30
 # Added to twice the idle time, so that a head that only reboots loses no worker.
 ORPHAN_SECONDS = 120
-# How long an idle cluster that cannot stop stays up, and is billed, for the sake of an upload that fails.
-UPLOAD_PATIENCE = 3600
 
 
 class Timer:
@@ -47,7 +44,6 @@ class Timer:
         self.ending_for: str | None = None
         self.error: str | None = None
         self._retry_at = 0.0
-        self._gives_up_outputs_at: float | None = None
         self._head: Mapping[str, Any] | None = None
         self._head_heard_at = uptime()
         self._heard_of_work = False
@@ -63,15 +59,13 @@ class Timer:
 
     def observe(self, closely: bool = False) -> None:
         with self._looking:
-            earlier, self.policy = self.policy, load_policy(self.layout)
+            self.policy = load_policy(self.layout)
             before, self.activity = self.activity, self.observer.look(self.policy, closely)
             heard, self._heard_of_work = self._heard_of_work, False
             was_busy = heard or (bool(before.traces) and before.traces != self.activity.traces)
             self.clocks.note(bool(self._busy()), was_busy)
             if any(reason.startswith(SETUP) for reason in self._busy()):
                 leases.renew_launch(self.layout)
-            if self._gives_up_outputs_at and (self._has_work() or self.policy != earlier):
-                self._gives_up_outputs_at = self.error = None
             if not self.policy.enabled and not self.order:
                 self.error = None
 
@@ -141,9 +135,10 @@ class Timer:
         policy, self.ending_for = self.policy, why
         log(f"autostop is due ({why})")
         try:
-            order = self._prepare(why, policy) if self.config.is_head else why
+            order = self.order or self._prepare(why, policy)
             if order is None:
                 log("autostop is called off: there is new work, or its settings changed")
+                pause.resume(self.layout)
                 return
             ending.finish(self.layout, self.config, policy._replace(down=False) if order == UNSAVED else policy)
         except (SkyletError, OSError) as error:
@@ -156,33 +151,18 @@ class Timer:
 
     def _prepare(self, why: str, policy: Policy) -> str | None:
         """Saves and tells the workers. Returns the order, or None if something has happened in the meantime."""
-        # Waiting for an upload is no reason to run `before` again.
-        terms = policy._replace(before=None) if self._gives_up_outputs_at else policy
+        terms = policy if self.config.is_head else policy._replace(before=None)
         unsaved = ending.prepare(self.layout, terms, ends_jobs=why == LIFETIME)
         self.observe(closely=True)
-        if self.policy != policy or self._is_held() or (why == IDLE and self._has_work()):
+        has_head_again = not self.config.is_head and not self._is_alone()
+        if self.policy != policy or self._is_held() or has_head_again or (why == IDLE and self._has_work()):
             return None
-        order = self._order_despite(unsaved, why) if unsaved and policy.down else why
-        self._tell_workers(order)
+        order = UNSAVED if unsaved and policy.down else why
+        if order == UNSAVED:
+            ending.explain_stop(self.layout, f"outputs are not saved: {unsaved}")
+        if self.config.is_head:
+            self._tell_workers(order)
         return order
-
-    def _order_despite(self, unsaved: SkyletError, why: str) -> str:
-        """Deleting would lose outputs, so it stops instead. Where it cannot, it raises for as long as it may wait."""
-        if self.policy.can_keep_disk:
-            message = f"autostop stops the cluster and does not delete it, since outputs are not saved: {unsaved}"
-            log(message)
-            hooks.note_in_newest_log(self.layout, message)
-            return UNSAVED
-        if why == IDLE and unsaved.kind != buckets.WORKERS_GONE:
-            self._gives_up_outputs_at = self._gives_up_outputs_at or uptime() + UPLOAD_PATIENCE
-            lifetime = self._lifetime_left()
-            left = min(self._gives_up_outputs_at - uptime(), math.inf if lifetime is None else lifetime)
-            if left > 0:
-                raise SkyletError(
-                    f"outputs are not saved, and are deleted with the cluster in {math.ceil(left / 60)} min unless "
-                    f"an upload works by then. To keep them, set autostop without `down`. The cause: {unsaved}"
-                )
-        return why
 
     def _tell_workers(self, order: str) -> None:
         self.order = order

@@ -13,7 +13,6 @@ from ..errors import SkyletError
 from ..hinted import HintedStep
 from ..layout import Layout
 from ..processes import MARK
-from ..runtime import Runtime
 from .aws import aws_variables
 from .places import Place
 
@@ -42,8 +41,8 @@ def rclone_variables(layout: Layout) -> dict[str, str]:
     return {**{name: value for name, value in ours.items() if value}, **variables}
 
 
-def rclone(layout: Layout, arguments: list[str], what: str, as_root: bool = False, log: Path | None = None) -> None:
-    """With `log` the output goes there, as it must for a daemon, which would hold a pipe open."""
+def rclone(layout: Layout, arguments: list[str], what: str, as_root: bool = False, log: Path | None = None) -> bytes:
+    """Returns its output. With `log` that goes there, as it must for a daemon, which would hold a pipe open."""
     program = host.find_program("rclone")
     if not program:
         raise SkyletError(f"cannot {what}: this node has no rclone. Launch the cluster with that bucket in its file.")
@@ -65,6 +64,7 @@ def rclone(layout: Layout, arguments: list[str], what: str, as_root: bool = Fals
         done = subprocess.run(argv, input=given, env=env, capture_output=True, check=False)
     if done.returncode:
         raise SkyletError(f"cannot {what}: {host.complaint(done)}\n{ADVICE}")
+    return done.stdout or b""
 
 
 def download(layout: Layout, url: str, place: Place) -> None:
@@ -72,29 +72,6 @@ def download(layout: Layout, url: str, place: Place) -> None:
     arguments = ["copyto", remote(url), str(place.path), "--update", *TRANSFER]
     progress = ["--stats=15s", "--stats-one-line", "--stats-log-level=NOTICE"]
     rclone(layout, [*arguments, *progress], f"copy {url}", place.needs_root, layout.setup_log)
-
-
-def upload(layout: Layout, path: str, url: str) -> None:
-    """Copy a file, or a folder's contents, into the prefix `url`. `path` is as a job sees it."""
-    runtime = Runtime(layout)
-    container, source = runtime.container, runtime.resolve(path)
-    what, options = f"save {path} to {url}", ["--copy-links", *TRANSFER]
-    if not container:
-        rclone(layout, ["copy", str(source), remote(url), *options], what)
-        return
-    as_root = container.uid != os.geteuid() and os.geteuid() != 0 and host.can_be_root()
-    real = container.as_root(["readlink", "-f", str(source)], what).decode().rstrip("\n")
-    if on_host := container.host_path(Path(real)):
-        rclone(layout, ["copy", str(on_host), remote(url), *options], what, as_root)
-        return
-    copy = layout.root / "outgoing" / os.urandom(6).hex()
-    copy.mkdir(parents=True)
-    try:
-        container.as_root(["cp", "-RLp", real, str(copy / source.name)], what)
-        container.as_root(["chown", "-R", f"{os.geteuid()}:{os.getegid()}", str(copy)], what)
-        rclone(layout, ["copy", str(copy / source.name), remote(url), *options], what)
-    finally:
-        container.as_root(["rm", "-rf", str(copy)], what)
 
 
 def cache_folder(layout: Layout, url: str, path: Path) -> Path:
@@ -112,6 +89,11 @@ def mount(layout: Layout, url: str, place: Place, for_container: bool) -> None:
     if for_container:
         arguments += ["--allow-other", f"--uid={place.owner[0]}", f"--gid={place.owner[1]}"]
     rclone(layout, arguments, f"mount {url}", for_container and os.geteuid() != 0, cache.with_suffix(".log"))
+
+
+def has_caches(layout: Layout) -> bool:
+    """Whether a bucket is, or was, mounted here."""
+    return (layout.root / "buckets").is_dir()
 
 
 def unsaved(layout: Layout) -> bool:

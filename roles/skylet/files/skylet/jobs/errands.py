@@ -8,17 +8,17 @@ from __future__ import annotations
 import os
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from ..errors import SkyletError
 from ..layout import Layout, is_locked, locked, read_json, write_json
-from . import node, outputs
+from . import node
 from .queue import jobs_folder
 
-TASKS: dict[str, Callable[..., dict[str, Any]]] = {"count": outputs.count_files, "upload": outputs.upload_source}
+Result = dict[str, Any]
 SILENCE = 45.0
 LONGEST = 6 * 3600.0
 
@@ -62,6 +62,8 @@ def _await_answer(layout: Layout, name: str, worker: str, began: float) -> dict[
 
 
 def _perform(layout: Layout, task: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    from ..outputs.tasks import TASKS
+
     try:
         return {"result": TASKS[task](layout, **arguments)}
     except (SkyletError, OSError) as error:

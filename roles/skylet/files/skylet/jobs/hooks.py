@@ -10,8 +10,10 @@ from typing import Any
 
 from ..errors import SkyletError
 from ..layout import Layout, is_locked
+from ..outputs import declared
+from ..rpc import Call
 from ..runtime import Runtime
-from . import calls, errands, logs, node, notices, scheduler
+from . import calls, errands, logs, node, notices, pause, scheduler
 from .control import DEFAULT_GRACE, Ending, has_runner
 from .queue import database_path, job_folder, jobs_folder, open_queue
 
@@ -31,6 +33,7 @@ def tick(layout: Layout, may_start: bool) -> None:
         return
     _cannot_start_jobs = True
     with open_queue(layout) as queue:
+        may_start = may_start and not pause.is_paused(layout, queue)
         scheduler.schedule(layout, queue, may_start=may_start and not _is_booting(layout))
     _cannot_start_jobs = False
 
@@ -64,9 +67,10 @@ def busy(layout: Layout) -> str | None:
         if is_locked(lock):
             return f"job {lock.parent.name} is running"
     with suppress(SkyletError), open_queue(layout) as queue:
+        will_start = not _cannot_start_jobs and not pause.is_paused(layout, queue)
         for job in queue.unfinished():
-            # A job that a full disk keeps from starting, or from ending on record, must not hold off autostop.
-            if has_runner(layout, job.id) or (job.status == "pending" and not _cannot_start_jobs):
+            # A job that is paused, or that a full disk keeps from starting or ending, must not hold off autostop.
+            if has_runner(layout, job.id) or (job.status == "pending" and will_start):
                 return f"job {job.id} is {job.status}"
     return None
 
@@ -82,7 +86,19 @@ def end_all(layout: Layout) -> None:
     with suppress(SkyletError, OSError), open_queue(layout) as queue:
         ids = [job.id for job in queue.unfinished()]
         if ids:
+            pause.pause(layout, queue)
             calls.end_and_wait(layout, queue, ids, Ending(reason=STOPPED, keep_pending=True), DEFAULT_GRACE + 60)
+
+
+def end_for_stop(call: Call) -> dict[str, Any]:
+    end_all(call.layout)
+    return {}
+
+
+def resume_pending(call: Call) -> dict[str, Any]:
+    """For a stop that was called off."""
+    pause.resume(call.layout)
+    return {}
 
 
 def note_in_newest_log(layout: Layout, message: str) -> None:
@@ -103,8 +119,9 @@ def from_worker(layout: Layout, node_name: str, data: dict[str, Any]) -> None:
 
 
 def for_workers(layout: Layout) -> dict[str, Any]:
-    return {"questions": errands.open_questions(layout)}
+    return {"questions": errands.open_questions(layout), "outputs": declared.load(layout)}
 
 
 def from_head(layout: Layout, data: dict[str, Any]) -> None:
     errands.take_up(layout, data.get("questions", {}))
+    declared.copy_from_head(layout, data.get("outputs", []))

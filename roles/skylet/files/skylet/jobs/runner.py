@@ -72,7 +72,7 @@ def _tidy_up(watch: Watch) -> None:
     if watch.ending and not watch.ending.keep_pending:
         _end_actors(watch)
     if watch.job.request["outputs"]:
-        from .buckets import save_job_outputs
+        from ..outputs.cluster import save_job_outputs
 
         with suppress(SkyletError):
             save_job_outputs(watch.layout, watch.queue, watch.job)

@@ -1,56 +1,167 @@
 """Lists or reads what a job wrote. It runs where the job does, so it sees the same paths with the same rights.
 
-A request comes in as JSON. A line of JSON goes out, and then the bytes that were asked for.
+A request comes in as JSON. A line of JSON goes out, and then the bytes that were asked for. Every kind of target is
+saved from this listing, so these are the only rules for patterns, links and special files.
 """
 
 from __future__ import annotations
 
+import errno
+import fnmatch
+import hashlib
 import json
 import os
+import shutil
 import stat
 import sys
-from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
-
-def paths_under(source: str) -> Iterator[tuple[str, str]]:
-    """Each path with its name in the target. Links to folders are named, and not entered."""
-    if os.path.isdir(source):
-        for folder, folders, files in os.walk(source, onerror=_fail):
-            for path in sorted(os.path.join(folder, name) for name in [*folders, *files]):
-                if os.path.islink(path) or not os.path.isdir(path):
-                    yield path, os.path.relpath(path, source)
-    elif os.path.exists(source):
-        yield source, os.path.basename(source)
+ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+BLOCK = 1 << 20
 
 
-def _fail(error: OSError) -> None:
-    raise error
+def split_pattern(source: str) -> tuple[str, list[str]]:
+    """The folder that names in the target start from, and what is left to match. An existing path is no pattern."""
+    parts = PurePath(source).parts
+    wild = [index for index, part in enumerate(parts) if set(part) & set("*?[")]
+    while wild and os.path.lexists(PurePath(*parts[: wild[0] + 1])):
+        del wild[0]
+    return (str(PurePath(*parts[: wild[0]])), list(parts[wild[0] :])) if wild else (source, [])
 
 
-def list_files(source: str) -> dict[str, Any]:
-    files, skipped = [], []
-    for path, name in paths_under(source):
-        found = os.stat(path) if os.path.exists(path) else None
-        if found and stat.S_ISREG(found.st_mode):
-            files.append([name, found.st_size, found.st_mtime_ns, bool(found.st_mode & stat.S_IXUSR)])
+class Listing:
+    """`skipped` entries hold no data. `missed` ones may, and cannot be saved."""
+
+    def __init__(self, source: str) -> None:
+        start, self.pattern = split_pattern(os.path.expanduser(source))
+        self.files: list[dict[str, Any]] = []
+        self.skipped: list[str] = []
+        self.missed: list[str] = []
+        self.node_folder = os.path.realpath(os.environ["MUSTER_NODE_DIR"])
+        if os.path.isdir(start):
+            self.folder = os.path.realpath(start)
+            self._enter(self.folder, "", self._with_empty_matches({0}), ())
         else:
-            skipped.append(name)
-    return {"files": files, "skipped": skipped, "path": os.path.abspath(source)}
+            self.folder = os.path.realpath(os.path.dirname(start) or ".")
+            name = os.path.basename(start)
+            self._visit(os.path.join(self.folder, name), name, {0}, ())
+
+    def _with_empty_matches(self, places: set[int]) -> set[int]:
+        """`places` says how much of the pattern a path may have used up. `**` can match no folder at all."""
+        for place, part in enumerate(self.pattern):
+            if place in places and part == "**":
+                places.add(place + 1)
+        return places
+
+    def _advance(self, places: set[int], name: str) -> set[int]:
+        stay = {place for place in places if self.pattern[place:] == [] or self.pattern[place] == "**"}
+        return self._with_empty_matches(
+            stay | {place + 1 for place in places - stay if fnmatch.fnmatchcase(name, self.pattern[place])}
+        )
+
+    def _enter(self, folder: str, prefix: str, places: set[int], above: tuple[str, ...]) -> None:
+        try:
+            names = sorted(os.listdir(folder))
+        except OSError as error:
+            self._note_error(prefix or ".", error)
+            return
+        for name in names:
+            # Names of this form are our own unfinished transfers and earlier copies.
+            if not name.startswith(".muster-") and (left := self._advance(places, name)):
+                self._visit(os.path.join(folder, name), prefix + name, left, (*above, folder))
+
+    def _visit(self, path: str, name: str, places: set[int], above: tuple[str, ...]) -> None:
+        is_wanted, is_link = len(self.pattern) in places, os.path.islink(path)
+        path = os.path.realpath(path) if is_link else path
+        try:
+            found = os.stat(path)
+        except OSError as error:
+            if is_wanted and is_link and error.errno in ABSENT:
+                self.skipped.append(f"{name} (a broken link)")
+            self._note_error(name, error)
+            return
+        if stat.S_ISDIR(found.st_mode):
+            self._visit_folder(path, name, places, above)
+        elif not is_wanted:
+            return
+        elif not stat.S_ISREG(found.st_mode):
+            self.skipped.append(f"{name} (a special file)")
+        elif not os.access(path, os.R_OK):
+            self.missed.append(f"{name} (Permission denied)")
+        else:
+            self.files.append(_describe(name, path, found))
+
+    def _visit_folder(self, path: str, name: str, places: set[int], above: tuple[str, ...]) -> None:
+        if path == self.node_folder:  # it holds the token and the secrets
+            return
+        if path in above:
+            self.skipped.append(f"{name} (a link to a folder that it is in)")
+        elif not PurePath(self.folder).is_relative_to(path):
+            self._enter(path, f"{name}/", places, above)
+        elif len(self.pattern) in places:
+            self.missed.append(f"{name} (a link to {path}, which holds the output and everything around it)")
+
+    def _note_error(self, name: str, error: OSError) -> None:
+        if error.errno not in ABSENT:
+            self.missed.append(f"{name} ({error.strerror})")
 
 
-def read_piece(source: str, name: str, offset: int, size: int) -> bytes:
-    with open(os.path.join(source, name) if os.path.isdir(source) else source, "rb") as file:
-        file.seek(offset)
-        return file.read(size)
+def _describe(name: str, path: str, found: os.stat_result) -> dict[str, Any]:
+    return {
+        "name": name,
+        "path": path,
+        "size": found.st_size,
+        "modified": found.st_mtime_ns,
+        "executable": bool(found.st_mode & stat.S_IXUSR),
+        # No program can set the last of these, so a rewrite shows even if it keeps the size and the date.
+        "stamp": f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}",
+    }
+
+
+def read_piece(path: str, offset: int, size: int) -> bytes:
+    """A file that has gone or shrunk gives less."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            return file.read(size)
+    except FileNotFoundError:
+        return b""
+
+
+def hash_of(path: str, size: int) -> str | None:
+    """Of the first `size` bytes, so that a log which grows can be checked too."""
+    digest = hashlib.sha256()
+    try:
+        with open(path, "rb") as file:
+            while size and (block := file.read(min(size, BLOCK))):
+                digest.update(block)
+                size -= len(block)
+    except FileNotFoundError:
+        return None
+    return None if size else digest.hexdigest()
+
+
+def copy_into(folder: str, files: list[list[str]]) -> None:
+    """For the host's login user, who must be able to read and delete the copies."""
+    os.umask(0)
+    for path, name in files:
+        copy = os.path.join(folder, name)
+        os.makedirs(os.path.dirname(copy), exist_ok=True)
+        shutil.copyfile(path, copy)
+        found = os.stat(path)
+        os.utime(copy, ns=(found.st_atime_ns, found.st_mtime_ns))
 
 
 def answer(request: dict[str, Any]) -> tuple[dict[str, Any], list[bytes]]:
-    source = os.path.expanduser(request["source"])
-    if "pieces" in request:
-        pieces = [read_piece(source, *piece) for piece in request["pieces"]]
-        return {"sizes": [len(piece) for piece in pieces]}, pieces
-    return list_files(source), []
+    if "source" in request:
+        listing = Listing(request["source"])
+        return {key: getattr(listing, key) for key in ("folder", "files", "skipped", "missed")}, []
+    if "copy_into" in request:
+        copy_into(request["copy_into"], request["files"])
+        return {}, []
+    pieces = [read_piece(*piece) for piece in request["pieces"]]
+    return {"sizes": list(map(len, pieces)), "hashes": [hash_of(*each) for each in request["hashes"]]}, pieces
 
 
 def main() -> None:

@@ -1,0 +1,150 @@
+"""Saves outputs from nodes that answer: into the controller's folders, or by having the nodes upload them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from pathlib import Path
+
+from .._base.context import Context
+from .._base.errors import MusterError
+from .._base.parallel import try_in_parallel
+from .._base.table import first_few, format_count, format_names
+from .._base.waiting import waiting_for
+from .._node_calls import NodeCaller
+from .._reconnect import exchange
+from .._spec.model import Output
+from .download import Download
+from .folder import TargetFolder
+from .listing import ON_A_CONTROLLER, Listing, RemoteFile, list_output
+
+NODES_AT_ONCE = 4
+UPLOAD_TIMEOUT = 6 * 3600
+TRIES = 3  # for a file that changes while it is read
+
+
+class Fetcher:
+    """Saves all that it can, and collects the rest in `problems`. It never deletes.
+
+    `nodes` decide the layout of a target, and `only` names those that are saved. `silent` says that the cluster has
+    more nodes, which cannot be asked. Files of one `run` replace each other, whichever node they come from.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[NodeCaller],
+        context: Context,
+        only: Collection[str] | None = None,
+        silent: bool = False,
+        head: str | None = None,
+        run: str | None = None,
+    ) -> None:
+        self.nodes, self.context, self.only, self.silent, self.head, self.run = nodes, context, only, silent, head, run
+        self.changed = False
+        self.lines: list[str] = []
+        self.problems: list[str] = []
+        # A node with a full disk cannot record what was saved.
+        self._saved: set[tuple[str, str, str]] = set()
+
+    def fetch(self, outputs: Sequence[Output], earlier: Sequence[Output] = ()) -> Fetcher:
+        """As the user asks for it: what has gone from a target comes back. Raises if anything is not saved."""
+        for output in outputs:
+            self.save(output, restore=True)
+        for output in earlier:
+            self.save(output, only_unsaved=True)
+        if self.problems:
+            causes = "\n".join(f"  {problem}" for problem in first_few(list(dict.fromkeys(self.problems)), 20))
+            raise MusterError(f"Not all outputs were saved:\n{causes}\nThey are still on the nodes. Try `fetch` again.")
+        return self
+
+    def save(self, output: Output, restore: bool = False, only_unsaved: bool = False) -> None:
+        """The files that have changed since they went to such a target; with `only_unsaved`, since they went to any."""
+        if not output.is_local:
+            self._from_each(output, restore, partial(self._upload, output, restore, only_unsaved))
+            return
+        folder = TargetFolder(Path(output.target), self.context)
+        try:
+            with folder.opened():
+                self._from_each(output, restore, partial(self._download, folder, restore, only_unsaved))
+        except OSError as error:
+            self.problems.append(_cannot_write(folder, error))
+
+    def unsaved(self, listing: Listing) -> list[RemoteFile]:
+        return [file for file in listing.unsaved if (listing.node.name, file.path, file.stamp) not in self._saved]
+
+    def _from_each(self, output: Output, warns: bool, save: Callable[[Listing, str], bool]) -> None:
+        """`save` gets each node's listing and its folder in the target, and says whether it copied anything."""
+        replies = try_in_parallel(lambda node: list_output(node, output.source, self.context), self.nodes)
+        listings = [reply for reply in replies if isinstance(reply, Listing)]
+        writers = [listing.node.name for listing in listings if listing.files]
+        knows_all = not self.silent and len(listings) == len(replies)
+        # Nodes that cannot be asked may have files of the same names. The head's keep their place all the same.
+        shares = len(writers) == 1 and (knows_all or writers == [self.head])
+        if warns and knows_all and not writers:
+            self.context.warn(f"No node has files in the output {output.source}, so nothing went to {output.target}.")
+
+        def save_one(reply: Listing | MusterError) -> None:
+            if isinstance(reply, MusterError):
+                raise reply
+            where, subfolder = f"{output.source} on {reply.node.name}", "" if shares else reply.node.name
+            if warns and reply.skipped:
+                self.context.warn(f"{where}: left out {format_names(reply.skipped)}, which hold no data.")
+            if reply.missed:
+                self.problems.append(f"{where}: cannot save {format_names(reply.missed)}")
+            if reply.files and ((copied := save(reply, subfolder)) or warns):
+                count, target = format_count(len(reply.files), "file"), _inside(output.target, subfolder)
+                self.lines.append(f"{where}: {count} {'saved to' if copied else 'already in'} {target}")
+                self.changed |= copied
+
+        chosen = [reply for node, reply in zip(self.nodes, replies, strict=True) if self._covers(node)]
+        self.problems += map(str, filter(None, try_in_parallel(save_one, chosen, NODES_AT_ONCE)))
+
+    def _due(self, listing: Listing, place: str, only_unsaved: bool) -> list[RemoteFile]:
+        return self.unsaved(listing) if only_unsaved else [file for file in listing.files if place not in file.saved_to]
+
+    def _covers(self, node: NodeCaller) -> bool:
+        return self.only is None or node.name in self.only
+
+    def _upload(self, output: Output, restore: bool, only_unsaved: bool, listing: Listing, subfolder: str) -> bool:
+        node, target = listing.node, _inside(output.target, subfolder)
+        due = self._due(listing, target, only_unsaved)
+        if due:
+            self.context.progress(f"Uploading {output.source} from {node.name} to {target}")
+        if due or restore:
+            request = {"source": output.source, "target": target, "restore": restore, "only_unsaved": only_unsaved}
+            with waiting_for(f"{node.name} to upload {output.source}", self.context):
+                exchange(node, "outputs_upload", request, self.context, UPLOAD_TIMEOUT)
+        self._saved |= {(node.name, file.path, file.stamp) for file in due}
+        return bool(due)
+
+    def _download(
+        self, folder: TargetFolder, restore: bool, only_unsaved: bool, listing: Listing, subfolder: str
+    ) -> bool:
+        node, copied = listing.node, False
+        origin = self.run or f"{listing.cluster_id} {node.name} {listing.source}"
+        for _ in range(TRIES):
+            download = Download(listing, folder, subfolder and f"{subfolder}/", origin, self.context)
+            try:
+                download.run(listing.files if restore else self._due(listing, ON_A_CONTROLLER, only_unsaved))
+            except OSError as error:
+                raise MusterError(_cannot_write(folder, error)) from error
+            self._tell_saved(node, [file for file in download.saved if ON_A_CONTROLLER not in file.saved_to])
+            copied |= bool(download.copied)
+            if not download.changing:
+                return copied
+            listing = list_output(node, listing.source, self.context)
+        names = format_names([file.name for file in download.changing])
+        raise MusterError(f"{listing.source} on {node.name}: {names} kept changing while it was read")
+
+    def _tell_saved(self, node: NodeCaller, files: Sequence[RemoteFile]) -> None:
+        if files:
+            self._saved |= {(node.name, file.path, file.stamp) for file in files}
+            exchange(node, "outputs_fetched", {"files": [[file.path, file.stamp] for file in files]}, self.context)
+
+
+def _inside(target: str, subfolder: str) -> str:
+    return f"{target.rstrip('/')}/{subfolder}" if subfolder else target
+
+
+def _cannot_write(folder: TargetFolder, error: OSError) -> str:
+    return f"cannot write {error.filename or folder.root}: {error.strerror}"

@@ -1,0 +1,148 @@
+"""A local target. It knows which of its files a fetch wrote, so that it never overwrites any other."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from .._base.context import Context
+from .._base.errors import MusterError
+from .._base.files import write_atomically
+from .._base.table import format_duration, format_names
+
+FORMAT = 1
+PARTIAL = ".muster-partial-"
+REPLACED = ".muster-replaced"
+LOCK_SECONDS = 6 * 3600
+
+
+class Fetch(NamedTuple):
+    """How a file came here."""
+
+    origin: str  # the cluster, node and output
+    stamp: str  # on the node
+    sha256: str
+    size: int  # these two as we left it here
+    modified: int
+
+
+class TargetFolder:
+    """The record is in the state folder. Without it, every file that differs is taken for the user's."""
+
+    def __init__(self, root: Path, context: Context) -> None:
+        self.root, self.context = root, context
+        key = hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:24]
+        self._file = context.state_dir / "fetched" / f"{key}.json"
+        self._fetched: dict[str, Fetch] = {}
+        self._aside = root / REPLACED / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        self._is_locked = False
+        self._swept: set[Path] = set()
+        self.set_aside: list[str] = []
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """One fetch at a time, so that an earlier listing never overwrites what a later one brought."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            self._lock(descriptor)
+            self._fetched = self._read_record()
+            yield
+        finally:
+            with suppress(OSError):
+                if self._fetched:
+                    write_atomically(self._file, json.dumps({"format": FORMAT, "files": self._fetched}))
+            os.close(descriptor)
+            if self.set_aside:
+                self.context.warn(
+                    f"{self.root} had other versions of {format_names(self.set_aside)}, edited here or from another "
+                    f"run. They are kept in {self._aside}"
+                )
+
+    def path_of(self, name: str) -> Path:
+        relative = Path(name)
+        if relative.is_absolute() or ".." in relative.parts or not relative.parts:
+            raise MusterError(f"A node named the file {name!r}, which is outside {self.root}")
+        return self.root / relative
+
+    def has(self, name: str, origin: str, stamp: str) -> bool:
+        """Whether this very version was fetched before. What the user has made of it since then stays."""
+        earlier = self._fetched.get(name)
+        return bool(earlier and earlier[:2] == (origin, stamp) and self.path_of(name).is_file())
+
+    def hash_of(self, name: str) -> str | None:
+        path, earlier = self.path_of(name), self._fetched.get(name)
+        if not path.is_file():
+            return None
+        found = path.stat()
+        if earlier and (earlier.size, earlier.modified) == (found.st_size, found.st_mtime_ns):
+            return earlier.sha256
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+        return digest.hexdigest()
+
+    def new_partial(self, name: str) -> Path:
+        """Beside the file, since a rename cannot leave its file system."""
+        folder = self.path_of(name).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        if self._is_locked and folder not in self._swept:
+            self._swept.add(folder)
+            for left in folder.glob(f"{PARTIAL}*"):  # by a fetch that was killed
+                left.unlink(missing_ok=True)
+        return folder / f"{PARTIAL}{secrets.token_hex(8)}"
+
+    def place(self, partial: Path, name: str, origin: str, stamp: str, sha256: str) -> None:
+        """Only an untouched earlier version from the same origin is replaced: the node has its successor."""
+        path, earlier = self.path_of(name), self._fetched.get(name)
+        if os.path.lexists(path):
+            found = self.hash_of(name)
+            if found != sha256 and not (earlier and (earlier.origin, earlier.sha256) == (origin, found)):
+                self._move_aside(name)
+        partial.replace(path)
+        self.note(name, origin, stamp, sha256)
+
+    def note(self, name: str, origin: str, stamp: str, sha256: str) -> None:
+        found = self.path_of(name).stat()
+        self._fetched[name] = Fetch(origin, stamp, sha256, found.st_size, found.st_mtime_ns)
+
+    def _move_aside(self, name: str) -> None:
+        kept = self._aside / name
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(self.path_of(name), kept)
+        self.set_aside.append(name)
+
+    def _lock(self, descriptor: int) -> None:
+        clock = self.context.monotonic
+        began, speak_at = clock(), 2.0
+        while (waited := clock() - began) < LOCK_SECONDS:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if waited > speak_at:
+                    self.context.progress(f"Waiting for another fetch into {self.root}: {format_duration(waited)}")
+                    speak_at += 30
+                self.context.sleep(0.1)
+                continue
+            except OSError:
+                return  # Some network file systems cannot lock a folder. Each file is still whole.
+            self._is_locked = True
+            return
+        raise MusterError(f"Another fetch has held {self.root} for {format_duration(LOCK_SECONDS)}. End it.")
+
+    def _read_record(self) -> dict[str, Fetch]:
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            stored = json.loads(self._file.read_bytes())
+            if stored["format"] == FORMAT:
+                return {name: Fetch(*entry) for name, entry in stored["files"].items()}
+        return {}

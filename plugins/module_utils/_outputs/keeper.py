@@ -1,0 +1,270 @@
+"""Decides what must be saved before nodes end, starts those that are stopped, and refuses what would lose a result."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from .._base.context import Context
+from .._base.errors import MusterError
+from .._base.parallel import try_in_parallel
+from .._base.table import first_few
+from .._provision import tags
+from .._provision.cluster_info import get_cluster_info
+from .._provision.errors import GuardError
+from .._provision.fleet import Fleet, name_nodes
+from .._provision.guards import check_owner
+from .._provision.protocol import Provider, Provisioner
+from .._provision.types import ClusterInfo, Node
+from .._spec.model import ClusterSpec, Output
+from .._ssh import access
+from .._ssh.command import close_connections, uses_our_ssh
+from .._stored_spec import own_paths
+from . import targets
+from .fetch import Fetcher
+from .saving import Connect, Save
+
+# With no outputs, a cluster that nobody can log in to must still come down, so its nodes are not waited for longer.
+COURTESY_SECONDS = 10
+ANSWER_SECONDS = 45
+MOST_NAMED = 10
+_OFF = ("stopped", "terminating", "terminated")
+
+
+class Keeper:
+    """For one operation on one cluster. `stated` are outputs that the user named here, and never a node."""
+
+    def __init__(
+        self,
+        provider: Provider,
+        spec: ClusterSpec,
+        cluster: ClusterInfo,
+        context: Context,
+        connect: Connect,
+        stated: Sequence[Output] = (),
+        force: Collection[str] = (),
+    ) -> None:
+        self.provider, self.spec, self.context, self.stated, self.force = provider, spec, context, stated, force
+        self.save = Save(cluster, connect, context)
+        self.folders = targets.with_others([out for out in stated if out.is_local], targets.recall(spec, context))
+
+    @property
+    def cluster(self) -> ClusterInfo:
+        return self.save.cluster
+
+    @property
+    def has_outputs(self) -> bool:
+        tagged = any(node.tags.get(tags.OUTPUTS) for node in self.cluster.nodes)
+        launched = own_paths(self.spec, self.context).get("outputs")
+        return bool(self.stated or tagged or launched or self.save.declared or self.save.is_outdated)
+
+    def before_deleting(self, nodes: Sequence[Node], check: bool = False) -> None:
+        """Raises unless the nodes have nothing that would be lost. With all of a cluster's, its jobs are ended."""
+        if "unsaved" in self.force or not nodes:
+            return
+        self._ask_those_that_run()
+        nodes = self._now(nodes)
+        if check:
+            self._foresee(nodes)
+            return
+        with self._started(nodes if self.has_outputs else (), stay_up=True):
+            self._save_or_refuse(self._now(nodes), self._now(nodes), "deleted")
+
+    def before_stopping(self) -> None:
+        """What stays on a disk that is kept is no reason to leave a node running."""
+        if "unsaved" not in self.force:
+            self._ask_those_that_run()
+            nodes = [node for node in self.cluster.nodes if node.state == "running"]
+            self._save_or_refuse(nodes, [node for node in nodes if not node.can_stop], "stopped")
+
+    def fetch(self) -> Fetcher:
+        """The stated outputs, or else the declared ones. A stopped node is started for it, and stopped again."""
+        self._ask_those_that_run()
+        with self._started(self.cluster.nodes, stay_up=False):
+            outputs, earlier = self._to_fetch()
+            self.save.prepare(self.cluster.nodes)
+            fetcher = self.save.fetcher()
+            fetcher.problems += [f"cannot read {line}" for line in self._not_asked(self.cluster.nodes)]
+            try:
+                return fetcher.fetch(outputs, earlier)
+            finally:
+                self._halt_again()
+
+    def foresee_fetch(self) -> list[str]:
+        self._ask_those_that_run()
+        if stopped := [node for node in self.cluster.nodes if node.state == "stopped" and self._can_start(node)]:
+            return [f"Would start {name_nodes(stopped)}, save the outputs, and stop them again"]
+        return [f"Would save {output.source} to {output.target}" for part in self._to_fetch() for output in part]
+
+    def _to_fetch(self) -> tuple[Sequence[Output], Sequence[Output]]:
+        """The outputs that are wanted whole, and earlier ones of which only what has no copy is."""
+        if self.stated or not self.save.surveys:
+            return self.stated, ()
+        declared = self.save.targets(self.folders)
+        if not declared:
+            raise MusterError(f"Say what to fetch, with muster_file or {self._how_to_name_folders}.")
+        if self._without_folder:
+            self.context.warn(f"Some outputs go to another controller. For those, add {self._how_to_name_folders}.")
+        return [output for output, latest in declared if latest], [output for output, latest in declared if not latest]
+
+    def _ask_those_that_run(self) -> None:
+        """A host that is not ours to switch off answers also while its cluster is stopped."""
+        states = ("running",) if isinstance(self.provider, Provisioner) else ("running", "stopped")
+        nodes = [node for node in self.cluster.nodes if node.state in states]
+        may_be_used = self.has_outputs and any(map(self._was_entered, nodes))
+        began = self.context.monotonic()
+        self.save.ask(nodes, ANSWER_SECONDS if may_be_used else COURTESY_SECONDS)
+        if self.save.silent and may_be_used and isinstance(self.provider, Provisioner):
+            # A command that was killed may have stopped or deleted them, which a listing shows late.
+            self.context.sleep(max(began + self.provider.traits.read_lag - self.context.monotonic(), 0))
+            self._look_again(Fleet(self.provider, self.cluster.name, self.context).query([self.cluster.region]))
+
+    def _was_entered(self, node: Node) -> bool:
+        """A rented node's host key is pinned at the first login, before anything is put on it."""
+        return bool(node.host_key) or not (self.provider.traits.sells_hardware and uses_our_ssh(node))
+
+    def _save_or_refuse(self, nodes: Sequence[Node], losing_disks: Sequence[Node], fate: str) -> None:
+        """A job is ended only when a refusal is unlikely, and then saved again: it may write as it ends."""
+        save = self.save
+        if not self.has_outputs and not any(survey.unflushed for survey in save.surveys.values()):
+            return
+        save.prepare(nodes)
+        ends_jobs = any(node.role == "head" for node in nodes) and any(survey.busy for survey in save.surveys.values())
+        if losing_disks or not ends_jobs:
+            self._save_once(nodes, losing_disks, fate)
+        if ends_jobs:
+            self.context.progress(f"Ending the jobs of {self.cluster.name}, to save what they leave")
+            save.tell_head("jobs_end")
+            try:
+                self._save_once(nodes, losing_disks, fate)
+            except MusterError:
+                save.tell_head("jobs_resume")
+                raise
+        for failure in first_few(save.failures, MOST_NAMED):
+            self.context.warn(f"Not saved to every target: {failure}")
+
+    def _save_once(self, nodes: Sequence[Node], losing_disks: Sequence[Node], fate: str) -> None:
+        self.save.save(nodes, self.stated, self.folders)
+        not_asked = self._not_asked(losing_disks) if self.has_outputs else []
+        self._refuse_for([*self.save.unsaved(losing_disks, self.stated), *not_asked], fate)
+
+    def _foresee(self, nodes: Sequence[Node]) -> None:
+        if not self.has_outputs:
+            return
+        self._refuse_for(self._not_asked([node for node in nodes if node.state == "running"]), "deleted")
+        if stopped := [node for node in nodes if node.state == "stopped" and self._can_start(node)]:
+            self.context.progress(f"Would first start {name_nodes(stopped)}, to save their outputs")
+        saveable = {output.source for output in (*self.stated, *(out for out, _ in self.save.targets(self.folders)))}
+        self._refuse_for(self.save.unsaved(nodes, self.stated, but=saveable), "deleted")
+        for line in self.save.unsaved(nodes, self.stated):
+            self.context.progress(f"Would first save {line}")
+
+    def _not_asked(self, nodes: Sequence[Node]) -> list[str]:
+        save = self.save
+        unheard = [node for node in nodes if node.id not in save.surveys and node.id not in save.empty]
+        return [
+            f"whatever is on {node.label}: {save.silent.get(node.id) or _why_off(node)}"
+            for node in unheard
+            if self._was_entered(node)
+        ]
+
+    def _refuse_for(self, at_risk: Sequence[str], fate: str) -> None:
+        if not at_risk:
+            return
+        lines = [f"Nothing of {self.cluster.name} was {fate}, since the only copy of this would be lost:"]
+        lines += [f"  {line}" for line in first_few(at_risk, MOST_NAMED)]
+        if self.save.failures:
+            lines += ["Saving failed:", *(f"  {line}" for line in first_few(self.save.failures, MOST_NAMED))]
+        elsewhere = f"Name a folder here with {self._how_to_name_folders}" if self._without_folder else "Mend that"
+        lines.append(f"{elsewhere}, and run this again. To lose it, add -e muster_force=unsaved.")
+        raise GuardError("\n".join(lines), guard="unsaved")
+
+    @property
+    def _without_folder(self) -> list[str]:
+        """The sources of outputs that were declared for a folder on another controller."""
+        known = {output.source for output in (*self.folders, *self.stated)}
+        return [entry.source for entry in self.save.declared if not entry.bucket and entry.source not in known]
+
+    @property
+    def _how_to_name_folders(self) -> str:
+        sources = self._without_folder or ["out"]
+        folders = {f"./results{f'-{number}' if number else ''}": source for number, source in enumerate(sources)}
+        return f"-e {shlex.quote(json.dumps({'muster_outputs': folders}))}"
+
+    def _can_start(self, node: Node) -> bool:
+        return isinstance(self.provider, Provisioner) and not node.preempted and self._was_entered(node)
+
+    @contextmanager
+    def _started(self, nodes: Sequence[Node], stay_up: bool) -> Iterator[None]:
+        """Nodes that were off are stopped again afterwards; with `stay_up`, only after an error."""
+        off = [node for node in nodes if node.state in ("pending", "stopping", "stopped") and self._can_start(node)]
+        if not off or not isinstance(self.provider, Provisioner):
+            yield
+            return
+        check_owner(self.provider, self.spec, self.cluster, self.force)
+        fleet, is_done = Fleet(self.provider, self.cluster.name, self.context), False
+        self._look_again(fleet.wait_steady(off))
+        stopped = [node for node in self._now(off) if node.state == "stopped"]
+        try:
+            self._start(fleet, off, stopped)
+            yield
+            is_done = True
+        finally:
+            if not (stay_up and is_done):
+                self._stop_again(fleet, stopped)
+
+    def _start(self, fleet: Fleet, off: Sequence[Node], stopped: Sequence[Node]) -> None:
+        if stopped:
+            self.context.progress(f"Starting {name_nodes(stopped)}, to save their outputs")
+        try:
+            fleet.start(stopped)
+            self._look_again(fleet.wait_running(self._now(off)))
+            booted = tuple(self._now(off))
+            access.wait_for_nodes(replace(self.cluster, nodes=booted), self.context, [node.id for node in booted])
+        except MusterError as error:
+            self.save.silent |= {node.id: f"it cannot be started: {error.problem}" for node in off}
+        else:
+            self.save.ask(booted, ANSWER_SECONDS)
+
+    def _stop_again(self, fleet: Fleet, nodes: Sequence[Node]) -> None:
+        answering = [node for node in self._now(nodes) if node.id in self.save.surveys]
+        self.save.ask(answering, COURTESY_SECONDS)
+        if any(self.save.surveys[node.id].in_use for node in answering):
+            self.context.warn(f"{self.cluster.name} is left running, since something else has begun to use it.")
+            return
+        if nodes:
+            self.context.progress(f"Stopping {name_nodes(nodes)} again")
+        close_connections(replace(self.cluster, nodes=tuple(nodes)), self.context)
+        try:
+            self._look_again(fleet.query(node.region for node in nodes))
+            self._look_again(fleet.wait_steady(self._now(nodes)))
+            fleet.stop([node for node in self._now(nodes) if node.state == "running"])
+            self._look_again(fleet.wait_instances(nodes, "stopped", lambda now, _: not now or now.state in _OFF))
+        except MusterError as error:
+            billed = f"Perhaps still {fleet.cost}: {name_nodes(nodes)}. Run stop."
+            raise MusterError(error.problem, still_billed=billed) from error
+
+    def _halt_again(self) -> None:
+        """Reading has started the container and the mounts of hosts that stay on."""
+        halted = [node for node in self.cluster.nodes if node.state == "stopped" and node.id in self.save.surveys]
+        try_in_parallel(lambda node: self.save.surveys[node.id].client.call("halt", timeout=900), halted)
+
+    def _now(self, nodes: Sequence[Node]) -> list[Node]:
+        ids = {node.id for node in nodes}
+        return [node for node in self.cluster.nodes if node.id in ids]
+
+    def _look_again(self, listing: Sequence[Node]) -> None:
+        """A node that a listing lacks is taken to be as it was."""
+        if listing:
+            nodes = {node.id: node for node in (*self.cluster.nodes, *self.cluster.strays, *listing)}
+            found = get_cluster_info(self.provider, self.cluster.name, list(nodes.values()))
+            self.save.cluster = access.reach(self.spec, found, self.context)
+
+
+def _why_off(node: Node) -> str:
+    if node.preempted:
+        return "the cloud has interrupted it, and starts it again when it has room"
+    return f"it is {node.state}"

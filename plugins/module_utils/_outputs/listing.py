@@ -1,0 +1,45 @@
+"""What a node has in an output, as its skylet lists it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .._base.context import Context
+from .._node_calls import NodeCaller
+from .._reconnect import exchange
+
+LISTING_SECONDS = 600
+ON_A_CONTROLLER = "local"  # in `saved_to`, beside the addresses of buckets
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    name: str  # in the target
+    path: str  # on the node, with every link resolved
+    size: int
+    modified: int  # nanoseconds
+    executable: bool
+    stamp: str  # changes whenever the file does
+    saved_to: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Listing:
+    node: NodeCaller
+    source: str
+    cluster_id: str
+    files: Sequence[RemoteFile]
+    skipped: Sequence[str]  # entries that hold no data, each with what it is
+    missed: Sequence[str]  # entries that may hold some and cannot be saved, each with why
+
+    @property
+    def unsaved(self) -> list[RemoteFile]:
+        """Those that have no copy off the node."""
+        return [file for file in self.files if not file.saved_to]
+
+
+def list_output(node: NodeCaller, source: str, context: Context) -> Listing:
+    reply = exchange(node, "outputs_list", {"source": source}, context, LISTING_SECONDS).result
+    files = [RemoteFile(**entry) for entry in reply["files"]]
+    return Listing(node, source, reply["cluster_id"], files, reply["skipped"], reply["missed"])

@@ -1,0 +1,157 @@
+"""The one save that comes before any node is stopped or deleted from a controller."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .._base.context import Context
+from .._base.errors import MusterError
+from .._base.parallel import try_in_parallel
+from .._base.table import format_count, format_names
+from .._base.waiting import waiting_for
+from .._node_calls import NodeCaller, NodeError
+from .._provision.types import ClusterInfo, Node
+from .._spec.model import Output
+from .._stored_spec import read_record
+from .fetch import Fetcher
+from .listing import list_output
+
+Connect = Callable[[ClusterInfo, Node], NodeCaller]
+
+FLUSH_SECONDS = 600
+END_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Declared:
+    source: str
+    bucket: str | None  # None for a folder on some controller
+    latest: bool
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a node says before a save."""
+
+    client: NodeCaller
+    declared: Sequence[Declared] = ()
+    unflushed: bool = False  # a mounted bucket has writes that are only in its cache
+    busy: bool = False  # with a job
+    in_use: bool = False  # also by a launch or a transfer
+
+
+class Save:
+    """Over the nodes that have answered. `folders` are the only local paths that it writes to."""
+
+    def __init__(self, cluster: ClusterInfo, connect: Connect, context: Context, run: str | None = None) -> None:
+        self.cluster, self.connect, self.context, self.run = cluster, connect, context, run
+        self.surveys: dict[str, Survey] = {}  # by node ID
+        self.silent: dict[str, str] = {}  # why a node could not be asked
+        self.empty: set[str] = set()  # nodes that were never set up as part of this cluster
+        self.failures: list[str] = []  # of the last save, whether or not they left anything at risk
+        self.is_outdated = False  # it has outputs, and a skylet that cannot be asked about them
+        self._last = self.fetcher()
+
+    def ask(self, nodes: Sequence[Node], seconds: float) -> None:
+        for node, reply in zip(nodes, try_in_parallel(lambda node: self._survey(node, seconds), nodes), strict=True):
+            self.silent.pop(node.id, None)
+            if isinstance(reply, MusterError):
+                self.silent[node.id] = str(reply)
+            elif reply:
+                self.surveys[node.id] = reply
+            else:
+                self.empty.add(node.id)
+
+    def _survey(self, node: Node, seconds: float) -> Survey | None:
+        client = self.connect(self.cluster, node)
+        try:
+            reply = client.call("outputs_survey", {"cluster": self.cluster.name}, seconds)
+        except NodeError as error:
+            if error.kind in ("absent", "foreign"):
+                return None
+            self.is_outdated |= error.kind == "unknown" and bool(read_record(client).spec.get("outputs"))
+            raise
+        declared = [Declared(*entry) for entry in reply["declared"]]
+        return Survey(client, declared, reply["unflushed"], reply["busy"], reply["in_use"])
+
+    @property
+    def declared(self) -> list[Declared]:
+        """The head's list comes first: a worker's copy may be older."""
+        found: dict[tuple[str, str | None], Declared] = {}
+        for survey in self._of(self.cluster.nodes):
+            for entry in survey.declared:
+                found.setdefault((entry.source, entry.bucket), entry)
+        return list(found.values())
+
+    def targets(self, folders: Sequence[Output]) -> list[tuple[Output, bool]]:
+        """Each declared output that can be saved from here, and whether it is of the latest declaration."""
+        return [
+            (output, entry.latest)
+            for entry in self.declared
+            for output in ([Output(entry.bucket, entry.source)] if entry.bucket else folders)
+            if output.source == entry.source
+        ]
+
+    def fetcher(self, only: Sequence[Node] | None = None) -> Fetcher:
+        nodes = self.cluster.nodes
+        clients = [survey.client for survey in self._of(nodes)]
+        return Fetcher(
+            clients,
+            self.context,
+            only=None if only is None else [survey.client.name for survey in self._of(only)],
+            silent=any(node.id not in self.surveys and node.id not in self.empty for node in nodes),
+            head=next((survey.client.name for survey in self._of(self.cluster.heads)), None),
+            run=self.run,
+        )
+
+    def prepare(self, nodes: Sequence[Node]) -> None:
+        """A container or a mount that a stop took away is needed to read the files."""
+        try_in_parallel(lambda survey: survey.client.call("outputs_prepare", timeout=300), self._of(nodes))
+
+    def save(self, nodes: Sequence[Node], stated: Sequence[Output], folders: Sequence[Output]) -> None:
+        """Saves all that it can. `unsaved` then says what is left."""
+        fetcher = self._last = self.fetcher(nodes)
+        declared = self.targets(folders)
+        for output in dict.fromkeys([*stated, *(output for output, latest in declared if latest)]):
+            fetcher.save(output)
+        for output in (output for output, latest in declared if not latest):
+            fetcher.save(output, only_unsaved=True)
+        for line in fetcher.lines:
+            self.context.progress(line)
+        self.failures = list(dict.fromkeys(fetcher.problems))
+        self._flush([node for node in nodes if node.id in self.surveys])
+
+    def unsaved(self, nodes: Sequence[Node], stated: Sequence[Output], but: Collection[str] = ()) -> list[str]:
+        """A line for each output, and each mounted bucket, of which one of the nodes has the only copy."""
+        sources = dict.fromkeys([*(output.source for output in stated), *(entry.source for entry in self.declared)])
+
+        def look(place: tuple[NodeCaller, str]) -> str | None:
+            listing = list_output(*place, self.context)
+            names = [*(file.name for file in self._last.unsaved(listing)), *listing.missed]
+            count = format_count(len(names), "file")
+            return f"{listing.source} on {listing.node.name}: {count} ({format_names(names, 3)})" if names else None
+
+        places = [(survey.client, source) for survey in self._of(nodes) for source in sources if source not in but]
+        lines = [str(line) for line in try_in_parallel(look, places) if line]
+        return lines + [
+            f"writes to a mounted bucket on {each.client.name}" for each in self._of(nodes) if each.unflushed
+        ]
+
+    def _flush(self, nodes: Sequence[Node]) -> None:
+        def flush(node: Node) -> dict[str, Any]:
+            return self.surveys[node.id].client.call("outputs_flush", {"timeout": FLUSH_SECONDS}, FLUSH_SECONDS + 30)
+
+        with waiting_for("writes to mounted buckets to arrive there", self.context, every=10):
+            replies = try_in_parallel(flush, nodes)
+        for node, reply in zip(nodes, replies, strict=True):
+            self.surveys[node.id] = replace(self.surveys[node.id], unflushed=isinstance(reply, MusterError))
+            if isinstance(reply, MusterError):
+                self.failures.append(str(reply))
+
+    def tell_head(self, verb: str) -> None:
+        try_in_parallel(lambda survey: survey.client.call(verb, timeout=END_SECONDS), self._of(self.cluster.heads))
+
+    def _of(self, nodes: Sequence[Node]) -> list[Survey]:
+        return [self.surveys[node.id] for node in nodes if node.id in self.surveys]

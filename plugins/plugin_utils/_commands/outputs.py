@@ -1,0 +1,66 @@
+"""`fetch`, and what a job's `outputs` need before it starts and after it ends."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...module_utils._autostop import arm_cluster, check_keeps_outputs
+from ...module_utils._outputs import targets
+from ...module_utils._outputs.fetch import Fetcher
+from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._spec.model import ClusterSpec
+from ...module_utils._spec.parse import parse_part
+from .._node.jobs import Job
+from . import static_hosts, stored
+from .session import Session
+from .stored import Resolved
+
+
+def fetch(session: Session) -> None:
+    spec = session.locate()
+    cluster = static_hosts.as_it_is(session, session.require(spec))
+    if not cluster.exists:
+        raise session.clusters.not_found(spec, cluster)
+    keeper = session.clusters.keeper(spec, cluster, session.controls.force, spec.outputs)
+    if session.check:
+        session.sum_up(*keeper.foresee_fetch())
+        return
+    targets.remember(spec, session.context)
+    _report(session, keeper.fetch())
+    if cluster.stopped_instead:
+        session.sum_up(f"It is stopped, and its disks are billed until: {session.command_line('down', cluster)}")
+
+
+def declare(session: Session, resolved: Resolved, cluster: ClusterInfo) -> None:
+    """Before a job is submitted, so that nothing deletes its outputs whatever becomes of this command."""
+    spec = resolved.spec
+    if spec.outputs:
+        protect(session, spec, cluster, [(out.source, None if out.is_local else out.target) for out in spec.outputs])
+        if resolved.has_files:
+            targets.remember(spec, session.context)
+
+
+def protect(session: Session, spec: ClusterSpec, cluster: ClusterInfo, outputs: list[tuple[str, str | None]]) -> None:
+    """`outputs` are sources, each with its bucket if it has one."""
+    nodes = session.running_clients(cluster, upgrade=True)
+    head = nodes[cluster.head.id]
+    spec = replace(spec, autostop=parse_part({"autostop": stored.read_record(head).spec.get("autostop")}).autostop)
+    check_keeps_outputs(spec, cluster, session.controls.force)
+    cluster = session.clusters.mark_outputs(spec, cluster)
+    if head.call("outputs_declare", {"outputs": outputs})["power_off_deletes"]:
+        arm_cluster(session.clusters, spec, cluster, nodes, check=False, force=["unsaved"], by_hand=False)
+
+
+def save_after(session: Session, resolved: Resolved, cluster: ClusterInfo, job: Job) -> None:
+    outputs = [output for output in resolved.spec.outputs if resolved.has_files or not output.is_local]
+    if len(outputs) < len(resolved.spec.outputs):
+        session.output.warn("`outputs` names folders on another controller. Give muster_file or muster_outputs.")
+    if due := [output for output in outputs if output.is_local or not job.outputs_saved]:
+        nodes = session.running_clients(cluster, upgrade=True)
+        silent, head = len(nodes) < len(cluster.nodes), cluster.head.inventory_name
+        _report(session, Fetcher(list(nodes.values()), session.context, silent=silent, head=head).fetch(due))
+
+
+def _report(session: Session, fetched: Fetcher) -> None:
+    session.report.changed |= fetched.changed
+    session.sum_up(*sorted(fetched.lines))

@@ -1,0 +1,95 @@
+"""The verbs through which a controller saves a node's outputs."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from ..autostop import leases
+from ..autostop.policy import load_policy
+from ..config import check_membership
+from ..errors import SkyletError
+from ..files import buckets
+from ..jobs import hooks
+from ..layout import Layout
+from ..rpc import Call
+from ..runtime import Runtime
+from . import declared, files
+from .upload import upload as upload_source
+
+LEASE_SECONDS = 3600
+
+
+def declare(call: Call) -> dict[str, Any]:
+    """`outputs` are pairs of a source and its bucket, or None."""
+    declared.declare(call.layout, [declared.Output(*pair) for pair in call.args["outputs"]])
+    policy = load_policy(call.layout)
+    return {"power_off_deletes": policy.down and not policy.can_keep_disk}
+
+
+def survey(call: Call) -> dict[str, Any]:
+    """What a save has to cover here. It changes nothing, and is quick."""
+    layout = call.layout
+    check_membership(layout, call.args["cluster"])
+    busy = hooks.busy(layout) is not None
+    return {
+        "declared": declared.load(layout),
+        "unflushed": buckets.unsaved(layout),
+        "busy": busy,
+        "in_use": busy or bool(leases.current(layout)),
+    }
+
+
+def prepare(call: Call) -> dict[str, Any]:
+    """After a stop, brings back the container and the mounts. What fails here shows when the files are read."""
+    with _holding_off_autostop(call.layout), suppress(SkyletError):
+        Runtime(call.layout).ensure()
+    return {}
+
+
+def list_files(call: Call) -> dict[str, Any]:
+    """`cluster_id` tells this cluster from an earlier one of its name."""
+    layout = call.layout
+    token = layout.token.read_bytes() if layout.token.exists() else b""
+    return {**files.list_source(layout, call.args["source"]), "cluster_id": hashlib.sha256(token).hexdigest()[:12]}
+
+
+def read(call: Call) -> dict[str, Any]:
+    """The bytes of `pieces` (path, offset, size), and then the `hashes` of files (path, size)."""
+    with _holding_off_autostop(call.layout):
+        result, call.reply_payload = files.ask_reader(
+            call.layout, {key: call.args[key] for key in ("pieces", "hashes")}
+        )
+    return result
+
+
+def note_fetched(call: Call) -> dict[str, Any]:
+    files.record_saved(call.layout, call.args["files"], files.ON_A_CONTROLLER)
+    return {}
+
+
+def upload(call: Call) -> dict[str, Any]:
+    with _holding_off_autostop(call.layout):
+        return upload_source(call.layout, **call.args)
+
+
+def flush(call: Call) -> dict[str, Any]:
+    """Returns once what was written to mounted buckets has arrived there."""
+    buckets.flush(call.layout, call.args["timeout"])
+    return {}
+
+
+@contextmanager
+def _holding_off_autostop(layout: Layout) -> Iterator[None]:
+    """On a full disk, the fetch goes on without."""
+    name = f"a fetch ({os.getpid()})"
+    with suppress(OSError):
+        leases.take(layout, name, LEASE_SECONDS)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            leases.take(layout, name, 0)

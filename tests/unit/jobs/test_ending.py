@@ -1,0 +1,191 @@
+"""Every way for a controller to end a node saves first: the local provider, with real skylets and no Ray."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed, Context
+from ansible_collections.muster.cluster.plugins.module_utils._clusters import Clusters
+from ansible_collections.muster.cluster.plugins.module_utils._node_calls import NodeCaller
+from ansible_collections.muster.cluster.plugins.module_utils._outputs import targets
+from ansible_collections.muster.cluster.plugins.module_utils._provision.errors import GuardError
+from ansible_collections.muster.cluster.plugins.module_utils._provision.options import LaunchOptions
+from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, stored_mapping
+from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from skylet.jobs import hooks
+
+from tests.job_nodes import FolderNode, files_in
+
+BY_NAME = parse_spec({"name": "test"})
+
+
+class Bench:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.results, self.said = folder, folder / "results", []
+        self.context = Context(run_process, self.said.append, self.said.append, state_dir=folder / "state")
+        self.clusters, self.nodes = Clusters(self.context), []
+
+    def launch(self, **keys) -> None:
+        self.spec = parse_spec({"name": "test", "outputs": {str(self.results): "out"}, **keys})
+        cluster = self.clusters.launch(self.spec).cluster
+        self.nodes = [FolderNode(Path(node.sandbox.home), node.name, role=node.role) for node in cluster.nodes]
+        self.head = self.nodes[0]
+        self.head.client.call("spec_write", {"spec": stored_mapping(self.spec)})
+        targets.remember(self.spec, self.context)
+
+    def silence(self, name: str) -> None:
+        connect, silent = self.clusters.connect, NodeCaller(name, lambda *_: Completed(255, b"", b"timed out"))
+        self.clusters.connect = lambda cluster, node: silent if node.name == name else connect(cluster, node)
+
+    def forget_the_folders(self) -> None:
+        self.clusters.forget(self.spec)
+
+    @property
+    def states(self) -> list[str]:
+        return [node.state for node in self.clusters.find(BY_NAME).nodes]
+
+
+@pytest.fixture
+def bench(tmp_path: Path):
+    made = Bench(tmp_path)
+    yield made
+    for node in made.nodes:
+        if node.layout.root.exists():
+            node.close()
+    made.clusters.terminate(BY_NAME, ["unsaved"])
+
+
+def test_down_by_name_saves_first(bench):
+    bench.launch()
+    bench.head.shell_script("mkdir out; echo weights > out/model")
+    bench.clusters.terminate(BY_NAME, check=True)
+    assert "Would first save out on test-head: 1 file (model)" in bench.said
+    assert not bench.results.exists()
+
+    bench.clusters.terminate(BY_NAME)
+    assert (files_in(bench.results), bench.states) == ({"model": b"weights\n"}, [])
+
+
+@pytest.mark.parametrize("check", [False, True])
+def test_down_elsewhere_refuses_with_a_next_step_that_works(bench, check):
+    bench.launch()
+    bench.head.shell_script("mkdir out; echo weights > out/model")
+    bench.forget_the_folders()
+    with pytest.raises(GuardError, match=r"(?s)out on test-head: 1 file \(model\).*muster_force=unsaved") as refusal:
+        bench.clusters.terminate(BY_NAME, ["busy", "owner"], check)
+    assert bench.states == ["running"]
+
+    advised = json.loads(str(refusal.value).split("'")[1])["muster_outputs"]
+    bench.clusters.terminate(parse_spec({"name": "test", "outputs": advised}, bench.folder))
+    assert (files_in(bench.results), bench.states) == ({"model": b"weights\n"}, [])
+
+
+def test_what_was_fetched_lets_any_controller_take_the_cluster_down(bench):
+    bench.launch()
+    bench.head.shell_script("mkdir out; echo weights > out/model")
+    bench.clusters.keeper(BY_NAME, bench.clusters.find(BY_NAME)).fetch()
+    bench.forget_the_folders()
+    bench.clusters.terminate(BY_NAME)
+    assert (files_in(bench.results), bench.states) == ({"model": b"weights\n"}, [])
+
+
+def test_a_target_that_cannot_be_written_refuses_and_leaves_the_job_running(bench):
+    bench.launch()
+    bench.results.write_text("a file")
+    job = bench.head.submit("mkdir out; echo weights > out/model; echo written; sleep 600")
+    bench.head.await_line(job.id, "written")
+    with pytest.raises(GuardError, match="cannot write"):
+        bench.clusters.terminate(BY_NAME)
+    assert bench.head.get(job.id).status == "running"
+    bench.head.cancel(job.id)
+    bench.clusters.terminate(BY_NAME, ["unsaved"])
+    assert bench.states == []
+
+
+def test_what_a_job_writes_as_it_is_ended_is_saved(bench):
+    bench.launch()
+    job = bench.head.submit("mkdir out; trap 'echo last > out/checkpoint; exit' TERM; echo ready; sleep 600 & wait")
+    bench.head.await_line(job.id, "ready")
+    bench.clusters.terminate(BY_NAME)
+    assert files_in(bench.results) == {"checkpoint": b"last\n"}
+
+
+def test_an_entry_that_is_left_out_counts_as_unsaved(bench):
+    bench.launch()
+    bench.head.shell_script("mkdir out; ln -s .. out/up")
+    with pytest.raises(GuardError, match=r"up \(a link to"):
+        bench.clusters.terminate(BY_NAME)
+
+
+def test_a_node_that_does_not_answer_is_not_deleted(bench):
+    bench.launch(nodes=2)
+    bench.silence("test-worker-1")
+    with pytest.raises(GuardError, match="whatever is on test-worker-1"):
+        bench.clusters.terminate(BY_NAME)
+    assert bench.states == ["running", "running"]
+
+
+def test_with_no_outputs_no_node_need_answer(bench):
+    bench.launch(outputs={})
+    bench.silence("test-head")
+    bench.clusters.terminate(BY_NAME)
+    assert bench.states == []
+
+
+def test_a_stop_that_cannot_save_goes_ahead_and_fetch_still_works(bench):
+    bench.launch()
+    bench.head.shell_script("mkdir out; echo weights > out/model")
+    bench.results.write_text("a file")
+    bench.clusters.stop(BY_NAME)
+    assert bench.states == ["stopped"]
+    with pytest.raises(GuardError, match="cannot write"):
+        bench.clusters.terminate(BY_NAME)
+    assert bench.states == ["stopped"]
+
+    bench.results.unlink()
+    bench.clusters.keeper(BY_NAME, bench.clusters.find(BY_NAME)).fetch()
+    assert (files_in(bench.results), bench.states) == ({"model": b"weights\n"}, ["stopped"])
+
+
+def test_a_pending_job_waits_for_the_next_start(bench):
+    bench.launch()
+    head = bench.head
+    running = [head.submit("echo ready; sleep 600") for _ in range(2)]
+    pending = head.submit("true")
+    for job in running:
+        head.await_line(job.id, "ready")
+    bench.clusters.stop(BY_NAME)
+    hooks.tick(head.layout, may_start=True)
+    assert not (head.layout.root / "jobs" / str(pending.id)).exists()
+    assert (head.get(pending.id).status, hooks.busy(head.layout)) == ("pending", None)
+    head.client.call("jobs_resume")
+    assert hooks.busy(head.layout) == f"job {pending.id} is pending"
+
+
+def test_a_shrink_saves_the_nodes_that_go_into_folders_of_their_own(bench):
+    bench.launch(nodes=2)
+    for node in bench.nodes:
+        node.shell_script(f"mkdir out; echo {node.client.name} > out/part")
+    smaller, options = replace(bench.spec, nodes=1), LaunchOptions(force={"shrink"})
+    bench.results.write_text("a file")
+    with pytest.raises(GuardError, match="out on test-worker-1"):
+        bench.clusters.launch(smaller, options)
+    bench.results.unlink()
+    bench.clusters.launch(smaller, options)
+    assert (files_in(bench.results), bench.states) == ({"test-worker-1/part": b"test-worker-1\n"}, ["running"])
+
+
+def test_an_output_that_left_the_file_is_still_saved(bench):
+    bench.launch()
+    bench.head.shell_script("mkdir out; echo weights > out/model")
+    bench.head.client.call("spec_write", {"spec": stored_mapping(BY_NAME)})
+    bench.clusters.terminate(BY_NAME)
+    assert files_in(bench.results) == {"model": b"weights\n"}
+
+
+def test_a_node_that_cannot_record_the_save_is_still_deleted_after_it(bench):
+    bench.launch()
+    bench.head.shell_script("mkdir out ~/.muster/node/outputs/saved.lock; echo weights > out/model")
+    bench.clusters.terminate(BY_NAME)
+    assert (files_in(bench.results), bench.states) == ({"model": b"weights\n"}, [])
