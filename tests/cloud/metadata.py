@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from tests.cloud.aws.api import Aws
 from tests.cloud.aws.catalog import digest
+from tests.cloud.aws.identities import Identity
 from tests.cloud.aws.resources import Instance
 from tests.cloud.web import Handler, Server
 
@@ -48,17 +49,16 @@ def _documents(aws: Aws, instance: Instance) -> dict[str, str | None]:
         "meta-data/placement/availability-zone": instance.zone,
     }
     if instance.preempt_at is not None:
-        notice = {"action": "terminate", "time": aws.clock.date(instance.preempt_at).strftime(TIME_FORMAT)}
+        action = "stop" if instance.can_stop else "terminate"
+        notice = {"action": action, "time": aws.clock.date(instance.preempt_at).strftime(TIME_FORMAT)}
         documents["meta-data/spot/instance-action"] = json.dumps(notice)
-    if role := instance.profile and aws.moto.role_of_profile(instance.profile):
-        documents["meta-data/iam/security-credentials"] = role
-        documents[f"meta-data/iam/security-credentials/{role}"] = _credentials(aws, instance, role)
+    if caller := aws.identity_of(instance.id):
+        documents["meta-data/iam/security-credentials"] = caller.instance_role
+        documents[f"meta-data/iam/security-credentials/{caller.instance_role}"] = _credentials(aws, caller)
     return documents
 
 
-def _credentials(aws: Aws, instance: Instance, role: str) -> str:
-    identity = aws.identities.assumed_role(role, instance.id)
-    identity.instance_role = role
+def _credentials(aws: Aws, identity: Identity) -> str:
     return json.dumps(
         {
             "Code": "Success",

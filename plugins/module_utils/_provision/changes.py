@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .._spec.model import ANY_REGION, ClusterSpec, NodeGroup
@@ -36,6 +36,15 @@ class Changes:
     remove: tuple[Node, ...]
 
     @property
+    def unusable(self) -> tuple[Node, ...]:
+        """Those of `remove` that go first, since new nodes take their names."""
+        return tuple(node for node in self.remove if node.needs_replacing)
+
+    @property
+    def surplus(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.remove if not node.needs_replacing)
+
+    @property
     def resume(self) -> tuple[Node, ...]:
         return tuple(node for node in self.keep if node.state in ("stopping", "stopped"))
 
@@ -47,7 +56,8 @@ def find_changes(spec: ClusterSpec, cluster: ClusterInfo, traits: Traits) -> Cha
     keep: list[Node] = []
     create = []
     for group in spec.groups:
-        present = [node for node in cluster.nodes if node.group == group.name][: group.count]
+        present = [node for node in cluster.nodes if node.group == group.name and not node.needs_replacing]
+        present = present[: group.count]
         keep += present
         if missing := group.count - len(present):
             indices = (0,) if group.is_head else free_indices({node.index for node in present}, missing)
@@ -73,16 +83,13 @@ def wanted_tags(
         nodes = [node for node in cluster.nodes if node.group == group.name]
         source = (chosen or {}).get(group.name) or _recorded(group, nodes, cluster.groups)
         groups.append(GroupRecord(group.name, group.count, *((source.instance_type, source.image) if source else ())))
-    return tags.cluster_tags(owner, connection_of(spec), groups)
+    outputs = {tags.OUTPUTS: "yes"} if spec.outputs or tags.have_outputs(cluster.nodes) else {}
+    return {**tags.cluster_tags(owner, connection_of(spec), groups), **outputs}
 
 
 def connection_of(spec: ClusterSpec) -> Connection:
     ssh = spec.ssh
     return Connection(ssh.user, ssh.port, ssh.jump, bool(ssh.internal_ips), bool(spec.aws.ssm), bool(ssh.proxy_command))
-
-
-def lacking_tags(nodes: Iterable[Node], wanted: Mapping[str, str]) -> list[Node]:
-    return [node for node in nodes if any(node.tags.get(key, "") != value for key, value in wanted.items())]
 
 
 def _recorded(group: NodeGroup, nodes: Sequence[Node], records: Sequence[GroupRecord]) -> GroupRecord | None:

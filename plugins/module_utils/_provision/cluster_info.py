@@ -60,7 +60,8 @@ def _choose_members(by_seniority: Sequence[Node], own: Collection[str]) -> tuple
         contested = (node.group, node.index) in taken
         misplaced = (node.region, node.zone) != (leader.region, leader.zone)
         disposable = node.tentative or node.launch_id in own
-        if disposable and (contested or misplaced or node.launch_id in lost or node.state == "error"):
+        unusable = node.state == "error" or node.needs_replacing
+        if disposable and (contested or misplaced or node.launch_id in lost or unusable):
             strays.append(node)
         elif contested:
             doubles.append(node)
@@ -90,6 +91,7 @@ def _all_stopped(nodes: Sequence[Node]) -> bool:
 def _faults(nodes: Sequence[Node], groups: Sequence[GroupRecord], ended: Sequence[Node]) -> list[str]:
     counts = Counter(node.group for node in nodes)
     faults = [f"{node.label} is in an error state." for node in nodes if node.state == "error"]
+    faults += [_why_unusable(node) for node in nodes if node.needs_replacing]
     if counts[HEAD] != 1:
         faults.append(f"It has {counts[HEAD]} heads." if counts[HEAD] else "Its head is gone.")
     if _all_stopped(nodes):
@@ -102,6 +104,12 @@ def _faults(nodes: Sequence[Node], groups: Sequence[GroupRecord], ended: Sequenc
         if node.name not in present and any(group.name == node.group for group in short):
             faults.append(f"{node.label} was terminated: {node.end_reason or 'no reason given'}.")
     return faults
+
+
+def _why_unusable(node: Node) -> str:
+    if node.interrupted:
+        return f"{node.label} was interrupted, with its disk kept. It comes back when there is spot capacity."
+    return f"The deletion of {node.label} was cut short. Launch replaces it, and down finishes the deletion."
 
 
 def _status(nodes: Sequence[Node], faults: Sequence[str]) -> ClusterStatus:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +14,7 @@ from .._base.table import format_count, format_duration, format_names
 from .errors import CapacityError, NoAnswerError, NodeEndedError, NotYetError, ProvisionError, ZoneError
 from .protocol import Provisioner, Retags
 from .search import Region
-from .types import Node
+from .types import ONCE_SAVED, SELF_DELETING, STOP_ASKED, Node
 
 _UNLISTED_LIMIT = 120.0  # seconds for which a new node may be missing from listings
 _ORDER_LIMIT = 120.0  # seconds for which an order is repeated after NotYetError or NoAnswerError
@@ -112,9 +113,17 @@ class Fleet:
 
     def start(self, nodes: Sequence[Node]) -> None:
         self._order(self.provider.start_instances, nodes, "start")
+        self._note_stop([node for node in nodes if node.tags.get(STOP_ASKED)], "")
 
     def stop(self, nodes: Sequence[Node]) -> None:
+        self._note_stop([node for node in nodes if node.tags.get(SELF_DELETING) == ONCE_SAVED], "yes")
         self._order(self.provider.stop_instances, nodes, "stop")
+
+    def _note_stop(self, nodes: Sequence[Node], asked: str) -> None:
+        """For ClusterInfo.stopped_instead. It only explains a status, so its failure must keep no node running."""
+        if not self.provider.traits.explains_stops:
+            with suppress(ProvisionError):
+                self.tag(nodes, {STOP_ASKED: asked})
 
     def terminate(self, nodes: Sequence[Node], until: Collection[str] = ("terminating", "terminated")) -> None:
         """By default it returns once the provider confirms that they are ending, which also ends their bill."""

@@ -47,10 +47,19 @@ def check_not_deleting(cluster: ClusterInfo) -> None:
 
 
 def check_can_stop(cluster: ClusterInfo) -> None:
-    if any(head.spot for head in cluster.heads):
+    if not all(head.can_stop for head in cluster.heads):
         raise ClusterConflictError(
             f"Cluster {cluster.name} cannot stop, since its head is a spot instance and would lose its disk. "
             "Take it down instead. `head: {spot: false}` makes a cluster that can stop."
+        )
+
+
+def check_can_autostop(spec: ClusterSpec, kept: Sequence[Node]) -> None:
+    stops = spec.autostop and spec.autostop.enabled and not spec.autostop.down
+    if stops and any(node.group == HEAD and not node.can_stop for node in kept):
+        raise ClusterConflictError(
+            f"The head of {spec.name} is a spot instance that cannot stop. Add `down: true` to `autostop`, or take "
+            "the cluster down and launch it again."
         )
 
 

@@ -13,7 +13,7 @@ from .._base.table import format_duration
 from .._spec.model import ClusterSpec
 from . import guards, tags
 from .adopt import check_no_foreign_twin
-from .changes import Changes, find_changes, lacking_tags, wanted_tags
+from .changes import Changes, find_changes, wanted_tags
 from .cluster_info import get_cluster_info
 from .errors import ClusterConflictError, GuardError, NoPlaceError, ProvisionError
 from .failover import Failover
@@ -21,7 +21,7 @@ from .fleet import Fleet, name_nodes
 from .lifecycle import resume_nodes
 from .options import LaunchOptions
 from .placement import Market
-from .protocol import ChecksNodes, Identifies, Locks, OpensPorts, Provider, Provisioner, Retags, Updates
+from .protocol import ChecksNodes, Identifies, KeepsResources, Locks, OpensPorts, Provider, Provisioner, Retags, Updates
 from .rollback import Ledger
 from .search import find_cluster, survey_nodes
 from .types import ClusterInfo, Node, ProvisionConfig, ProvisionRecord
@@ -59,7 +59,8 @@ def check_launch(provider: Provisioner, spec: ClusterSpec, cluster: ClusterInfo,
     changes = find_changes(spec, cluster, provider.traits)
     if changes.keep and isinstance(provider, ChecksNodes):
         provider.check_nodes(spec, changes.keep)
-    guards.check_shrink(cluster, changes.remove, options)
+    guards.check_can_autostop(spec, changes.keep)
+    guards.check_shrink(cluster, changes.surplus, options)
     return changes
 
 
@@ -157,7 +158,10 @@ class _Launch:
             if had_head and not cluster.heads:
                 raise ClusterConflictError(f"Cluster {cluster.name} lost its head during this launch. Launch again.")
             cluster = self._remove_strays(cluster)
-            if any(node.state in ("pending", "stopping") for node in changes.keep):
+            if changes.unusable:
+                cluster = self._remove_unusable(cluster, changes.unusable)
+                had_head = had_head and bool(cluster.heads)
+            elif any(node.state in ("pending", "stopping") for node in changes.keep):
                 cluster = self._look_again(self.fleet.wait_steady(changes.keep), widely=False)
             elif changes.create or changes.resume:
                 cluster = self._grow(cluster, changes)
@@ -184,6 +188,7 @@ class _Launch:
         market, self.first_market = market or Market(self.provider, self.spec, cluster, changes.create, self.pool), None
         if changes.create:
             market.prepare()
+            self._delete_orphans(cluster)
         if cluster.exists and not cluster.heads and not all(node.tentative for node in cluster.nodes):
             self.context.warn(f"The head of {cluster.name} is gone, with its disk and its jobs. Making a new one.")
         listing = resume_nodes(self.ledger, cluster, changes.resume)
@@ -240,10 +245,30 @@ class _Launch:
         self.ledger.forget(cluster.strays)
         return self._cluster([*cluster.nodes, *cluster.ended])
 
+    def _remove_unusable(self, cluster: ClusterInfo, nodes: Sequence[Node]) -> ClusterInfo:
+        self.context.progress(f"Terminating {name_nodes(nodes)}, which cannot be started or kept")
+        self.fleet.terminate(nodes, until=("terminated",))
+        self.removed += nodes
+        rest = self._cluster([node for node in (*cluster.nodes, *cluster.ended) if node not in nodes])
+        if not rest.exists:
+            self.ledger.prepared.add(cluster.region)
+        return rest
+
+    def _delete_orphans(self, cluster: ClusterInfo) -> None:
+        """The provider replaces a stoppable spot node that someone else deleted, and we are about to as well."""
+        provider = self.provider
+        if not isinstance(provider, KeepsResources):
+            return
+        for region in {node.region for node in cluster.ended if node.spot and node.can_stop}:
+            for resource in provider.query_resources(region, cluster.name):
+                if resource.orphaned:
+                    provider.delete_resource(resource)
+                    self.context.progress(f"Deleted {resource.kind} {resource.id}")
+
     def _settle(self, cluster: ClusterInfo, nodes: Sequence[Node], owner: str | None) -> tuple[ClusterInfo, bool]:
         """Records the spec in the tags. From here on, no launch may take these nodes for a rival's."""
         wanted = {**wanted_tags(self.spec, owner, cluster), tags.TENTATIVE: ""}
-        stale = lacking_tags(nodes, wanted) if isinstance(self.provider, Retags) else []
+        stale = tags.lacking(nodes, wanted) if isinstance(self.provider, Retags) else []
         self.fleet.tag(stale, wanted)
         fresh = {node.id: replace(node, tags={**node.tags, **wanted}, tentative=False) for node in stale}
         return self._cluster([*(fresh.get(node.id, node) for node in cluster.nodes), *cluster.ended]), bool(stale)

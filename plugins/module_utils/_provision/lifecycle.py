@@ -39,21 +39,28 @@ def resume(
     check_exists(cluster)
     if len(cluster.heads) > 1:
         raise ClusterConflictError(cluster.two_heads)
-    if not isinstance(provider, Provisioner) or all(node.state == "running" for node in cluster.nodes):
+    if not isinstance(provider, Provisioner) or all(node.state == "running" for node in _startable(cluster)):
         return ProvisionRecord(cluster)
     check_owner(provider, spec, cluster, force)
     if check:
         return ProvisionRecord(
-            cluster, resumed=tuple(n.id for n in cluster.nodes if n.state in ("stopping", "stopped"))
+            cluster, resumed=tuple(n.id for n in _startable(cluster) if n.state in ("stopping", "stopped"))
         )
     ledger = Ledger(Fleet(provider, spec.name, context))
     if listing := ledger.fleet.wait_steady(cluster.nodes):
         cluster = get_cluster_info(provider, spec.name, listing)
         check_exists(cluster)
     with ledger.undone_on_error():
-        listing = resume_nodes(ledger, cluster, [node for node in cluster.nodes if node.state == "stopped"])
+        listing = resume_nodes(ledger, cluster, [node for node in _startable(cluster) if node.state == "stopped"])
     cluster = get_cluster_info(provider, spec.name, listing) if listing else cluster
     return ProvisionRecord(cluster, resumed=tuple(ledger.resumed))
+
+
+def _startable(cluster: ClusterInfo) -> list[Node]:
+    """Workers would only be billed while their head cannot come."""
+    if any(head.interrupted for head in cluster.heads):
+        return []
+    return [node for node in cluster.nodes if not node.interrupted]
 
 
 def resume_nodes(ledger: Ledger, cluster: ClusterInfo, nodes: Sequence[Node]) -> list[Node]:
@@ -80,7 +87,7 @@ def stop(
     hint: str | None = None,
     found: ClusterInfo | None = None,
 ) -> ProvisionRecord:
-    """Stops on-demand nodes, keeping their disks. Spot workers cannot stop, and are terminated."""
+    """Stops the nodes, keeping their disks. Spot workers that cannot stop are terminated."""
     cluster = found or find_cluster(provider, spec.name, context, hint)
     check_exists(cluster)
     if not isinstance(provider, Provisioner):
@@ -96,9 +103,9 @@ def stop(
         if waited:
             cluster = get_cluster_info(provider, spec.name, fleet.query(regions))
         awake = [node for node in cluster.nodes if node.state not in ("stopped", "error")]
-        to_end = [*(node for node in awake if node.spot), *cluster.strays]
+        to_end = [*(node for node in awake if not node.can_stop), *cluster.strays]
         to_end = [node for node in to_end if node.id not in removed]
-        to_stop = [n for n in awake if not n.spot and n.state != "stopping" and n.id not in stopped]
+        to_stop = [n for n in awake if n.can_stop and n.state != "stopping" and n.id not in stopped]
         removed |= {node.id: node for node in to_end}
         stopped |= {node.id: node for node in to_stop}
         # A node that we did not stop may be booting, after a start that the listing does not show yet.
@@ -119,7 +126,7 @@ def stop(
 def _wind_down(fleet: Fleet, to_stop: Sequence[Node], to_end: Sequence[Node]) -> None:
     if to_stop:
         fleet.context.progress(f"Stopping {name_nodes(to_stop)}")
-    if spot := [node for node in to_end if node.spot]:
+    if spot := [node for node in to_end if not node.can_stop]:
         fleet.context.warn(f"Spot workers cannot stop. Terminating {name_nodes(spot)}; start replaces them.")
     try:
         together(partial(fleet.stop, to_stop), partial(fleet.terminate, to_end))
@@ -128,9 +135,33 @@ def _wind_down(fleet: Fleet, to_stop: Sequence[Node], to_end: Sequence[Node]) ->
         raise ProvisionError(str(error), still_billed=billed) from error
 
 
-def arm_power_off(provider: Provider, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
-    """How each node ends itself, by node ID. A node that is missing from it cannot."""
-    return provider.arm_power_off(cluster, terminate) if isinstance(provider, PowersOff) else {}
+def arm_power_off(
+    provider: Provider, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False
+) -> Mapping[str, PowerOff]:
+    """How each node ends itself, by node ID. A node that is missing from it cannot.
+
+    With `keep_disks`, a node whose `can_stop` is true has two different commands, and `stop` never deletes it.
+    """
+    return provider.arm_power_off(cluster, terminate, keep_disks) if isinstance(provider, PowersOff) else {}
+
+
+def mark_outputs(provider: Provider, cluster: ClusterInfo, context: Context) -> ClusterInfo:
+    """Records that the nodes may hold outputs. It makes no call if they say so already.
+
+    From then on a power-off keeps the disks, so a cluster that is to delete itself must be armed again to do so.
+    """
+    mark = {tags.OUTPUTS: "yes"}
+    unmarked = tags.lacking(cluster.nodes, mark)
+    if not (unmarked and isinstance(provider, Provisioner) and isinstance(provider, Retags)):
+        return cluster
+    rearmed = {node.id for node in cluster.nodes if node.tags.get(tags.SELF_DELETING) == tags.BY_POWER_OFF}
+    if rearmed:
+        arm_power_off(provider, cluster, terminate=True, keep_disks=True)
+    Fleet(provider, cluster.name, context).tag(unmarked, mark)
+    marks = {
+        node.id: mark | ({tags.SELF_DELETING: tags.ONCE_SAVED} if node.id in rearmed else {}) for node in cluster.nodes
+    }
+    return replace(cluster, nodes=tuple(replace(node, tags={**node.tags, **marks[node.id]}) for node in cluster.nodes))
 
 
 def clear_power_off(provider: Provider, cluster: ClusterInfo) -> None:

@@ -12,7 +12,7 @@ from .._base.table import format_price, format_table
 from .._spec.model import HEAD, ClusterSpec
 from . import guards, tags
 from .adopt import check_no_foreign_twin
-from .changes import Changes, Demand, connection_of, find_changes, lacking_tags, wanted_tags
+from .changes import Changes, Demand, connection_of, find_changes, wanted_tags
 from .failover import no_place
 from .fleet import name_nodes
 from .launch import check_is_new, check_launch, provision_config, update_in_place
@@ -105,7 +105,7 @@ def plan(provider: Provider, spec: ClusterSpec, context: Context, options: Launc
     planned = _planned(spec, replace(cluster, owner=config.owner), changes, ranking.best) if actions else cluster
     if changes.keep:
         wanted = {**wanted_tags(spec, config.owner, cluster), tags.TENTATIVE: ""}
-        retag = not actions and isinstance(provider, Retags) and lacking_tags(changes.keep, wanted)
+        retag = not actions and isinstance(provider, Retags) and tags.lacking(changes.keep, wanted)
         if retag or update_in_place(provider, config, changes.keep, check=True):
             actions.append("Update ports, tags or rights")
     return Plan(planned, tuple(actions), ranking)

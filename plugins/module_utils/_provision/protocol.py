@@ -25,6 +25,7 @@ class Traits:
     default_user: str | None = None  # the login, where an offer names none
     zonal_resources: bool = False  # what bootstrap_instances makes serves one zone, so it goes before the next is tried
     atomic_batch: int = 0  # run_instances takes at most this many nodes and makes all or none; 0: no such promise
+    explains_stops: bool = False  # a stopped node has an `end_reason`, which is POWERED_OFF if it stopped itself
 
 
 class Provider(Protocol):
@@ -131,8 +132,12 @@ class KeepsResources(Protocol):
 class PowersOff(Protocol):
     """Nodes can stop or delete themselves."""
 
-    def arm_power_off(self, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
-        """Prepares every node and checks that it will work. Keyed by node ID."""
+    def arm_power_off(self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False) -> Mapping[str, PowerOff]:
+        """Prepares every node and checks that it will work. Keyed by node ID.
+
+        With `keep_disks`, a node that is to delete itself must also be able to stop instead, wherever it can stop
+        at all. Then its tag SELF_DELETING says ONCE_SAVED.
+        """
 
 
 @runtime_checkable

@@ -145,4 +145,5 @@ def list_clusters(
 def _unused(resources: Sequence[Resource], nodes: Survey[Node]) -> tuple[Resource, ...]:
     used = {(node.cluster, at) for node in nodes.items if node.state != "terminated" for at in (node.region, None)}
     known = {*nodes.answered} if nodes.unanswered else {*nodes.answered, None}
-    return tuple(each for each in resources if each.region in known and (each.cluster, each.region) not in used)
+    unused = (each for each in resources if each.orphaned or (each.cluster, each.region) not in used)
+    return tuple(each for each in unused if each.region in known)

@@ -9,6 +9,12 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from .errors import ClusterConflictError
+from .types import BY_POWER_OFF as BY_POWER_OFF
+from .types import ENDING as ENDING
+from .types import ONCE_SAVED as ONCE_SAVED
+from .types import SELF_DELETING as SELF_DELETING
+from .types import STOP_ASKED as STOP_ASKED
+from .types import STOPPABLE as STOPPABLE
 from .types import Connection, GroupRecord, Hardware, Node, NodeState, Offer
 
 FORMAT = 1
@@ -26,7 +32,6 @@ OFFER = "muster-offer"
 GROUPS = "muster-groups"
 CONNECTION = "muster-connection"
 HOST_KEY = "muster-host-key"
-SELF_DELETING = "muster-self-deleting"  # a power-off may delete the node
 OUTPUTS = "muster-outputs"  # outputs were declared, so the node must be asked before it is deleted
 
 _SHARED_CONNECTION = ("user", "port", "jump", "internal_ips", "ssm", "needs_proxy_command")
@@ -52,6 +57,14 @@ def cluster_tags(owner: str | None, connection: Connection, groups: Iterable[Gro
         **_split(CONNECTION, _compact(_shared(asdict(connection)))),
         **_split(GROUPS, _compact({group.name: [group.count, group.instance_type, group.image] for group in groups})),
     }
+
+
+def have_outputs(nodes: Iterable[Node]) -> bool:
+    return any(node.tags.get(OUTPUTS) for node in nodes)
+
+
+def lacking(nodes: Iterable[Node], wanted: Mapping[str, str]) -> list[Node]:
+    return [node for node in nodes if any(node.tags.get(key, "") != value for key, value in wanted.items())]
 
 
 def host_key_tags(key: str) -> dict[str, str]:

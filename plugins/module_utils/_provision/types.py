@@ -12,6 +12,15 @@ from .errors import ClusterConflictError
 NodeState = Literal["pending", "running", "stopping", "stopped", "terminating", "terminated", "error", "planned"]
 ClusterStatus = Literal["up", "degraded", "starting", "stopped", "absent", "planned"]
 
+# The tags that a node's properties go by. tags.py has the others.
+SELF_DELETING = "muster-self-deleting"  # BY_POWER_OFF or ONCE_SAVED
+BY_POWER_OFF, ONCE_SAVED = "yes", "once-saved"  # any power-off deletes it; or it asks to be deleted, and can stop too
+STOPPABLE = "muster-stoppable"  # on a spot node that can stop: "yes", and ENDING once its deletion has begun
+ENDING = "ending"
+STOP_ASKED = "muster-stop-asked"  # a command stopped it; only where the provider does not tell who did
+
+POWERED_OFF = "it powered itself off"  # as Node.end_reason
+
 _RESULT_KEYS = ("id", "name", "role", "group", "state", "instance_type", "spot", "internal_ip", "external_ip", "price")
 
 
@@ -116,7 +125,17 @@ class Node:
     @property
     def can_stop(self) -> bool:
         """Whether it keeps its disk when it is stopped or powers off."""
-        return not self.spot
+        return not self.spot or self.tags.get(STOPPABLE) == "yes"
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether the provider took it back and kept its disk. Only the provider can start it again."""
+        return self.spot and self.preempted and self.alive
+
+    @property
+    def needs_replacing(self) -> bool:
+        """Whether it has a disk and yet cannot serve: it is interrupted, or its deletion was cut short."""
+        return self.interrupted or (self.alive and self.tags.get(STOPPABLE) == ENDING)
 
     def to_mapping(self) -> dict[str, Any]:
         return asdict(self)
@@ -181,6 +200,20 @@ class ClusterInfo:
     @property
     def workers(self) -> tuple[Node, ...]:
         return tuple(node for node in self.nodes if node.group != HEAD)
+
+    @property
+    def stopped_instead(self) -> bool:
+        """Whether it was to delete itself once its results were saved, and stopped itself instead."""
+        return (
+            bool(self.nodes)
+            and all(node.state in ("stopping", "stopped") for node in self.nodes)
+            and all(
+                node.tags.get(SELF_DELETING) == ONCE_SAVED
+                and not node.tags.get(STOP_ASKED)
+                and node.end_reason in (None, POWERED_OFF)
+                for node in self.heads or self.nodes
+            )
+        )
 
     @property
     def price(self) -> float | None:
@@ -277,6 +310,7 @@ class Resource:
     id: str
     region: str | None = None
     holds_nodes: bool = False  # the provider refuses to delete it while any node of the cluster exists
+    orphaned: bool = False  # it served a node that is gone, so it is left over even while the cluster has others
 
 
 @dataclass(frozen=True)
@@ -288,6 +322,7 @@ class PowerOff:
     as_root: bool = True
     check: tuple[str, ...] = ()  # run when arming; a failure means that the others would fail too
     files: Mapping[str, str] = field(default_factory=dict, repr=False)  # private files that the commands need
+    terminate_as_user: bool = False  # despite `as_root`: it needs the login's variables, which sudo drops
 
 
 @dataclass(frozen=True)

@@ -157,5 +157,6 @@ def _aws(spec: ClusterSpec) -> Iterator[Finding]:
         is_zone_id = "-az" in zone
         if regions and ANY_REGION not in spec.regions and not is_zone_id and not zone.startswith(tuple(regions)):
             yield ("zones",), f"{zone} is in none of `regions` ({', '.join(regions)})"
-    if spec.groups[0].spot and spec.autostop and spec.autostop.enabled and not spec.autostop.down:
+    head_can_stop = not spec.groups[0].spot or spec.holds_results  # Then it is requested so that it can.
+    if not head_can_stop and spec.autostop and spec.autostop.enabled and not spec.autostop.down:
         yield ("autostop",), "a spot head cannot stop; add `down: true`, or set `head: {spot: false}`"

@@ -24,6 +24,7 @@ NOT_FOUND_CODES = {
     "PlacementGroup": "InvalidPlacementGroup.Unknown",
     "Reservation": "InvalidCapacityReservationId.NotFound",
     "SecurityGroup": "InvalidGroup.NotFound",
+    "SpotRequest": "InvalidSpotInstanceRequestID.NotFound",
     "Volume": "InvalidVolume.NotFound",
     "Resource": "InvalidID",
 }
@@ -46,6 +47,8 @@ class Timing:
     shutting_down: float = 0.5
     instance_profile: float = 1.0
     """Until EC2 accepts a new instance profile."""
+    spot_replacement: float = 1.0
+    """Until a persistent spot request whose instance was terminated launches another."""
     key_refused: float = 0.5
     """For how long sshd on a new host answers but refuses the key."""
 
@@ -159,6 +162,8 @@ class Account:
         if state == "pending":
             instance.started = instance.since
             instance.doom = self.dooms.pop(0) if self.dooms else None
+        if state == "stopping":
+            instance.preempt_at = None
         if state == "running" and instance.wants_public_ip:
             instance.public_ip = str(next(self._public_ips))
         if state in ("stopped", "terminated"):
@@ -200,11 +205,15 @@ class Account:
         since, timing = instance.since, self.timing
         if instance.state in ("pending", "running") and instance.preempt_at is not None:
             if instance.state == "running" or instance.preempt_at < since + timing.pending:
+                if instance.can_stop:
+                    return instance.preempt_at, "stopping", "Server.SpotInstanceShutdown"
                 return instance.preempt_at, "shutting-down", "Server.SpotInstanceTermination"
             return since + timing.pending, "running", None
         if instance.state == "pending" and instance.doom:
             was_up = any(snapshot.state == "running" for snapshot in instance.history)
             return since + timing.pending, "stopping" if was_up else "shutting-down", instance.doom
+        if instance.state == "stopped" and not instance.can_stop:
+            return since, "shutting-down", "Client.UserInitiatedShutdown"  # Its spot request is cancelled.
         return {
             "pending": (since + timing.pending, "running", None),
             "stopping": (since + timing.stopping, "stopped", instance.reason),

@@ -12,7 +12,7 @@ import boto3
 from botocore.config import Config
 
 from tests.cloud.aws import catalog, transports
-from tests.cloud.aws.calls import ApiError, Call, ConnectionLost
+from tests.cloud.aws.calls import ApiError, Call, ConnectionLost, Json
 from tests.cloud.aws.faults import Fault
 from tests.cloud.aws.front import Front
 from tests.cloud.aws.identities import Identity
@@ -108,6 +108,20 @@ class Aws(Front):
     def allow_only(self, *permissions: str) -> None:
         self.gate.allowed = permissions
 
+    def use_policy(self, document: Json | None) -> None:
+        """From now on people, as opposed to instances, can do only what this IAM policy allows."""
+        self.gate.statements = document and document["Statement"]
+
+    def identity_of(self, instance_id: str) -> Identity | None:
+        """The credentials that the metadata service gives an instance."""
+        profile = self.instance(instance_id).profile
+        role = profile and self.moto.role_of_profile(profile)
+        if not role:
+            return None
+        identity = self.identities.assumed_role(role, instance_id)
+        identity.instance_role = role
+        return identity
+
     def doom(self, reason: str = "Server.InsufficientInstanceCapacity", count: int = 1) -> None:
         """The next instances to be launched or started are accepted, and then end without ever running."""
         self.dooms += [reason] * count
@@ -122,12 +136,19 @@ class Aws(Front):
             self.changing.add(instance)
             self.settle()
 
+    def give_back(self, instance_id: str) -> None:
+        """EC2 has room again, and starts a spot instance that it had interrupted."""
+        with self.lock:
+            instance = self.instance(instance_id)
+            if instance.is_interrupted and instance.state == "stopped":
+                self.move(instance, "pending")
+
     def power_off(self, instance_id: str) -> None:
         """What `poweroff` on the instance does."""
         with self.lock:
             instance = self.instance(instance_id)
             if instance.state == "running":
-                state = "stopping" if instance.shutdown_behavior == "stop" else "shutting-down"
+                state = "stopping" if instance.shutdown_behavior == "stop" and instance.can_stop else "shutting-down"
                 self.move(instance, state, "Client.InstanceInitiatedShutdown")
 
     # What the user already has
@@ -213,7 +234,7 @@ class Aws(Front):
             for resource in self.resources.values():
                 state = getattr(resource, "state", None)
                 is_attached = isinstance(resource, Volume) and resource.instance_id
-                if not (resource.by_test or state == "terminated" or is_attached):
+                if not (resource.by_test or state in ("terminated", "cancelled") or is_attached):
                     label = state or getattr(resource, "name", "detached")
                     lines.append(f"{type(resource).__name__} {resource.id} in {resource.region} ({label})")
             return lines

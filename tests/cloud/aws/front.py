@@ -3,7 +3,7 @@
 import threading
 
 # Importing these registers their handlers.
-from tests.cloud.aws import lookups, run_instances, wire  # noqa: F401
+from tests.cloud.aws import lookups, run_instances, spot, wire  # noqa: F401
 from tests.cloud.aws.account import HANDLERS, Account
 from tests.cloud.aws.calls import ApiError, Call, ConnectionLost
 from tests.cloud.aws.faults import Fault
@@ -25,6 +25,10 @@ class Front(Account):
             self.faults: list[Fault] = []
             self.calls: list[Call] = []
             self.named_by_test: set[str] = set()
+
+    def settle(self) -> None:
+        super().settle()
+        spot.fulfil_open_requests(self)
 
     def handle(self, request: wire.Request) -> wire.Response:
         """Raises ConnectionLost for no answer. Hooks and latency run outside the lock."""

@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 
-from tests.cloud.aws import catalog
+from tests.cloud.aws import catalog, policy
 from tests.cloud.aws.account import Account
 from tests.cloud.aws.calls import ApiError, Call, Json
 
@@ -32,6 +32,7 @@ class Gate:
         self._account = account
         self.denied: list[tuple[str, str | None]] = [("*", catalog.DENIED_REGION)]
         self.allowed: tuple[str, ...] = ("*",)
+        self.statements: list[Json] | None = None
         self._buckets: dict[tuple[str, str], tuple[float, float]] = {}
 
     def admit(self, call: Call) -> None:
@@ -45,6 +46,11 @@ class Gate:
         for permission in call.permissions:
             if not self._permits(call, permission):
                 raise _refusal("denied", call, f"User: {call.identity.arn} is not authorized to perform: {permission}")
+        for statements in self._policies_of(call):
+            for need in policy.needs(self._account, call):
+                if not policy.allows(statements, need):
+                    what = f"{need.permission} on resource: {need.resource}"
+                    raise _refusal("denied", call, f"User: {call.identity.arn} is not authorized to perform: {what}")
         if self._account.throttling and call.service == "ec2":
             self._spend_token(call)
 
@@ -52,11 +58,15 @@ class Gate:
         region = None if call.service in GLOBAL_SERVICES else call.region
         if any(_matches(permission, pattern) and where in (None, region) for pattern, where in self.denied):
             return False
-        if call.identity.instance_role is None:
-            return _matches(permission, self.allowed)
-        statements = self._account.moto.statements_of_role(call.identity.instance_role)
-        effects = {statement["Effect"] for statement in statements if _covers(statement, call, permission)}
-        return effects == {"Allow"}
+        return call.identity.instance_role is not None or _matches(permission, self.allowed)
+
+    def _policies_of(self, call: Call) -> list[list[Json]]:
+        """Each of them must allow the call."""
+        role, moto = call.identity.instance_role, self._account.moto
+        if role is None:
+            return [] if self.statements is None else [self.statements]
+        boundary = moto.boundary_of_role(role)
+        return [moto.statements_of_role(role), *([moto.statements_of_policy(boundary)] if boundary else [])]
 
     def _spend_token(self, call: Call) -> None:
         size, refill = RATES.get(call.action, READ_RATE if call.is_read else WRITE_RATE)
@@ -66,14 +76,3 @@ class Gate:
         if tokens < 1:
             raise ApiError("RequestLimitExceeded", "Request limit exceeded.")
         self._buckets[call.region, call.action] = (tokens - 1, now)
-
-
-def _covers(statement: Json, call: Call, permission: str) -> bool:
-    """Resources are compared for S3 only, and conditions not at all."""
-    if not _matches(permission, statement.get("Action", [])):
-        return False
-    if call.service != "s3":
-        return True
-    path = "/".join(part for part in (call.params["Bucket"], call.params["Key"]) if part)
-    path += "/*" if call.action == "DeleteObjects" else ""
-    return _matches(f"arn:aws:s3:::{path}", statement.get("Resource", []))

@@ -17,6 +17,7 @@ KIND_OF_ID = {"i": Instance, "sg": SecurityGroup, "vol": Volume}
 REASON_TEXTS = {
     BY_USER: "User initiated shutdown",
     "Client.InstanceInitiatedShutdown": "Instance initiated shutdown",
+    "Server.SpotInstanceShutdown": "Spot instance shutdown",
     "Server.SpotInstanceTermination": "Spot instance termination",
     "Server.InsufficientInstanceCapacity": "Insufficient capacity to satisfy instance request",
 }
@@ -25,6 +26,7 @@ FILTERS = {
     "instance-state-name": lambda seen: seen[1].state,
     "instance-type": lambda seen: seen[0].instance_type,
     "instance-lifecycle": lambda seen: "spot" if seen[0].spot else None,
+    "spot-instance-request-id": lambda seen: seen[0].spot_request_id,
     "availability-zone": lambda seen: seen[0].zone,
     "client-token": lambda seen: seen[0].request.get("ClientToken"),
     "image-id": lambda seen: seen[0].image.id,
@@ -63,7 +65,7 @@ def _describe(account: Account, instance: Instance, snapshot: Snapshot) -> Json:
         "BlockDeviceMappings": [],
     }
     if instance.spot:
-        described |= {"InstanceLifecycle": "spot", "SpotInstanceRequestId": f"sir-{instance.id[-8:]}"}
+        described |= {"InstanceLifecycle": "spot", "SpotInstanceRequestId": instance.spot_request_id}
     if snapshot.reason:
         message = f"{snapshot.reason}: {REASON_TEXTS.get(snapshot.reason, 'Set by the test')}"
         described["StateReason"] = {"Code": snapshot.reason, "Message": message}
@@ -155,8 +157,9 @@ def _change(account: Account, instances: list[Instance], to: str, unless: tuple[
 def stop(account: Account, call: Call) -> Json:
     instances = _named(account, call)
     for instance in instances:
-        if instance.spot:
-            message = f"You can't stop the Spot Instance '{instance.id}' because it is from a one-time Spot request."
+        if not instance.can_stop:
+            kind = "cancelled" if instance.spot_request else "one-time"
+            message = f"You can't stop the Spot Instance '{instance.id}' because it is from a {kind} Spot request."
             raise ApiError("UnsupportedOperation", message)
     _require_state(instances, "stopped", "running", "stopping", "stopped")
     return {"StoppingInstances": _change(account, instances, "stopping", unless=("stopping", "stopped"))}
@@ -166,10 +169,14 @@ def stop(account: Account, call: Call) -> Json:
 def start(account: Account, call: Call) -> Json:
     instances = _named(account, call)
     _require_state(instances, "started", "stopped", "pending", "running")
-    needs = Counter((i.zone, i.instance_type) for i in instances if i.state == "stopped" and not i.reservation_id)
-    for (zone, instance_type), count in needs.items():
-        capacity.room_in_quota(account, call.region, instance_type, False, count)
-        capacity.room_in_zone(account, zone, instance_type, False, count)
+    for instance in instances:
+        if instance.is_interrupted:
+            message = f"You can't start the Spot Instance '{instance.id}' because of the state of its request."
+            raise ApiError("IncorrectSpotRequestState", message)
+    stopped = [instance for instance in instances if instance.state == "stopped" and not instance.reservation_id]
+    for (zone, instance_type, spot), count in Counter((i.zone, i.instance_type, i.spot) for i in stopped).items():
+        capacity.room_in_quota(account, call.region, instance_type, spot, count)
+        capacity.room_in_zone(account, zone, instance_type, spot, count)
     return {"StartingInstances": _change(account, instances, "pending", unless=("pending", "running"))}
 
 
@@ -186,13 +193,6 @@ def terminate(account: Account, call: Call) -> Json:
         )
         raise ApiError("OperationNotPermitted", message)
     return {"TerminatingInstances": changes}
-
-
-@serves("ec2", "CancelSpotInstanceRequests")
-def cancel_spot_requests(_account: Account, call: Call) -> Json:
-    """Only one-time requests are served, and cancelling one leaves its instance running."""
-    ids = call.params["SpotInstanceRequestIds"]
-    return {"CancelledSpotInstanceRequests": [{"SpotInstanceRequestId": name, "State": "cancelled"} for name in ids]}
 
 
 @serves("ec2", "RebootInstances")

@@ -126,6 +126,20 @@ class Moto:
         found = self.backend("iam").instance_profiles.get(profile)
         return found.roles[0].name if found and found.roles else None
 
+    def _role(self, name: str) -> Any:
+        return next((role for role in self.backend("iam").roles.values() if role.name == name), None)
+
+    def path_of(self, kind: str, name: str) -> str:
+        found = self._role(name) if kind == "role" else self.backend("iam").instance_profiles.get(name)
+        return found.path if found else "/"
+
+    def boundary_of_role(self, name: str) -> str | None:
+        return getattr(self._role(name), "permissions_boundary_arn", None)
+
+    def statements_of_policy(self, arn: str) -> list[Json]:
+        versions = self.backend("iam").managed_policies[arn].versions
+        return json.loads(next(each for each in versions if each.is_default).document)["Statement"]
+
     def statements_of_role(self, name: str) -> list[Json]:
         statements: list[Json] = []
         for role in self.backend("iam").roles.values():

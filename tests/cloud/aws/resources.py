@@ -1,5 +1,6 @@
 """The EC2 resources that the front keeps itself, because moto's are slow and behave differently from EC2's."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -62,6 +63,24 @@ class Volume(Resource):
     instance_id: str | None
 
 
+@dataclass(kw_only=True, eq=False)
+class SpotRequest(Resource):
+    """A persistent one. spot.py has its rules."""
+
+    instance: "Instance | None" = field(default=None, repr=False)
+    cancelled_at: float | None = None
+
+    @property
+    def state(self) -> str:
+        return self.state_as_of(math.inf)
+
+    def state_as_of(self, moment: float) -> str:
+        if self.cancelled_at is not None and self.cancelled_at <= moment:
+            return "cancelled"
+        seen = self.instance.as_of(moment) or self.instance.history[0]
+        return {"terminated": "open", "stopped": "disabled"}.get(seen.state, "active")
+
+
 class Snapshot(NamedTuple):
     """What a lagging read may still show of an instance."""
 
@@ -100,6 +119,7 @@ class Instance(Resource):
     started: float = 0.0
     doom: str | None = None
     """The reason for which it will go from pending straight to its end."""
+    spot_request: SpotRequest | None = field(default=None, repr=False)
     preempt_at: float | None = None
     reboots: int = 0
     powered: bool = False
@@ -109,6 +129,20 @@ class Instance(Resource):
     @property
     def zone(self) -> str:
         return self.subnet.zone
+
+    @property
+    def spot_request_id(self) -> str | None:
+        if self.spot_request:
+            return self.spot_request.id
+        return f"sir-{self.id[-8:]}" if self.spot else None
+
+    @property
+    def can_stop(self) -> bool:
+        return not self.spot or (self.spot_request is not None and self.spot_request.cancelled_at is None)
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self.state in ("stopping", "stopped") and self.reason == "Server.SpotInstanceShutdown"
 
     @property
     def takes_capacity(self) -> bool:

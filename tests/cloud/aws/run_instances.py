@@ -9,7 +9,7 @@ from tests.cloud.aws.calls import ApiError, Call, Json
 from tests.cloud.aws.instances import describe_batch
 from tests.cloud.aws.listing import tags_at_creation
 from tests.cloud.aws.moto_backend import Subnet
-from tests.cloud.aws.resources import Instance, SecurityGroup, Volume
+from tests.cloud.aws.resources import Instance, SecurityGroup, SpotRequest, Volume
 from tests.cloud.aws.security_groups import default_group
 from tests.cloud.user_data import read_user_data
 
@@ -44,7 +44,8 @@ def _launch(account: Account, call: Call, subnet: Subnet) -> list[Instance]:
     params = call.params
     if not 1 <= params["MinCount"] <= params["MaxCount"]:
         raise ApiError("InvalidParameterValue", "MinCount must be at least 1, and at most MaxCount")
-    image, spot = _image(account, call), _is_spot(params)
+    image, market = _image(account, call), _spot_request_type(params)
+    spot = market is not None
     instance_type = _instance_type(account, call, subnet.zone, image)
     tags = tags_at_creation(call, "instance", "volume", "network-interface", *["spot-instances-request"] * spot)
     disks = _disks(params, image)
@@ -56,7 +57,7 @@ def _launch(account: Account, call: Call, subnet: Subnet) -> list[Instance]:
         "subnet": subnet,
         "spot": spot,
         "request": params,
-        "shutdown_behavior": _shutdown_behavior(params, spot),
+        "shutdown_behavior": _shutdown_behavior(params, market),
         "user_data": _user_data(params),
         "profile": _profile(account, call),
         "group_ids": _group_ids(account, call, subnet),
@@ -75,12 +76,15 @@ def _launch(account: Account, call: Call, subnet: Subnet) -> list[Instance]:
         ]
     count = min(limit for limit in [params["MaxCount"], *room] if limit is not None)
     instances = []
-    for index, address in enumerate(_private_ips(account, subnet, params["MinCount"], count)):
+    for index, address in enumerate(private_ips(account, subnet, params["MinCount"], count)):
         own = {"private_ip": address, "launch_index": index, "tags": dict(tags["instance"])}
         instance = account.add(Instance, "i", call, **shared, **own)
         for device, ebs in disks.items():
             disk = {"zone": subnet.zone, "device": device, "ebs": ebs, "tags": dict(tags["volume"])}
             instance.volumes.append(account.add(Volume, "vol", call, instance_id=instance.id, **disk))
+        if market == "persistent":
+            own = {"instance": instance, "tags": dict(tags["spot-instances-request"])}
+            instance.spot_request = account.add(SpotRequest, "sir", call, **own)
         account.move(instance, "pending", at=instance.created)
         instances.append(instance)
     return instances
@@ -124,14 +128,19 @@ def _instance_type(account: Account, call: Call, zone: str, image: catalog.Image
     return name
 
 
-def _is_spot(params: Json) -> bool:
+def _spot_request_type(params: Json) -> str | None:
     market = params.get("InstanceMarketOptions", {})
     options = market.get("SpotOptions", {})
-    if options.get("SpotInstanceType", "one-time") != "one-time":
-        raise ApiError("InvalidParameterCombination", "The test cloud serves one-time spot requests only")
-    if options.get("InstanceInterruptionBehavior", "terminate") != "terminate":
-        raise ApiError("InvalidParameterCombination", "A one-time spot request can only be interrupted by termination")
-    return market.get("MarketType") == "spot"
+    kind = options.get("SpotInstanceType", "one-time")
+    stops = options.get("InstanceInterruptionBehavior", "terminate") != "terminate"
+    # botocore's model of SpotMarketOptions.
+    if stops != (kind == "persistent"):
+        raise ApiError("InvalidParameterCombination", f"That interruption behavior does not suit a {kind} request")
+    # EC2's answer, as quoted in hashicorp/terraform-provider-aws#20372.
+    if stops and params.get("Placement", {}).get("GroupName"):
+        message = "The parameter GroupName cannot be specified when instanceInterruptionBehavior is set to 'STOP'."
+        raise ApiError("InvalidParameterCombination", message)
+    return kind if market.get("MarketType") == "spot" else None
 
 
 def _check_spot_price(account: Account, params: Json, zone: str) -> None:
@@ -140,9 +149,10 @@ def _check_spot_price(account: Account, params: Json, zone: str) -> None:
         raise ApiError("SpotMaxPriceTooLow", f"Your Spot request price of {bid} is lower than the minimum required")
 
 
-def _shutdown_behavior(params: Json, spot: bool) -> str:
-    behavior = params.get("InstanceInitiatedShutdownBehavior", "terminate" if spot else "stop")
-    if behavior not in (("terminate",) if spot else ("stop", "terminate")):
+def _shutdown_behavior(params: Json, market: str | None) -> str:
+    allowed = {"one-time": ("terminate",), "persistent": ("stop",), None: ("stop", "terminate")}[market]
+    behavior = params.get("InstanceInitiatedShutdownBehavior", allowed[0])
+    if behavior not in allowed:
         raise ApiError("InvalidParameterCombination", f"The shutdown behavior '{behavior}' does not suit this request")
     return behavior
 
@@ -228,7 +238,7 @@ def _check_placement_group(account: Account, call: Call, zone: str, instance_typ
         raise ApiError("InvalidParameterValue", f"The placement group '{name}' is in use in another zone")
 
 
-def _private_ips(account: Account, subnet: Subnet, needed: int, wanted: int) -> list[str]:
+def private_ips(account: Account, subnet: Subnet, needed: int, wanted: int) -> list[str]:
     """No address is used twice in an account, whatever the VPC: all hosts share one routing table."""
     usable = itertools.islice(subnet.network, RESERVED_AT_START_OF_SUBNET, subnet.network.num_addresses - 1)
     addresses = list(itertools.islice((a for a in map(str, usable) if a not in account.private_ips), wanted))

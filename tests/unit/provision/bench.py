@@ -61,6 +61,10 @@ class Bench:
     def adopt(self, source=None, check=False, **keys):
         return adopt.adopt(*self.open(**keys), source, check)
 
+    def arm(self, terminate, keep_disks=False):
+        """As the playbook `autostop` does it, with a spec that has only the name."""
+        return lifecycle.arm_power_off(self.open()[0], self.find(), terminate, keep_disks)
+
     def find(self, **keys):
         provider, spec, context = self.open(**keys)
         return search.find_cluster(provider, spec.name, context)

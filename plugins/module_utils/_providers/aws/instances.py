@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..._base.parallel import in_parallel
 from ..._provision import tags
-from ..._provision.errors import NotYetError
-from ..._provision.types import ClusterInfo, Node, NodeState, PowerOff
+from ..._provision.types import POWERED_OFF, Node, NodeState
 from .api import Api, Json, chunks, filters, literal, tag_list, tags_of
 
 ADOPTED_FROM = "muster-adopted-from"
@@ -21,8 +19,8 @@ _STATES: dict[str, NodeState] = {
     "shutting-down": "terminating",
     "terminated": "terminated",
 }
-_TAKEN_BACK = ("Server.SpotInstance", "Server.InsufficientInstanceCapacity")
-_POWER_OFF = PowerOff(stop=("poweroff",), terminate=("poweroff",))
+_INTERRUPTED, _NO_ROOM = "Server.SpotInstance", "Server.InsufficientInstanceCapacity"
+_MAX_FILTER_VALUES = 190  # of the 200 that a call takes
 
 
 def ours(cluster: str | None) -> list[Json]:
@@ -33,6 +31,13 @@ def ours(cluster: str | None) -> list[Json]:
 def describe(api: Api, region: str | None, wanted: list[Json]) -> list[Json]:
     batches = api.pages("ec2", region, "DescribeInstances", "Reservations", Filters=wanted, MaxResults=1000)
     return list({each["InstanceId"]: each for batch in batches for each in batch["Instances"]}.values())
+
+
+def describe_by(api: Api, region: str | None, name: str, values: Sequence[str]) -> list[Json]:
+    """By a filter, for which an unknown value is no error."""
+    return [
+        each for some in chunks(values, _MAX_FILTER_VALUES) for each in describe(api, region, filters({name: some}))
+    ]
 
 
 def query(api: Api, region: str | None, cluster: str | None) -> list[Node]:
@@ -48,7 +53,11 @@ def facts(instance: Json, region: str | None) -> dict[str, Any]:
     reason, groups = instance.get("StateReason", {}), instance.get("SecurityGroups", ())
     state = _STATES[instance["State"]["Name"]]
     disks = [disk["Ebs"]["VolumeId"] for disk in instance.get("BlockDeviceMappings", ()) if "Ebs" in disk]
-    is_down = state not in ("pending", "running")
+    code, spot = reason.get("Code", ""), instance.get("InstanceLifecycle") == "spot"
+    is_down, is_stopped = state not in ("pending", "running"), state in ("stopping", "stopped")
+    # A spot instance whose start found no room can be started again, unlike one that was interrupted.
+    taken_back = code.startswith(_INTERRUPTED) or (code == _NO_ROOM and not (spot and is_stopped))
+    why = POWERED_OFF if is_stopped and code == "Client.InstanceInitiatedShutdown" else reason.get("Message")
     return {
         "id": instance["InstanceId"],
         "state": state,
@@ -56,11 +65,11 @@ def facts(instance: Json, region: str | None) -> dict[str, Any]:
         "zone": instance["Placement"]["AvailabilityZone"],
         "instance_type": instance["InstanceType"],
         "image": instance["ImageId"],
-        "spot": instance.get("InstanceLifecycle") == "spot",
+        "spot": spot,
         "internal_ip": instance.get("PrivateIpAddress"),
         "external_ip": instance.get("PublicIpAddress"),
-        "end_reason": reason.get("Message") if is_down else None,
-        "preempted": is_down and reason.get("Code", "").startswith(_TAKEN_BACK),
+        "end_reason": why if is_down else None,
+        "preempted": is_down and taken_back,
         "created_at": instance["LaunchTime"].timestamp(),
         "details": {
             "vpc": instance.get("VpcId", ""),
@@ -79,15 +88,6 @@ def change_state(api: Api, region: str | None, action: str, nodes: Sequence[Node
         api.ec2(region, action, InstanceIds=ids)
 
 
-def terminate(api: Api, region: str | None, nodes: Sequence[Node]) -> None:
-    # Another tool's spot request may be a persistent one, which would launch a replacement.
-    adopted = [node for node in nodes if ADOPTED_FROM in node.tags]
-    for ids in chunks([node.details["spot_request"] for node in adopted if node.details.get("spot_request")]):
-        gone = ("InvalidSpotInstanceRequestID.NotFound",)
-        api.ec2(region, "CancelSpotInstanceRequests", ok=gone, SpotInstanceRequestIds=ids)
-    change_state(api, region, "TerminateInstances", nodes)
-
-
 def set_tags(api: Api, region: str | None, ids: Sequence[str], new: Mapping[str, str]) -> None:
     for some in chunks(ids):
         api.ec2(region, "CreateTags", Resources=some, Tags=tag_list(new))
@@ -97,36 +97,3 @@ def delete_tags(api: Api, region: str | None, ids: Sequence[str], keys: Iterable
     named = [{"Key": key} for key in keys]
     for some in chunks(ids) if named else ():  # With no tag named, EC2 would delete them all.
         api.ec2(region, "DeleteTags", Resources=some, Tags=named)
-
-
-def arm_power_off(api: Api, cluster: ClusterInfo, terminate_itself: bool) -> dict[str, PowerOff]:
-    """A power-off needs no credentials. An attribute of the instance decides whether it stops or deletes it."""
-    if not terminate_itself and any(head.spot for head in cluster.heads):
-        return {}
-    nodes = [node for node in cluster.nodes if not node.spot]  # A spot instance always terminates.
-    marked = [node.id for node in nodes if node.tags.get(tags.SELF_DELETING)]
-    if terminate_itself:
-        # The tag comes first and goes last, so that it is there whenever the attribute says terminate.
-        unmarked, mark = [node.id for node in nodes if node.id not in marked], {tags.SELF_DELETING: "yes"}
-        api.patiently(f"EC2 to see the nodes of {cluster.name}", lambda: set_tags(api, cluster.region, unmarked, mark))
-    in_parallel(lambda node: _set_shutdown(api, node, "terminate" if terminate_itself else "stop"), nodes)
-    if not terminate_itself:
-        delete_tags(api, cluster.region, marked, [tags.SELF_DELETING])
-    return dict.fromkeys((node.id for node in cluster.nodes), _POWER_OFF)
-
-
-def _set_shutdown(api: Api, node: Node, behaviour: str) -> None:
-    def set_and_read_back() -> None:
-        if _read_shutdown(api, node) != behaviour:
-            change = {"InstanceInitiatedShutdownBehavior": {"Value": behaviour}}
-            api.ec2(node.region, "ModifyInstanceAttribute", InstanceId=node.id, **change)
-            if _read_shutdown(api, node) != behaviour:
-                raise NotYetError("It did not change, so autostop is not armed. Try again.")
-
-    api.patiently(f"the shutdown behaviour of {node.label} to be {behaviour}", set_and_read_back, limit=30)
-
-
-def _read_shutdown(api: Api, node: Node) -> str:
-    attribute = "instanceInitiatedShutdownBehavior"
-    reply = api.ec2(node.region, "DescribeInstanceAttribute", InstanceId=node.id, Attribute=attribute)
-    return str(reply["InstanceInitiatedShutdownBehavior"]["Value"])

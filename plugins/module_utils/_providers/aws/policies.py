@@ -61,6 +61,15 @@ def controller_statements(partition: str = "aws") -> list[Json]:
             "CreateServiceLinkedRole",
             StringEquals={"iam:AWSServiceName": "spot.amazonaws.com"},
         ),
+        _allow("OptionalStoppableSpot", "ec2", "CancelSpotInstanceRequests DescribeSpotInstanceRequests"),
+        # What a spot request launches in place of a node has none of our tags, but still the node's profile.
+        _allow(
+            "OptionalStoppableSpotReplaced",
+            "ec2",
+            "TerminateInstances",
+            StringEquals={"ec2:InstanceMarketType": "spot"},
+            ArnLike={"ec2:InstanceProfile": f"{arn}:iam::*:instance-profile{ROLE_PATH}*"},
+        ),
         _allow("OptionalPlacement", "ec2", "CreatePlacementGroup DescribeCapacityReservations"),
         _allow("OptionalPlacementDelete", "ec2", "DeletePlacementGroup", Null=is_ours),
         _allow("OptionalNodeRoles", "iam", manage_roles, roles),
@@ -69,13 +78,21 @@ def controller_statements(partition: str = "aws") -> list[Json]:
         _allow("OptionalSessionManager", "ssm", "StartSession", Null={f"ssm:resourceTag/{tags.CLUSTER}": "false"}),
         _allow("OptionalSessionManagerSsh", "ssm", "StartSession", [f"{arn}:ssm:*::document/AWS-StartSSHSession"]),
         _allow("OptionalAdopt", "ec2", "CreateTags", Null={"aws:ResourceTag/ray-cluster-name": "false"}),
-        _allow("OptionalAdoptSpot", "ec2", "CancelSpotInstanceRequests"),
     ]
 
 
 def node_statements(spec: ClusterSpec, partition: str) -> list[Json]:
     """The spec's buckets, its ECR repositories and Session Manager, and nothing else."""
     return [*_bucket_statements(spec, partition), *_registry_statements(spec, partition), *_agent_statements(spec)]
+
+
+def ending_statements(cluster: str, partition: str) -> list[Json]:
+    """For nodes that delete themselves through the API."""
+    resources = [f"arn:{partition}:ec2:*:*:{kind}/*" for kind in ("instance", "spot-instances-request")]
+    own = {f"aws:ResourceTag/{tags.CLUSTER}": cluster}
+    return [
+        _allow("EndOwnCluster", "ec2", "CancelSpotInstanceRequests TerminateInstances", resources, StringEquals=own)
+    ]
 
 
 def _bucket_statements(spec: ClusterSpec, partition: str) -> list[Json]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ..._base.context import Context
@@ -22,7 +23,7 @@ from ..._provision.types import (
     Resource,
 )
 from ..._spec.model import ANY_REGION, ClusterSpec, NodeGroup
-from . import catalog, checks, foreign, images, instances, roles, security_groups
+from . import autostop, catalog, checks, foreign, iam, images, instances, roles, security_groups, spot
 from .api import FALLBACK_REGION, MAX_IDS, READ_LAG, Api
 from .network import Network, check_same_network, read_network
 from .offers import OfferSearch, read_reservation
@@ -35,12 +36,19 @@ _ASSUMED_ROLE = re.compile(r"arn:([^:]+):sts::(\d+):assumed-role/([^/]+)/.*")
 
 class AwsProvider:
     name = "aws"
-    traits = Traits(read_lag=READ_LAG, state_timeout=900, default_user=images.DEFAULT_USER, atomic_batch=MAX_IDS)
+    traits = Traits(
+        read_lag=READ_LAG,
+        state_timeout=900,
+        default_user=images.DEFAULT_USER,
+        atomic_batch=MAX_IDS,
+        explains_stops=True,
+    )
 
     def __init__(self, spec: ClusterSpec, context: Context) -> None:
         self._spec = spec
         self._api = Api(spec.aws.profile, context)
         self._resources = Resources(self._api)
+        self._roles = self._resources.roles
 
     def identity(self) -> str:
         return _ASSUMED_ROLE.sub(r"arn:\1:iam::\2:role/\3", self._api.identity())
@@ -68,7 +76,7 @@ class AwsProvider:
 
     def query_instances(self, region: str | None, cluster: str | None) -> Sequence[Node]:
         nodes = instances.query(self._api, region, cluster)
-        with_role = {node.cluster for node in nodes if node.details["profile"] == roles.role_name(node.cluster)}
+        with_role = {node.cluster for node in nodes if node.details["profile"] == iam.role_name(node.cluster)}
         self._resources.clusters_with_role.update(with_role)
         return nodes
 
@@ -85,22 +93,24 @@ class AwsProvider:
         return OfferSearch(self._api, self._spec, self._region(region), group, count, recorded, existing).run()
 
     def bootstrap_instances(self, config: ProvisionConfig) -> None:
-        steps: list[Callable[[ProvisionConfig], object]] = [self._groups]
-        if roles.needs_own_role(config):
-            steps.append(self._resources.ensure_role)
+        steps: list[Callable[[ProvisionConfig], object]] = [self._groups, self._roles.prepare]
+        if any(group.spot for group in config.spec.groups):
+            steps.append(partial(spot.should_be_stoppable, self._api))  # Its refusal comes before any node.
         if config.spec.aws.placement_group is True:
             steps.append(self._resources.ensure_placement_group)
         in_parallel(lambda step: step(config), steps)
 
     def run_instances(self, config: ProvisionConfig, batch: Batch) -> Sequence[Node]:
         def run() -> Sequence[Node]:
-            request = run_instances_request(config, batch, self._surroundings(config, batch))
+            around = self._surroundings(config, batch)
+            request = run_instances_request(config, batch, around)
             try:
                 reply = self._api.ec2(config.region, "RunInstances", **request)
             except NotYetError as error:
                 self._judge_missing(config, batch, error)
                 raise
-            return [instances.to_node(each, config.region, instance_tags(config, batch)) for each in reply["Instances"]]
+            own_tags = instance_tags(config, batch, around)
+            return [instances.to_node(each, config.region, own_tags) for each in reply["Instances"]]
 
         return self._api.patiently(f"EC2 to see what was made for {config.spec.name}", run)
 
@@ -111,7 +121,8 @@ class AwsProvider:
         instances.change_state(self._api, region, "StopInstances", nodes)
 
     def terminate_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
-        instances.terminate(self._api, region, nodes)
+        spot.cancel_requests(self._api, region, nodes)
+        instances.change_state(self._api, region, "TerminateInstances", nodes)
 
     def tag_instances(self, region: str | None, nodes: Sequence[Node], tags: Mapping[str, str]) -> None:
         instances.set_tags(self._api, region, [node.id for node in nodes], tags)
@@ -120,7 +131,7 @@ class AwsProvider:
         return security_groups.open_ports(self._api, config.spec, nodes, check)
 
     def update_instances(self, config: ProvisionConfig, nodes: Sequence[Node], *, check: bool = False) -> bool:
-        updates = [partial(update_user_tags, self._api, config.spec), partial(roles.update_role, self._api, config)]
+        updates = [partial(update_user_tags, self._api, config.spec), partial(self._roles.update, config)]
         return any(in_parallel(lambda update: update(nodes, check), updates))
 
     def query_resources(self, region: str | None, cluster: str | None) -> Sequence[Resource]:
@@ -129,8 +140,12 @@ class AwsProvider:
     def delete_resource(self, resource: Resource) -> None:
         self._resources.delete(resource)
 
-    def arm_power_off(self, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
-        return instances.arm_power_off(self._api, cluster, terminate)
+    def arm_power_off(self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False) -> Mapping[str, PowerOff]:
+        commands = autostop.arm_power_off(self._api, cluster, terminate, keep_disks)
+        asking = autostop.needing_the_api(cluster.nodes, keep_disks) if terminate else []
+        if ours := [node for node in asking if node.details["profile"] in ("", iam.role_name(cluster.name))]:
+            self._roles.allow_ending(replace(self._spec, name=cluster.name), ours, cluster.region)
+        return commands
 
     def query_foreign(self, region: str | None, name: str) -> Sequence[ForeignCluster]:
         return foreign.query_foreign(self._api, self._region(region), name)
@@ -160,13 +175,20 @@ class AwsProvider:
         ):
             api.warn_once(f"{batch.offer.instance_type} cannot be in a cluster placement group, and stays outside.")
             placement = None
+        stoppable_spot = batch.offer.spot and spot.should_be_stoppable(api, config)
+        if placement and stoppable_spot:
+            api.warn_once(
+                "Spot nodes that hold results must be able to stop, so they stay outside the placement group."
+            )
+            placement = None
         return Surroundings(
             image=images.read_image(api, region, batch.offer.image or ""),
             subnet=self._network(config).subnets[config.zone or ""].id,
             groups=self._groups(config),
-            profile=roles.profile_for(config, batch.group),
+            profile=self._roles.profile_for(config, batch.group),
             placement_group=placement,
             reservation=read_reservation(api, config.spec, region),
+            stoppable_spot=stoppable_spot,
         )
 
     def _judge_missing(self, config: ProvisionConfig, batch: Batch, error: NotYetError) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from ..._provision import tags
 from ..._provision.types import Batch, ProvisionConfig
 from ..._spec.model import merge_mappings
+from . import autostop
 from .api import Json, tag_list
 from .images import Image
 from .network import needs_public_address
@@ -23,6 +24,10 @@ _ONE_TIME_SPOT = {
     "MarketType": "spot",
     "SpotOptions": {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"},
 }
+_STOPPABLE_SPOT = {
+    "MarketType": "spot",
+    "SpotOptions": {"SpotInstanceType": "persistent", "InstanceInterruptionBehavior": "stop"},
+}
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,18 @@ class Surroundings:
     profile: str | None
     placement_group: str | None
     reservation: Reservation | None
+    stoppable_spot: bool
 
 
-def instance_tags(config: ProvisionConfig, batch: Batch) -> dict[str, str]:
-    spec = config.spec
-    mark = {tags.SELF_DELETING: "yes"} if _deletes_itself(config) and not batch.offer.spot else {}
-    return {"Name": f"{spec.name}-{batch.group.name}", **user_tags(spec), **batch.tags, **mark}
+def instance_tags(config: ProvisionConfig, batch: Batch, around: Surroundings) -> dict[str, str]:
+    spec, spot = config.spec, batch.offer.spot
+    terminate, keep_disks = autostop.deletes_itself(config), autostop.holds_results(config)
+    marks = {
+        tags.SELF_DELETING: autostop.deletion_mark(terminate, keep_disks, spot, not spot or around.stoppable_spot),
+        tags.STOPPABLE: "yes" if around.stoppable_spot else "",
+    }
+    own = {**batch.tags, **{key: value for key, value in marks.items() if value}}
+    return {"Name": f"{spec.name}-{batch.group.name}", **user_tags(spec), **own}
 
 
 def run_instances_request(config: ProvisionConfig, batch: Batch, around: Surroundings) -> Json:
@@ -48,11 +59,6 @@ def run_instances_request(config: ProvisionConfig, batch: Batch, around: Surroun
     request["BlockDeviceMappings"] = _disks(batch, around.image, extra.get("BlockDeviceMappings", ()))
     request["NetworkInterfaces"] = _interfaces(config, around, extra.get("NetworkInterfaces") or [{}])
     return request
-
-
-def _deletes_itself(config: ProvisionConfig) -> bool:
-    autostop = config.spec.autostop
-    return bool(autostop and autostop.enabled and autostop.down)
 
 
 def _defaults(batch: Batch, around: Surroundings) -> Json:
@@ -71,7 +77,10 @@ def _defaults(batch: Batch, around: Surroundings) -> Json:
 
 
 def _fixed(config: ProvisionConfig, batch: Batch, around: Surroundings) -> Json:
-    own = instance_tags(config, batch)
+    own = instance_tags(config, batch, around)
+    is_one_time = batch.offer.spot and not around.stoppable_spot
+    power_off_deletes = is_one_time or own.get(tags.SELF_DELETING) == tags.BY_POWER_OFF
+    kinds = ["volume", "network-interface", *(["spot-instances-request"] if around.stoppable_spot else [])]
     attached = tag_list({"Name": own["Name"], **resource_tags(config.spec)})
     which = hashlib.sha256(f"{batch.group.name} {batch.indices[0]}".encode()).hexdigest()[:16]
     return {
@@ -81,12 +90,12 @@ def _fixed(config: ProvisionConfig, batch: Batch, around: Surroundings) -> Json:
         "MaxCount": len(batch.indices),
         "ClientToken": f"{config.launch_id}-{which}",
         "UserData": user_data(config.spec, config.public_keys),
-        "InstanceInitiatedShutdownBehavior": "terminate" if batch.offer.spot or _deletes_itself(config) else "stop",
+        "InstanceInitiatedShutdownBehavior": "terminate" if power_off_deletes else "stop",
         "TagSpecifications": [
             {"ResourceType": "instance", "Tags": tag_list(own)},
-            *({"ResourceType": kind, "Tags": attached} for kind in ("volume", "network-interface")),
+            *({"ResourceType": kind, "Tags": attached} for kind in kinds),
         ],
-        **({"InstanceMarketOptions": _ONE_TIME_SPOT} if batch.offer.spot else {}),
+        **({"InstanceMarketOptions": _ONE_TIME_SPOT if is_one_time else _STOPPABLE_SPOT} if batch.offer.spot else {}),
     }
 
 

@@ -1,16 +1,18 @@
-"""What we make on AWS besides instances: a security group, placement groups and a role."""
+"""What we make on AWS besides instances: a security group, placement groups, spot requests and a role."""
 
 from __future__ import annotations
 
-from ..._base.parallel import in_parallel
+from ..._base.parallel import in_parallel, together
 from ..._provision import tags
 from ..._provision.errors import DeniedError
 from ..._provision.types import ProvisionConfig, Resource
-from . import roles, security_groups
+from . import iam, security_groups, spot
 from .api import READ_LAG, Api, Json, tag_list, tags_of
 from .instances import ours
+from .roles import Roles
 
 _GROUP, _PLACEMENT, _ROLE = "security group", "placement group", "role and instance profile"
+_SPOT_REQUEST = "spot request"
 
 
 def placement_group_name(config: ProvisionConfig) -> str | None:
@@ -23,7 +25,7 @@ class Resources:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._known: set[Resource] = set()  # made by this process, which a listing may not show yet
-        self._role_is_ready = False
+        self.roles = Roles(api)
         self.clusters_with_role: set[str] = set()  # as their instances show
 
     def ensure_group(self, config: ProvisionConfig, vpc: str) -> str:
@@ -51,15 +53,14 @@ class Resources:
         )
         self._known.add(Resource(config.spec.name, _PLACEMENT, name, config.region))
 
-    def ensure_role(self, config: ProvisionConfig) -> None:
-        if not self._role_is_ready:
-            roles.ensure_role(self._api, config)
-            self._known.add(Resource(config.spec.name, _ROLE, roles.role_name(config.spec.name)))
-            self._role_is_ready = True
-
     def query(self, region: str | None, cluster: str | None) -> list[Resource]:
-        listed = self._regional(region, cluster) if region else self._roles(cluster)
-        known = [each for each in list(self._known) if each.region == region and cluster in (None, each.cluster)]
+        if region:
+            groups, requests = together(lambda: self._groups(region, cluster), lambda: self._requests(region, cluster))
+            listed = [*requests, *groups]
+        else:
+            listed = self._roles(cluster)
+        made = [*self._known, *(Resource(name, _ROLE, iam.role_name(name)) for name in list(self.roles.made))]
+        known = [each for each in made if each.region == region and cluster in (None, each.cluster)]
         return list(dict.fromkeys((*listed, *known)))
 
     def delete(self, resource: Resource) -> None:
@@ -67,8 +68,9 @@ class Resources:
         # For something that we have just made, "not found" may mean "not yet".
         is_new = resource in self._known
         if resource.kind == _ROLE:
-            self._role_is_ready = False
-            roles.delete_role(api, resource.id)
+            self.roles.delete(resource.cluster)
+        elif resource.kind == _SPOT_REQUEST:
+            spot.delete_request(api, region, resource.id)
         elif resource.kind == _GROUP:
             self._delete(region, "DeleteSecurityGroup", "InvalidGroup.NotFound", is_new, GroupId=resource.id)
         else:
@@ -80,7 +82,11 @@ class Resources:
             self._api.context.sleep(READ_LAG)
             self._api.ec2(region, action, ok=(gone,), **which)
 
-    def _regional(self, region: str, cluster: str | None) -> list[Resource]:
+    def _requests(self, region: str, cluster: str | None) -> list[Resource]:
+        found = spot.orphaned_requests(self._api, region, cluster)
+        return [Resource(owner, _SPOT_REQUEST, request, region, orphaned=True) for request, owner in found.items()]
+
+    def _groups(self, region: str, cluster: str | None) -> list[Resource]:
         def describe(action: str) -> list[Json]:
             return list(self._api.pages("ec2", region, action, action.removeprefix("Describe"), Filters=ours(cluster)))
 
@@ -101,8 +107,8 @@ class Resources:
 
     def _roles(self, cluster: str | None) -> list[Resource]:
         try:
-            return [Resource(owner, _ROLE, name) for owner, name in roles.list_roles(self._api, cluster).items()]
+            return [Resource(owner, _ROLE, name) for owner, name in iam.list_roles(self._api, cluster).items()]
         except DeniedError:
             # Most users have no rights in IAM, and then have made nothing there.
             known = [name for name in self.clusters_with_role if cluster == name]
-            return [Resource(name, _ROLE, roles.role_name(name)) for name in known]
+            return [Resource(name, _ROLE, iam.role_name(name)) for name in known]

@@ -1,92 +1,21 @@
-"""The role and instance profile that we make for one cluster. Both have one name, and go together."""
+"""Which instance profile each node gets, and the rights of the role that we make for one cluster."""
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
 
-from ..._base.parallel import in_parallel, together
-from ..._provision.errors import ClusterConflictError, DeniedError, ProvisionError
+from ..._base.parallel import in_parallel
+from ..._provision.errors import ClusterConflictError, CredentialsError, DeniedError, NoAnswerError, ProvisionError
 from ..._provision.types import Node, ProvisionConfig
 from ..._spec.model import ClusterSpec, NodeGroup
-from . import policies
-from .api import Api, Json, tag_list
+from . import autostop, iam, policies
+from .api import Api, Json
+from .iam import role_name
 from .security_groups import resource_tags
-
-_NODE_POLICY, _CONTROLLER_POLICY = "nodes", "controller"
-_GONE, _THERE = ("NoSuchEntity",), ("EntityAlreadyExists",)
-_TRUST = {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}
-
-
-def role_name(cluster: str) -> str:
-    """Within IAM's 64 characters, and unlike any name that a person would choose."""
-    return f"muster-{cluster[:48]}-{hashlib.sha256(cluster.encode()).hexdigest()[:8]}"
-
-
-def wanted_policies(config: ProvisionConfig) -> dict[str, Json]:
-    partition = policies.partition_of(config.region)
-    statements = {
-        _NODE_POLICY: policies.node_statements(config.spec, partition),
-        _CONTROLLER_POLICY: policies.controller_statements(partition) if config.controls_clusters else [],
-    }
-    return {name: policies.document(some) for name, some in statements.items() if some}
-
-
-def profile_for(config: ProvisionConfig, group: NodeGroup) -> str | None:
-    """The user's profile, else the one that the group's nodes have, else ours if the spec needs any right."""
-    siblings = (node.details.get("profile") for node in config.existing if node.group == group.name)
-    own = role_name(config.spec.name) if wanted_policies(config) else None
-    return group.aws.instance_profile or next(filter(None, siblings), None) or own
-
-
-def needs_own_role(config: ProvisionConfig) -> bool:
-    return any(profile_for(config, group) == role_name(config.spec.name) for group in config.spec.groups)
 
 
 def profile_reference(profile: str) -> Json:
     return {"Arn" if profile.startswith("arn:") else "Name": profile}
-
-
-def ensure_role(api: Api, config: ProvisionConfig) -> None:
-    """The role is made first and deleted last, so listing roles finds whatever is left."""
-    name = role_name(config.spec.name)
-    created = {"Path": f"{policies.ROLE_PATH}{config.spec.name}/", "Tags": tag_list(resource_tags(config.spec))}
-
-    def make_profile() -> None:
-        _iam(api, "CreateInstanceProfile", ok=_THERE, InstanceProfileName=name, **created)
-        # A profile holds one role, so the limit means that it has ours.
-        _iam(api, "AddRoleToInstanceProfile", ok=("LimitExceeded", *_THERE), InstanceProfileName=name, RoleName=name)
-
-    trust = json.dumps(policies.document([_TRUST]))
-    try:
-        _iam(api, "CreateRole", ok=_THERE, RoleName=name, AssumeRolePolicyDocument=trust, **created)
-        puts = [partial(_put_policy, api, name, *policy) for policy in wanted_policies(config).items()]
-        together(make_profile, *puts)
-    except DeniedError as error:
-        # IAM has no regions, so another region would not help.
-        raise ProvisionError(f"The nodes need a role. {error} Or name your own as aws.instance_profile.") from error
-
-
-def update_role(api: Api, config: ProvisionConfig, nodes: Sequence[Node], check: bool) -> bool:
-    """Gives a profile to nodes that have none, and makes our role's rights those that the spec needs."""
-    name, wanted = role_name(config.spec.name), wanted_policies(config)
-    profiles = {group.name: profile_for(config, group) for group in config.spec.groups}
-    lacking = [node for node in nodes if profiles[node.group] and not node.details["profile"]]
-    stale = []
-    if name in profiles.values():
-        # A launch that does not ask for a controller's rights leaves them: its jobs depend on them.
-        managed = dict.fromkeys((_NODE_POLICY, *wanted))
-        stale = [policy for policy in managed if _read_policy(api, name, policy) != wanted.get(policy)]
-    if not check:
-        if any(policy in wanted for policy in stale) or any(profiles[node.group] == name for node in lacking):
-            ensure_role(api, config)
-        if _NODE_POLICY in stale and _NODE_POLICY not in wanted:
-            _iam(api, "DeleteRolePolicy", ok=_GONE, RoleName=name, PolicyName=_NODE_POLICY)
-        in_parallel(lambda node: _associate(api, node, profiles[node.group] or name), lacking)
-    return bool(stale or lacking)
 
 
 def check_same_profiles(spec: ClusterSpec, nodes: Sequence[Node]) -> None:
@@ -100,42 +29,139 @@ def check_same_profiles(spec: ClusterSpec, nodes: Sequence[Node]) -> None:
             )
 
 
-def list_roles(api: Api, cluster: str | None) -> dict[str, str]:
-    """Our roles' names, by cluster."""
-    prefix = policies.ROLE_PATH + (f"{cluster}/" if cluster else "")
-    roles = api.pages("iam", None, "ListRoles", "Roles", PathPrefix=prefix)
-    found = {role["RoleName"]: role["Path"].removeprefix(policies.ROLE_PATH).rstrip("/") for role in roles}
-    return {owner: name for name, owner in found.items() if name == role_name(owner)}
+class Roles:
+    """The rights that the spec needs must be had. The right to end the cluster may be done without."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self.made: set[str] = set()  # the clusters whose role this process has seen to
+        self._granted: dict[tuple[str, str], Json | None] = {}  # by cluster and policy, as last read or written
+        self._cannot_end: set[str] = set()
+
+    def profile_for(self, config: ProvisionConfig, group: NodeGroup) -> str | None:
+        """The user's profile, else the one that the group's nodes have, else ours if the spec needs any right."""
+        name = config.spec.name
+        if not _takes_ours(config, group):
+            return group.aws.instance_profile or _siblings_profile(config, group)
+        if self._needed(config):
+            return role_name(name)
+        if name in self._cannot_end:
+            return None
+        return role_name(name) if self._should_end(config) else _siblings_profile(config, group)
+
+    def prepare(self, config: ProvisionConfig) -> None:
+        """Before nodes are created."""
+        if any(_takes_ours(config, group) for group in config.spec.groups):
+            self._grant_needed(config, check=False)
+            if self._should_end(config):
+                self.allow_ending(config.spec, _with_our_profile(config), config.region)
+
+    def update(self, config: ProvisionConfig, nodes: Sequence[Node], check: bool) -> bool:
+        """Gives a profile to nodes that have none, and makes our role's rights those that the spec needs."""
+        spec = config.spec
+        takers = [node for node in nodes if _takes_ours(config, spec.group(node.group))]
+        changed = bool(takers) and self._grant_needed(config, check)
+        given = [node for node in nodes if not node.details["profile"] and (node not in takers or self._needed(config))]
+        profiles = {node.id: self.profile_for(config, spec.group(node.group)) for node in given}
+        lacking = [node for node in given if profiles[node.id]]
+        if not check:
+            in_parallel(lambda node: self._associate(node, profiles[node.id] or ""), lacking)
+        if takers and self._should_end(config):
+            changed |= self.allow_ending(spec, [node for node in takers if node not in lacking], config.region, check)
+        return changed or bool(lacking)
+
+    def allow_ending(self, spec: ClusterSpec, nodes: Sequence[Node], region: str | None, check: bool = False) -> bool:
+        """Lets these nodes, which have our profile or none, terminate the cluster's. Says whether that is a change."""
+        lacking = [node for node in nodes if not node.details["profile"]]
+
+        def allow() -> bool:
+            if check and lacking:
+                iam.list_roles(self._api, spec.name)  # Whoever is denied this would change nothing.
+                return True
+            wanted = policies.document(policies.ending_statements(spec.name, policies.partition_of(region)))
+            granted = self._grant(spec, iam.ENDING, wanted, check, has_role=len(lacking) < len(nodes))
+            in_parallel(lambda node: self._associate(node, role_name(spec.name)), lacking)
+            return granted or bool(lacking)
+
+        try:
+            return spec.name not in self._cannot_end and allow()
+        except (NoAnswerError, CredentialsError):
+            raise
+        except ProvisionError as error:
+            self._cannot_end.add(spec.name)
+            self._api.warn_once(
+                f"The nodes of {spec.name} cannot be given the right to delete themselves, so with `autostop.down` "
+                f"the cluster will stop instead, and its disks are billed until you run down. {error}"
+            )
+            return False
+
+    def delete(self, cluster: str) -> None:
+        self.made.discard(cluster)
+        self._granted = {key: value for key, value in self._granted.items() if key[0] != cluster}
+        iam.delete_role(self._api, role_name(cluster))
+
+    def _needed(self, config: ProvisionConfig) -> dict[str, Json]:
+        partition = policies.partition_of(config.region)
+        statements = {
+            iam.NODES: policies.node_statements(config.spec, partition),
+            iam.CONTROLLER: policies.controller_statements(partition) if config.controls_clusters else [],
+        }
+        return {name: policies.document(some) for name, some in statements.items() if some}
+
+    def _should_end(self, config: ProvisionConfig) -> bool:
+        return autostop.holds_results(config) and bool(self._needed(config) or autostop.deletes_itself(config))
+
+    def _grant_needed(self, config: ProvisionConfig, check: bool) -> bool:
+        spec, needed = config.spec, self._needed(config)
+        has_role = bool(_with_our_profile(config))
+        try:
+            # A launch that does not ask for a controller's rights leaves them: its jobs depend on them.
+            wanted = {iam.NODES: None, **needed}
+            differed = [self._grant(spec, name, document, check, has_role) for name, document in wanted.items()]
+            return any(differed)
+        except DeniedError as error:
+            if not needed:
+                return False  # The role is there only to end the cluster, and this caller has no rights in IAM.
+            # IAM has no regions, so another region would not help.
+            raise ProvisionError(f"The nodes need a role. {error} Or name your own as aws.instance_profile.") from error
+
+    def _grant(self, spec: ClusterSpec, policy: str, wanted: Json | None, check: bool, has_role: bool) -> bool:
+        """Says whether the policy differed. A role that no node has may be absent, which IAM can report as a denial."""
+        key, role = (spec.name, policy), role_name(spec.name)
+        if key not in self._granted and has_role:
+            self._granted[key] = iam.read_policy(self._api, role, policy)
+        if self._granted.get(key) == wanted:
+            return False
+        if not check:
+            if wanted is None:
+                iam.delete_policy(self._api, role, policy)
+            else:
+                if spec.name not in self.made:
+                    iam.create_role(self._api, spec.name, resource_tags(spec))
+                    self.made.add(spec.name)
+                iam.put_policy(self._api, role, policy, wanted)
+            self._granted[key] = wanted
+        return True
+
+    def _associate(self, node: Node, profile: str) -> None:
+        request = {"InstanceId": node.id, "IamInstanceProfile": profile_reference(profile)}
+        self._api.patiently(
+            f"instance profile {profile}",
+            lambda: self._api.ec2(node.region, "AssociateIamInstanceProfile", ok=("IncorrectState",), **request),
+        )
 
 
-def delete_role(api: Api, name: str) -> None:
-    def delete_profile() -> None:
-        _iam(api, "RemoveRoleFromInstanceProfile", ok=_GONE, InstanceProfileName=name, RoleName=name)
-        _iam(api, "DeleteInstanceProfile", ok=_GONE, InstanceProfileName=name)
-
-    deletes = [
-        partial(_iam, api, "DeleteRolePolicy", ok=_GONE, RoleName=name, PolicyName=policy)
-        for policy in (_NODE_POLICY, _CONTROLLER_POLICY)
-    ]
-    together(delete_profile, *deletes)
-    _iam(api, "DeleteRole", ok=_GONE, RoleName=name)
-
-
-def _iam(api: Api, action: str, **params: Any) -> Json:
-    return api.patiently("IAM to catch up", lambda: api.call("iam", None, action, **params), limit=30)
-
-
-def _put_policy(api: Api, role: str, policy: str, document: Json) -> None:
-    _iam(api, "PutRolePolicy", RoleName=role, PolicyName=policy, PolicyDocument=json.dumps(document))
-
-
-def _read_policy(api: Api, role: str, policy: str) -> Json | None:
-    return _iam(api, "GetRolePolicy", ok=_GONE, RoleName=role, PolicyName=policy).get("PolicyDocument")
-
-
-def _associate(api: Api, node: Node, profile: str) -> None:
-    request = {"InstanceId": node.id, "IamInstanceProfile": profile_reference(profile)}
-    api.patiently(
-        f"instance profile {profile}",
-        lambda: api.ec2(node.region, "AssociateIamInstanceProfile", ok=("IncorrectState",), **request),
+def _siblings_profile(config: ProvisionConfig, group: NodeGroup) -> str | None:
+    return next(
+        filter(None, (node.details.get("profile") for node in config.existing if node.group == group.name)), None
     )
+
+
+def _with_our_profile(config: ProvisionConfig) -> list[Node]:
+    return [node for node in config.existing if node.details["profile"] == role_name(config.spec.name)]
+
+
+def _takes_ours(config: ProvisionConfig, group: NodeGroup) -> bool:
+    if group.aws.instance_profile or "IamInstanceProfile" in group.aws.run_instances:
+        return False
+    return _siblings_profile(config, group) in (None, role_name(config.spec.name))

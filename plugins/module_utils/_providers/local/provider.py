@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from ..._base.context import Context
 from ..._base.parallel import in_parallel
+from ..._provision import tags
 from ..._provision.errors import ProvisionError, RequestError
 from ..._provision.protocol import Traits
 from ..._provision.types import Batch, ClusterInfo, GroupRecord, Node, Offer, PowerOff, ProvisionConfig, Resource
@@ -119,7 +120,9 @@ class LocalProvider:
         with contextlib.suppress(OSError):  # It is gone, or a rival launch has put a node in it.
             (self._root / resource.cluster).rmdir()
 
-    def arm_power_off(self, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
+    def arm_power_off(self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False) -> Mapping[str, PowerOff]:
+        mark = {tags.SELF_DELETING: tags.ONCE_SAVED if terminate and keep_disks else ""}
+        self.tag_instances(None, tags.lacking(cluster.nodes, mark), mark)
         return {node.id: self._folder(node).power_off() for node in cluster.nodes}
 
     def _switch_on(self, folder: NodeFolder, record: Record) -> Record:

@@ -219,8 +219,10 @@ class ScpProvider:
         firewall.remove([rule for rule in firewall.ours(resource.cluster) if rule.id in rule_ids.split(",")])
 
     @translated()
-    def arm_power_off(self, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
+    def arm_power_off(self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False) -> Mapping[str, PowerOff]:
         """Only the head ends anything, and only if the user lets it hold the key."""
+        mark = {tags.SELF_DELETING: tags.ONCE_SAVED if terminate and keep_disks else ""}
+        self.tag_instances(cluster.region, tags.lacking(cluster.nodes, mark), mark)
         if not self._spec.scp.head_credentials:
             return {}
         firewall = self._firewall(self._network(cluster.region, cluster.head.zone))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -36,14 +37,9 @@ def store_files(target: Path, files: Mapping[str, str]) -> bool:
 
 
 def check(layout: Layout, power_off: Mapping[str, Any], down: bool) -> None:
-    argv = _argv(power_off, down)
-    if not os.path.isabs(argv[0]):
-        raise SkyletError(f"autostop cannot work: this host has no `{argv[0]}`. Use another image, or turn it off.")
-    if power_off["as_root"] and boot.sudo() and _failure([*boot.sudo(), "-l", *argv], "/", 60):
-        raise SkyletError(
-            f"autostop cannot work: the login user may not run `sudo {argv[0]}` without a password. "
-            "Allow that, or turn autostop off."
-        )
+    # A node that is to delete itself stops when it cannot.
+    for deletes in (True, False) if down and power_off["terminate"] != power_off["stop"] else (down,):
+        _check_command(_argv(power_off, deletes), _sudo(power_off, deletes))
     if power_off.get("check"):
         with tempfile.TemporaryDirectory(dir=layout.root) as trial:
             store_files(Path(trial), power_off.get("files", {}))
@@ -52,14 +48,30 @@ def check(layout: Layout, power_off: Mapping[str, Any], down: bool) -> None:
 
 
 def power_off(layout: Layout, command: Mapping[str, Any], down: bool) -> None:
-    argv = [*(boot.sudo() if command["as_root"] else []), *_argv(command, down)]
+    argv = [*_sudo(command, down), *_argv(command, down)]
     failure = _failure(argv, folder(layout) if folder(layout).is_dir() else "/", COMMAND_SECONDS)
     if failure:
         raise SkyletError(f"`{' '.join(argv)}` failed: {failure}")
 
 
+def _check_command(argv: Sequence[str], sudo: Sequence[str]) -> None:
+    if not os.path.isabs(argv[0]):
+        raise SkyletError(f"autostop cannot work: this host has no `{argv[0]}`. Use another image, or turn it off.")
+    if sudo and _failure([*sudo, "-l", *argv], "/", 60):
+        raise SkyletError(
+            f"autostop cannot work: the login user may not run `sudo {argv[0]}` without a password. "
+            "Allow that, or turn autostop off."
+        )
+
+
+def _sudo(command: Mapping[str, Any], down: bool) -> list[str]:
+    return boot.sudo() if command["as_root"] and not (down and command.get("terminate_as_user")) else []
+
+
 def _argv(command: Mapping[str, Any], down: bool) -> list[str]:
     program, *arguments = command["terminate" if down else "stop"]
+    if program == "python3":
+        return [sys.executable, *arguments]  # The one on PATH may be older than 3.9.
     # Neither cron nor a plain user's login has sbin on its PATH.
     return [shutil.which(program, path=f"{SYSTEM_PATH}:{os.environ.get('PATH', '')}") or program, *arguments]
 
