@@ -32,6 +32,7 @@ VERBS = {
     "packages_applied": "python.calls:applied_inputs",
     "packages_needed": "python.calls:needed",
     "packages_reach": "python.calls:reach",
+    "ray_busy": "ray.work:busy",
     "ray_nodes": "ray.nodes:wait",
     "remove": "teardown:remove",
     "restart": "configure:restart",
