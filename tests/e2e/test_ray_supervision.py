@@ -29,6 +29,22 @@ ray.init(log_to_driver=False)
 print("nodes", sorted((node["NodeName"], node["Labels"]["muster/node"]) for node in ray.nodes() if node["Alive"]))
 print("seen", ray.get(ray.remote(resources={"licence": 1})(lambda: os.environ["KEY"]).remote()).encode().hex())
 """
+# It leaves a detached actor on the worker, and no driver.
+LEAVE_ACTOR = """
+import asyncio, os, ray
+@ray.remote(resources={"licence": 1})
+class Trainer:
+    async def train(self):
+        while os.path.exists("go-on"):
+            await asyncio.sleep(0.1)
+    async def ping(self):
+        open("go-on", "w").close()
+ray.init(namespace="mine")
+trainer = Trainer.options(name="trainer", lifetime="detached").remote()
+ray.get(trainer.ping.remote())
+trainer.train.remote()
+ray.get(trainer.ping.remote())
+"""
 SECRET = "two\nlines, 'quotes' and $HOME"
 
 
@@ -129,6 +145,18 @@ def test_a_driver_from_elsewhere_holds_off_autostop_and_a_restart(cluster):
         (head.workdir / "up").unlink()
     wait_until(lambda: head.status()["autostop"]["busy"] == [], "the driver to be missed")
     assert vital(*cluster) == before
+
+
+def test_a_detached_actor_keeps_the_cluster_busy_only_while_it_works_and_its_node_in_use_while_it_lives(cluster):
+    head, worker = cluster
+    assert head.client.call("ray_busy") == {"addresses": []}
+    for node in cluster:
+        node.client.call("autostop", {"autostop": {"idle": 3600, "power_off": None}})
+    assert head.shell("python", "-c", LEAVE_ACTOR).returncode == 0
+    wait_until(lambda: head.status()["autostop"]["busy"] == ["a Ray task on test-w"], "the task to be seen")
+    (worker.workdir / "go-on").unlink()
+    wait_until(lambda: head.status()["autostop"]["busy"] == [], "the idle actor to count for nothing")
+    assert head.client.call("ray_busy") == {"addresses": [worker.address]}
 
 
 def test_a_worker_with_another_ray_is_named_and_only_it_is_repaired(cluster, tmp_path):

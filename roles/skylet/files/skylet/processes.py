@@ -24,6 +24,7 @@ from typing import NamedTuple
 MARK = "MUSTER_TREE"
 _KILL_SECONDS = 20
 _PR_SET_CHILD_SUBREAPER = 36
+_PF_KTHREAD = 0x200000
 
 
 class Entry(NamedTuple):
@@ -33,17 +34,22 @@ class Entry(NamedTuple):
     parent: int
     started: int
     name: str
-    has_terminal: bool
+    # The device number of its terminal, or zero.
+    terminal: int
+    # Clock ticks on a CPU, with those of the children that it has collected.
+    ticks: int
+    is_kernel_thread: bool
 
 
 def read_entry(pid: int) -> Entry | None:
     """None when the process has ended, even if nobody has collected it yet."""
-    before, _, after = _read(f"/proc/{pid}/stat").decode(errors="replace").rpartition(")")
+    before, _, after = read_file(f"/proc/{pid}/stat").decode(errors="replace").rpartition(")")
     fields = after.split()
     # A process whose first thread has ended looks like a zombie while the others still hold its files.
     if not fields or (fields[0] in "ZX" and int(fields[17]) <= 1):
         return None
-    return Entry(pid, int(fields[1]), int(fields[19]), before.partition("(")[2], fields[4] != "0")
+    name, ticks, is_kernel_thread = before.partition("(")[2], sum(map(int, fields[11:15])), int(fields[6]) & _PF_KTHREAD
+    return Entry(pid, int(fields[1]), int(fields[19]), name, int(fields[4]), ticks, bool(is_kernel_thread))
 
 
 def read_table() -> dict[int, Entry]:
@@ -55,7 +61,7 @@ def read_table() -> dict[int, Entry]:
 def boot_id() -> str:
     """Changes when the machine boots, and also when a host that is itself a container starts again."""
     first = read_entry(1)
-    return f"{_read('/proc/sys/kernel/random/boot_id').decode().strip()}.{first.started if first else 0}"
+    return f"{read_file('/proc/sys/kernel/random/boot_id').decode().strip()}.{first.started if first else 0}"
 
 
 def identify(pid: int) -> str:
@@ -147,7 +153,8 @@ def _collect(child: int) -> int | None:
     return code
 
 
-def _read(path: str) -> bytes:
+def read_file(path: str) -> bytes:
+    """Empty for a process that has ended, or is not ours to look into."""
     try:
         with open(path, "rb") as file:
             return file.read()
@@ -156,7 +163,7 @@ def _read(path: str) -> bytes:
 
 
 def _is_marked(pid: int, tag: str) -> bool:
-    environment = b"\0" + _read(f"/proc/{pid}/environ")
+    environment = b"\0" + read_file(f"/proc/{pid}/environ")
     mark = f"\0{MARK}={tag}".encode()
     return mark + b"\0" in environment or mark + b"/" in environment
 

@@ -17,12 +17,15 @@ from ..jobs import hooks
 from ..layout import Layout
 from ..loop import log
 from ..ray.supervisor import Supervisor
-from . import leases
+from . import leases, ray_work, usage
+from .ownership import WORKER_PREFIX, Ownership
 from .policy import Policy, policy_path
 
 RAY_JOB = "a Ray job"
 SETUP = "setup"
 LOGIN = "an SSH login"
+TYPING = "typing in a terminal"
+PROCESS = "the process"
 LEASES = {leases.LAUNCH: "a launch", "exec": "an exec", "files": "a file sync", "submission": "a submission"}
 # Ray and the process table cost more to ask than files do.
 COSTLY_SECONDS = 5
@@ -37,31 +40,58 @@ class Activity(NamedTuple):
     traces: tuple[Any, ...]
 
 
+def may_come_from_before(reason: str) -> bool:
+    """`autostop.before` may run a driver, or have an actor or a service save itself. That is no new work."""
+    return reason.startswith((RAY_JOB, PROCESS, *ray_work.REASONS))
+
+
 class Observer:
     def __init__(self, layout: Layout, config: Config, ray: Supervisor) -> None:
         self.layout, self.config, self.ray = layout, config, ray
         self._looked_at = self._ray_answered_at = -math.inf
         self._ray_jobs = {"active": 0, "all": 0}
-        self._has_login = False
+        self._ray_work = ray_work.RayWork(layout, config)
+        self._usage = usage.Usage()
+        self._seen_in_processes: list[str] = []
         self._last_error = ""
 
     def look(self, policy: Policy, closely: bool = False) -> Activity:
-        if policy.idle is not None and (closely or time.monotonic() - self._looked_at > COSTLY_SECONDS):
-            self._looked_at = time.monotonic()
+        job = self._ask_queue(hooks.busy)
+        if policy.idle is None:
+            self._ray_work.look(has_workers=False)
+            self._seen_in_processes = []
+        elif closely or time.monotonic() - self._looked_at > COSTLY_SECONDS:
             self._ask_ray()
-            # A local node is on the machine where its user works anyway.
-            self._has_login = policy.ssh and not self.config.is_local and has_ssh_login()
+            self._seen_in_processes = self._look_at_processes(policy, has_job=bool(job or self._ray_jobs["active"]))
+            self._looked_at = time.monotonic()
         leased = leases.current(self.layout)
         reasons = [
-            self._ask_queue(hooks.busy),
+            job,
             RAY_JOB if self._ray_jobs["active"] else None,
             SETUP if steps.is_running(self.layout) else None,
             *(LEASES.get(name, name) for name in leased),
-            LOGIN if self._has_login else None,
+            *self._seen_in_processes,
         ]
         written = (policy_path(self.layout), leases.leases_path(self.layout), self.layout.steps / "progress.json")
         traces = (self._ask_queue(hooks.last_activity), self._ray_jobs["all"], *map(_modified, written))
         return Activity(list(filter(None, reasons)), any(terms["hold"] for terms in leased.values()), traces)
+
+    def _look_at_processes(self, policy: Policy, has_job: bool) -> list[str]:
+        table = processes.read_table()
+        owners = Ownership(self.layout, self.config, table)
+        self._usage.read(table.values())
+        # While there is a job, neither Ray's workers nor any other process can add to what is known.
+        reasons = self._ray_work.look(has_workers=not has_job and owners.has_ray_workers())
+        if not has_job and not reasons:
+            # Ray's workers write logs of their own all the time.
+            writing = [entry for entry in self._usage.writing if not entry.name.startswith(WORKER_PREFIX)]
+            at_work = [entry for entry in [*self._usage.computing, *writing] if entry.pid != os.getpid()]
+            found = next((entry for entry in at_work if owners.is_users(entry, self._ray_work.helpers)), None)
+            reasons += [f"{PROCESS} {found.name} (PID {found.pid})"] if found else []
+        if policy.ssh and not self.config.is_local and owners.has_ssh_login():
+            return [*reasons, LOGIN]
+        is_typing = any(map(owners.counts_terminal, usage.terminals_in_use(table.values())))
+        return [*reasons, TYPING] if is_typing else reasons
 
     def _ask_ray(self) -> None:
         if self.config.is_head:
@@ -80,18 +110,6 @@ class Observer:
                 self._last_error = repr(error)
                 log(traceback.format_exc())
             return "a job" if processes.members(self.layout.tree("job-runner")) else None
-
-
-def has_ssh_login() -> bool:
-    """Whether the login user has a terminal that sshd opened."""
-    table = processes.read_table()
-    for entry in table.values():
-        parent = table.get(entry.parent)
-        if entry.has_terminal and parent and parent.name.startswith("sshd"):
-            with suppress(OSError):
-                if os.stat(f"/proc/{entry.pid}").st_uid == os.getuid():
-                    return True
-    return False
 
 
 def _modified(path: Path) -> int | None:
