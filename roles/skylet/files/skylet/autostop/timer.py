@@ -15,7 +15,7 @@ from ..layout import Layout
 from ..loop import log
 from ..ray.supervisor import Supervisor
 from . import ending, leases
-from .activity import RAY_JOB, SETUP, Activity, Observer
+from .activity import SETUP, Activity, Observer, may_come_from_before
 from .clocks import Clocks, booted_at, uptime
 from .policy import Policy, describe, load_policy
 from .workers import SILENCE_SECONDS, Workers
@@ -104,8 +104,8 @@ class Timer:
         return self.activity.busy + self.workers.busy()
 
     def _has_work(self) -> bool:
-        """Ray may still list the driver of the `before` command itself."""
-        return any(not (self.policy.before and reason == RAY_JOB) for reason in self._busy())
+        """What the `before` command itself set going may still be seen."""
+        return any(not (self.policy.before and may_come_from_before(reason)) for reason in self._busy())
 
     def _is_held(self) -> bool:
         return self.activity.held or bool(self._head and self._head["held"] and not self._is_alone())
