@@ -16,14 +16,15 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.jobs import Job
 
 
-def submit(store: Store, name: str = "train", **spec: Any) -> int:
+def submit(store: Store, name: str = "train", max_lifetime: float | None = None, **spec: Any) -> int:
     upload = store.root / "incoming" / uuid.uuid4().hex
     upload.parent.mkdir(exist_ok=True)
     with tarfile.open(upload, "w") as archive:
         archive.addfile(tarfile.TarInfo("files/empty"), io.BytesIO())
     defaults = {"provider": "aws", "regions": ["us-east-1"], "instance_type": "m6i.large", "spot": True, "run": "x"}
+    defaults["autostop"] = {"idle": "1h", "down": True}
     reply = Requests(store).submit(
-        upload.name, name, {**defaults, **spec}, upload.name, {}, resources="", name_limit=63
+        upload.name, name, {**defaults, **spec}, upload.name, {}, resources="", name_limit=63, max_lifetime=max_lifetime
     )
     return int(reply["job"]["id"])
 

@@ -30,7 +30,7 @@ def autostop_arguments(autostop: Autostop | None, power_off: PowerOff | None) ->
 
 def check_keeps_outputs(spec: ClusterSpec, cluster: ClusterInfo, force: Collection[str]) -> None:
     """A node that ends by itself must be able to stop, in case it cannot save."""
-    has_outputs = spec.outputs or any(node.tags.get(tags.OUTPUTS) for node in cluster.nodes)
+    has_outputs = spec.outputs or tags.have_outputs(cluster.nodes)
     one_time = [node for node in cluster.nodes if not node.can_stop]
     if spec.autostop and spec.autostop.enabled and has_outputs and one_time and "unsaved" not in force:
         raise GuardError(

@@ -15,7 +15,7 @@ from ._open import open_for
 from ._outputs.keeper import Keeper
 from ._outputs.saving import Connect
 from ._providers.static import GUESSED, InventoryHost, PatternResolver
-from ._provision import adopt, guards, launch, lifecycle, plan, search, teardown
+from ._provision import adopt, guards, launch, lifecycle, plan, search, tags, teardown
 from ._provision.billing import billed_on_error
 from ._provision.errors import ClusterNotFoundError, CredentialsError, NoPlaceError, RequestError
 from ._provision.options import LaunchOptions
@@ -189,7 +189,11 @@ class Clusters:
         lifecycle.check_owner(self._provider(spec), spec, cluster, force)
 
     def arm_power_off(self, spec: ClusterSpec, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
-        return lifecycle.arm_power_off(self._provider(spec), cluster, terminate)
+        keep_disks = spec.holds_results or tags.have_outputs(cluster.nodes)
+        return lifecycle.arm_power_off(self._provider(spec), cluster, terminate, keep_disks)
+
+    def mark_outputs(self, spec: ClusterSpec, cluster: ClusterInfo) -> ClusterInfo:
+        return lifecycle.mark_outputs(self._provider(spec), cluster, self._context)
 
     def clear_power_off(self, spec: ClusterSpec, cluster: ClusterInfo) -> None:
         lifecycle.clear_power_off(self._provider(spec), cluster)

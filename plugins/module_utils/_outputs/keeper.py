@@ -57,7 +57,7 @@ class Keeper:
 
     @property
     def has_outputs(self) -> bool:
-        tagged = any(node.tags.get(tags.OUTPUTS) for node in self.cluster.nodes)
+        tagged = tags.have_outputs(self.cluster.nodes)
         launched = own_paths(self.spec, self.context).get("outputs")
         return bool(self.stated or tagged or launched or self.save.declared or self.save.is_outdated)
 
@@ -168,7 +168,8 @@ class Keeper:
         return [
             f"whatever is on {node.label}: {save.silent.get(node.id) or _why_off(node)}"
             for node in unheard
-            if self._was_entered(node)
+            # A deletion that was cut short began after a save.
+            if self._was_entered(node) and node.tags.get(tags.STOPPABLE) != tags.ENDING
         ]
 
     def _refuse_for(self, at_risk: Sequence[str], fate: str) -> None:
@@ -195,7 +196,7 @@ class Keeper:
         return f"-e {shlex.quote(json.dumps({'muster_outputs': folders}))}"
 
     def _can_start(self, node: Node) -> bool:
-        return isinstance(self.provider, Provisioner) and not node.preempted and self._was_entered(node)
+        return isinstance(self.provider, Provisioner) and not node.needs_replacing and self._was_entered(node)
 
     @contextmanager
     def _started(self, nodes: Sequence[Node], stay_up: bool) -> Iterator[None]:
@@ -265,6 +266,6 @@ class Keeper:
 
 
 def _why_off(node: Node) -> str:
-    if node.preempted:
+    if node.interrupted:
         return "the cloud has interrupted it, and starts it again when it has room"
     return f"it is {node.state}"

@@ -15,7 +15,7 @@ from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import spec_to_mapping
 from ...module_utils._spec.shapes import split_words
 from .._node import jobs
-from .._node.client import NotInstalled
+from .._node.client import NodeError, NotInstalled
 from . import batch, inventory, preview, static_hosts, stored, summary
 from .output import new_launch_log
 from .prepare import prepare_nodes
@@ -134,16 +134,23 @@ def _options(session: Session, spec: ClusterSpec, found: ClusterInfo | None) -> 
 
 
 def _busy_nodes(session: Session, cluster: ClusterInfo) -> Collection[Node]:
-    """A job that starts on the head alone may have Ray tasks anywhere, so it makes every node busy."""
+    """A job that reserves nothing may start Ray tasks anywhere at any time, so it makes every node busy."""
     if cluster.head.state != "running":
         return ()
+    head = session.head(cluster, upgrade=True)
     try:
-        running = [job for job in jobs.list_jobs(session.head(cluster), limit=1) if job.status == "running"]
+        running = [job for job in jobs.list_jobs(head, limit=1) if job.status == "running"]
     except NotInstalled:
         return ()
     if any(len(job.nodes) <= 1 and not job.resources["cpus"] and not job.resources["gpus"] for job in running):
         return cluster.nodes
-    return [node for node in cluster.nodes if any(node.name in job.nodes for job in running)]
+    try:
+        in_use = head.call("ray_busy")["addresses"]
+    except NodeError as error:
+        session.output.warn(f"Every node counts as busy, since Ray cannot be asked: {error}")
+        return cluster.nodes
+    ranks = {name for job in running for name in job.nodes}
+    return [node for node in cluster.nodes if node.name in ranks or node.internal_ip in in_use]
 
 
 def _provision(session: Session, spec: ClusterSpec, found: ClusterInfo | None) -> ProvisionRecord:

@@ -1,9 +1,10 @@
 """A managed job's life, against the AWS stand-in with a clock that only sleeping moves."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,13 @@ from ansible_collections.muster.cluster.plugins.module_utils._provision.types im
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.cloud import LISTING_SECONDS, Cloud
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.course import Tools
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.driver import SETBACK_LIMIT, Driver
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.driver import SAVE_PATIENCE, Driver
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.hosts import SetupFailure
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.model import ManagedJob
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.requests import Requests
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.service import Service
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import Store
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.table import format_jobs
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.watching import SILENCE_LIMIT
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
@@ -91,7 +94,8 @@ class Bench:
             self.driver.cancelled.set()
         self.driver.run()
         assert self.plans == []
-        assert self.aws.leftovers() == []
+        assert self.aws.instances("pending", "running") == []
+        assert self.job.kept or self.aws.leftovers() == []
         assert self.hosts.overlaps == 0
         return self.job
 
@@ -241,6 +245,7 @@ def test_a_job_that_silences_every_head_does_not_loop(bench: Bench) -> None:
     job = bench.run(nodes=1, outputs={"kept/out": "out"})
     assert (job.status, len(runs)) == ("failed", 3)
     assert job.reason.startswith("its head did not answer for 5m, and 3 attempts in a row were lost")
+    assert [each.id for each in bench.aws.instances("stopped")] == [runs[-1].cluster.head.id]
 
 
 def test_a_controller_that_is_cut_off_from_everything_recovers_nothing(bench: Bench) -> None:
@@ -316,17 +321,75 @@ def test_a_fault_of_ours_ends_the_job_and_deletes_its_cluster(bench: Bench) -> N
     assert "ZeroDivisionError" in bench.store.folder(1).log("controller").read_text()
 
 
-def test_outputs_that_cannot_be_saved_keep_the_cluster(bench: Bench, monkeypatch: pytest.MonkeyPatch) -> None:
-    def refuse(*_arguments: object) -> None:
-        raise MusterError("No space left on device")
+def refuse_to_save(*_arguments: object) -> None:
+    raise MusterError("No space left on device")
 
+
+def test_outputs_that_cannot_be_saved_are_tried_again(bench: Bench, monkeypatch: pytest.MonkeyPatch) -> None:
     def mend() -> None:
         assert (bench.job.setback, len(bench.aws.instances("running"))) == ("No space left on device", 2)
         monkeypatch.delattr(bench.hosts, "save_outputs")
 
-    bench.hosts.save_outputs = refuse
-    bench.when(lambda: bench.clock() > SETBACK_LIMIT + 300, mend)
+    bench.hosts.save_outputs = refuse_to_save
+    bench.when(lambda: bench.clock() > SAVE_PATIENCE, mend)
     assert (bench.run(outputs={"kept/out": "out"}).status, len(bench.hosts.saved)) == ("succeeded", 1)
+
+
+@pytest.mark.parametrize("ending", ["succeeded", "failed", "cancelled"])
+def test_a_cluster_that_cannot_save_is_stopped_until_someone_asks_again(bench: Bench, ending: str) -> None:
+    bench.hosts.save_outputs = refuse_to_save
+    bench.hosts.endings = [("failed", 1)] if ending == "failed" else []
+    if ending == "cancelled":
+        bench.once_running(bench.cancel)
+    job = bench.run(outputs={"kept/out": "out"})
+    assert job.status == ("failed_controller" if ending == "succeeded" else ending)
+    assert job.reason.endswith("its outputs are not all saved: No space left on device")
+    assert (job.settled, job.price, len(bench.aws.instances("stopped"))) == (True, 0, 2)
+    assert "is stopped with the outputs" in format_jobs([bench.store.describe(job.id, 0)], full=False)
+    Service(bench.tools()).sweep()
+    assert bench.job.settled
+
+    del bench.hosts.save_outputs
+    Requests(bench.store).save_kept(job.id)
+    job = bench.drive()
+    assert (job.status, job.kept, len(bench.hosts.saved)) == (ending, False, 1)
+    assert "not all saved" not in (job.reason or "")
+
+
+def test_a_fault_of_ours_does_not_cost_the_outputs(bench: Bench) -> None:
+    bench.hosts.save_outputs = refuse_to_save
+    bench.once_running(lambda: setattr(bench.hosts, "look", lambda *_: 1 / 0))
+    assert bench.run(outputs={"kept/out": "out"}).status == "failed_controller"
+    assert len(bench.aws.instances("stopped")) == 2
+
+
+def test_max_lifetime_counts_over_all_attempts(bench: Bench) -> None:
+    bench.hosts.seconds = 10_000
+    bench.once_running(lambda: bench.preempt("head"))
+    job = bench.run(max_lifetime=600)
+    assert (job.status, job.reason) == ("cancelled", "it reached autostop.max_lifetime, 10m over all attempts")
+    assert [run.status for run in bench.hosts.runs][1:] == ["cancelled"]
+    assert 600 <= job.held < 660
+
+
+def test_an_attempt_counts_for_as_long_as_it_was_seen_to_run(bench: Bench) -> None:
+    bench.when(
+        lambda: bench.hosts.runs and bench.clock() > bench.hosts.runs[0].started + 13, lambda: bench.preempt("head")
+    )
+    bench.aws.read_lag = 4
+    bench.aws.timing.pending = 100
+    job = bench.run()
+    assert job.ran == pytest.approx(100 + 13, abs=2)
+    assert re.search(r" \$0\.00\d*[1-9]", format_jobs([bench.store.describe(job.id, 0)], full=False))
+
+
+def test_every_attempt_has_the_jobs_run_id_and_another_controller_gives_another(bench: Bench, tmp_path: Path) -> None:
+    bench.once_running(lambda: bench.preempt("worker"))
+    job = bench.run()
+    with closing(Store(tmp_path / "another")) as another:
+        twin = another.load(submit(another))
+    assert [run.env["MUSTER_RUN_ID"] for run in bench.hosts.runs] == [job.run_id, job.run_id]
+    assert (twin.id, twin.run_id == job.run_id) == (job.id, False)
 
 
 def test_a_job_whose_outputs_are_preempted_away_runs_again(bench: Bench) -> None:
