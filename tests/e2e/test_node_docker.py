@@ -127,13 +127,15 @@ def test_buckets_are_copied_mounted_and_saved_from_a_container(cloud, node, imag
     mounts = {"/copy": "s3://for-docker/in", "/ckpt": {"source": "s3://for-docker/out", "mode": "mount"}}
     node.apply("file_mounts", file_mounts=mounts)
     node.job("cp /copy/a /copy/b; cp /copy/a /ckpt/saved; mkdir -p out /tmp/out; echo > out/x; echo > /tmp/out/y")
+    node.job("echo > /tmp/elsewhere; ln -s /tmp/elsewhere out/z")
     node.skylet(
         "from skylet.files import buckets\n"
-        "for path in ('out', '/tmp/out'): buckets.upload(layout, path, 's3://for-docker/up')\n"
+        "from skylet.outputs.upload import upload\n"
+        "for path in ('out', '/tmp/out'): upload(layout, path, 's3://for-docker/up')\n"
         "buckets.flush(layout)"
     )
     stored = [entry["Key"] for entry in s3.list_objects_v2(Bucket="for-docker")["Contents"]]
-    assert stored == ["in/a", "out/saved", "up/x", "up/y"]
+    assert stored == ["in/a", "out/saved", "up/x", "up/y", "up/z"]
 
 
 def test_removal_leaves_no_container_and_keeps_what_jobs_wrote(node, images):

@@ -93,7 +93,7 @@ def test_outputs_are_saved_into_a_prefix(node, s3):
     node.apply("file_mounts", outputs={"s3://files/saved": "out"})
     node.job("mkdir -p out/deep; touch out/deep/x model.pt")
     node.skylet(
-        "from skylet.files import buckets\nfor p in ('out', 'model.pt'): buckets.upload(layout, p, 's3://files/saved')"
+        "from skylet.outputs.upload import upload\nfor p in ('out', 'model.pt'): upload(layout, p, 's3://files/saved')"
     )
     assert keys_under(s3, "saved") == ["saved/deep/x", "saved/model.pt"]
 
