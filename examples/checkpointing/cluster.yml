@@ -12,4 +12,4 @@ outputs:
   ./results: out
 env: {STEPS: 300, STEP_SECONDS: 1}
 managed: {capacity_timeout: 2h, on_demand_after: 5}
-run: python train.py --checkpoints ~/checkpoints/job-$MUSTER_MANAGED_JOB_ID --out out
+run: python train.py --checkpoints ~/checkpoints/$MUSTER_RUN_ID --out out

@@ -23,7 +23,7 @@ until test -e ~/checkpoints/setup-may-end || test -e ~/setup-may-end; do sleep 0
 """
 RUN = """
 test "$MUSTER_MANAGED_ATTEMPT" -lt 4 || export STEP_SECONDS=0
-python train.py --checkpoints ~/checkpoints/job-$MUSTER_MANAGED_JOB_ID --out out
+python train.py --checkpoints ~/checkpoints/$MUSTER_RUN_ID --out out
 """
 
 
