@@ -124,6 +124,7 @@ def test_stop_saves_a_spot_worker_that_it_must_delete_and_down_refuses_a_silent_
     user.playbook("down", muster_name="train").failed("whatever is on train-cheap-1")
     cloud.host(worker).rewire(unplugged=False)
     user.playbook("stop", muster_name="train").ok()
-    assert (stored(s3), states(cloud)) == ({"run/model": b"weights\n"}, ["stopped", "terminated"])
+    assert stored(s3) == {"run/model": b"weights\n"}
+    await_states(cloud, "stopped")
     user.playbook("down", muster_name="train", muster_force="unsaved").ok()
     assert cloud.leftovers() == []

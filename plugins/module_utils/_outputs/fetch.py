@@ -63,6 +63,8 @@ class Fetcher:
             self._from_each(output, restore, partial(self._upload, output, restore, only_unsaved))
             return
         folder = TargetFolder(Path(output.target), self.context)
+        if folder.is_temporary:
+            self.context.warn(f"{output.target} ends with this AWX job, so it does not count as saved. Use a bucket.")
         try:
             with folder.opened():
                 self._from_each(output, restore, partial(self._download, folder, restore, only_unsaved))
@@ -128,7 +130,8 @@ class Fetcher:
                 download.run(listing.files if restore else self._due(listing, ON_A_CONTROLLER, only_unsaved))
             except OSError as error:
                 raise MusterError(_cannot_write(folder, error)) from error
-            self._tell_saved(node, [file for file in download.saved if ON_A_CONTROLLER not in file.saved_to])
+            if not folder.is_temporary:
+                self._tell_saved(node, [file for file in download.saved if ON_A_CONTROLLER not in file.saved_to])
             copied |= bool(download.copied)
             if not download.changing:
                 return copied

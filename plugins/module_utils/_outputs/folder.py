@@ -8,6 +8,7 @@ import json
 import os
 import secrets
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -67,6 +68,13 @@ class TargetFolder:
                     f"{self.root} had other versions of {format_names(self.set_aside)}, edited here or from another "
                     f"run. They are kept in {self._aside}"
                 )
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether it ends with the AWX job that this runs in. Only a folder that is mounted into the job lasts."""
+        environ = self.context.environ
+        own = (environ.get("AWX_PRIVATE_DATA_DIR"), environ.get("HOME"), tempfile.gettempdir())
+        return bool(own[0]) and any(self.root.resolve().is_relative_to(Path(each).resolve()) for each in own if each)
 
     def path_of(self, name: str) -> Path:
         relative = Path(name)

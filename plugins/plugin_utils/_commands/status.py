@@ -91,11 +91,11 @@ def _with_stop_reason(session: Session, cluster: ClusterInfo) -> ClusterInfo:
     """Says why nodes that were to delete themselves only stopped. A rented node cannot be asked while it is off."""
     stopped = [node for node in cluster.nodes if node.state == "stopped"]
     reason = None
-    if cluster.stopped_instead:
-        reason = "its outputs were not all saved, or its nodes had no right to delete themselves"
-    elif stopped and cluster.provider not in CLOUDS:
+    if stopped and cluster.provider not in CLOUDS:
         with suppress(MusterError):
             reason = session.client(cluster, stopped[0]).call("status", timeout=ANSWER_SECONDS).get("stop_reason")
+    elif cluster.stopped_instead:
+        reason = "its outputs were not all saved, or its nodes had no right to delete themselves"
     if not reason:
         return cluster
     note = f"Autostop stopped it and did not delete it, since {reason}. `fetch` saves the outputs, and so does `down`."

@@ -151,6 +151,13 @@ def test_with_no_record_equal_files_are_not_copied_and_others_are_kept(head, tar
     assert sorted(files_in(target).values()) == [b"1\n", b"1\n", b"2\n"]
 
 
+def test_a_copy_that_ends_with_an_awx_job_does_not_count(head, target, tmp_path):
+    head.shell_script("mkdir out; echo 1 > out/a")
+    head.context = replace(head.context, environ={"AWX_PRIVATE_DATA_DIR": str(tmp_path)})
+    get(head, target)
+    assert (files_in(target), unsaved(head)) == ({"a": b"1\n"}, ["a"])
+
+
 def test_a_rewrite_that_keeps_size_and_date_is_seen(head, target):
     head.shell_script("mkdir out; echo 1 > out/a; touch -d 2001-01-01 out/a")
     get(head, target)
