@@ -24,7 +24,7 @@ from ..._provision.types import (
 )
 from ..._spec.model import ANY_REGION, ClusterSpec, NodeGroup
 from . import autostop, catalog, checks, foreign, iam, images, instances, roles, security_groups, spot
-from .api import FALLBACK_REGION, MAX_IDS, READ_LAG, Api
+from .api import FALLBACK_REGION, MAX_IDS, READ_LAG, STATE_TIMEOUT, Api
 from .network import Network, check_same_network, read_network
 from .offers import OfferSearch, read_reservation
 from .request import Surroundings, instance_tags, run_instances_request
@@ -38,7 +38,7 @@ class AwsProvider:
     name = "aws"
     traits = Traits(
         read_lag=READ_LAG,
-        state_timeout=900,
+        state_timeout=STATE_TIMEOUT,
         default_user=images.DEFAULT_USER,
         atomic_batch=MAX_IDS,
         explains_stops=True,

@@ -9,13 +9,15 @@ from datetime import datetime
 
 from ..._provision import tags
 from ..._provision.types import Batch, Node, NodeState, ProvisionConfig
-from ..._spec.model import HEAD
+from ..._spec.model import HEAD, Autostop
+from ..boot_timers import boot_timers
 from .client import Client, Json, Refused
 from .names import parse_server_name
 from .servers import ENDING, SERVER_DETAILS, SERVERS, state_of
 from .tagging import as_request, encode, read_tags
 
 LOGIN = "root"
+STATE_TIMEOUT = 3600.0
 
 # Every other state, such as CREATING, EDITING or RESTARTING, is on the way to one of these.
 _STATES: dict[str, NodeState] = {
@@ -40,14 +42,16 @@ chown "$user:" "$folder" "$folder/authorized_keys"
 """
 
 
-def first_boot_script(user: str, public_keys: Sequence[str]) -> str:
+def first_boot_script(user: str, public_keys: Sequence[str], autostop: Autostop | None = None) -> str:
     """SCP cannot import a key pair, so this is how our key gets there."""
     keys = "\n".join(public_keys)
-    return f"#!/bin/bash\nset -eu\numask 077\nuser={shlex.quote(user)}\nkeys={shlex.quote(keys)}\n{_FIRST_BOOT}"
+    timers = "".join(f"{shlex.join(command)}\n" for command in boot_timers(autostop, STATE_TIMEOUT))
+    return f"#!/bin/bash\nset -eu\numask 077\nuser={shlex.quote(user)}\nkeys={shlex.quote(keys)}\n{timers}{_FIRST_BOOT}"
 
 
 def create_body(config: ProvisionConfig, batch: Batch, index: int, name: str) -> Json:
     """All of the request but the IDs of its place."""
+    spec = config.spec
     return {
         "virtualServerName": name,
         "serverType": batch.offer.instance_type,
@@ -58,7 +62,7 @@ def create_body(config: ProvisionConfig, batch: Batch, index: int, name: str) ->
             "encodingType": "plain",
             "initialScriptShell": "bash",
             "initialScriptType": "text",
-            "initialScriptContent": first_boot_script(config.spec.ssh.user or LOGIN, config.public_keys),
+            "initialScriptContent": first_boot_script(spec.ssh.user or LOGIN, config.public_keys, spec.autostop),
         },
         "tags": as_request(encode(server_tags(config, batch, index))),
     }

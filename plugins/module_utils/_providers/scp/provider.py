@@ -41,7 +41,9 @@ _GROUP, _RULES = "security group", "firewall rules"
 
 class ScpProvider:
     name = "scp"
-    traits = Traits(read_lag=5, poll_interval=10, state_timeout=3600, zonal_resources=True, default_user=nodes.LOGIN)
+    traits = Traits(
+        read_lag=5, poll_interval=10, state_timeout=nodes.STATE_TIMEOUT, zonal_resources=True, default_user=nodes.LOGIN
+    )
 
     def __init__(self, spec: ClusterSpec, context: Context, transport: Transport = send) -> None:
         self._spec, self._context, self._transport = spec, context, transport
