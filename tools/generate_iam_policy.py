@@ -8,5 +8,5 @@ from pathlib import Path
 from plugins.module_utils._providers.aws import policies
 
 if __name__ == "__main__":
-    text = json.dumps(policies.document(policies.controller_statements()), indent=2)
+    text = json.dumps(policies.document(policies.user_statements()), indent=2)
     (Path(__file__).parents[1] / "docs/iam-policy.json").write_text(text + "\n")

@@ -18,7 +18,7 @@ from .fleet import Fleet, name_nodes
 from .guards import check_can_stop, check_exists, check_not_deleting
 from .guards import check_owner as check_owner
 from .placement import Refusal
-from .protocol import PowersOff, Provider, Provisioner, Retags
+from .protocol import Delegates, PowersOff, Provider, Provisioner, Retags
 from .rollback import Ledger
 from .search import find_cluster
 from .types import ClusterInfo, Node, PowerOff, ProvisionRecord
@@ -168,6 +168,11 @@ def clear_power_off(provider: Provider, cluster: ClusterInfo) -> None:
     """For a cluster without autostop: a power-off keeps the disks again. It makes no call if that is so already."""
     if any(node.tags.get(tags.SELF_DELETING) for node in cluster.nodes):
         arm_power_off(provider, cluster, terminate=False)
+
+
+def update_controller(provider: Provider, cluster: ClusterInfo) -> bool:
+    """For a job controller that is up, and so is not launched again. It must run this release's code by now."""
+    return isinstance(provider, Delegates) and provider.update_controller(cluster)
 
 
 def pin_host_keys(provider: Provider, cluster: ClusterInfo, keys: Mapping[str, str], context: Context) -> ClusterInfo:

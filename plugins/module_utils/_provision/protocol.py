@@ -112,6 +112,14 @@ class Updates(Protocol):
 
 
 @runtime_checkable
+class Delegates(Protocol):
+    """Nodes can be given the right to launch clusters: see LaunchOptions.controls_clusters."""
+
+    def update_controller(self, cluster: ClusterInfo) -> bool:
+        """Brings that right up to date, if the cluster has it, with no launch. Returns whether it differed."""
+
+
+@runtime_checkable
 class ChecksNodes(Protocol):
     def check_nodes(self, spec: ClusterSpec, nodes: Sequence[Node]) -> None:
         """Raises ClusterConflictError if the provider's own settings ask for a change that cannot be made in place."""

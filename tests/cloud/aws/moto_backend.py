@@ -15,6 +15,7 @@ from tests.cloud.aws.calls import ApiError, Call, Json
 from tests.cloud.aws.wire import Request, Response
 
 MOTO_NAME_OF_SERVICE = {"ec2": "ec2", "iam": "iam", "s3": "s3", "ecr": "ecr", "elasticfilesystem": "efs", "ssm": "ssm"}
+MAX_INLINE_POLICIES = 10240
 EC2_TOPICS = ("Vpc", "Subnet", "Route", "Gateway", "KeyPair", "Address", "AvailabilityZones", "Tags")
 # moto takes seconds to load all of AWS's own policies, so these few are added one by one.
 ACTIONS_OF_MANAGED_POLICY = {
@@ -76,6 +77,8 @@ class Moto:
         if call.action == "RemoveRoleFromInstanceProfile" and self.role_of_profile(profile) != call.params["RoleName"]:
             # moto crashes on this, which is what a repeat of the call meets.
             raise ApiError("NoSuchEntity", f"The instance profile {profile} does not have that role.")
+        if name == "iam":
+            self._check_iam(call)
         if not call.is_read:
             self._changed.add((name, "aws" if name in ("iam", "s3") else call.region))
         if name != "ec2":
@@ -87,6 +90,19 @@ class Moto:
         if key not in self._network_replies:
             self._network_replies[key] = self._run(name, request)
         return self._network_replies[key]
+
+    def _check_iam(self, call: Call) -> None:
+        """What IAM refuses and moto does not, by botocore's model of these calls."""
+        iam, params = self.backend("iam"), call.params
+        if params.get("PermissionsBoundary") not in (None, *iam.managed_policies):
+            raise ApiError("NoSuchEntity", f"Scope ARN: {params['PermissionsBoundary']} does not exist.")
+        in_use = {role.permissions_boundary_arn for role in iam.roles.values()}
+        if call.action == "DeletePolicy" and params["PolicyArn"] in in_use:
+            raise ApiError("DeleteConflict", "Cannot delete a policy attached to entities.")
+        if call.action == "PutRolePolicy" and (role := self._role(params["RoleName"])):
+            documents = {**role.policies, params["PolicyName"]: params["PolicyDocument"]}.values()
+            if sum(len("".join(document.split())) for document in documents) > MAX_INLINE_POLICIES:
+                raise ApiError("LimitExceeded", f"Maximum policy size of {MAX_INLINE_POLICIES} bytes exceeded")
 
     def _run(self, name: str, request: Request) -> Response:
         url = urlsplit(request.url)

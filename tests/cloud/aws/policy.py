@@ -22,6 +22,7 @@ CREATED_BY = {
 ID_PARAMETERS = ("InstanceId", "InstanceIds", "GroupId", "Groups", "Resources", "SpotInstanceRequestIds")
 OPERATORS = {
     "StringEquals": lambda actual, wanted: actual == wanted,
+    "StringNotEquals": lambda actual, wanted: actual != wanted,
     "StringLike": lambda actual, wanted: actual is not None and fnmatchcase(actual, wanted),
     "ArnLike": lambda actual, wanted: actual is not None and fnmatchcase(actual, wanted),
     "Null": lambda actual, wanted: (actual is None) == (wanted == "true"),

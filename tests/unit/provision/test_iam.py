@@ -14,9 +14,8 @@ PUBLISHED = json.loads((ROOT / "docs/iam-policy.json").read_text())
 SERVICES = ("ec2", "iam", "pricing", "service-quotas", "ssm")
 
 
-def allowed(optional=True):
-    statements = [each for each in PUBLISHED["Statement"] if optional or not each["Sid"].startswith("Optional")]
-    return {action for statement in statements for action in statement["Action"]}
+def allowed():
+    return {action for statement in PUBLISHED["Statement"] for action in statement["Action"]}
 
 
 def rights(aws, instance_id):
@@ -24,8 +23,8 @@ def rights(aws, instance_id):
     return {(action, resource) for each in statements for action in each["Action"] for resource in each["Resource"]}
 
 
-def test_the_published_policy_is_the_one_that_a_controller_gets():
-    assert policies.document(policies.controller_statements()) == PUBLISHED
+def test_the_published_policy_is_up_to_date():
+    assert policies.document(policies.user_statements()) == PUBLISHED
     assert len(json.dumps(PUBLISHED, separators=(",", ":"))) <= 6144  # IAM's limit for a managed policy
 
 
@@ -40,7 +39,7 @@ def test_the_policy_has_every_action_that_the_source_names_and_no_other():
 
 
 def test_the_statements_that_are_not_optional_serve_a_plain_cluster(bench, aws):
-    aws.allow_only(*allowed(optional=False))
+    aws.use_policy({"Statement": [each for each in PUBLISHED["Statement"] if not each["Sid"].startswith("Optional")]})
     cluster = bench.launch(nodes=2, ports=[80], tags={"a": "b"}).cluster
     lifecycle.arm_power_off(bench.open()[0], cluster, terminate=True)
     bench.launch(nodes=1, force=["shrink"])
@@ -52,7 +51,7 @@ def test_the_statements_that_are_not_optional_serve_a_plain_cluster(bench, aws):
 
 
 def test_the_whole_policy_serves_every_feature(bench, aws):
-    aws.allow_only(*allowed())
+    aws.use_policy(PUBLISHED)
     aws.regions.remove("sa-east-1")
     reservation = aws.add_reservation("us-east-1a", "m6i.large", 1)
     keys = {"workers": {"s": {"nodes": 1, "spot": True}}, "aws": {"placement_group": True, "reservation": reservation}}
@@ -97,8 +96,9 @@ def test_rights_follow_the_spec_on_a_running_cluster(bench, aws):
 
 def test_a_controller_keeps_its_rights_over_a_plain_launch(bench, aws):
     head = bench.launch(controls_clusters=True).cluster.head
+    granted = rights(aws, head.id)
     assert not bench.launch().changed
-    assert {action for action, _ in rights(aws, head.id)} == allowed()
+    assert ("ec2:RunInstances", "*") in granted == rights(aws, head.id)
     bench.down()
     assert aws.leftovers() == []
 

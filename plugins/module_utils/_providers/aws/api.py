@@ -105,6 +105,11 @@ class Api:
     def identity(self) -> str:
         return self.remember("identity", lambda: str(self.call("sts", None, "GetCallerIdentity")["Arn"]))
 
+    @property
+    def may_be_a_role(self) -> bool:
+        """Known without a call: a role's credentials have a session token."""
+        return bool(self._open().get_credentials().token)
+
     def client(self, service: str, region: str | None) -> Any:
         from botocore.exceptions import BotoCoreError
 

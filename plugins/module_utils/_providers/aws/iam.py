@@ -13,7 +13,7 @@ from . import policies
 from .api import Api, Json, tag_list
 
 # The names of a role's inline policies.
-NODES, ENDING, CONTROLLER = "nodes", "ending", "controller"
+NODES, ENDING, CONTROLLER, EARLIER_JOBS = POLICIES = ("nodes", "ending", "controller", "earlier-jobs")
 GONE, THERE, DENIED = ("NoSuchEntity",), ("EntityAlreadyExists",), ("AccessDenied",)
 _TRUST = {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}
 
@@ -27,25 +27,32 @@ def call(api: Api, action: str, **params: Any) -> Json:
     return api.patiently("IAM to catch up", lambda: api.call("iam", None, action, **params), limit=30)
 
 
-def create_role(api: Api, cluster: str, tags: Mapping[str, str]) -> None:
-    """The role is made first and deleted last, so listing roles finds whatever is left."""
+def create_role(api: Api, cluster: str, tags: Mapping[str, str], boundary: str | None) -> bool:
+    """Says whether it is new. The role is made first and deleted last, so listing roles finds whatever is left."""
     name, trust = role_name(cluster), json.dumps(policies.document([_TRUST]))
-    created = {"Path": f"{policies.ROLE_PATH}{cluster}/", "Tags": tag_list(tags)}
-    call(api, "CreateRole", ok=THERE, RoleName=name, AssumeRolePolicyDocument=trust, **created)
+    maker = tags.get(policies.CONTROLLER_TAG)
+    path = policies.job_role_path(cluster, maker) if maker else f"{policies.ROLE_PATH}{cluster}/"
+    created = {"Path": path, "Tags": tag_list(tags)}
+    limit = {"PermissionsBoundary": boundary} if boundary else {}
+    reply = call(api, "CreateRole", ok=THERE, RoleName=name, AssumeRolePolicyDocument=trust, **created, **limit)
     call(api, "CreateInstanceProfile", ok=THERE, InstanceProfileName=name, **created)
     # A profile holds one role, so the limit means that it has ours.
     call(api, "AddRoleToInstanceProfile", ok=("LimitExceeded", *THERE), InstanceProfileName=name, RoleName=name)
+    return "Error" not in reply
 
 
-def list_roles(api: Api, cluster: str | None) -> dict[str, str]:
-    """Our roles' names, by cluster."""
+def list_roles(api: Api, cluster: str | None) -> dict[str, str | None]:
+    """The clusters that have a role of ours, each with the role of the job controller that made it, if one did."""
     prefix = policies.ROLE_PATH + (f"{cluster}/" if cluster else "")
-    roles = api.pages("iam", None, "ListRoles", "Roles", PathPrefix=prefix)
-    found = {role["RoleName"]: role["Path"].removeprefix(policies.ROLE_PATH).rstrip("/") for role in roles}
-    return {owner: name for name, owner in found.items() if name == role_name(owner)}
+    found = {}
+    for role in api.pages("iam", None, "ListRoles", "Roles", PathPrefix=prefix):
+        owner, *rest = role["Path"].removeprefix(policies.ROLE_PATH).rstrip("/").split("/")
+        if role["RoleName"] == role_name(owner):
+            found[owner] = rest[-1] if rest else None
+    return found
 
 
-def delete_role(api: Api, name: str) -> None:
+def empty_role(api: Api, name: str) -> None:
     def delete_profile() -> None:
         # An absent profile has no path, so a policy that names ours denies this. DeleteRole fails if it is there.
         which = {"InstanceProfileName": name}
@@ -53,7 +60,10 @@ def delete_role(api: Api, name: str) -> None:
         if removed.get("Error") not in DENIED:
             call(api, "DeleteInstanceProfile", ok=GONE, **which)
 
-    together(delete_profile, *(partial(delete_policy, api, name, policy) for policy in (NODES, ENDING, CONTROLLER)))
+    together(delete_profile, *(partial(delete_policy, api, name, policy) for policy in POLICIES))
+
+
+def delete_role(api: Api, name: str) -> None:
     call(api, "DeleteRole", ok=GONE, RoleName=name)
 
 

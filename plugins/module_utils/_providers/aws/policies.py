@@ -1,4 +1,4 @@
-"""IAM policies: what a controller needs, and what a cluster's nodes need."""
+"""IAM policies: what a user needs, what the controller of managed jobs does, and what a cluster's nodes do."""
 
 from __future__ import annotations
 
@@ -10,7 +10,27 @@ from ..._spec.model import ClusterSpec
 from .api import Json
 
 ROLE_PATH = "/muster/"
+CONTROLLER_TAG = "muster-controller"  # on all that a job controller makes: the name of its role
+RETIRED = "-old"  # ends the cluster's name on nodes that a job controller has replaced
 
+_BOUNDED = "WriteBoundedRoles"
+_CHANGE = "CreateTags DeleteTags ModifyInstanceAttribute StartInstances StopInstances TerminateInstances"
+_CHANGE_GROUP = "AuthorizeSecurityGroupIngress DeleteSecurityGroup RevokeSecurityGroupIngress"
+_CHANGE_ALL = f"{_CHANGE} {_CHANGE_GROUP} AssociateIamInstanceProfile CancelSpotInstanceRequests DeletePlacementGroup"
+_CREATIONS = {
+    "RunInstances": "instance",
+    "CreateSecurityGroup": "security-group",
+    "CreatePlacementGroup": "placement-group",
+}
+_WRITE_ROLES = "CreateRole PutRolePolicy"
+_USE_ROLES = """AddRoleToInstanceProfile CreateInstanceProfile DeleteInstanceProfile DeleteRole DeleteRolePolicy
+    GetRolePolicy PassRole RemoveRoleFromInstanceProfile TagInstanceProfile TagRole"""
+_READ_OBJECTS, _WRITE_OBJECTS = "GetObject", "AbortMultipartUpload DeleteObject PutObject"
+_LIST_BUCKETS, _PULL = (
+    "GetBucketLocation ListBucket",
+    "BatchCheckLayerAvailability BatchGetImage GetDownloadUrlForLayer",
+)
+_END = "CancelSpotInstanceRequests TerminateInstances"
 _ECR_IMAGE = re.compile(r"(\d{12})\.dkr\.ecr\.([a-z0-9-]+)\.amazonaws\.com(?:\.cn)?/([^:@]+)")
 
 
@@ -28,57 +48,113 @@ def _allow(sid: str, service: str, actions: str, resources: Iterable[str] = ("*"
     return {**statement, "Condition": conditions} if conditions else statement
 
 
-def controller_statements(partition: str = "aws") -> list[Json]:
+def user_statements(partition: str = "aws") -> list[Json]:
     """docs/iam-policy.json holds these. Those whose Sid starts with `Optional` serve one feature each."""
     arn = f"arn:{partition}"
     is_ours = {f"aws:ResourceTag/{tags.CLUSTER}": "false"}
-    creations = ["RunInstances", "CreateSecurityGroup", "CreatePlacementGroup"]
-    roles = [f"{arn}:iam::*:{kind}{ROLE_PATH}*" for kind in ("role", "instance-profile")]
-    read = """DescribeImages DescribeInstanceAttribute DescribeInstanceTypeOfferings DescribeInstanceTypes
-        DescribeInstances DescribePlacementGroups DescribeRegions DescribeRouteTables DescribeSecurityGroups
-        DescribeSubnets DescribeVpcs"""
-    change = "CreateTags DeleteTags ModifyInstanceAttribute StartInstances StopInstances TerminateInstances"
-    change_group = "AuthorizeSecurityGroupIngress DeleteSecurityGroup RevokeSecurityGroupIngress"
-    manage_roles = """AddRoleToInstanceProfile CreateInstanceProfile CreateRole DeleteInstanceProfile DeleteRole
-        DeleteRolePolicy GetRolePolicy PassRole PutRolePolicy RemoveRoleFromInstanceProfile
-        TagInstanceProfile TagRole"""
     return [
-        _allow("Read", "ec2", read),
-        _allow("FindStockImages", "ssm", "GetParameter", [f"{arn}:ssm:*::parameter/aws/service/*"]),
-        _allow("Launch", "ec2", "RunInstances"),
-        _allow("TagAtCreation", "ec2", "CreateTags", StringEquals={"ec2:CreateAction": creations}),
-        _allow("ChangeOurInstances", "ec2", change, Null=is_ours),
-        # EC2 checks a change of an instance's groups against the instance, which must be ours, and against each group.
-        _allow("AttachGroups", "ec2", "ModifyInstanceAttribute", [f"{arn}:ec2:*:*:security-group/*"]),
-        _allow("CreateGroup", "ec2", "CreateSecurityGroup"),
-        _allow("ChangeOurGroups", "ec2", change_group, Null=is_ours),
-        _allow("OptionalSpotPrices", "ec2", "DescribeSpotPriceHistory"),
-        _allow("OptionalPrices", "pricing", "GetProducts"),
-        _allow("OptionalQuotas", "servicequotas", "GetServiceQuota"),
-        _allow(
-            "OptionalFirstSpotUse",
-            "iam",
-            "CreateServiceLinkedRole",
-            StringEquals={"iam:AWSServiceName": "spot.amazonaws.com"},
-        ),
-        _allow("OptionalStoppableSpot", "ec2", "CancelSpotInstanceRequests DescribeSpotInstanceRequests"),
-        # What a spot request launches in place of a node has none of our tags, but still the node's profile.
-        _allow(
-            "OptionalStoppableSpotReplaced",
-            "ec2",
-            "TerminateInstances",
-            StringEquals={"ec2:InstanceMarketType": "spot"},
-            ArnLike={"ec2:InstanceProfile": f"{arn}:iam::*:instance-profile{ROLE_PATH}*"},
-        ),
-        _allow("OptionalPlacement", "ec2", "CreatePlacementGroup DescribeCapacityReservations"),
+        *_read_and_create(arn),
+        _allow("ChangeOurInstances", "ec2", _CHANGE, Null=is_ours),
+        _allow("ChangeOurGroups", "ec2", _CHANGE_GROUP, Null=is_ours),
+        _allow("OptionalStoppableSpot", "ec2", "CancelSpotInstanceRequests"),
+        _end_replacements(arn, ROLE_PATH),
         _allow("OptionalPlacementDelete", "ec2", "DeletePlacementGroup", Null=is_ours),
-        _allow("OptionalNodeRoles", "iam", manage_roles, roles),
-        _allow("OptionalNodeRolesList", "iam", "ListRoles"),
+        _allow("OptionalNodeRoles", "iam", f"{_WRITE_ROLES} {_USE_ROLES}", _roles_under(arn, ROLE_PATH)),
         _allow("OptionalNodeRolesAttach", "ec2", "AssociateIamInstanceProfile", Null=is_ours),
+        _allow("OptionalJobsBoundary", "iam", "CreatePolicy DeletePolicy", [f"{arn}:iam::*:policy{ROLE_PATH}*"]),
         _allow("OptionalSessionManager", "ssm", "StartSession", Null={f"ssm:resourceTag/{tags.CLUSTER}": "false"}),
         _allow("OptionalSessionManagerSsh", "ssm", "StartSession", [f"{arn}:ssm:*::document/AWS-StartSSHSession"]),
         _allow("OptionalAdopt", "ec2", "CreateTags", Null={"aws:ResourceTag/ray-cluster-name": "false"}),
     ]
+
+
+def job_role_path(cluster: str, controller_role: str) -> str:
+    return f"{ROLE_PATH}{cluster}/by/{controller_role}/"
+
+
+def controller_statements(role: str, boundary: str, partition: str) -> list[Json]:
+    """A job controller changes only what it made, since whoever can change an instance can use that instance's role.
+
+    It writes only into roles that have the boundary. Passing a role cannot be made to depend on a boundary, so it
+    passes only those under a path where it can create no other kind. Its own role is not under that path.
+    """
+    arn, path = f"arn:{partition}", job_role_path("*", role)
+    untagged = {f"aws:RequestTag/{CONTROLLER_TAG}": role}  # What it made without its tag, it could never delete.
+    must_tag = (
+        _allow(f"MustTag{action}", "ec2", action, [f"{arn}:ec2:*:*:{kind}/*"], StringNotEquals=untagged)
+        for action, kind in _CREATIONS.items()
+    )
+    return [
+        *_read_and_create(arn),
+        *({**statement, "Effect": "Deny"} for statement in must_tag),
+        _allow("ChangeOwn", "ec2", _CHANGE_ALL, StringEquals={f"aws:ResourceTag/{CONTROLLER_TAG}": role}),
+        _end_replacements(arn, path),
+        _allow(
+            _BOUNDED, "iam", _WRITE_ROLES, _roles_under(arn, path), StringEquals={"iam:PermissionsBoundary": boundary}
+        ),
+        _allow("UseJobRoles", "iam", _USE_ROLES, _roles_under(arn, path)),
+        _allow("ReadOwnRights", "iam", "GetRolePolicy", [f"{arn}:iam::*:role{ROLE_PATH}*/{role}"]),
+    ]
+
+
+def boundary_in(controller_policy: Json | None) -> str | None:
+    statements = (controller_policy or {}).get("Statement", ())
+    found = (each["Condition"]["StringEquals"] for each in statements if each.get("Sid") == _BOUNDED)
+    return next((str(condition["iam:PermissionsBoundary"]) for condition in found), None)
+
+
+def boundary_statements(controller_role: str) -> list[Json]:
+    """The most that the nodes of a controller's jobs can be given."""
+    return [
+        _allow("Buckets", "s3", f"{_LIST_BUCKETS} {_READ_OBJECTS} {_WRITE_OBJECTS}"),
+        _allow("Images", "ecr", f"GetAuthorizationToken {_PULL}"),
+        _allow("End", "ec2", _END, StringEquals={f"aws:ResourceTag/{CONTROLLER_TAG}": controller_role}),
+    ]
+
+
+def earlier_job_statements(clusters: Sequence[str], partition: str) -> list[Json]:
+    """For clusters that have neither the controller's tag nor its path. Their roles can be used, but not written to."""
+    roles = [each for name in clusters for each in _roles_under(f"arn:{partition}", f"{ROLE_PATH}{name}/")]
+    names = {f"aws:ResourceTag/{tags.CLUSTER}": [f"{name}{end}" for name in clusters for end in ("", RETIRED)]}
+    return [_allow("Change", "ec2", _CHANGE_ALL, StringLike=names), _allow("UseRoles", "iam", _USE_ROLES, roles)]
+
+
+def _read_and_create(arn: str) -> list[Json]:
+    read = """DescribeImages DescribeInstanceAttribute DescribeInstanceTypeOfferings DescribeInstanceTypes
+        DescribeInstances DescribePlacementGroups DescribeRegions DescribeRouteTables DescribeSecurityGroups
+        DescribeSubnets DescribeVpcs"""
+    is_spot = {"iam:AWSServiceName": "spot.amazonaws.com"}
+    return [
+        _allow("Read", "ec2", read),
+        _allow("FindStockImages", "ssm", "GetParameter", [f"{arn}:ssm:*::parameter/aws/service/*"]),
+        _allow("Launch", "ec2", "RunInstances"),
+        _allow("TagAtCreation", "ec2", "CreateTags", StringEquals={"ec2:CreateAction": list(_CREATIONS)}),
+        # EC2 checks a change of an instance's groups against the instance, which must be ours, and against each group.
+        _allow("AttachGroups", "ec2", "ModifyInstanceAttribute", [f"{arn}:ec2:*:*:security-group/*"]),
+        _allow("CreateGroup", "ec2", "CreateSecurityGroup"),
+        _allow("OptionalSpotPrices", "ec2", "DescribeSpotPriceHistory"),
+        _allow("OptionalPrices", "pricing", "GetProducts"),
+        _allow("OptionalQuotas", "servicequotas", "GetServiceQuota"),
+        _allow("OptionalFirstSpotUse", "iam", "CreateServiceLinkedRole", StringEquals=is_spot),
+        _allow("OptionalStoppableSpotList", "ec2", "DescribeSpotInstanceRequests"),
+        _allow("OptionalPlacement", "ec2", "CreatePlacementGroup DescribeCapacityReservations"),
+        _allow("OptionalNodeRolesList", "iam", "ListRoles"),
+    ]
+
+
+def _end_replacements(arn: str, path: str) -> Json:
+    """What a spot request launches in place of a node has none of our tags, but still the node's profile."""
+    return _allow(
+        "OptionalStoppableSpotReplaced",
+        "ec2",
+        "TerminateInstances",
+        StringEquals={"ec2:InstanceMarketType": "spot"},
+        ArnLike={"ec2:InstanceProfile": f"{arn}:iam::*:instance-profile{path}*"},
+    )
+
+
+def _roles_under(arn: str, path: str) -> list[str]:
+    return [f"{arn}:iam::*:{kind}{path}*" for kind in ("role", "instance-profile")]
 
 
 def node_statements(spec: ClusterSpec, partition: str) -> list[Json]:
@@ -90,9 +166,7 @@ def ending_statements(cluster: str, partition: str) -> list[Json]:
     """For nodes that delete themselves through the API."""
     resources = [f"arn:{partition}:ec2:*:*:{kind}/*" for kind in ("instance", "spot-instances-request")]
     own = {f"aws:ResourceTag/{tags.CLUSTER}": cluster}
-    return [
-        _allow("EndOwnCluster", "ec2", "CancelSpotInstanceRequests TerminateInstances", resources, StringEquals=own)
-    ]
+    return [_allow("EndOwnCluster", "ec2", _END, resources, StringEquals=own)]
 
 
 def _bucket_statements(spec: ClusterSpec, partition: str) -> list[Json]:
@@ -106,9 +180,9 @@ def _bucket_statements(spec: ClusterSpec, partition: str) -> list[Json]:
         return [each for arn in arns(urls) for each in (arn, f"{arn}/*")]
 
     statements = [
-        _allow("ListBuckets", "s3", "GetBucketLocation ListBucket", (arn.partition("/")[0] for arn in arns(read))),
-        _allow("ReadObjects", "s3", "GetObject", objects(read)),
-        _allow("WriteObjects", "s3", "AbortMultipartUpload DeleteObject PutObject", objects(written)),
+        _allow("ListBuckets", "s3", _LIST_BUCKETS, (arn.partition("/")[0] for arn in arns(read))),
+        _allow("ReadObjects", "s3", _READ_OBJECTS, objects(read)),
+        _allow("WriteObjects", "s3", _WRITE_OBJECTS, objects(written)),
     ]
     return [statement for statement in statements if statement["Resource"]]
 
@@ -116,7 +190,7 @@ def _bucket_statements(spec: ClusterSpec, partition: str) -> list[Json]:
 def _registry_statements(spec: ClusterSpec, partition: str) -> list[Json]:
     matches = [_ECR_IMAGE.match(group.docker.image) for group in spec.groups if group.docker]
     repositories = [f"arn:{partition}:ecr:{match[2]}:{match[1]}:repository/{match[3]}" for match in matches if match]
-    pull = _allow("PullImages", "ecr", "BatchCheckLayerAvailability BatchGetImage GetDownloadUrlForLayer", repositories)
+    pull = _allow("PullImages", "ecr", _PULL, repositories)
     return [_allow("LogInToRegistry", "ecr", "GetAuthorizationToken"), pull] if repositories else []
 
 

@@ -47,8 +47,8 @@ class AwsProvider:
     def __init__(self, spec: ClusterSpec, context: Context) -> None:
         self._spec = spec
         self._api = Api(spec.aws.profile, context)
-        self._resources = Resources(self._api)
-        self._roles = self._resources.roles
+        self._roles = roles.Roles(self._api, self.enabled_regions)
+        self._resources = Resources(self._api, self._roles)
 
     def identity(self) -> str:
         return _ASSUMED_ROLE.sub(r"arn:\1:iam::\2:role/\3", self._api.identity())
@@ -134,6 +134,9 @@ class AwsProvider:
         updates = [partial(update_user_tags, self._api, config.spec), partial(self._roles.update, config)]
         return any(in_parallel(lambda update: update(nodes, check), updates))
 
+    def update_controller(self, cluster: ClusterInfo) -> bool:
+        return self._roles.update_controller(cluster)
+
     def query_resources(self, region: str | None, cluster: str | None) -> Sequence[Resource]:
         return self._resources.query(region, cluster)
 
@@ -189,6 +192,7 @@ class AwsProvider:
             placement_group=placement,
             reservation=read_reservation(api, config.spec, region),
             stoppable_spot=stoppable_spot,
+            resource_tags=security_groups.resource_tags(api, config.spec),
         )
 
     def _judge_missing(self, config: ProvisionConfig, batch: Batch, error: NotYetError) -> None:

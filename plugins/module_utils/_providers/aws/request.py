@@ -16,7 +16,6 @@ from .images import Image
 from .network import needs_public_address
 from .offers import Reservation
 from .roles import profile_reference
-from .security_groups import resource_tags
 from .user_data import user_data
 from .user_tags import user_tags
 
@@ -39,6 +38,7 @@ class Surroundings:
     placement_group: str | None
     reservation: Reservation | None
     stoppable_spot: bool
+    resource_tags: Mapping[str, str]  # of all that is made for the cluster
 
 
 def instance_tags(config: ProvisionConfig, batch: Batch, around: Surroundings) -> dict[str, str]:
@@ -49,7 +49,7 @@ def instance_tags(config: ProvisionConfig, batch: Batch, around: Surroundings) -
         tags.STOPPABLE: "yes" if around.stoppable_spot else "",
     }
     own = {**batch.tags, **{key: value for key, value in marks.items() if value}}
-    return {"Name": f"{spec.name}-{batch.group.name}", **user_tags(spec), **own}
+    return {"Name": f"{spec.name}-{batch.group.name}", **around.resource_tags, **user_tags(spec), **own}
 
 
 def run_instances_request(config: ProvisionConfig, batch: Batch, around: Surroundings) -> Json:
@@ -81,7 +81,7 @@ def _fixed(config: ProvisionConfig, batch: Batch, around: Surroundings) -> Json:
     is_one_time = batch.offer.spot and not around.stoppable_spot
     power_off_deletes = is_one_time or own.get(tags.SELF_DELETING) == tags.BY_POWER_OFF
     kinds = ["volume", "network-interface", *(["spot-instances-request"] if around.stoppable_spot else [])]
-    attached = tag_list({"Name": own["Name"], **resource_tags(config.spec)})
+    attached = tag_list({"Name": own["Name"], **around.resource_tags})
     which = hashlib.sha256(f"{batch.group.name} {batch.indices[0]}".encode()).hexdigest()[:16]
     return {
         "ImageId": around.image.id,

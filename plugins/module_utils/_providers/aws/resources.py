@@ -22,10 +22,10 @@ def placement_group_name(config: ProvisionConfig) -> str | None:
 
 
 class Resources:
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, roles: Roles) -> None:
         self._api = api
         self._known: set[Resource] = set()  # made by this process, which a listing may not show yet
-        self.roles = Roles(api)
+        self._node_roles = roles
         self.clusters_with_role: set[str] = set()  # as their instances show
 
     def ensure_group(self, config: ProvisionConfig, vpc: str) -> str:
@@ -42,7 +42,7 @@ class Resources:
 
     def ensure_placement_group(self, config: ProvisionConfig) -> None:
         name = placement_group_name(config) or ""
-        own_tags = tag_list(security_groups.resource_tags(config.spec))
+        own_tags = tag_list(security_groups.resource_tags(self._api, config.spec))
         self._api.ec2(
             config.region,
             "CreatePlacementGroup",
@@ -59,7 +59,7 @@ class Resources:
             listed = [*requests, *groups]
         else:
             listed = self._roles(cluster)
-        made = [*self._known, *(Resource(name, _ROLE, iam.role_name(name)) for name in list(self.roles.made))]
+        made = [*self._known, *(Resource(name, _ROLE, iam.role_name(name)) for name in list(self._node_roles.made))]
         known = [each for each in made if each.region == region and cluster in (None, each.cluster)]
         return list(dict.fromkeys((*listed, *known)))
 
@@ -68,7 +68,7 @@ class Resources:
         # For something that we have just made, "not found" may mean "not yet".
         is_new = resource in self._known
         if resource.kind == _ROLE:
-            self.roles.delete(resource.cluster)
+            self._node_roles.delete(resource.cluster)
         elif resource.kind == _SPOT_REQUEST:
             spot.delete_request(api, region, resource.id)
         elif resource.kind == _GROUP:
@@ -107,7 +107,7 @@ class Resources:
 
     def _roles(self, cluster: str | None) -> list[Resource]:
         try:
-            return [Resource(owner, _ROLE, name) for owner, name in iam.list_roles(self._api, cluster).items()]
+            return [Resource(owner, _ROLE, iam.role_name(owner)) for owner in self._node_roles.list(cluster)]
         except DeniedError:
             # Most users have no rights in IAM, and then have made nothing there.
             known = [name for name in self.clusters_with_role if cluster == name]

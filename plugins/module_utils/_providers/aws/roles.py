@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..._base.parallel import in_parallel
 from ..._provision.errors import ClusterConflictError, CredentialsError, DeniedError, NoAnswerError, ProvisionError
-from ..._provision.types import Node, ProvisionConfig
+from ..._provision.types import ClusterInfo, Node, ProvisionConfig
 from ..._spec.model import ClusterSpec, NodeGroup
-from . import autostop, iam, policies
+from . import autostop, iam, job_controller, policies
 from .api import Api, Json
 from .iam import role_name
 from .security_groups import resource_tags
@@ -32,9 +32,11 @@ def check_same_profiles(spec: ClusterSpec, nodes: Sequence[Node]) -> None:
 class Roles:
     """The rights that the spec needs must be had. The right to end the cluster may be done without."""
 
-    def __init__(self, api: Api) -> None:
-        self._api = api
+    def __init__(self, api: Api, regions: Callable[[], Sequence[str]]) -> None:
+        self._api, self._regions = api, regions
         self.made: set[str] = set()  # the clusters whose role this process has seen to
+        self._makers: dict[str, str | None] = {}  # by cluster: the job controller that made its role
+        self._new: set[str] = set()  # those of `made` that were not there before
         self._granted: dict[tuple[str, str], Json | None] = {}  # by cluster and policy, as last read or written
         self._cannot_end: set[str] = set()
 
@@ -43,17 +45,17 @@ class Roles:
         name = config.spec.name
         if not _takes_ours(config, group):
             return group.aws.instance_profile or _siblings_profile(config, group)
-        if self._needed(config):
+        if _needs_role(config):
             return role_name(name)
         if name in self._cannot_end:
             return None
-        return role_name(name) if self._should_end(config) else _siblings_profile(config, group)
+        return role_name(name) if _should_end(config) else _siblings_profile(config, group)
 
     def prepare(self, config: ProvisionConfig) -> None:
         """Before nodes are created."""
         if any(_takes_ours(config, group) for group in config.spec.groups):
             self._grant_needed(config, check=False)
-            if self._should_end(config):
+            if _should_end(config):
                 self.allow_ending(config.spec, _with_our_profile(config), config.region)
 
     def update(self, config: ProvisionConfig, nodes: Sequence[Node], check: bool) -> bool:
@@ -61,12 +63,12 @@ class Roles:
         spec = config.spec
         takers = [node for node in nodes if _takes_ours(config, spec.group(node.group))]
         changed = bool(takers) and self._grant_needed(config, check)
-        given = [node for node in nodes if not node.details["profile"] and (node not in takers or self._needed(config))]
+        given = [node for node in nodes if not node.details["profile"] and (node not in takers or _needs_role(config))]
         profiles = {node.id: self.profile_for(config, spec.group(node.group)) for node in given}
         lacking = [node for node in given if profiles[node.id]]
         if not check:
             in_parallel(lambda node: self._associate(node, profiles[node.id] or ""), lacking)
-        if takers and self._should_end(config):
+        if takers and _should_end(config):
             changed |= self.allow_ending(spec, [node for node in takers if node not in lacking], config.region, check)
         return changed or bool(lacking)
 
@@ -95,53 +97,83 @@ class Roles:
             )
             return False
 
+    def update_controller(self, cluster: ClusterInfo) -> bool:
+        role = role_name(cluster.name)
+        try:
+            has_role = any(node.details["profile"] == role for node in cluster.nodes)
+            current = iam.read_policy(self._api, role, iam.CONTROLLER) if has_role else None
+        except DeniedError:
+            return False  # Handing it a job takes no right in IAM.
+        return bool(current) and job_controller.grant(self._api, cluster.name, current, self._regions, check=False)
+
+    def list(self, cluster: str | None) -> Sequence[str]:
+        """The clusters that have a role of ours."""
+        found = iam.list_roles(self._api, cluster)
+        self._makers |= found
+        return tuple(found)
+
     def delete(self, cluster: str) -> None:
+        api, role = self._api, role_name(cluster)
         self.made.discard(cluster)
+        self._new.discard(cluster)
         self._granted = {key: value for key, value in self._granted.items() if key[0] != cluster}
-        iam.delete_role(self._api, role_name(cluster))
-
-    def _needed(self, config: ProvisionConfig) -> dict[str, Json]:
-        partition = policies.partition_of(config.region)
-        statements = {
-            iam.NODES: policies.node_statements(config.spec, partition),
-            iam.CONTROLLER: policies.controller_statements(partition) if config.controls_clusters else [],
-        }
-        return {name: policies.document(some) for name, some in statements.items() if some}
-
-    def _should_end(self, config: ProvisionConfig) -> bool:
-        return autostop.holds_results(config) and bool(self._needed(config) or autostop.deletes_itself(config))
+        iam.empty_role(api, role)
+        if not job_controller.delete_boundary(api, role):
+            # The empty role stays, since it is by the role that the boundary is found.
+            api.warn_once(
+                f"Clusters of the jobs of {cluster} still have roles, so the policy that limits those stays, with the "
+                f"empty role {role}. Both go when the last of those clusters is taken down; status lists them."
+            )
+            return
+        iam.delete_role(api, role)
+        if maker := self._makers.get(cluster):
+            job_controller.delete_remains(api, maker)
 
     def _grant_needed(self, config: ProvisionConfig, check: bool) -> bool:
-        spec, needed = config.spec, self._needed(config)
         has_role = bool(_with_our_profile(config))
         try:
+            changed = self._grant(config.spec, iam.NODES, _node_policy(config), check, has_role)
             # A launch that does not ask for a controller's rights leaves them: its jobs depend on them.
-            wanted = {iam.NODES: None, **needed}
-            differed = [self._grant(spec, name, document, check, has_role) for name, document in wanted.items()]
-            return any(differed)
+            return (config.controls_clusters and self._grant_control(config.spec, check, has_role)) or changed
         except DeniedError as error:
-            if not needed:
+            if not _needs_role(config):
                 return False  # The role is there only to end the cluster, and this caller has no rights in IAM.
             # IAM has no regions, so another region would not help.
             raise ProvisionError(f"The nodes need a role. {error} Or name your own as aws.instance_profile.") from error
 
+    def _grant_control(self, spec: ClusterSpec, check: bool, has_role: bool) -> bool:
+        if not has_role:
+            if check:
+                return True
+            self._create(spec)
+        current = iam.read_policy(self._api, role_name(spec.name), iam.CONTROLLER)
+        return job_controller.grant(self._api, spec.name, current, self._regions, check)
+
     def _grant(self, spec: ClusterSpec, policy: str, wanted: Json | None, check: bool, has_role: bool) -> bool:
         """Says whether the policy differed. A role that no node has may be absent, which IAM can report as a denial."""
         key, role = (spec.name, policy), role_name(spec.name)
-        if key not in self._granted and has_role:
-            self._granted[key] = iam.read_policy(self._api, role, policy)
-        if self._granted.get(key) == wanted:
+        if not has_role:
+            if check or wanted is None:
+                return wanted is not None
+            self._create(spec)
+        if key not in self._granted:
+            self._granted[key] = None if spec.name in self._new else iam.read_policy(self._api, role, policy)
+        if self._granted[key] == wanted:
             return False
         if not check:
             if wanted is None:
                 iam.delete_policy(self._api, role, policy)
             else:
-                if spec.name not in self.made:
-                    iam.create_role(self._api, spec.name, resource_tags(spec))
-                    self.made.add(spec.name)
                 iam.put_policy(self._api, role, policy, wanted)
             self._granted[key] = wanted
         return True
+
+    def _create(self, spec: ClusterSpec) -> None:
+        if spec.name not in self.made:
+            boundary = job_controller.required_boundary(self._api)
+            if iam.create_role(self._api, spec.name, resource_tags(self._api, spec), boundary):
+                self._new.add(spec.name)
+            self.made.add(spec.name)
 
     def _associate(self, node: Node, profile: str) -> None:
         request = {"InstanceId": node.id, "IamInstanceProfile": profile_reference(profile)}
@@ -149,6 +181,19 @@ class Roles:
             f"instance profile {profile}",
             lambda: self._api.ec2(node.region, "AssociateIamInstanceProfile", ok=("IncorrectState",), **request),
         )
+
+
+def _node_policy(config: ProvisionConfig) -> Json | None:
+    statements = policies.node_statements(config.spec, policies.partition_of(config.region))
+    return policies.document(statements) if statements else None
+
+
+def _needs_role(config: ProvisionConfig) -> bool:
+    return config.controls_clusters or _node_policy(config) is not None
+
+
+def _should_end(config: ProvisionConfig) -> bool:
+    return autostop.holds_results(config) and (_needs_role(config) or autostop.deletes_itself(config))
 
 
 def _siblings_profile(config: ProvisionConfig, group: NodeGroup) -> str | None:

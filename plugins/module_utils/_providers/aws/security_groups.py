@@ -10,6 +10,7 @@ from ..._provision import tags
 from ..._provision.errors import NotYetError, RequestError
 from ..._provision.types import Node
 from ..._spec.model import ClusterSpec
+from . import job_controller
 from .api import Api, Json, filters, tag_list, tags_of
 from .network import given_groups
 
@@ -29,8 +30,8 @@ def group_name(cluster: str) -> str:
     return f"muster-{cluster}"
 
 
-def resource_tags(spec: ClusterSpec) -> dict[str, str]:
-    return {**spec.tags, tags.CLUSTER: spec.name, tags.VERSION: str(tags.FORMAT)}
+def resource_tags(api: Api, spec: ClusterSpec) -> dict[str, str]:
+    return {**spec.tags, tags.CLUSTER: spec.name, tags.VERSION: str(tags.FORMAT), **job_controller.own_tags(api)}
 
 
 def wanted_rules(spec: ClusterSpec, group_id: str) -> set[Rule]:
@@ -55,7 +56,7 @@ def ensure_group(api: Api, spec: ClusterSpec, region: str | None, vpc: str) -> s
             GroupName=name,
             Description=f"Cluster {spec.name} of muster.cluster",
             VpcId=vpc,
-            TagSpecifications=[{"ResourceType": "security-group", "Tags": tag_list(resource_tags(spec))}],
+            TagSpecifications=[{"ResourceType": "security-group", "Tags": tag_list(resource_tags(api, spec))}],
         )
         if "GroupId" in made:
             return str(made["GroupId"])

@@ -13,7 +13,7 @@ from contextlib import suppress
 from ..._provision import tags
 from ..._provision.errors import DeniedError, NoAnswerError, NotYetError, ProvisionError, RequestError
 from ..._provision.types import Node, ProvisionConfig
-from . import autostop, instances
+from . import autostop, instances, job_controller
 from .api import READ_LAG, Api, Json, chunks, filters, tags_of
 
 _LIVE = ("open", "active", "disabled")
@@ -25,7 +25,9 @@ def should_be_stoppable(api: Api, config: ProvisionConfig) -> bool:
     """Whether new spot nodes get persistent requests. None is made that the caller could not cancel."""
     if not (autostop.holds_results(config) and autostop.has_timer(config)):
         return False
-    if api.remember(("may cancel", config.region), lambda: _may_cancel(api, config.region)):
+    if job_controller.calling(api) or api.remember(
+        ("may cancel", config.region), lambda: _may_cancel(api, config.region)
+    ):
         return True
     cause = "Spot nodes can stop only with the right ec2:CancelSpotInstanceRequests, which is denied."
     if config.spec.groups[0].spot and not autostop.deletes_itself(config):

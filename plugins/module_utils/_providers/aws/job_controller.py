@@ -1,0 +1,110 @@
+"""The rights of the controller of managed jobs, which makes roles for its jobs and must gain nothing by that.
+
+Those roles get a permissions boundary: a policy that is made with the controller, and that it cannot change.
+policies.controller_statements has the reasoning.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from ..._base.parallel import try_in_parallel
+from ..._provision.errors import DeniedError
+from . import iam, instances, policies
+from .api import Api, Json
+
+_OUR_ROLE = re.compile(r"arn:[^:]+:sts::\d+:assumed-role/(muster-.+-[0-9a-f]{8})/.*")
+_JOB_CLUSTER = re.compile(r".+-[0-9a-z]+-[0-9a-f]{4}")  # the job's name and number, and its controller's token
+_MOST_NAMED = 10  # A role's policies may have 10,240 characters in all.
+
+
+def calling(api: Api) -> str | None:
+    """The role of the job controller that this process runs on, if it does."""
+    found = _OUR_ROLE.fullmatch(api.identity()) if api.may_be_a_role else None
+    return found[1] if found else None
+
+
+def own_tags(api: Api) -> dict[str, str]:
+    role = calling(api)
+    return {policies.CONTROLLER_TAG: role} if role else {}
+
+
+def required_boundary(api: Api) -> str | None:
+    """That which the caller must give each role that it makes."""
+    role = calling(api)
+    return policies.boundary_in(iam.read_policy(api, role, iam.CONTROLLER)) if role else None
+
+
+def grant(api: Api, cluster: str, current: Json | None, regions: Callable[[], Sequence[str]], check: bool) -> bool:
+    """Gives the cluster's role a controller's policy in place of `current`. Says whether that is a change."""
+    role, partition = iam.role_name(cluster), api.identity().split(":")[1]
+    own, makeshift = _boundary_arn(api, role), f"arn:{partition}:iam::aws:policy/AmazonS3FullAccess"
+
+    def with_boundary(boundary: str) -> Json:
+        return policies.document(policies.controller_statements(role, boundary, partition))
+
+    if check or current == with_boundary(own):
+        return current not in (with_boundary(own), with_boundary(makeshift))
+    boundary, document = own, json.dumps(policies.document(policies.boundary_statements(role)))
+    try:
+        iam.call(api, "CreatePolicy", ok=iam.THERE, PolicyName=role, Path=policies.ROLE_PATH, PolicyDocument=document)
+    except DeniedError as error:
+        boundary = makeshift
+        api.warn_once(
+            f"The jobs of {cluster} can use buckets, but not images in ECR, since the policy that limits their roles "
+            f"could not be made. {error}"
+        )
+    if current == with_boundary(boundary):
+        return False
+    if current and not policies.boundary_in(current) and (earlier := _earlier_jobs(api, regions())):
+        statements = policies.earlier_job_statements(earlier, partition)
+        iam.put_policy(api, role, iam.EARLIER_JOBS, policies.document(statements))
+    iam.put_policy(api, role, iam.CONTROLLER, with_boundary(boundary))
+    return True
+
+
+def _earlier_jobs(api: Api, regions: Sequence[str]) -> list[str]:
+    """The clusters that a controller without a boundary may have made. Only their names tell them from others.
+
+    So one is left out if control over its nodes would give any right beyond those of a job's nodes.
+    """
+    profiles: dict[str, set[str]] = {}
+    for listing in try_in_parallel(lambda region: instances.query(api, region, None), regions):
+        if isinstance(listing, DeniedError):
+            continue
+        if isinstance(listing, Exception):
+            raise listing
+        for node in listing:
+            name = node.cluster.removesuffix(policies.RETIRED)
+            if _JOB_CLUSTER.fullmatch(name) and policies.CONTROLLER_TAG not in node.tags:
+                profiles.setdefault(name, set()).update(filter(None, [node.details["profile"]]))
+
+    def is_harmless(name: str) -> bool:
+        role = iam.role_name(name)
+        return not profiles[name] or (profiles[name] == {role} and not iam.read_policy(api, role, iam.CONTROLLER))
+
+    names = sorted(filter(is_harmless, profiles))
+    return names if len(names) <= _MOST_NAMED else sorted({f"*-{name[-4:]}" for name in names})
+
+
+def delete_boundary(api: Api, role: str) -> bool:
+    """Says whether it is gone, which it cannot be while a job's role has it. Most roles never had one."""
+    if calling(api):
+        return True
+    ok = (*iam.GONE, *iam.DENIED, "DeleteConflict")
+    return iam.call(api, "DeletePolicy", ok=ok, PolicyArn=_boundary_arn(api, role)).get("Error") != "DeleteConflict"
+
+
+def delete_remains(api: Api, role: str) -> None:
+    """Of a controller that was taken down before a cluster of its jobs was."""
+    with suppress(DeniedError):
+        if not calling(api) and not iam.read_policy(api, role, iam.CONTROLLER) and delete_boundary(api, role):
+            iam.delete_role(api, role)
+
+
+def _boundary_arn(api: Api, role: str) -> str:
+    _, partition, _, _, account, *_ = api.identity().split(":")
+    return f"arn:{partition}:iam::{account}:policy{policies.ROLE_PATH}{role}"
