@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 
 import pytest
 
@@ -86,6 +87,16 @@ def test_only_ssh_and_the_listed_port_are_open(world):
     assert [is_filtered(address, port) for port in (22, 8080, 6379)] == [False, False, True]
 
 
+def test_the_projects_key_pair_opens_no_node(world):
+    def log_in(user, key):
+        options = ["-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null", "-o", "IdentitiesOnly=yes"]
+        command = ["ssh", "-F", "none", "-o", "BatchMode=yes", *options, "-i", key]
+        return subprocess.run([*command, f"{user}@{world.nodes[1]['external_ip']}", "true"], capture_output=True)
+
+    for user in ("root", "vmuser"):
+        assert b"Permission denied" in log_in(user, world.cloud.key_file).stderr
+
+
 @pytest.mark.parametrize("layer", ["group", "firewall"])
 def test_each_layer_alone_can_shut_a_port(world, layer):
     scp = world.scp
@@ -133,6 +144,17 @@ def test_the_head_stops_the_cluster_when_it_is_idle(world):
     assert [holds_the_key(position) for position in range(3)] == [True, False, False]
     world.controller.playbook("autostop", muster_autostop="3s", **BY_NAME).ok()
     wait_until(lambda: world.states() == ["STOPPED"] * 3, "autostop", detail=lambda: str(world.states()))
+
+
+@pytest.mark.slow
+def test_workers_that_lose_their_head_stop(world):
+    world.controller.playbook("start", muster_autostop="off", **BY_NAME).ok()
+    world.controller.playbook("autostop", muster_autostop="20s", **BY_NAME).ok()
+    with world.scp.lock:
+        world.scp.project.move(world.scp.project.resources[world.nodes[0]["id"]], GONE)
+    wait_until(
+        lambda: world.states() == ["STOPPED"] * 2, "the workers", timeout=400, detail=lambda: str(world.states())
+    )
 
 
 def test_down_leaves_nothing_and_touches_nothing_else(world):

@@ -14,6 +14,7 @@ from tests.cloud.hosts.host import Host
 from tests.cloud.hosts.network import GATEWAY, Opening, Wiring
 from tests.cloud.scp.project import Project, Resource
 from tests.cloud.scp.server import Scp
+from tests.cloud.user_data import user_script
 
 if TYPE_CHECKING:
     from tests.cloud.cloud import Cloud
@@ -63,7 +64,14 @@ class Machines:
         script = shlex.join(["bash", "-c", server.request["initialScript"]["initialScriptContent"]])
         # After sshd starts, so that the key is refused for a moment, as on SCP.
         once = f"[ -e /var/initial-script-ran ] || {{ {script}; touch /var/initial-script-ran; }}\n"
-        return self._cloud.new_host(server["virtualServerName"], wiring, after_services=once)
+        # The test cloud's own key stands for the project's pair.
+        pair = [self._cloud.public_key]
+        return self._cloud.new_host(
+            server["virtualServerName"],
+            wiring,
+            first_boot="\n".join(user_script(user, ssh_authorized_keys=pair) for user in ("root", "vmuser")),
+            after_services=once,
+        )
 
 
 def wiring_of(project: Project, server: Resource) -> Wiring:

@@ -1,14 +1,18 @@
-"""The files that the head gets, run as skylet runs them."""
+"""The files that the nodes get, run as skylet runs them."""
 
 import ast
 import math
 import subprocess
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._providers.scp.autostop import power_off_of_worker
 from ansible_collections.muster.cluster.plugins.module_utils._provision.lifecycle import arm_power_off
+from skylet.autostop.power import store_files
 
 from tests.cloud.scp.bench import Bench
 from tests.cloud.scp.server import ACCESS_KEY, SECRET_KEY
@@ -23,11 +27,12 @@ class Head:
         self.others = bench.scp.leftovers()
         self.bench, self.folder, self.cluster = bench, folder, bench.launch(nodes=3).cluster
         armed = arm_power_off(bench.provider(scp={"head_credentials": True}), self.cluster, terminate=False)
-        assert list(armed) == [self.cluster.head.id]
-        self.power_off = armed[self.cluster.head.id]
-        for name, text in self.power_off.files.items():
-            (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_text(text)
+        self.armed = armed
+        self.become(self.cluster.head.id)
+
+    def become(self, node_id: str) -> None:
+        self.power_off = self.armed[node_id]
+        store_files(self.folder, self.power_off.files)
 
     def run(self, argv: tuple[str, ...]) -> subprocess.CompletedProcess[str]:
         return subprocess.run(argv, cwd=self.folder, capture_output=True, text=True)
@@ -91,3 +96,47 @@ def test_the_check_changes_nothing_and_fails_with_a_revoked_key(head: Head) -> N
     assert head.states() == ["running"] * 3
     del head.bench.scp.secrets[ACCESS_KEY]
     assert "Access key not found" in head.run(head.power_off.check).stderr
+
+
+@pytest.mark.parametrize(
+    ("action", "left"), [("stop", ["running", "stopped", "running"]), ("terminate", ["running"] * 2)]
+)
+def test_a_worker_ends_itself_without_the_key(head: Head, action: str, left: list[str]) -> None:
+    head.become(head.cluster.workers[0].id)
+    assert not any(SECRET_KEY in text for text in head.power_off.files.values())
+    for path in head.folder.glob("*/*.py"):
+        ast.parse(path.read_text(), feature_version=(3, 9))
+    assert head.run(getattr(head.power_off, action)).returncode == 0
+    assert head.states() == left
+
+
+def test_a_workers_signatures_serve_for_no_other_server(head: Head) -> None:
+    own, other = (node.id for node in head.cluster.workers)
+    head.become(own)
+    requests = head.folder / "requests.json"
+    requests.write_text(requests.read_text().replace(own, other))
+    assert "Signature does not match" in head.run(head.power_off.terminate).stderr
+    assert head.states() == ["running"] * 3
+
+
+@pytest.mark.parametrize(
+    ("days", "said"), [(3.507, ""), (100, ""), (100.5, "The next is due in 720 min"), (800, "past")]
+)
+def test_a_worker_that_was_armed_long_ago(head: Head, days: float, said: str) -> None:
+    with mock.patch("time.time", return_value=time.time() - days * 86400):
+        armed = power_off_of_worker(head.bench.provider()._client.credentials, head.cluster.workers[0].id)
+    head.become(head.cluster.workers[0].id)
+    assert not store_files(head.folder, armed.files), "new signatures alone are no change"
+    done = head.run(armed.stop)
+    assert (bool(done.returncode), said in done.stderr) == (bool(said), True)
+    assert head.states().count("stopped") == (not said)
+
+
+def test_only_a_cluster_that_stopped_by_itself_has_stopped_instead(head: Head) -> None:
+    bench = head.bench
+    arm_power_off(bench.provider(scp={"head_credentials": True}), head.cluster, terminate=True, keep_disks=True)
+    assert not bench.stop().cluster.stopped_instead
+    bench.resume()
+    head.run(head.power_off.stop)
+    bench.settle()
+    assert bench.find().stopped_instead

@@ -30,14 +30,18 @@ _STATES: dict[str, NodeState] = {
     "ERROR": "error",
 }
 
+# SCP has put the key of one of the project's pairs on the server by now, and whose that is we cannot know.
 _FIRST_BOOT = """\
 if ! id -u "$user" >/dev/null 2>&1; then
   useradd --create-home --shell /bin/bash --password '*' "$user"
   printf '%s ALL=(ALL) NOPASSWD:ALL\\n' "$user" >/etc/sudoers.d/90-muster
 fi
+getent passwd | cut -d: -f6 | while read -r home; do
+  rm -f "$home/.ssh/authorized_keys" "$home/.ssh/authorized_keys2" || true
+done
 folder="$(getent passwd "$user" | cut -d: -f6)/.ssh"
 mkdir -p "$folder"
-printf '\\n%s\\n' "$keys" >>"$folder/authorized_keys"
+printf '%s\\n' "$keys" >"$folder/authorized_keys"
 chown "$user:" "$folder" "$folder/authorized_keys"
 """
 

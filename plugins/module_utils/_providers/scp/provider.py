@@ -23,7 +23,7 @@ from ..._provision.types import (
 )
 from ..._spec.model import ANY_REGION, ClusterSpec, NodeGroup
 from . import checks, filtering, groups, nodes, servers
-from .autostop import head_power_off
+from .autostop import head_power_off, power_off_of_worker
 from .catalog import default_image, hardware_of
 from .client import Client, Json
 from .credentials import load_credentials
@@ -222,14 +222,15 @@ class ScpProvider:
 
     @translated()
     def arm_power_off(self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False) -> Mapping[str, PowerOff]:
-        """Only the head ends anything, and only if the user lets it hold the key."""
+        """Only if the user lets the head hold the key. The head ends every node, and a worker only itself."""
         mark = {tags.SELF_DELETING: tags.ONCE_SAVED if terminate and keep_disks else ""}
         self.tag_instances(cluster.region, tags.lacking(cluster.nodes, mark), mark)
         if not self._spec.scp.head_credentials:
             return {}
         firewall = self._firewall(self._network(cluster.region, cluster.head.zone))
         target = Target(cluster.name, self._zone_id(cluster.region), firewall.owner_id, cluster.head.id)
-        return {cluster.head.id: head_power_off(self._client.credentials, target)}
+        workers = {node.id: power_off_of_worker(self._client.credentials, node.id) for node in cluster.workers}
+        return {cluster.head.id: head_power_off(self._client.credentials, target), **workers}
 
     @translated()
     def _request(self, verb: servers.Verb, nodes: Sequence[Node]) -> None:

@@ -25,14 +25,17 @@ def folder(layout: Layout) -> Path:
 
 
 def store_files(target: Path, files: Mapping[str, str]) -> bool:
-    """Leaves exactly these files there, since an earlier one may hold a key."""
+    """Leaves exactly these files there, since an earlier one may hold a key.
+
+    Says whether that is a change. A file named *.renewed differs at every arming, and does not count.
+    """
     wanted = {target / name: text for name, text in files.items()}
     stale = [path for path in target.rglob("*") if path.is_file() and path not in wanted]
     for path in stale:
         path.unlink()
     if wanted:
         target.mkdir(mode=0o700, exist_ok=True)
-    changes = [write_file(path, text) for path, text in wanted.items()]
+    changes = [write_file(path, text) and path.suffix != ".renewed" for path, text in wanted.items()]
     return any(changes) or any(path.suffix != ".pyc" for path in stale)
 
 
