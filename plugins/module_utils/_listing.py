@@ -14,7 +14,7 @@ from ._open import open_for
 from ._providers.registry import ACCOUNTS
 from ._providers.static import InventoryHost, PatternResolver
 from ._provision.protocol import Identifies
-from ._provision.search import Listing, find_cluster, list_clusters
+from ._provision.search import Listing, find_cluster, list_clusters, not_of_jobs
 from ._provision.types import ClusterInfo
 from ._spec.model import ANY_REGION, ClusterSpec, merge_mappings
 from ._spec.parse import parse_part, spec_to_mapping
@@ -64,6 +64,9 @@ def list_provider(
         entries = [entry for entry in _cache.entries(context) if entry.spec["provider"] == "static"]
         return Listing(tuple(_static_cluster(entry, context, resolve_pattern) for entry in entries))
     listing = query_provider(spec, context, leftovers)
+    if listing.leftovers and spec.provider != "local":  # A job controller on this machine can use any cloud.
+        on_this_machine = query_provider(ClusterSpec(name="all"), context).clusters
+        listing = replace(listing, leftovers=not_of_jobs(listing.leftovers, on_this_machine))
     return replace(listing, clusters=tuple(reach_listed(spec, cluster, context) for cluster in listing.clusters))
 
 
@@ -90,9 +93,10 @@ def _combine(each: Iterable[Listing]) -> Listing:
         for listing in listings
         for cluster in listing.clusters
     }
+    leftovers = dict.fromkeys(item for listing in listings for item in listing.leftovers)
     return Listing(
         clusters=tuple(clusters.values()),
-        leftovers=tuple(dict.fromkeys(item for listing in listings for item in listing.leftovers)),
+        leftovers=not_of_jobs(list(leftovers), clusters.values()),
         notes=tuple(dict.fromkeys(note for listing in listings for note in listing.notes)),
         unanswered=tuple(place for listing in listings for place in listing.unanswered),
     )

@@ -12,7 +12,7 @@ from .errors import ClusterConflictError
 from .fleet import name_nodes
 from .needs import unmet_needs
 from .protocol import Traits
-from .types import ClusterInfo, Connection, GroupRecord, Node, Offer
+from .types import ClusterInfo, Connection, GroupRecord, Node, Offer, ProvisionConfig
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,12 @@ def wanted_tags(
         groups.append(GroupRecord(group.name, group.count, *((source.instance_type, source.image) if source else ())))
     outputs = {tags.OUTPUTS: "yes"} if spec.outputs or tags.have_outputs(cluster.nodes) else {}
     return {**tags.cluster_tags(owner, connection_of(spec), groups), **outputs}
+
+
+def settled_tags(config: ProvisionConfig, cluster: ClusterInfo) -> dict[str, str]:
+    """What every node has once a launch is done."""
+    controls = {tags.CONTROLS: "yes"} if config.controls_clusters else {}
+    return {**wanted_tags(config.spec, config.owner, cluster), **controls, tags.TENTATIVE: ""}
 
 
 def connection_of(spec: ClusterSpec) -> Connection:

@@ -13,7 +13,7 @@ from .._base.table import format_duration
 from .._spec.model import ClusterSpec
 from . import guards, tags
 from .adopt import check_no_foreign_twin
-from .changes import Changes, find_changes, wanted_tags
+from .changes import Changes, find_changes, settled_tags
 from .cluster_info import get_cluster_info
 from .errors import ClusterConflictError, GuardError, NoPlaceError, ProvisionError
 from .failover import Failover
@@ -23,7 +23,7 @@ from .options import LaunchOptions
 from .placement import Market
 from .protocol import ChecksNodes, Identifies, KeepsResources, Locks, OpensPorts, Provider, Provisioner, Retags, Updates
 from .rollback import Ledger
-from .search import find_cluster, survey_nodes
+from .search import confirm, find_cluster, survey_nodes
 from .types import ClusterInfo, Node, ProvisionConfig, ProvisionRecord
 
 _ROUNDS = 8  # of looking and acting; two are enough unless a rival or an interrupted launch is in the way
@@ -111,7 +111,7 @@ class _Launch:
             config = provision_config(self.provider, self.spec, cluster, self.options)
             updated = update_in_place(self.provider, config, changes.keep)
         try:
-            cluster, retagged = self._settle(cluster, changes.keep, config.owner)
+            cluster, retagged = self._settle(cluster, changes.keep, config)
             if changes.remove:
                 cluster = self._shrink(cluster, changes.remove, config)
         except ProvisionError as error:
@@ -135,6 +135,8 @@ class _Launch:
         cluster = self.options.found or find_cluster(
             provider, spec.name, self.context, self.options.hint, self._read_offers_early
         )
+        if cluster.exists:  # If it only seems absent, its nodes show in time to be taken for a rival's.
+            cluster = confirm(provider, cluster, self.context, self.options.answers)
         if not cluster.exists:
             self._read_offers_early()
             check_no_foreign_twin(provider, spec.name)
@@ -155,6 +157,8 @@ class _Launch:
             if self.options.save_nodes and (unsaved := [node for node in changes.remove if node.id not in saved]):
                 self.options.save_nodes(cluster, unsaved)
                 saved |= {node.id for node in unsaved}
+            # With no node left there is nothing to build on, and so no reason not to begin afresh.
+            had_head = had_head and (cluster.exists or bool(self.ledger.launch_ids))
             if had_head and not cluster.heads:
                 raise ClusterConflictError(f"Cluster {cluster.name} lost its head during this launch. Launch again.")
             cluster = self._remove_strays(cluster)
@@ -192,7 +196,7 @@ class _Launch:
         if cluster.exists and not cluster.heads and not all(node.tentative for node in cluster.nodes):
             self.context.warn(f"The head of {cluster.name} is gone, with its disk and its jobs. Making a new one.")
         listing = resume_nodes(self.ledger, cluster, changes.resume)
-        if changes.create:
+        if changes.create and all(node.id in self.ledger.resumed for node in changes.resume):
             failover = Failover(self.ledger, provision_config(self.provider, self.spec, cluster, self.options), cluster)
             try:
                 listing = failover.create(market, self.options.zones_last)
@@ -265,9 +269,9 @@ class _Launch:
                     provider.delete_resource(resource)
                     self.context.progress(f"Deleted {resource.kind} {resource.id}")
 
-    def _settle(self, cluster: ClusterInfo, nodes: Sequence[Node], owner: str | None) -> tuple[ClusterInfo, bool]:
+    def _settle(self, cluster: ClusterInfo, nodes: Sequence[Node], config: ProvisionConfig) -> tuple[ClusterInfo, bool]:
         """Records the spec in the tags. From here on, no launch may take these nodes for a rival's."""
-        wanted = {**wanted_tags(self.spec, owner, cluster), tags.TENTATIVE: ""}
+        wanted = settled_tags(config, cluster)
         stale = tags.lacking(nodes, wanted) if isinstance(self.provider, Retags) else []
         self.fleet.tag(stale, wanted)
         fresh = {node.id: replace(node, tags={**node.tags, **wanted}, tentative=False) for node in stale}

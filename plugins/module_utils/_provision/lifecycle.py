@@ -12,7 +12,7 @@ from .._base.table import format_duration
 from .._spec.model import ClusterSpec
 from . import tags
 from .cluster_info import get_cluster_info
-from .errors import ClusterConflictError, ProvisionError, QuotaError, ZoneError
+from .errors import ClusterConflictError, NodeEndedError, ProvisionError, QuotaError, ZoneError
 from .failover import no_place
 from .fleet import Fleet, name_nodes
 from .guards import check_can_stop, check_exists, check_not_deleting
@@ -20,7 +20,7 @@ from .guards import check_owner as check_owner
 from .placement import Refusal
 from .protocol import Delegates, PowersOff, Provider, Provisioner, Retags
 from .rollback import Ledger
-from .search import find_cluster
+from .search import Answers, confirm, find_cluster
 from .types import ClusterInfo, Node, PowerOff, ProvisionRecord
 
 
@@ -32,9 +32,14 @@ def resume(
     check: bool = False,
     hint: str | None = None,
     found: ClusterInfo | None = None,
+    answers: Answers | None = None,
 ) -> ProvisionRecord:
-    """Starts the nodes that exist. Replacing those that do not is a launch's work."""
+    """Starts the nodes that exist. Replacing those that do not is a launch's work.
+
+    With no `answers`, nodes that are listed as running are believed only after a second look.
+    """
     cluster = found or find_cluster(provider, spec.name, context, hint)
+    cluster = confirm(provider, cluster, context, answers or (lambda _cluster: False), hint)
     check_not_deleting(cluster)
     check_exists(cluster)
     if len(cluster.heads) > 1:
@@ -52,7 +57,9 @@ def resume(
         check_exists(cluster)
     with ledger.undone_on_error():
         listing = resume_nodes(ledger, cluster, [node for node in _startable(cluster) if node.state == "stopped"])
-    cluster = get_cluster_info(provider, spec.name, listing) if listing else cluster
+        cluster = get_cluster_info(provider, spec.name, listing) if listing else cluster
+        check_not_deleting(cluster)
+        check_exists(cluster)
     return ProvisionRecord(cluster, resumed=tuple(ledger.resumed))
 
 
@@ -64,18 +71,34 @@ def _startable(cluster: ClusterInfo) -> list[Node]:
 
 
 def resume_nodes(ledger: Ledger, cluster: ClusterInfo, nodes: Sequence[Node]) -> list[Node]:
-    """Returns the listing in which they run. Disks tie them to their zone, so there is no failover."""
+    """Returns the listing in which they run. Disks tie them to their zone, so there is no failover.
+
+    Those that turn out to be deleted, by an order that was not listed yet, are left out of `ledger.resumed`.
+    """
     if not nodes:
         return []
     ledger.fleet.context.progress(f"Starting {name_nodes(nodes)}")
     ledger.resumed.update({node.id: node for node in nodes})
     try:
         ledger.fleet.start(nodes)
-        return ledger.fleet.wait_running(nodes)
+        return _wait_for_survivors(ledger, nodes)
     except (ZoneError, QuotaError) as error:
         types = ", ".join(dict.fromkeys(node.instance_type or "node" for node in nodes))
         refusal = Refusal(cluster.zone or cluster.region or "-", types, error.kind, str(error))
         raise no_place(cluster, [refusal]) from error
+
+
+def _wait_for_survivors(ledger: Ledger, nodes: Sequence[Node]) -> list[Node]:
+    try:
+        return ledger.fleet.wait_running(nodes)
+    except NodeEndedError:
+        listing = ledger.fleet.query(node.region for node in nodes)
+        gone = {node.id for node in nodes} - {node.id for node in listing if node.alive}
+        if not gone:
+            raise
+        for node_id in gone:
+            del ledger.resumed[node_id]
+        return _wait_for_survivors(ledger, [node for node in nodes if node.id not in gone]) or listing
 
 
 def stop(
@@ -89,6 +112,7 @@ def stop(
 ) -> ProvisionRecord:
     """Stops the nodes, keeping their disks. Spot workers that cannot stop are terminated."""
     cluster = found or find_cluster(provider, spec.name, context, hint)
+    cluster = confirm(provider, cluster, context, None, hint)
     check_exists(cluster)
     if not isinstance(provider, Provisioner):
         return ProvisionRecord(cluster)
@@ -111,7 +135,8 @@ def stop(
         # A node that we did not stop may be booting, after a start that the listing does not show yet.
         lag_left = provider.traits.read_lag - waited if any(n.id not in stopped for n in cluster.nodes) else 0
         if check or not (awake or to_end or lag_left > 0):
-            return ProvisionRecord(cluster, stopped=tuple(stopped), removed=tuple(removed))
+            still_there = tuple(node.id for node in cluster.nodes if node.id in stopped)
+            return ProvisionRecord(cluster, stopped=still_there, removed=tuple(removed))
         if awake or to_end:
             _wind_down(fleet, to_stop, to_end)
         else:

@@ -16,6 +16,8 @@ class LaunchOptions:
     busy_nodes: Callable[[ClusterInfo], Collection[str]] | None = None  # IDs of those that run a job; asked to shrink
     # Saves what is on nodes that this launch is about to delete, or raises. Called before anything is changed.
     save_nodes: Callable[[ClusterInfo, Sequence[Node]], None] | None = None
+    # Whether the running nodes let us in. If not, the listing may be older than a killed command's last order.
+    answers: Callable[[ClusterInfo], bool] | None = None
     zones_last: tuple[str, ...] = ()  # tried only when every other place has failed
     must_be_new: bool = False  # also refuses the cluster of a rival that comes first, which no look beforehand can see
     controls_clusters: bool = False  # its nodes get the right to launch clusters themselves

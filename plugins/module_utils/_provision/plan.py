@@ -12,7 +12,7 @@ from .._base.table import format_price, format_table
 from .._spec.model import HEAD, ClusterSpec
 from . import guards, tags
 from .adopt import check_no_foreign_twin
-from .changes import Changes, Demand, connection_of, find_changes, wanted_tags
+from .changes import Changes, Demand, connection_of, find_changes, settled_tags
 from .failover import no_place
 from .fleet import name_nodes
 from .launch import check_is_new, check_launch, provision_config, update_in_place
@@ -20,7 +20,7 @@ from .needs import describe_gpus
 from .options import LaunchOptions
 from .placement import Candidate, Market, Refusal, describe_offer, refusal_table
 from .protocol import Provider, Provisioner, Retags
-from .search import find_cluster
+from .search import confirm, find_cluster
 from .types import ClusterInfo, Node, Offer
 
 _ROWS_A_GROUP = 10
@@ -88,6 +88,8 @@ def plan(provider: Provider, spec: ClusterSpec, context: Context, options: Launc
         return Plan(options.found or find_cluster(provider, spec.name, context))
     guards.check_spec(provider, spec)
     cluster = options.found or find_cluster(provider, spec.name, context, options.hint)
+    if cluster.exists:
+        cluster = confirm(provider, cluster, context, options.answers)
     check_is_new(cluster, options)
     changes = check_launch(provider, spec, cluster, options)
     if not cluster.exists:
@@ -104,7 +106,7 @@ def plan(provider: Provider, spec: ClusterSpec, context: Context, options: Launc
     config = provision_config(provider, spec, cluster, options)
     planned = _planned(spec, replace(cluster, owner=config.owner), changes, ranking.best) if actions else cluster
     if changes.keep:
-        wanted = {**wanted_tags(spec, config.owner, cluster), tags.TENTATIVE: ""}
+        wanted = settled_tags(config, cluster)
         retag = not actions and isinstance(provider, Retags) and tags.lacking(changes.keep, wanted)
         if retag or update_in_place(provider, config, changes.keep, check=True):
             actions.append("Update ports, tags or rights")

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from .._base.context import Context
 from .._base.parallel import together, try_in_parallel
+from . import tags
 from .cluster_info import get_cluster_info
 from .errors import ClusterConflictError, DeniedError, NoAnswerError, RegionError
 from .protocol import KeepsResources, Provider
@@ -16,6 +17,10 @@ from .types import ClusterInfo, Node, Resource
 
 Item = TypeVar("Item")
 Region = str | None
+# Whether every node that is listed as running lets us in right now.
+Answers = Callable[[ClusterInfo], bool]
+
+_USUAL_CONTROLLER = "muster-jobs"  # how the name of a job controller starts, unless the user chose it
 
 
 @dataclass
@@ -112,6 +117,22 @@ def find_cluster(
     return replace(cluster, notes=(where, *survey.notes))
 
 
+def confirm(
+    provider: Provider, listed: ClusterInfo, context: Context, answers: Answers | None, hint: str | None = None
+) -> ClusterInfo:
+    """Looks again, once the lag is over, if the cluster is absent or its running nodes do not answer.
+
+    A listing can be older than the last order of a killed command. Stopped nodes need no such care, since the order
+    to start them meets their true state. With no `answers`, running nodes are believed.
+    """
+    lag_ends = context.monotonic() + provider.traits.read_lag
+    is_running = any(node.state == "running" for node in listed.nodes)
+    if not provider.traits.read_lag or (listed.exists and (not is_running or not answers or answers(listed))):
+        return listed
+    context.sleep(max(lag_ends - context.monotonic(), 0))
+    return find_cluster(provider, listed.name, context, listed.region or hint)
+
+
 def list_clusters(
     provider: Provider, context: Context, regions: Sequence[Region] | None = None, leftovers: bool = False
 ) -> Listing:
@@ -136,14 +157,33 @@ def list_clusters(
             unreadable.append(str(error))
     return Listing(
         clusters=tuple(cluster for cluster in clusters if cluster.exists),
-        leftovers=_unused(resources.items, nodes),
+        leftovers=not_of_jobs(_unused(resources.items, nodes), clusters),
         notes=tuple(dict.fromkeys((*unreadable, *nodes.notes, *resources.notes))),
         unanswered=tuple(nodes.unanswered),
     )
 
 
+def not_of_jobs(leftovers: Sequence[Resource], clusters: Iterable[ClusterInfo]) -> tuple[Resource, ...]:
+    """A managed job has no nodes before, between and after its attempts. While a controller is up, it cleans up."""
+    controllers = (
+        head
+        for cluster in clusters
+        for head in cluster.heads
+        if head.tags.get(tags.CONTROLS) or cluster.name.startswith(_USUAL_CONTROLLER)
+    )
+    if not any(head.state in ("pending", "running") for head in controllers):
+        return tuple(leftovers)
+    return tuple(each for each in leftovers if each.orphaned or not tags.is_named_like_a_job(each.cluster))
+
+
 def _unused(resources: Sequence[Resource], nodes: Survey[Node]) -> tuple[Resource, ...]:
-    used = {(node.cluster, at) for node in nodes.items if node.state != "terminated" for at in (node.region, None)}
+    used = {
+        (name, at)
+        for node in nodes.items
+        if node.state != "terminated"
+        for name in (node.cluster, node.cluster.removesuffix(tags.RETIRED))
+        for at in (node.region, None)
+    }
     known = {*nodes.answered} if nodes.unanswered else {*nodes.answered, None}
     unused = (each for each in resources if each.orphaned or (each.cluster, each.region) not in used)
     return tuple(each for each in unused if each.region in known)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
 from typing import Any
@@ -33,6 +34,11 @@ GROUPS = "muster-groups"
 CONNECTION = "muster-connection"
 HOST_KEY = "muster-host-key"
 OUTPUTS = "muster-outputs"  # outputs were declared, so the node must be asked before it is deleted
+CONTROLS = "muster-controls-clusters"  # the node is a controller of managed jobs
+
+# A managed job's cluster is named after the job, its number and its controller's token.
+_JOB_CLUSTER = re.compile(r".+-[0-9a-z]+-[0-9a-f]{4}")
+RETIRED = "-old"  # ends the cluster's name on nodes that a job controller has replaced
 
 _SHARED_CONNECTION = ("user", "port", "jump", "internal_ips", "ssm", "needs_proxy_command")
 
@@ -57,6 +63,10 @@ def cluster_tags(owner: str | None, connection: Connection, groups: Iterable[Gro
         **_split(CONNECTION, _compact(_shared(asdict(connection)))),
         **_split(GROUPS, _compact({group.name: [group.count, group.instance_type, group.image] for group in groups})),
     }
+
+
+def is_named_like_a_job(cluster: str) -> bool:
+    return bool(_JOB_CLUSTER.fullmatch(cluster))
 
 
 def have_outputs(nodes: Iterable[Node]) -> bool:

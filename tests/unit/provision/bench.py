@@ -37,7 +37,11 @@ class Bench:
         return open_provider(spec, self.context), spec, self.context
 
     def _with_options(self, verb, keys):
-        options = {"public_keys": (KEY,), **{name: keys.pop(name) for name in _OPTIONS & keys.keys()}}
+        options = {
+            "public_keys": (KEY,),
+            "answers": self.answers,
+            **{name: keys.pop(name) for name in _OPTIONS & keys.keys()},
+        }
         return verb(*self.open(**keys), LaunchOptions(**options))
 
     def launch(self, **keys):
@@ -72,6 +76,10 @@ class Bench:
     def list(self, **options):
         return search.list_clusters(self.open()[0], self.context, **options)
 
+    def answers(self, cluster):
+        """What SSH would find."""
+        return {node.id for node in cluster.nodes if node.state == "running"} <= self.ids("running")
+
     def heads(self):
         return self.aws.instances("pending", "running", "stopping", "stopped", tags={"muster-group": "head"})
 
@@ -84,7 +92,7 @@ class Bench:
         verb(**keys)
         return self.aws.actions(writes_only=True)
 
-    def killed(self, verb, action="*", *, at=1, after=True, **keys):
+    def killed(self, verb, action="*", *, at=1, after=True, when=None, **keys):
         """Runs the command until that call, which takes effect if `after`. Returns whether it got that far."""
         faults = []
 
@@ -95,7 +103,7 @@ class Bench:
             faults.append(self.aws.hook(die, times=None))
             die(call)
 
-        faults.append(self.aws.hook(kill, action, at=at, after=after))
+        faults.append(self.aws.hook(kill, action, at=at, after=after, when=when))
         try:
             verb(**keys)
         except Killed:

@@ -191,4 +191,3 @@ def test_the_longest_names_of_earlier_jobs_fit_into_the_role():
     statements = policies.controller_statements(role, f"arn:aws:iam::123456789012:policy/muster/{role}", "aws")
     statements += policies.earlier_job_statements(names, "aws")
     assert len(json.dumps(statements, separators=(",", ":"))) < 9000  # of 10,240; the rest is for its own buckets
-    assert policies.RETIRED == model.RETIRED

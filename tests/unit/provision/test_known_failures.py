@@ -274,7 +274,8 @@ def test_growth_is_refused_while_the_cluster_is_being_deleted(bench, aws):
 
 def test_a_node_that_is_added_as_the_cluster_goes_does_not_outlive_it(bench, aws):
     stale = bench.launch(nodes=2).cluster
-    aws.hook(lambda _: bench.killed(bench.launch, "RunInstances", nodes=4, found=stale), "DeleteSecurityGroup")
+    late = {"nodes": 4, "found": stale, "answers": lambda _cluster: True}  # It looked before the nodes went.
+    aws.hook(lambda _: bench.killed(bench.launch, "RunInstances", **late), "DeleteSecurityGroup")
     assert len(bench.down().removed) == 4
     assert aws.leftovers() == []
 

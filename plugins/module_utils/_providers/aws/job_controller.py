@@ -12,12 +12,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ..._base.parallel import try_in_parallel
+from ..._provision import tags
 from ..._provision.errors import DeniedError
 from . import iam, instances, policies
 from .api import Api, Json
 
 _OUR_ROLE = re.compile(r"arn:[^:]+:sts::\d+:assumed-role/(muster-.+-[0-9a-f]{8})/.*")
-_JOB_CLUSTER = re.compile(r".+-[0-9a-z]+-[0-9a-f]{4}")  # the job's name and number, and its controller's token
 _MOST_NAMED = 10  # A role's policies may have 10,240 characters in all.
 
 
@@ -78,8 +78,8 @@ def _earlier_jobs(api: Api, regions: Sequence[str]) -> list[str]:
         if isinstance(listing, Exception):
             raise listing
         for node in listing:
-            name = node.cluster.removesuffix(policies.RETIRED)
-            if _JOB_CLUSTER.fullmatch(name) and policies.CONTROLLER_TAG not in node.tags:
+            name = node.cluster.removesuffix(tags.RETIRED)
+            if tags.is_named_like_a_job(name) and policies.CONTROLLER_TAG not in node.tags:
                 profiles.setdefault(name, set()).update(filter(None, [node.details["profile"]]))
 
     def is_harmless(name: str) -> bool:

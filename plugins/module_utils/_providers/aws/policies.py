@@ -11,7 +11,6 @@ from .api import Json
 
 ROLE_PATH = "/muster/"
 CONTROLLER_TAG = "muster-controller"  # on all that a job controller makes: the name of its role
-RETIRED = "-old"  # ends the cluster's name on nodes that a job controller has replaced
 
 _BOUNDED = "WriteBoundedRoles"
 _CHANGE = "CreateTags DeleteTags ModifyInstanceAttribute StartInstances StopInstances TerminateInstances"
@@ -115,7 +114,7 @@ def boundary_statements(controller_role: str) -> list[Json]:
 def earlier_job_statements(clusters: Sequence[str], partition: str) -> list[Json]:
     """For clusters that have neither the controller's tag nor its path. Their roles can be used, but not written to."""
     roles = [each for name in clusters for each in _roles_under(f"arn:{partition}", f"{ROLE_PATH}{name}/")]
-    names = {f"aws:ResourceTag/{tags.CLUSTER}": [f"{name}{end}" for name in clusters for end in ("", RETIRED)]}
+    names = {f"aws:ResourceTag/{tags.CLUSTER}": [f"{name}{end}" for name in clusters for end in ("", tags.RETIRED)]}
     return [_allow("Change", "ec2", _CHANGE_ALL, StringLike=names), _allow("UseRoles", "iam", _USE_ROLES, roles)]
 
 
