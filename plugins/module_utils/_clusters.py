@@ -20,7 +20,7 @@ from ._provision.protocol import Provider, Provisioner
 from ._provision.types import ClusterInfo, Node, PowerOff, ProvisionRecord
 from ._spec.inputs import Inputs
 from ._spec.model import CLOUDS, ClusterSpec
-from ._ssh import access, keys
+from ._ssh import access, keys, probe
 from ._ssh.authorized import apply_authorized_keys
 from ._ssh.command import close_connections
 
@@ -55,16 +55,18 @@ class Clusters:
             return ClusterSpec(name="all", provider="static")
         return inputs.resolve(stored={"name": "all"}) if inputs.stated else None
 
-    def find(self, spec: ClusterSpec) -> ClusterInfo:
+    def find(self, spec: ClusterSpec, expected: bool = False) -> ClusterInfo:
         """Changes nothing in the cloud. An absent cluster is not forgotten: a listing may lag behind a launch."""
         cluster = search.find_cluster(self._provider(spec), spec.name, self._context, hint=self._hint(spec))
+        if expected:
+            cluster = search.confirm(self._provider(spec), cluster, self._context, None, self._hint(spec))
         known = _cache.entry_of(self._context, spec.provider, spec.name)
         if cluster.exists and spec.provider != "static" and not known:
             self._remember(spec, cluster.region)
         return self.reach(spec, cluster)
 
     def require(self, spec: ClusterSpec, provider_stated: bool = True) -> ClusterInfo:
-        cluster = self.find(spec)
+        cluster = self.find(spec, expected=True)
         if not cluster.exists:
             raise self.not_found(spec, cluster, provider_stated)
         return cluster
@@ -101,7 +103,7 @@ class Clusters:
         if spec.provider in CLOUDS:
             access.check_route(spec, self._context)
             keys.check_key_for_launch(spec.ssh.private_key_file, self._context)
-        options = replace(options, hint=options.hint or self._hint(spec))
+        options = replace(options, hint=options.hint or self._hint(spec), answers=self._answers(spec))
         return plan.plan(self._provider(spec), spec, self._context, options)
 
     def launch(self, spec: ClusterSpec, options: LaunchOptions = _NO_OPTIONS) -> ProvisionRecord:
@@ -123,7 +125,8 @@ class Clusters:
     def resume(
         self, spec: ClusterSpec, force: Collection[str] = (), check: bool = False, found: ClusterInfo | None = None
     ) -> ProvisionRecord:
-        record = lifecycle.resume(self._provider(spec), spec, self._context, force, check, self._hint(spec), found)
+        hint, answers = self._hint(spec), self._answers(spec)
+        record = lifecycle.resume(self._provider(spec), spec, self._context, force, check, hint, found, answers)
         return replace(record, cluster=self.reach(spec, record.cluster) if check else self._enter(spec, record))
 
     def stop(
@@ -188,7 +191,7 @@ class Clusters:
         known = _cache.entry_of(self._context, spec.provider, spec.name)
         if not known and spec.provider != "static":
             self._remember(spec, None)  # First, so that `down` finds by name whatever a kill leaves.
-        options = replace(options, hint=options.hint or (known.region if known else None))
+        options = replace(options, hint=options.hint or (known.region if known else None), answers=self._answers(spec))
         try:
             return launch.launch(provider, spec, self._context, options)
         except (RequestError, CredentialsError, NoPlaceError):
@@ -214,6 +217,9 @@ class Clusters:
     def _remember(self, spec: ClusterSpec, region: str | None) -> None:
         matches = {pattern: [asdict(host) for host in hosts] for pattern, hosts in self._matches.items()}
         _cache.remember(self._context, _cache.Entry(_cache.locating_part(spec), region, matches))
+
+    def _answers(self, spec: ClusterSpec) -> search.Answers:
+        return lambda cluster: probe.nodes_answer(spec, cluster, self._context)
 
     def _hint(self, spec: ClusterSpec) -> str | None:
         entry = _cache.entry_of(self._context, spec.provider, spec.name)

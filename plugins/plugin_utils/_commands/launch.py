@@ -76,7 +76,7 @@ def bring_up(session: Session, located: ClusterSpec, starting: bool = False) -> 
 def _recall(session: Session, located: ClusterSpec, starting: bool) -> tuple[Resolved, ClusterInfo | None]:
     """The spec is on the head, so a stopped cluster is resumed before anything else is known of it."""
     must_exist = starting or bool(session.inputs.name and session.inputs.stated <= _NOT_A_SHAPE)
-    cluster = session.clusters.find(located)
+    cluster = session.clusters.find(located, expected=must_exist)
     session.report.set_cluster(cluster)
     if must_exist and not cluster.exists:
         error = session.clusters.not_found(located, cluster, provider_stated=bool(session.inputs.provider))

@@ -111,7 +111,7 @@ class Session:
 
     def find(self, spec: ClusterSpec) -> ClusterInfo:
         """With a provider or a file, an absent cluster is an answer. With a bare name, it may be elsewhere."""
-        cluster = self.clusters.find(spec)
+        cluster = self.clusters.find(spec, expected=True)
         self.report.set_cluster(cluster)
         if not cluster.exists and (spec.provider == "static" or not self.clusters.knows_provider(self.inputs, spec)):
             raise self.clusters.not_found(spec, cluster, provider_stated=False)
