@@ -11,7 +11,6 @@
         tasks_from: with_hosts
       vars:
         _muster_command: managed_wake
-        _muster_launch_options: {controls_clusters: true}
 
 - name: Set up the controller
   ansible.builtin.import_playbook: set_up.yml

@@ -12,6 +12,7 @@ from pathlib import Path
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.table import format_duration
 from ...module_utils._open import open_for
+from ...module_utils._provision.lifecycle import update_controller
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._spec.local import secret_values
 from ...module_utils._spec.model import CLOUDS, ClusterSpec
@@ -84,6 +85,7 @@ def _submit(session: Session, controller: Controller, client: ControllerClient, 
         placed = replace(placed, managed=replace(placed.managed, capacity_timeout=session.controls.retry_until_up))
     client.install(specs.service_environment(controller.spec, session.context))
     name = spec.job.name or spec.name
+    update_controller(open_for(controller.spec, session.context), controller.cluster)
     job, session.report.changed = client.submit(name, placed, key, session.playbook.cwd, secrets, **facts)
     return job
 
