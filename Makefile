@@ -13,7 +13,7 @@ PYTEST = $$(tests/isolate true && echo tests/isolate) $(BIN)/pytest
 install = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -c constraints.txt -e $(1) \
 	|| $(BIN)/python -m pip install --quiet -c constraints.txt -e $(1)
 
-.PHONY: demo test test-all check lint ansible-lint python-lint test-tools cloud bench smoke-aws
+.PHONY: demo test test-all soak check lint ansible-lint python-lint test-tools cloud bench smoke-aws
 
 demo: .venv/.runtime
 	$(BIN)/ansible-playbook playbooks/launch.yml -e muster_file=examples/word_count/cluster.yml
@@ -23,6 +23,9 @@ test test-all: .venv/.test
 	$(MAKE) --no-print-directory --jobs --output-sync test-tools lint
 	$(PYTEST) --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --durations 20 \
 		$(if $(filter test,$@),-m "not slow")
+
+soak: .venv/.test
+	tests/isolate $(BIN)/python -m tests.soak $(if $(SCHEDULES),--schedules $(SCHEDULES)) $(if $(SEED),--seed $(SEED))
 
 check: python-lint
 	$(BIN)/pytest --quiet --numprocesses 2 -m "not slow" $(addprefix tests/unit/,spec files dependencies docker commands docs)

@@ -204,6 +204,10 @@ class _Launch:
                 now = self._look_once_more(cluster)
                 if {node.id for node in now.nodes} - {node.id for node in cluster.nodes}:
                     return now  # A rival took the room, or ended our nodes as the later ones.
+                if _is_unfinished(now):
+                    # A launch that has just finished with these nodes may not show yet.
+                    self.context.sleep(self.provider.traits.read_lag)
+                    now = self._look_once_more(cluster)
                 if not _is_unfinished(now):
                     raise
                 return self._abandon(now)

@@ -15,7 +15,7 @@ class Clock:
 
     def restart(self) -> None:
         """Back to zero. A frozen clock stays frozen."""
-        self._epoch = time.time()
+        self._epoch = int(time.time())  # EC2 tells whole seconds, and where one ends must not depend on chance.
         self._skipped = self.slept = 0.0
         if self._running_since is not None:
             self._running_since = time.monotonic()

@@ -118,7 +118,8 @@ class AwsProvider:
         instances.change_state(self._api, region, "StartInstances", nodes)
 
     def stop_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
-        instances.change_state(self._api, region, "StopInstances", nodes)
+        instances.change_state(self._api, region, "StopInstances", [node for node in nodes if not node.spot])
+        spot.stop(self._api, region, [node for node in nodes if node.spot])
 
     def terminate_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
         spot.cancel_requests(self._api, region, nodes)

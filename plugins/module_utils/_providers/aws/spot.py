@@ -46,6 +46,14 @@ def _may_cancel(api: Api, region: str | None) -> bool:
     return True
 
 
+def stop(api: Api, region: str | None, nodes: Sequence[Node]) -> None:
+    try:
+        instances.change_state(api, region, "StopInstances", nodes)
+    except RequestError as error:
+        # One has lost its request. If that is because it is deleting itself, a listing will soon say so.
+        raise NotYetError(str(error)) from error
+
+
 def cancel_requests(api: Api, region: str | None, nodes: Sequence[Node]) -> None:
     """Before the nodes are terminated. Another tool's request may be a persistent one too."""
     persistent = [node for node in nodes if tags.STOPPABLE in node.tags]

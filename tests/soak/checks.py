@@ -1,0 +1,65 @@
+"""What must hold, each judged against the truth in the stand-in. Disks.check has what must hold of results."""
+
+from collections.abc import Sequence
+
+from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils._provision import errors, tags
+from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo
+from ansible_collections.muster.cluster.plugins.module_utils._spec.model import ClusterSpec
+
+from tests.soak.worlds import Machine, World
+
+
+def _ours(world: World) -> list[Machine]:
+    """Without what a spot request has launched after a deletion from outside, which only `down` must find."""
+    return [machine for machine in world.machines() if tags.CLUSTER in machine.tags]
+
+
+def _is_usable(machine: Machine) -> bool:
+    return not machine.interrupted and machine.tags.get(tags.STOPPABLE) != tags.ENDING
+
+
+def always(world: World) -> None:
+    machines = _ours(world)
+    heads = [each.id for each in machines if each.is_head and not each.tags.get(tags.TENTATIVE)]
+    assert len(heads) <= 1, f"more than one head is in use: {heads}"
+    for machine in machines:
+        assert machine.can_stop or machine.tags.get(tags.STOPPABLE) != "yes", (
+            f"{machine.id} cannot stop, and says it can"
+        )
+
+
+def success_is_true(world: World, verb: str, spec: ClusterSpec, reported: ClusterInfo) -> None:
+    states = {machine.id: machine.state for machine in _ours(world)}
+    if verb == "down":
+        world.clock.advance(60)  # A spot request would have launched by now.
+        assert world.leftovers() == []
+    elif verb == "stop":
+        assert set(states.values()) <= {"stopped"}, f"stop has left {states}"
+    else:
+        assert states == {node.id: "running" for node in reported.nodes}, f"{verb} reported {reported.nodes}"
+        assert (len(states), len(reported.heads), reported.status) == (spec.node_count, 1, "up")
+        if spec.holds_results and spec.autostop:
+            assert all(machine.can_stop for machine in _ours(world)), "a node that may hold results cannot stop"
+
+
+def failure_names_what_is_billed(world: World, error: MusterError, before: Sequence[Machine]) -> None:
+    new = {machine.id for machine in _ours(world)} - {machine.id for machine in before}
+    assert not new or "billed" in str(error), f"{new} are left with no word of it"
+
+
+def refusal_is_true(world: World, error: MusterError, is_crowded: bool) -> None:
+    """With no fault, a command may only refuse, and for a reason that holds."""
+    machines, text = _ours(world), str(error)
+    heads = [machine for machine in machines if machine.is_head]
+    if isinstance(error, errors.ClusterNotFoundError):
+        holds = not any(_is_usable(each) or not each.tags.get(tags.TENTATIVE) for each in machines)
+    elif "is being deleted" in text or "lost its head" in text:
+        holds = not any(not head.tags.get(tags.TENTATIVE) for head in heads)
+    elif "cannot stop" in text:
+        holds = not heads or not all(head.can_stop and _is_usable(head) for head in heads)
+    elif isinstance(error, errors.NoPlaceError):
+        holds = is_crowded
+    else:
+        holds = isinstance(error, errors.GuardError) and error.guard == "unsaved"
+    assert holds, f"with no fault it said: {text}"
