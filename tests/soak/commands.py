@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 
 from ansible_collections.muster.cluster.plugins.module_utils._provision import guards, lifecycle, search, tags, teardown
+from ansible_collections.muster.cluster.plugins.module_utils._provision.billing import billed_on_error
 from ansible_collections.muster.cluster.plugins.module_utils._provision.launch import launch
 from ansible_collections.muster.cluster.plugins.module_utils._provision.options import LaunchOptions
 from ansible_collections.muster.cluster.plugins.module_utils._provision.protocol import Provisioner
@@ -66,5 +67,6 @@ class Commands:
     def _set_up(self, spec: ClusterSpec, cluster: ClusterInfo) -> ClusterInfo:
         if spec.autostop:
             keep_disks = spec.holds_results or tags.have_outputs(cluster.nodes)
-            self.armed = lifecycle.arm_power_off(self.world.open(spec), cluster, spec.autostop.down, keep_disks)
+            with billed_on_error(cluster):
+                self.armed = lifecycle.arm_power_off(self.world.open(spec), cluster, spec.autostop.down, keep_disks)
         return cluster

@@ -73,6 +73,7 @@ class Faults:
             return
         fault.struck = True
         if fault.intrusion:
-            return fault.intrusion()
+            fault.intrusion()
+            return
         self._silent_until = self._now() + fault.seconds
         raise Killed if fault.kind == "kill" else errors.refusal() if fault.kind == "refusal" else errors.silence()

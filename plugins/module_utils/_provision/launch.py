@@ -268,10 +268,12 @@ class _Launch:
         if not isinstance(provider, KeepsResources):
             return
         for region in {node.region for node in cluster.ended if node.spot and node.can_stop}:
-            for resource in provider.query_resources(region, cluster.name):
-                if resource.orphaned:
+            try:
+                for resource in [each for each in provider.query_resources(region, cluster.name) if each.orphaned]:
                     provider.delete_resource(resource)
                     self.context.progress(f"Deleted {resource.kind} {resource.id}")
+            except ProvisionError as error:
+                self.context.warn(str(error))  # It is no part of the cluster, which can be mended all the same.
 
     def _settle(self, cluster: ClusterInfo, nodes: Sequence[Node], config: ProvisionConfig) -> tuple[ClusterInfo, bool]:
         """Records the spec in the tags. From here on, no launch may take these nodes for a rival's."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -149,11 +150,22 @@ class _Teardown:
         provider = self.fleet.provider
         if not isinstance(provider, KeepsResources):
             return
-        self.left = dict(zip(resources, try_in_parallel(provider.delete_resource, resources), strict=True))
-        for resource in [each for each, error in self.left.items() if error is None]:
-            self.fleet.context.progress(f"Deleted {resource.kind} {resource.id}")
-            self.deleted.add(resource)
-            del self.left[resource]
-        for error in self.left.values():
-            if error and not isinstance(error, NotYetError | NoAnswerError):
-                raise error
+        self.left = dict.fromkeys(resources)
+        # An orphan can have launched an instance, which uses the rest. The right to end that goes by its role.
+        for _, stage in itertools.groupby(sorted(resources, key=_stage), _stage):
+            some = list(stage)
+            outcomes = dict(zip(some, try_in_parallel(provider.delete_resource, some), strict=True))
+            self.left |= outcomes
+            for resource in [each for each, error in outcomes.items() if error is None]:
+                self.fleet.context.progress(f"Deleted {resource.kind} {resource.id}")
+                self.deleted.add(resource)
+                del self.left[resource]
+            for error in outcomes.values():
+                if error and not isinstance(error, NotYetError | NoAnswerError):
+                    raise error
+            if any(outcomes.values()):
+                return
+
+
+def _stage(resource: Resource) -> tuple[bool, bool]:
+    return not resource.orphaned, resource.region is None

@@ -78,3 +78,11 @@ def test_growing_again_after_a_killed_shrink(bench, aws, kill):
     assert bench.killed(bench.launch, "TerminateInstances", force=["shrink"])
     assert len(bench.launch(nodes=2).created) == 1
     assert len(bench.ids("running")) == 2
+
+
+def test_nodes_whose_launch_has_only_just_finished_are_not_given_up(bench, aws):
+    aws.regions, aws.read_lag, aws.capacity["us-east-1a"] = ["us-east-1"], 4, 1
+    head = bench.launch().cluster.head
+    with pytest.raises(errors.NoPlaceError):
+        bench.launch(nodes=2)
+    assert bench.ids() == {head.id}

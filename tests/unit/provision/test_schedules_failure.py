@@ -10,6 +10,7 @@ def test_there_are_over_500_schedules():
     assert sum(CALLS.values()) * len(FAULTS) > 500
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_a_failure_at_each_call(bench, name):
     strike_each_call(bench, name, "failure")

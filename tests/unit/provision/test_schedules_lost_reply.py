@@ -3,6 +3,7 @@ import pytest
 from tests.unit.provision.fault_schedules import OPERATIONS, strike_each_call
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_a_lost_reply_at_each_call(bench, name):
     strike_each_call(bench, name, "lost reply")

@@ -161,3 +161,12 @@ def test_an_interrupted_node_that_ec2_starts_again_is_kept(bench, aws):
     aws.clock.advance(5)
     aws.give_back(worker.id)
     assert not bench.launch(**SPOT).changed
+
+
+def test_stop_just_after_a_node_has_deleted_itself(bench, aws):
+    head, worker = bench.launch(**SPOT).cluster.nodes
+    aws.clock.advance(10)
+    aws.read_lag, ec2 = 4, aws.client("ec2")
+    ec2.cancel_spot_instance_requests(SpotInstanceRequestIds=[worker.details["spot_request"]])
+    ec2.terminate_instances(InstanceIds=[worker.id])
+    assert bench.stop().stopped == (head.id,)

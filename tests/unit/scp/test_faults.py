@@ -9,6 +9,8 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.errors import
 from tests.cloud.scp.bench import Bench
 from tests.cloud.scp.server import Killed, Scp
 
+pytestmark = pytest.mark.slow
+
 Inject = Callable[[Scp, int], None]
 
 FAULTS: dict[str, Inject] = {

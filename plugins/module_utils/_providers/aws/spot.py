@@ -122,7 +122,7 @@ def delete_request(api: Api, region: str | None, request: str) -> None:
             raise ProvisionError(
                 f"Spot request {request} had launched {', '.join(ids)}, without our tags, in place of a node that was "
                 f"deleted from outside. Terminate that in the EC2 console. {error}",
-                still_billed=f"Still billed until its own timer ends it: {', '.join(ids)} in {region}.",
+                still_billed=f"Still billed in {region}, until its own timer ends it.",
             ) from error
 
 
