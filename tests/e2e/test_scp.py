@@ -148,8 +148,7 @@ def test_the_head_stops_the_cluster_when_it_is_idle(world):
 
 @pytest.mark.slow
 def test_workers_that_lose_their_head_stop(world):
-    world.controller.playbook("start", muster_autostop="off", **BY_NAME).ok()
-    world.controller.playbook("autostop", muster_autostop="20s", **BY_NAME).ok()
+    world.controller.playbook("launch", muster_file="train.yml", muster_autostop="20s").ok()
     with world.scp.lock:
         world.scp.project.move(world.scp.project.resources[world.nodes[0]["id"]], GONE)
     wait_until(

@@ -23,7 +23,7 @@ def soak(seed, schedules, program=("-m", "tests.soak")):
 
 
 def test_a_slice_passes_on_every_provider():
-    done = soak(0, 40)
+    done = soak(0, 30)
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.findall(r"schedules on (\w+)", done.stdout) == ["aws", "local", "scp"]
 

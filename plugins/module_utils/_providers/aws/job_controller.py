@@ -18,7 +18,7 @@ from . import iam, instances, policies
 from .api import Api, Json
 
 _OUR_ROLE = re.compile(r"arn:[^:]+:sts::\d+:assumed-role/(muster-.+-[0-9a-f]{8})/.*")
-_MOST_NAMED = 10  # A role's policies may have 10,240 characters in all.
+_MOST_NAMED = 10  # A role's policies may have 10,240 characters in all, so more jobs go by their token.
 
 
 def calling(api: Api) -> str | None:
@@ -87,7 +87,10 @@ def _earlier_jobs(api: Api, regions: Sequence[str]) -> list[str]:
         return not profiles[name] or (profiles[name] == {role} and not iam.read_policy(api, role, iam.CONTROLLER))
 
     names = sorted(filter(is_harmless, profiles))
-    return names if len(names) <= _MOST_NAMED else sorted({f"*-{name[-4:]}" for name in names})
+    if len(names) <= _MOST_NAMED:
+        return names
+    unsafe = {name[-4:] for name in profiles.keys() - names}
+    return sorted({name if name[-4:] in unsafe else f"*-{name[-4:]}" for name in names})
 
 
 def delete_boundary(api: Api, role: str) -> bool:
