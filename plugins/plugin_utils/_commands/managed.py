@@ -13,6 +13,7 @@ from typing import Any
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.table import format_duration
 from ...module_utils._open import open_for
+from ...module_utils._provision.lifecycle import update_controller
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._spec.local import secret_values
 from ...module_utils._spec.model import CLOUDS, Autostop, ClusterSpec
@@ -92,6 +93,7 @@ def _submit(session: Session, controller: Controller, client: ControllerClient, 
     if spec.holds_results:
         outputs.protect(session, controller.spec, controller.cluster, [(KEPT_OUTPUTS, None)])
     name = spec.job.name or spec.name
+    update_controller(open_for(controller.spec, session.context), controller.cluster)
     job, session.report.changed = client.submit(name, placed, key, session.playbook.cwd, secrets, **facts)
     return job
 

@@ -26,6 +26,7 @@ Value = TypeVar("Value")
 FALLBACK_REGION = "us-east-1"
 MAX_IDS = 1000
 READ_LAG = 5.0  # seconds that we allow for a write to show in reads
+STATE_TIMEOUT = 900.0
 _TRIES_UNANSWERED = 4
 _THROTTLED_FOR = 120.0
 _REMEMBER_FOR = 300.0
@@ -103,6 +104,11 @@ class Api:
 
     def identity(self) -> str:
         return self.remember("identity", lambda: str(self.call("sts", None, "GetCallerIdentity")["Arn"]))
+
+    @property
+    def may_be_a_role(self) -> bool:
+        """Known without a call: a role's credentials have a session token."""
+        return bool(self._open().get_credentials().token)
 
     def client(self, service: str, region: str | None) -> Any:
         from botocore.exceptions import BotoCoreError

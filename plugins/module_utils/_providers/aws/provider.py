@@ -24,7 +24,7 @@ from ..._provision.types import (
 )
 from ..._spec.model import ANY_REGION, ClusterSpec, NodeGroup
 from . import autostop, catalog, checks, foreign, iam, images, instances, roles, security_groups, spot
-from .api import FALLBACK_REGION, MAX_IDS, READ_LAG, Api
+from .api import FALLBACK_REGION, MAX_IDS, READ_LAG, STATE_TIMEOUT, Api
 from .network import Network, check_same_network, read_network
 from .offers import OfferSearch, read_reservation
 from .request import Surroundings, instance_tags, run_instances_request
@@ -38,7 +38,7 @@ class AwsProvider:
     name = "aws"
     traits = Traits(
         read_lag=READ_LAG,
-        state_timeout=900,
+        state_timeout=STATE_TIMEOUT,
         default_user=images.DEFAULT_USER,
         atomic_batch=MAX_IDS,
         explains_stops=True,
@@ -47,8 +47,8 @@ class AwsProvider:
     def __init__(self, spec: ClusterSpec, context: Context) -> None:
         self._spec = spec
         self._api = Api(spec.aws.profile, context)
-        self._resources = Resources(self._api)
-        self._roles = self._resources.roles
+        self._roles = roles.Roles(self._api, self.enabled_regions)
+        self._resources = Resources(self._api, self._roles)
 
     def identity(self) -> str:
         return _ASSUMED_ROLE.sub(r"arn:\1:iam::\2:role/\3", self._api.identity())
@@ -118,7 +118,8 @@ class AwsProvider:
         instances.change_state(self._api, region, "StartInstances", nodes)
 
     def stop_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
-        instances.change_state(self._api, region, "StopInstances", nodes)
+        instances.change_state(self._api, region, "StopInstances", [node for node in nodes if not node.spot])
+        spot.stop(self._api, region, [node for node in nodes if node.spot])
 
     def terminate_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
         spot.cancel_requests(self._api, region, nodes)
@@ -133,6 +134,9 @@ class AwsProvider:
     def update_instances(self, config: ProvisionConfig, nodes: Sequence[Node], *, check: bool = False) -> bool:
         updates = [partial(update_user_tags, self._api, config.spec), partial(self._roles.update, config)]
         return any(in_parallel(lambda update: update(nodes, check), updates))
+
+    def update_controller(self, cluster: ClusterInfo) -> bool:
+        return self._roles.update_controller(cluster)
 
     def query_resources(self, region: str | None, cluster: str | None) -> Sequence[Resource]:
         return self._resources.query(region, cluster)
@@ -189,6 +193,7 @@ class AwsProvider:
             placement_group=placement,
             reservation=read_reservation(api, config.spec, region),
             stoppable_spot=stoppable_spot,
+            resource_tags=security_groups.resource_tags(api, config.spec),
         )
 
     def _judge_missing(self, config: ProvisionConfig, batch: Batch, error: NotYetError) -> None:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from ..._provision import tags
 from ..._provision.errors import DeniedError, NoAnswerError, NotYetError, ProvisionError, RequestError
 from ..._provision.types import Node, ProvisionConfig
-from . import autostop, instances
+from . import autostop, instances, job_controller
 from .api import READ_LAG, Api, Json, chunks, filters, tags_of
 
 _LIVE = ("open", "active", "disabled")
@@ -25,7 +25,9 @@ def should_be_stoppable(api: Api, config: ProvisionConfig) -> bool:
     """Whether new spot nodes get persistent requests. None is made that the caller could not cancel."""
     if not (autostop.holds_results(config) and autostop.has_timer(config)):
         return False
-    if api.remember(("may cancel", config.region), lambda: _may_cancel(api, config.region)):
+    if job_controller.calling(api) or api.remember(
+        ("may cancel", config.region), lambda: _may_cancel(api, config.region)
+    ):
         return True
     cause = "Spot nodes can stop only with the right ec2:CancelSpotInstanceRequests, which is denied."
     if config.spec.groups[0].spot and not autostop.deletes_itself(config):
@@ -42,6 +44,14 @@ def _may_cancel(api: Api, region: str | None) -> bool:
     except ProvisionError as error:
         return not isinstance(error, DeniedError)
     return True
+
+
+def stop(api: Api, region: str | None, nodes: Sequence[Node]) -> None:
+    try:
+        instances.change_state(api, region, "StopInstances", nodes)
+    except RequestError as error:
+        # One has lost its request. If that is because it is deleting itself, a listing will soon say so.
+        raise NotYetError(str(error)) from error
 
 
 def cancel_requests(api: Api, region: str | None, nodes: Sequence[Node]) -> None:
@@ -112,7 +122,7 @@ def delete_request(api: Api, region: str | None, request: str) -> None:
             raise ProvisionError(
                 f"Spot request {request} had launched {', '.join(ids)}, without our tags, in place of a node that was "
                 f"deleted from outside. Terminate that in the EC2 console. {error}",
-                still_billed=f"Still billed until its own timer ends it: {', '.join(ids)} in {region}.",
+                still_billed=f"Still billed in {region}, until its own timer ends it.",
             ) from error
 
 
