@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import os
 import shlex
+import subprocess
+import sys
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +21,7 @@ from ansible.playbook.play_context import PlayContext
 from ansible.plugins.action import ActionBase
 from ansible.plugins.loader import connection_loader
 
-from ..module_utils._base.context import Completed
+from ..module_utils._base.context import TIMED_OUT, Completed
 from ..module_utils._base.errors import MusterError
 from ._live import live_display
 from ._node.client import SSH_FAILED, Channel
@@ -41,7 +46,8 @@ def plain(value: Any) -> Any:
 def scratch_folder(name: str) -> Path:
     """A private folder that every task of this ansible-playbook shares, and that Ansible removes at its end."""
     folder = Path(C.DEFAULT_LOCAL_TMP) / f"muster-{name}"
-    folder.mkdir(mode=0o700, exist_ok=True)
+    with suppress(OSError):  # most commands put nothing there
+        folder.mkdir(mode=0o700, exist_ok=True)
     return folder
 
 
@@ -56,12 +62,36 @@ class ConnectionChannel:
     def __call__(self, command: str, stdin: bytes, timeout: float) -> Completed:
         if self.executable:
             command = f"{self.executable} -c {shlex.quote(command)}"
+        # Connection plugins have no time limit for a command that has begun, so it runs in a thread that can be left.
+        result: Future[Completed] = Future()
+        thread = threading.Thread(target=copy_context().run, args=(self._run, command, stdin, result), daemon=True)
+        with self.lock:
+            thread.start()
+            thread.join(timeout)
+            if result.done():
+                return result.result()
+            _kill_programs_of(thread)
+        return Completed(TIMED_OUT, b"", f"no answer in {timeout:g} s".encode())
+
+    def _run(self, command: str, stdin: bytes, result: Future[Completed]) -> None:
         try:
-            with self.lock:
-                status, stdout, stderr = self.connection.exec_command(command, in_data=stdin, sudoable=False)
+            status, stdout, stderr = self.connection.exec_command(command, in_data=stdin, sudoable=False)
+            result.set_result(Completed(status or 0, _as_bytes(stdout), _as_bytes(stderr)))
         except AnsibleConnectionFailure as error:
-            return Completed(SSH_FAILED, b"", str(error).encode())
-        return Completed(status or 0, _as_bytes(stdout), _as_bytes(stderr))
+            result.set_result(Completed(SSH_FAILED, b"", str(error).encode()))
+        except Exception as error:
+            result.set_exception(error)
+
+
+def _kill_programs_of(thread: threading.Thread) -> None:
+    """Such as ssh. A connection plugin keeps its process nowhere but in a local variable."""
+    frame = sys._current_frames().get(thread.ident or 0)
+    while frame:
+        for value in list(frame.f_locals.values()):
+            if isinstance(value, subprocess.Popen):
+                with suppress(OSError):
+                    value.kill()
+        frame = frame.f_back
 
 
 class MusterAction(ActionBase):  # type: ignore[misc]

@@ -2,16 +2,24 @@
 
 import hashlib
 import json
+import os
+import signal
 
 import pytest
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.testing import patch_module_args
+from ansible.playbook.play_context import PlayContext
+from ansible.plugins.loader import connection_loader
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import NOT_FOUND, TIMED_OUT, Completed
 from ansible_collections.muster.cluster.plugins.module_utils._base.parallel import in_parallel
 from ansible_collections.muster.cluster.plugins.module_utils._jobs import HeadQueue
 from ansible_collections.muster.cluster.plugins.module_utils._module_runner import ModuleRunner
 from ansible_collections.muster.cluster.plugins.module_utils._node_calls import MARKER
+from ansible_collections.muster.cluster.plugins.plugin_utils._action import ConnectionChannel
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from skylet import processes
+
+from tests.cloud.waiting import wait_until
 
 MORE_THAN_A_PIPE_HOLDS = bytes(range(256)) * 4096
 
@@ -61,3 +69,29 @@ def test_a_long_wait_for_a_job_stays_within_each_calls_time_limit():
         return Completed(0, MARKER + json.dumps(reply).encode() + b"\n", b"")
 
     assert HeadQueue(head).wait({"id": 1, "status": "running"}, 86400)["status"] == "succeeded"
+
+
+def test_a_program_is_ended_on_time_although_its_child_keeps_its_output_open(run):
+    done = run(["sh", "-c", "sleep 900 & echo $!; wait"], timeout=1)
+    os.kill(int(done.stdout), signal.SIGKILL)
+    assert done.returncode == TIMED_OUT
+
+
+@pytest.mark.parametrize("kind", ["local", pytest.param("ssh", marks=pytest.mark.isolated)])
+def test_a_call_over_an_ansible_connection_has_its_deadline_and_leaves_no_process(kind, tmp_path):
+    connection = connection_loader.get(kind, PlayContext(), None)
+    # For ssh, a host that takes the connection and then says nothing.
+    silent = {"ansible_host": "silent.invalid", "ansible_ssh_args": "-F none -o ProxyCommand='sed d'"}
+    connection.set_options(var_options={**silent, "ansible_ssh_timeout": 900} if kind == "ssh" else {})
+    channel = ConnectionChannel(connection, None)
+    for _ in range(2):
+        assert channel("exec sleep 900", b"x", 0.5) == Completed(TIMED_OUT, b"", b"no answer in 0.5 s")
+
+    def left():
+        return [
+            one for one in processes.read_table().values() if one.parent == os.getpid() and one.name in ("ssh", "sleep")
+        ]
+
+    wait_until(lambda: not left(), "their programs to end")
+    if kind == "local":
+        assert channel("cat; exit 3", b"text", 60) == Completed(3, b"text", b"")
