@@ -15,6 +15,9 @@ from .scalars import TEXT, VERBATIM
 from .shapes import Leaf, ListOf, MapOf, Record, Schema, Shape, describe, from_text
 from .tree import is_blank, to_python
 
+# In an option, a comma is never what parts it from the next.
+_LINES = ListOf(TEXT, lambda text: text.splitlines(), unique=False)
+
 
 class Script(Shape):
     """Bash, as one text or as a list of lines."""
@@ -42,7 +45,7 @@ class Arguments(Shape):
 
     def read(self, value: Any, place: Place) -> tuple[str, ...]:
         try:
-            words = [word for text in ListOf(TEXT, unique=False).read(value, place) for word in shlex.split(text)]
+            words = [word for text in _LINES.read(value, place) for word in shlex.split(text)]
         except ValueError:
             raise Invalid("has a quote that is not closed, or ends in a backslash") from None
         for option in (word.partition("=")[0] for word in words):

@@ -7,6 +7,7 @@ for editors. Mappings stay dicts until they are built, which is what lets layers
 from __future__ import annotations
 
 import dataclasses
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -15,10 +16,11 @@ from typing import Any
 
 from .errors import Invalid
 from .loader import Unreadable, load_text
-from .report import Moved, Place, quote
+from .report import Moved, Place, quote, shorten
 from .tree import Float, exact, is_blank
 
 Schema = dict[str, Any]
+_NEXT_PAIR = re.compile(r"[,;\s]+(?=[A-Za-z_][\w.:/-]*=)")
 _UNUSABLE = re.compile("[\x00\ud800-\udfff]")
 
 
@@ -121,6 +123,28 @@ def split_words(text: str) -> list[str]:
     return re.split(r"[,\s]+", text)
 
 
+def _refuse_joined_items(text: str) -> None:
+    """Where an item may hold a comma, one in plain text may as well part two items."""
+    for line in text.splitlines():
+        parts = [part.strip() for part in line.split(",") if part.strip()]
+        if len(parts) > 1:
+            raise Invalid(_two_readings(line, "item", len(parts), parts, [line.strip()]))
+
+
+def _refuse_joined_pairs(lines: list[str]) -> None:
+    for line in lines:
+        name, value = line.split("=", 1)
+        first, *others = _NEXT_PAIR.split(value)
+        if others:
+            several = {name.strip(): first, **dict(pair.split("=", 1) for pair in others)}
+            raise Invalid(_two_readings(line, "name", len(others) + 1, several, {name.strip(): value}))
+
+
+def _two_readings(text: str, noun: str, count: int, several: object, one: object) -> str:
+    several, one = (shorten(json.dumps(reading, ensure_ascii=False), 400) for reading in (several, one))
+    return f"{quote(text)} may mean {count} {noun}s or one; for {count} give {several}, and for one {one}"
+
+
 @dataclass(frozen=True)
 class ListOf(Shape):
     """A list, or one value in its place. A stronger layer replaces it whole."""
@@ -138,6 +162,8 @@ class ListOf(Shape):
         if isinstance(value, list):
             found = [read_at(self.item, item, place.child(value, index)) for index, item in enumerate(value)]
         else:
+            if isinstance(value, str) and self.split is str.splitlines and self.item.kind == "text":
+                _refuse_joined_items(value)
             parts = self.split(value) if isinstance(value, str) and not isinstance(value, Float) else [value]
             found = [read_at(self.item, part, place) for part in parts if part]
         items = [self.item.build(item) for item in found if item is not None]
@@ -181,6 +207,8 @@ class MapOf(Shape):
             return value or {}
         lines = [line for line in value.splitlines() if line.strip()] if isinstance(value, str) else value
         if self.pairs and all(isinstance(line, str) and "=" in line for line in lines):
+            if isinstance(value, str):
+                _refuse_joined_pairs(lines)
             pairs = dict(line.split("=", 1) for line in lines)
             if len(pairs) < len(lines):
                 raise Invalid("sets one name twice")

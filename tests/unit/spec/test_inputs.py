@@ -118,7 +118,7 @@ def test_controls_from_survey_text():
 @pytest.mark.parametrize(
     ("variables", "expected"),
     [
-        ({"force": "all"}, "muster_force: `all` is not one of owner, busy, shrink, setup"),
+        ({"force": "all"}, "muster_force: `all` is not one of owner, busy, shrink, unsaved, setup"),
         ({"down": True}, "muster_down: `true` is not one of always, success"),
         ({"controller": {"cpu": 2}}, "muster_controller: cpu: unknown key; did you mean `cpus`?"),
         ({"ssh": {"port": "x"}}, "muster_ssh: port: `x` is not a whole number"),
