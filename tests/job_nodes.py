@@ -35,8 +35,9 @@ class Queue:
         return jobs.submit(self.client, parse_spec({"name": "test", "run": run, **spec}, "/"), self.context, key)
 
     def follow(self, job_id: int | None, **options: Any) -> tuple[jobs.Job, list[str]]:
-        lines: list[str] = []
-        return job_logs.follow(self.client, job_id, lines.append, self.context, **options), lines
+        shown: list[str] = []
+        job = job_logs.follow(self.client, job_id, shown.append, self.context, **options)
+        return job, [line for text in shown for line in text.split("\n")]
 
     def run(self, run: str, **spec: Any) -> tuple[jobs.Job, list[str]]:
         return self.follow(self.submit(run, **spec).id)

@@ -68,7 +68,7 @@ def test_each_rank_gets_its_variables_secrets_and_log(nodes: tuple[DaemonNode, D
         f"(rank 1) 1 2 {ips} 2 1 {worker.workdir} all newer than Ray",
     ]
     assert head.follow(job.id, node="test-worker-1")[1] == [sorted(lines)[1].removeprefix("(rank 1) ")]
-    saved = job_logs.download_logs(head.client, tmp_path, head.context, job.id)
+    saved = job_logs.download_logs(head.client, tmp_path, head.context, [job])
     assert [path.name for path in saved] == [f"job-{job.id}{part}.log" for part in ("", "-rank-0", "-rank-1")]
 
 

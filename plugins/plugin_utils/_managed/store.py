@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
+import mmap
+import os
+import re
 import secrets
 import shutil
 import sqlite3
@@ -12,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ...module_utils._base.errors import MusterError
 from .model import ManagedJob
@@ -35,6 +39,8 @@ SCHEMA = (
     "CREATE TABLE IF NOT EXISTS controller (token TEXT NOT NULL)",
     f"PRAGMA user_version = {FORMAT}",
 )
+_PRUNED = re.compile(rb"muster: the first (\d+) bytes of this log were pruned, [^\n]*\n")
+_LOST = b"\nmuster: some output was lost here, since the controller's disk was full.\n"
 
 
 class JobFolder:
@@ -49,29 +55,70 @@ class JobFolder:
         return self.kept / f"{kind}.log"
 
     def size(self, kind: str) -> int:
-        return self.log(kind).stat().st_size if self.log(kind).exists() else 0
+        """Like every offset, it counts what has been pruned."""
+        with suppress(FileNotFoundError), self._opened(kind, "rb") as (file, _, shift):
+            return file.seek(0, os.SEEK_END) - shift
+        return 0
+
+    def read(self, kind: str, offset: int, count: int) -> tuple[bytes, int]:
+        """The bytes, and the offset to go on from. A line stands in for what has been pruned."""
+        with suppress(FileNotFoundError), self._opened(kind, "rb") as (file, pruned, shift):
+            start = max(offset, pruned)
+            file.seek(start + shift)
+            data = file.read(count)
+            gap = f"muster: {start - offset} bytes of this log were pruned here.\n".encode()
+            return (b"" if start == offset else b"\n" + gap if offset else gap) + data, start + len(data)
+        return b"", offset
+
+    def start_of_tail(self, kind: str, lines: int) -> int:
+        with suppress(FileNotFoundError), self._opened(kind, "rb") as (file, _, shift):
+            return place - shift if (place := _start_of_tail(file, lines)) else 0
+        return 0
 
     def append(self, kind: str, data: bytes) -> None:
-        with self.log(kind).open("ab") as file:
-            file.write(data)
+        """A full disk must neither stop a job nor keep its cluster from being deleted."""
+        marker = self.path / f"{kind}.lost"
+        try:
+            (self.path / "prunable").touch()
+            with self._opened(kind, "ab+") as (file, _, _):
+                file.write(_LOST + data if marker.exists() else data)
+            marker.unlink(missing_ok=True)
+        except OSError:
+            with suppress(OSError):
+                marker.touch()
+
+    @contextmanager
+    def _opened(self, kind: str, mode: str) -> Iterator[tuple[IO[bytes], int, int]]:
+        """The file, how many bytes skylet has pruned, and what turns an offset into a place. See its logfile.py."""
+        with self.log(kind).open(mode) as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            first = _PRUNED.match(os.pread(file.fileno(), 200, 0))
+            yield (file, int(first[1]), first.end() - int(first[1])) if first else (file, 0, 0)
 
     def record(self, kind: str, text: str) -> None:
-        """A full disk must not keep a cluster from being deleted."""
         stamp = time.strftime("%Y-%m-%d %H:%M:%S")
-        with suppress(OSError):
-            self.append(kind, "".join(f"{stamp} {line}\n" for line in text.split("\n")).encode(errors="replace"))
+        self.append(kind, "".join(f"{stamp} {line}\n" for line in text.split("\n")).encode(errors="replace"))
 
     def note(self, text: str) -> None:
         """A line of our own in the job's output."""
-        with suppress(OSError), self.log("job").open("ab+") as file:
-            file.seek(max(file.tell() - 1, 0))
-            gap = "" if file.read(1) in (b"", b"\n") else "\n"
-            file.write(f"{gap}muster: {text}\n".encode(errors="replace"))
+        gap = "" if self.read("job", max(self.size("job") - 1, 0), 1)[0][-1:] in (b"", b"\n") else "\n"
+        self.append("job", f"{gap}muster: {text}\n".encode(errors="replace"))
 
     def drop_inputs(self) -> None:
         self.secrets.unlink(missing_ok=True)
         for folder in (self.files, self.scratch):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _start_of_tail(file: IO[bytes], lines: int) -> int:
+    size = file.seek(0, os.SEEK_END)
+    if not size or not lines:
+        return size
+    with mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) as text:
+        end = size - 1
+        while lines and end >= 0:
+            end, lines = text.rfind(b"\n", 0, end), lines - 1
+    return end + 1
 
 
 class Store:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import errno
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...module_utils._base.context import Context
-from ...module_utils._base.errors import MusterError
+from ...module_utils._base.files import is_nearly_full, unwritable, write_atomically
 from .client import NodeClient, NodeUnreachable
 from .jobs import Job
 from .log_lines import LineSplitter
@@ -16,19 +18,25 @@ from .patience import exchange
 LONG_POLL = 10
 FOLLOW_CHUNK = 1 << 20
 PARTIAL_LINE_WAIT = 2
+SAVED_END = 64 << 10
+LOST = "muster: the end of this log was lost, since the head's disk is full."
 
 
 def follow(
     head: NodeClient,
     job_id: int | None,
-    on_line: Callable[[str], None],
+    show: Callable[[str], None],
     context: Context,
     tail: int | None = None,
     node: str | None = None,
     wait: bool = True,
 ) -> Job:
-    """Show the log until the job ends; without `wait`, only what is there now."""
-    lines = LineSplitter(on_line)
+    """Show the log until the job ends; without `wait`, only what is there now.
+
+    `show` gets the lines of one reply together, since a call to Ansible's display costs more than a thousand lines do.
+    """
+    batch: list[str] = []
+    lines = LineSplitter(batch.append)
     position: dict[str, Any] = {"id": job_id, "tail": tail}
     waiting_for, end = None, None
     while True:
@@ -47,32 +55,48 @@ def follow(
         at_end = offset >= end and (job.finished or not wait)
         if at_end or not reply.payload or "\r" in lines.partial:
             lines.flush()
+        if at_end and reply.result.get("lacks_its_end"):
+            batch.append(LOST)
+        if batch:
+            show("\n".join(batch))
+            batch.clear()
         if at_end:
             return job
         if job.status == "pending" and waiting_for != (reason := job.reason or "waiting for its turn"):
             context.progress(f"Job {job.id} is pending: {(waiting_for := reason)}")
 
 
-def download_logs(head: NodeClient, folder: Path, context: Context, job_id: int | None = None) -> list[Path]:
-    """Byte for byte, as `job-7.log` and, for a job on several nodes, `job-7-rank-0.log`. With no ID, every job's."""
-    chosen = exchange(head, "job_list", {"id": job_id}, context).result["jobs"]
+def download_logs(
+    head: NodeClient, folder: Path, context: Context, chosen: Sequence[Job] | None = None, whole: bool = False
+) -> list[Path]:
+    """Byte for byte, as `job-7.log` and, for a job on several nodes, `job-7-rank-0.log`. By default, every job's.
+
+    Unless they must be `whole`, a log that would fill the disk is saved by its end, and says so. Raises OSError.
+    """
+    if chosen is None:
+        chosen = list(map(Job.from_reply, exchange(head, "job_list", {}, context).result["jobs"]))
     paths = []
-    for job in map(Job.from_reply, reversed(chosen)):
+    folder.mkdir(parents=True, exist_ok=True)
+    for job in reversed(chosen):
         ranks = [str(rank) for rank in range(len(job.nodes))] if len(job.nodes) > 1 else []
         for rank in [None, *ranks]:
             paths.append(folder / (f"job-{job.id}.log" if rank is None else f"job-{job.id}-rank-{rank}.log"))
-            try:
-                _download(head, {"id": job.id, "node": rank}, paths[-1], context)
-            except OSError as error:
-                raise MusterError(f"Cannot write {paths[-1]}: {error.strerror}. Choose another folder.") from error
+            write_atomically(paths[-1], _chunks(head, {"id": job.id, "node": rank}, folder, whole, context), 0o644)
     return paths
 
 
-def _download(head: NodeClient, which: Mapping[str, Any], path: Path, context: Context) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    size = None
-    with path.open("wb") as file:
-        while size is None or file.tell() < size:
-            reply = exchange(head, "job_log", {**which, "offset": file.tell()}, context)
-            size = reply.result["size"] if size is None else min(size, reply.result["size"])
-            file.write(reply.payload)
+def _chunks(head: NodeClient, which: Mapping[str, Any], folder: Path, whole: bool, context: Context) -> Iterator[bytes]:
+    """As far as the log went at the first call."""
+    offset, size = 0, None
+    while size is None or offset < size:
+        reply = exchange(head, "job_log", {**which, "offset": offset}, context)
+        offset, size = reply.result["offset"], reply.result["size"] if size is None else min(size, reply.result["size"])
+        left = len(reply.payload) + max(size - offset, 0)
+        if not whole and left > 2 * SAVED_END and is_nearly_full(folder, left):
+            context.warn(unwritable(OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))))
+            yield f"muster: only the end of this log is saved, since the disk of {folder} is nearly full.\n".encode()
+            offset, whole = size - SAVED_END, True
+        else:
+            yield reply.payload
+    if reply.result.get("lacks_its_end"):
+        yield f"\n{LOST}\n".encode()

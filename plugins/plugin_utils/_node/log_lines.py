@@ -9,10 +9,13 @@ from collections.abc import Callable
 LONGEST_LINE = 1 << 14
 # Escape sequences, which could redraw or retitle the user's terminal, and control characters other than the tab.
 UNSAFE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SUSPECT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
     """Of a progress bar, only the latest drawing is kept."""
+    if not _SUSPECT.search(text):
+        return text
     return "\n".join(UNSAFE.sub("", line.rstrip("\r").rpartition("\r")[2]) for line in text.split("\n"))
 
 

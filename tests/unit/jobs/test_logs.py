@@ -7,6 +7,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.context impor
 from ansible_collections.muster.cluster.plugins.plugin_utils._node import job_logs
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeError
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.log_lines import LONGEST_LINE, LineSplitter
+from skylet import logfile
 from skylet.jobs import logs
 
 from tests.job_nodes import FolderNode
@@ -65,7 +66,7 @@ def test_memory_does_not_grow_with_the_log(head: FolderNode, tmp_path: Path) -> 
     job = head.submit(f"head -c {size} /dev/zero | tr '\\0' x")
     shown = []
     tracemalloc.start()
-    job_logs.follow(head.client, job.id, lambda line: shown.append(len(line)), head.context)
+    job_logs.follow(head.client, job.id, lambda text: shown.extend(map(len, text.split("\n"))), head.context)
     (path,) = job_logs.download_logs(head.client, tmp_path, head.context)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -85,12 +86,12 @@ def test_lines_do_not_depend_on_where_chunks_end() -> None:
 
 
 def test_the_tail_is_found_across_blocks(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(logs, "BLOCK", 7)
+    monkeypatch.setattr(logfile, "BLOCK", 7)
     chance = random.Random(2)
     for _ in range(300):
         data, count = bytes(chance.choices(b"ab\n", k=chance.randrange(40))), chance.randrange(1, 12)
         (tmp_path / "log").write_bytes(data)
-        assert data[logs.start_of_tail(tmp_path / "log", count) :] == b"".join(data.splitlines(True)[-count:])
+        assert data[logfile.start_of_tail(tmp_path / "log", count) :] == b"".join(data.splitlines(True)[-count:])
 
 
 def test_ranks_never_split_each_others_lines(tmp_path: Path) -> None:

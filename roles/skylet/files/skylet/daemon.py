@@ -1,4 +1,4 @@
-"""The daemon: one thread each for jobs, Ray, the heartbeat and autostop, so that none can hold up another.
+"""The daemon: one thread each for jobs, Ray, the heartbeat, autostop and logs, so that none can hold up another.
 
 It keeps nothing that it cannot find again, so it may be killed at any moment. Ray and jobs go on without it.
 """
@@ -19,10 +19,10 @@ from .heartbeat import Listener, Sender
 from .jobs import hooks
 from .layout import Layout, read_json
 from .loop import Loop, log
+from .pruning import Pruner
 from .ray.supervisor import Supervisor
 
 JOBS_SECONDS = 1.0
-LOG_LIMIT = 4 << 20
 
 
 class Daemon:
@@ -40,6 +40,7 @@ class Daemon:
             "ray": Loop(self.ray.tick),
             "heartbeat": Loop(self.heartbeat.tick),
             "autostop": Loop(self.timer.tick),
+            "logs": Loop(Pruner(layout).tick),
         }
 
     def run(self) -> None:
@@ -48,7 +49,6 @@ class Daemon:
         for loop in self.loops.values():
             loop.start()
         while self.timer.ending_for or (self.layout.config.exists() and not self.layout.halted.exists()):
-            _trim_log(self.layout)
             time.sleep(1)
 
     def _tend_jobs(self) -> float:
@@ -113,9 +113,3 @@ def _redirect_output(layout: Layout) -> None:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(descriptor, stream.fileno())
         os.close(descriptor)
-
-
-def _trim_log(layout: Layout) -> None:
-    with suppress(OSError):
-        if service.log_path(layout).stat().st_size > LOG_LIMIT:
-            os.truncate(service.log_path(layout), 0)

@@ -16,7 +16,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from . import processes, steps
+from . import host, processes, steps
 from .autostop import leases
 from .errors import SkyletError
 from .layout import Layout, is_locked, locked, read_json, write_json
@@ -28,7 +28,7 @@ TICK_SECONDS = 2.0
 SILENCE_SECONDS = 60.0
 START_SECONDS = 45.0
 UPLOAD_LIFETIME = 86400.0
-LOG_LIMIT = 16 << 20
+ANSWER_SECONDS = 840.0
 ENTRY = (
     "import sys; sys.path.insert(0, sys.argv.pop(1)); "
     "from ansible_collections.muster.cluster.plugins.plugin_utils._managed.main import main; main()"
@@ -112,9 +112,8 @@ def _start(layout: Layout) -> None:
     processes.end_tree(layout.tree("managed"), grace=0)
     (folder(layout) / "beat").unlink(missing_ok=True)
     path = folder(layout) / "service.log"
-    mode = "wb" if path.exists() and path.stat().st_size > LOG_LIMIT else "ab"
     argv, env = _command(layout, "serve")
-    with locked(folder(layout) / "service.lock") as lock, path.open(mode) as log:
+    with locked(folder(layout) / "service.lock") as lock, path.open("ab") as log:
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "pass_fds": [lock]}
         env[processes.MARK] = layout.tree("managed")
         _children.append(subprocess.Popen(argv, env=env, cwd=folder(layout), start_new_session=True, **streams))
@@ -177,7 +176,7 @@ def ask(call: Call) -> dict[str, Any]:
 
 def _forward(layout: Layout, request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
     argv, env = _command(layout, "answer")
-    done = subprocess.run(argv, env=env, input=json.dumps(request).encode(), capture_output=True, check=False)
+    done = host.attempt(argv, json.dumps(request).encode(), ANSWER_SECONDS, env)
     if done.returncode:
         raise SkyletError(f"the controller is not working: {done.stderr.decode(errors='replace')}", "not_working")
     line, _, payload = done.stdout.partition(b"\n")

@@ -16,13 +16,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from . import verbs
+from . import logfile, verbs
 from .errors import SkyletError
 from .layout import Layout, is_locked, locked, read_json, write_json
 from .rpc import Call
 
 LOG_CHUNK = 1 << 20
-LOG_LIMIT = 32 << 20
 TAIL_LINES = 20
 # Each call is a process, so a follower gets its lines in batches.
 GATHER_SECONDS = 1.0
@@ -48,8 +47,8 @@ class Step:
         """Do the work, or raise SkyletError."""
 
     def say(self, line: str) -> None:
-        with self.layout.setup_log.open("ab") as log:
-            log.write(line.encode(errors="replace") + b"\n")
+        with suppress(OSError):
+            logfile.append(self.layout.setup_log, line.encode(errors="replace") + b"\n")
 
     def run(
         self, argv: Sequence[str], what: str, env: Mapping[str, str] | None = None, cwd: Path | str | None = None
@@ -90,7 +89,8 @@ def start(call: Call) -> dict[str, Any]:
         running = is_running(layout)
         if progress.get("run") != call.args["run"]:
             queue = progress["queue"] if running else []
-            offset = _open_log(layout, running)
+            layout.logs.mkdir(parents=True, exist_ok=True)
+            offset = logfile.size_of(layout.setup_log)
             progress.update(run=call.args["run"], queue=queue, ran=[], failure=None, offset=offset, shown=offset)
         if progress["failure"] or not (running or any(_is_due(layout, entry) for entry in call.args["steps"])):
             return {"started": False}
@@ -107,7 +107,7 @@ def wait(call: Call) -> dict[str, Any]:
     if offset is None:
         offset = read_json(layout.steps / "progress.json", {}).get("shown", 0)
     while is_running(layout) and (waited := time.monotonic() - began) < call.args["timeout"]:
-        if call.args.get("follow") and waited >= GATHER_SECONDS and _read(layout.setup_log, offset):
+        if call.args.get("follow") and waited >= GATHER_SECONDS and logfile.size_of(layout.setup_log) > offset:
             break
         time.sleep(0.05)
     with _progress(layout) as progress:
@@ -115,21 +115,21 @@ def wait(call: Call) -> dict[str, Any]:
         if not running and progress.get("queue"):
             _fail(layout, progress, "it was interrupted, perhaps by a reboot or a full disk")
         if call.args.get("follow"):
-            call.reply_payload = _read(layout.setup_log, offset)
+            call.reply_payload, offset = logfile.read(layout.setup_log, offset, LOG_CHUNK)
         if not running:
-            progress["shown"] = offset + len(call.reply_payload)  # where this launch's next wait goes on
+            progress["shown"] = offset  # where this launch's next wait goes on
     return {
         "done": not running and len(call.reply_payload) < LOG_CHUNK,
         "current": progress["queue"][0]["name"] if progress.get("queue") else None,
         "ran": progress.get("ran", []),
         "failure": progress.get("failure"),
-        "offset": offset + len(call.reply_payload),
+        "offset": offset,
     }
 
 
 def read_log(call: Call) -> dict[str, Any]:
-    call.reply_payload = _read(call.layout.setup_log, call.args["offset"])
-    return {"offset": call.args["offset"] + len(call.reply_payload)}
+    call.reply_payload, offset = logfile.read(call.layout.setup_log, call.args["offset"], LOG_CHUNK)
+    return {"offset": offset}
 
 
 def work(layout: Layout, arguments: list[str]) -> None:
@@ -142,7 +142,7 @@ def work(layout: Layout, arguments: list[str]) -> None:
                 os.close(lock)
                 return
             entry, run = progress["queue"][0], progress["run"]
-            progress["offset"] = layout.setup_log.stat().st_size  # a failure shows only its own step's lines
+            progress["offset"] = logfile.size_of(layout.setup_log)  # a failure shows only its own step's lines
         began, error, ran = time.time(), None, False
         try:
             ran = _apply(layout, entry)
@@ -208,27 +208,7 @@ def _start_worker(layout: Layout) -> None:
 
 
 def _fail(layout: Layout, progress: dict[str, Any], message: str) -> None:
-    start_of_tail = max(progress["offset"], layout.setup_log.stat().st_size - 8192)
-    lines = _read(layout.setup_log, start_of_tail).decode(errors="replace").splitlines()
+    start_of_tail = max(progress["offset"], logfile.size_of(layout.setup_log) - 8192)
+    lines = logfile.read(layout.setup_log, start_of_tail, LOG_CHUNK)[0].decode(errors="replace").splitlines()
     progress["failure"] = {"step": progress["queue"][0]["name"], "message": message, "tail": lines[-TAIL_LINES:]}
     progress["queue"] = []
-
-
-def _open_log(layout: Layout, in_use: bool) -> int:
-    """Where a new launch's output will start."""
-    layout.logs.mkdir(parents=True, exist_ok=True)
-    with suppress(FileNotFoundError):
-        size = layout.setup_log.stat().st_size
-        if in_use or size < LOG_LIMIT:
-            return size
-        layout.setup_log.replace(layout.setup_log.with_suffix(".log.1"))
-    return 0
-
-
-def _read(path: Path, offset: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(LOG_CHUNK)
-    except FileNotFoundError:
-        return b""

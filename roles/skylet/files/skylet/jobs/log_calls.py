@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from .. import logfile
 from ..errors import SkyletError
 from ..layout import Layout
 from ..rpc import Call
@@ -26,15 +27,16 @@ def read_log(call: Call) -> dict[str, Any]:
         offset = args.get("offset") or 0
         path = _log_of(layout, job, args.get("node"))
         if args.get("tail") is not None and path:
-            offset = logs.start_of_tail(path, args["tail"])
+            offset = logfile.start_of_tail(path, args["tail"])
         job = _await_news(layout, queue, job, args, offset)
     # The job is read first, so once it is finished nothing more can follow these bytes.
     path = _log_of(layout, job, args.get("node"))
-    call.reply_payload = logs.read(path, offset, args.get("size", LOG_CHUNK)) if path else b""
+    call.reply_payload, offset = logfile.read(path, offset, args.get("size", LOG_CHUNK)) if path else (b"", offset)
     return {
         "job": job.describe(),
-        "offset": offset + len(call.reply_payload),
-        "size": logs.size_of(path) if path else 0,
+        "offset": offset,
+        "size": logfile.size_of(path) if path else 0,
+        "lacks_its_end": bool(path and logs.lacks_its_end(path)),
         "notices": notices.read(layout),
     }
 
@@ -43,7 +45,7 @@ def _await_news(layout: Layout, queue: Queue, job: Job, args: dict[str, Any], of
     deadline, pause, reason = time.monotonic() + args.get("wait", 0), 0.01, job.reason
     while not job.finished and time.monotonic() < deadline:
         path = _log_of(layout, job, args.get("node"))
-        unread = logs.size_of(path) - offset if path else 0
+        unread = logfile.size_of(path) - offset if path else 0
         if unread >= LOG_CHUNK:
             break
         if unread > 0 or job.reason != reason:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from .. import logfile, pruning
+
 LONGEST_LINE = 1 << 16
 PARTIAL_LINE_WAIT = 2.0
-BLOCK = 1 << 16
+LOST = b"muster: some output was lost here, since the disk was full.\n"
 
 
 def log_path(folder: Path, rank: int | None = None) -> Path:
@@ -17,46 +18,49 @@ def log_path(folder: Path, rank: int | None = None) -> Path:
 
 
 def append(path: Path, data: bytes) -> None:
-    # On a full disk the output is lost, and the job goes on.
-    with suppress(OSError), path.open("ab") as file:
-        file.write(data)
+    """Never raises, so the job goes on whatever becomes of its output."""
+    if not data:
+        return
+    with suppress(OSError):
+        if lacks_its_end(path) and _write(path, b"\n" + LOST) == len(LOST) + 1:
+            _loss_marker(path).unlink()
+    written = _write(path, data)
+    if written < len(data):
+        with suppress(OSError):
+            logfile.prune(path, pruning.SMALL_LOG, logfile.DISK_FULL)
+        if written + _write(path, data[written:]) < len(data):
+            with suppress(OSError):
+                _loss_marker(path).touch()
+
+
+def _write(path: Path, data: bytes) -> int:
+    """A job can print faster than the daemon looks, so the bounds are kept here too."""
+    written = 0
+    with suppress(OSError):
+        written, held = logfile.append(path, data)
+        if held > (limit := pruning.limit_on_disk(path, pruning.JOB_LOG_LIMIT, held)):
+            logfile.prune(path, int(limit * pruning.KEPT_SHARE), logfile.TOO_LARGE)
+        elif held > 4 * pruning.SMALL_LOG and pruning.is_nearly_full(path):
+            logfile.prune(path, pruning.SMALL_LOG, logfile.DISK_FULL)
+    return written
+
+
+def lacks_its_end(path: Path) -> bool:
+    """Whether output was lost to a disk that has had no room since, not even for saying so."""
+    return _loss_marker(path).exists()
+
+
+def _loss_marker(path: Path) -> Path:
+    """An empty file needs no free block."""
+    return path.with_suffix(".lost")
 
 
 def note(folder: Path, message: str) -> None:
     """A line of our own in the job's output."""
     path = log_path(folder)
-    size = size_of(path)
-    gap = "" if not size or read(path, size - 1, 1) == b"\n" else "\n"
+    size = logfile.size_of(path)
+    gap = "" if not size or logfile.read(path, size - 1, 1)[0].endswith(b"\n") else "\n"
     append(path, f"{gap}muster: {message}\n".encode(errors="replace"))
-
-
-def size_of(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except FileNotFoundError:
-        return 0
-
-
-def read(path: Path, offset: int, size: int) -> bytes:
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        return os.pread(file.fileno(), size, offset)
-    return b""
-
-
-def start_of_tail(path: Path, lines: int) -> int:
-    """Where the last lines begin, found by reading backwards."""
-    end = size_of(path)
-    if lines <= 0:
-        return end
-    end -= 1  # a final newline begins no line
-    while end > 0:
-        start = max(end - BLOCK, 0)
-        block = read(path, start, end - start)
-        found = block.count(b"\n")
-        if found >= lines:
-            return start + len(block.rsplit(b"\n", lines)[0]) + 1
-        lines, end = lines - found, start
-    return 0
 
 
 class RankWriter:

@@ -10,12 +10,11 @@ from pathlib import Path
 from ..config import Config
 from ..errors import SkyletError
 from ..layout import Layout, read_json
+from ..pruning import is_nearly_full
 
 _LONGEST_SOCKET = "/session_2000-01-01_00-00-00_000000_4194304/sockets/dash_MetricsHead"
 LONGEST_FOLDER = 107 - len(_LONGEST_SOCKET)
 _DEFAULT_PREFIX = "/tmp/muster-"
-_NEARLY_FULL_SHARE = 0.1
-_NEARLY_FULL_BYTES = 1 << 30
 _LARGE_LOG = 1 << 20
 
 
@@ -42,7 +41,7 @@ def prepare(path: Path) -> None:
         raise SkyletError(f"{path.parent} belongs to another user. Delete it, or set ray.temp_dir.")
     path.mkdir(exist_ok=True)
     started_marker(path).unlink(missing_ok=True)
-    _prune(path, keep=0 if _is_nearly_full(path) else 1)
+    _prune(path, keep=0 if is_nearly_full(path) else 1)
 
 
 def started_marker(path: Path) -> Path:
@@ -57,7 +56,7 @@ def session_name(path: Path) -> str:
 
 def relieve(path: Path) -> None:
     """Ray does not rotate what tasks print, and hangs on a full disk: give up logs before that happens."""
-    if not _is_nearly_full(path):
+    if not is_nearly_full(path):
         return
     _prune(path, keep=0, spare=session_name(path))
     for log in (path / "session_latest" / "logs").rglob("*"):
@@ -72,11 +71,6 @@ def remove(layout: Layout, config: Config) -> None:
         shutil.rmtree(used, ignore_errors=True)
     if not config.is_local:
         shutil.rmtree(_DEFAULT_PREFIX + layout.node_id, ignore_errors=True)
-
-
-def _is_nearly_full(path: Path) -> bool:
-    usage = shutil.disk_usage(path)
-    return usage.free < min(usage.total * _NEARLY_FULL_SHARE, _NEARLY_FULL_BYTES)
 
 
 def _prune(path: Path, keep: int, spare: str = "") -> None:
