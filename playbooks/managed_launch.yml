@@ -11,6 +11,7 @@
         tasks_from: with_hosts
       vars:
         _muster_command: managed_controller
+        _muster_playbook: managed_launch
         _muster_launch_options: {controls_clusters: true}
 
 - name: Set up the controller
@@ -27,3 +28,4 @@
         tasks_from: command
       vars:
         _muster_command: managed_launch
+        _muster_earlier: "{{ _muster.run | default({}) }}"

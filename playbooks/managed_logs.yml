@@ -1,6 +1,8 @@
 ---
 - name: Start the controller, if asked to
   ansible.builtin.import_playbook: shared/wake_controller.yml
+  vars:
+    _muster_playbook: managed_logs
 
 - name: Show a managed job's log
   hosts: localhost
@@ -12,3 +14,4 @@
         tasks_from: command
       vars:
         _muster_command: managed_logs
+        _muster_earlier: "{{ _muster.run | default({}) }}"

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from plugins.module_utils._spec import limits
+from plugins.module_utils._spec.commands import COMMANDS
 from plugins.module_utils._spec.compound import RESERVED_PARAMETERS
 from plugins.module_utils._spec.keys import HEAD, RESERVED_RAY_OPTIONS, SPEC, WORKER_GROUP
 from plugins.module_utils._spec.shapes import Either, Key, ListOf, MapOf, Record, Shape
@@ -34,7 +35,13 @@ def schema_text() -> str:
 
 
 def page_text() -> str:
-    parts = {"keys": _keys(), "controls": _controls(), "reserved": _reserved(), "limits": _limits()}
+    parts = {
+        "keys": _keys(),
+        "controls": _controls(),
+        "commands": _commands(),
+        "reserved": _reserved(),
+        "limits": _limits(),
+    }
     return _GENERATED.sub(lambda match: f"{match[1]}{parts[match[2]]}{match[3]}", PAGE.read_text(encoding="utf-8"))
 
 
@@ -84,6 +91,14 @@ def _keys() -> str:
 
 def _controls() -> str:
     return _key_table(CONTROLS.keys, PREFIX)
+
+
+def _commands() -> str:
+    def names(controls: Iterable[str]) -> str:
+        return ", ".join(f"`{name}`" for name in controls)
+
+    rows = ((f"`{name}`", names(command.takes), names(command.refuses)) for name, command in COMMANDS.items())
+    return _table(("Command", "Takes", "Refuses"), rows)
 
 
 def _reserved() -> str:

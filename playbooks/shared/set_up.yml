@@ -59,4 +59,4 @@
         tasks_from: command
       vars:
         _muster_command: finish
-        _muster_launch: "{{ _muster.launch }}"
+        _muster_earlier: "{{ _muster.run }}"

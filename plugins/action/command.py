@@ -23,14 +23,16 @@ from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
 from ..module_utils._clusters import Clusters
 from ..module_utils._providers.static import InventoryHost
-from ..module_utils._spec.inputs import read_inputs
-from ..module_utils._spec.variables import is_input_variable
+from ..module_utils._spec.commands import takes
+from ..module_utils._spec.inputs import Inputs, read_inputs
+from ..module_utils._spec.variables import PREFIX, is_input_variable
 from ..plugin_utils._action import MusterAction, display, plain, scratch_folder
-from ..plugin_utils._commands.dispatch import COMMANDS, run_command, write_result
+from ..plugin_utils._commands.dispatch import COMMANDS, FIRST_PLAYS, run_command, write_result
 from ..plugin_utils._commands.inventory import run_group
 from ..plugin_utils._commands.journal import Journal
 from ..plugin_utils._commands.output import Output
 from ..plugin_utils._commands.session import PHASES, Playbook, Report, Session
+from ..plugin_utils._playbooks import playbooks_of_run
 from ..plugin_utils._process import run_process
 
 ARGUMENTS = {"name": {"type": "str", "required": True, "choices": list(COMMANDS)}}
@@ -40,19 +42,17 @@ _TAGGED = ("launch", "start")
 class ActionModule(MusterAction):
     def perform(self) -> dict[str, Any]:
         _, arguments = self.validate_argument_spec(ARGUMENTS)
-        name, report = str(arguments["name"]), Report()
-        run_id = self.variable("_muster_launch") if name == "finish" else uuid.uuid4().hex[:12]
+        name = str(arguments["name"])
+        earlier = self.variable("_muster_earlier") or {}
+        run_id, report = earlier.get("id") or uuid.uuid4().hex[:12], Report(billed=earlier.get("billed", ""))
         try:
             self.apply_environment()
             session = self._session(name, run_id, report)
             if session.playbook.phases:
                 run_command(name, session)
-        except MusterError as error:
-            report.error = str(error)
-        with suppress(MusterError):
-            inputs = read_inputs({"muster_result_file": self.variable("muster_result_file")}, os.getcwd())
-            if inputs.controls.result_file:
-                write_result(report, inputs.controls.result_file)
+        except (MusterError, OSError) as error:
+            report.fail(str(error))
+        self._write_result(report)
         result = report.to_result()
         return wrap_var(  # type: ignore[no-any-return]
             {
@@ -63,19 +63,65 @@ class ActionModule(MusterAction):
                 # What the task set_stats returns, without the time and the lines that one more task takes.
                 "ansible_stats": {"data": _stats(result), "per_host": False, "aggregate": True},
                 "hosts": [{"name": host.name, "groups": list(host.groups), **host.variables} for host in report.hosts],
+                "run": {"id": run_id, "billed": report.billed},
                 "launch": run_id if report.continues else "",
                 "group": run_group(run_id) if report.continues else "!all",
             }
         )
+
+    def _write_result(self, report: Report) -> None:
+        def say_what_is_billed() -> None:
+            is_deleted = any(cluster["status"] == "absent" for cluster in report.clusters.values())
+            if report.error and not is_deleted:
+                report.fail(report.billed)
+                report.billed = ""
+
+        # A managed job that has been submitted gives its own account.
+        if not report.jobs:
+            say_what_is_billed()
+        had_failed = report.error is not None
+        with suppress(MusterError, OSError):
+            inputs = read_inputs({"muster_result_file": self.variable("muster_result_file")}, os.getcwd())
+            if inputs.controls.result_file:
+                write_result(report, inputs.controls.result_file)
+        if not had_failed:
+            say_what_is_billed()
+
+    def _inputs(self, name: str, journal: Journal) -> Inputs:
+        """They are read once, by a playbook's first play."""
+        if earlier := journal.take_inputs(name):
+            return earlier
+        if name == "finish":
+            raise MusterError(f"What the first play left in {journal.folder} is gone. Run the playbook again.")
+        command = self.variable("_muster_playbook") if name in FIRST_PLAYS else name
+        extra = self._task.get_variable_manager().extra_vars
+        inputs = read_inputs(self.variables(is_input_variable), os.getcwd(), extra)
+        inputs = inputs.for_command(command, self._is_for_another)
+        if name in (*_TAGGED, "adopt", *FIRST_PLAYS):
+            journal.reserve_room()
+        if name in FIRST_PLAYS:
+            journal.save_inputs(command, inputs)
+        return inputs
+
+    def _is_for_another(self, control: str) -> bool:
+        """A site.yml or an AWX workflow gives the same variables to all of its playbooks."""
+        variable = PREFIX + control
+        is_extra = variable in self._task.get_variable_manager().extra_vars
+        is_everyones = is_extra or variable not in self._task.get_play().vars
+        # A workflow's other steps cannot be seen from here. To take one node for all of them could not be undone.
+        if is_extra and "awx_workflow_job_id" in self.task_vars and control != "node":
+            return True
+        others = playbooks_of_run(self._loader)
+        return any(takes(other, control) and (is_everyones or variable in given) for other, given in others)
 
     def _session(self, name: str, run_id: str, report: Report) -> Session:
         if self.task_vars["inventory_hostname"] not in C.LOCALHOST:
             raise MusterError(
                 "--limit leaves out localhost, where this playbook does its work. Add it, or drop --limit."
             )
-        extra = self._task.get_variable_manager().extra_vars
-        inputs = read_inputs(self.variables(is_input_variable), os.getcwd(), extra)
         output = Output(display.display, display.warning)
+        journal = Journal(scratch_folder(run_id), output.warn_unwritable)
+        inputs = self._inputs(name, journal)
         library_context = Context(run_process, output.say, output.warn)
         hostvars = self.task_vars["hostvars"]
         playbook = Playbook(
@@ -92,7 +138,6 @@ class ActionModule(MusterAction):
             left_out_by_limit=self._left_out_by_limit,
         )
         clusters = Clusters(library_context, self._resolve_pattern)
-        journal = Journal(scratch_folder(run_id))
         return Session(run_id, inputs, playbook, library_context, clusters, journal, output, report)
 
     def _phases(self) -> frozenset[str]:

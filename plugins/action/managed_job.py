@@ -25,18 +25,23 @@ class ActionModule(CommandAction):
         self.apply_environment()
         # The work is done on this machine, whichever host the task is for.
         self.task_vars = {**self.task_vars, "inventory_hostname": "localhost"}
-        session = self._session("managed", uuid.uuid4().hex[:12], report)
+        cancels = not only_reads and options["state"] == "cancelled"
+        command = "managed_status" if only_reads else "managed_cancel" if cancels else "managed_launch"
+        session = self._session(command, uuid.uuid4().hex[:12], report)
         try:
             if only_reads:
                 managed.status(session)
-            elif options["state"] == "cancelled":
-                managed.cancel(session)
+            elif cancels:
+                managed.cancel(session, options["idempotency_key"])
             else:
                 managed.launch(session, options["idempotency_key"])
             failure = {}
         except (MusterError, OSError) as error:
             failure = self.failure(str(error))
         return dict(wrap_var({**failure, **report.more, "changed": report.changed, "jobs": report.jobs}))
+
+    def _is_for_another(self, control: str) -> bool:
+        return False
 
     def variables(self, wanted: Callable[[str], bool]) -> dict[str, Any]:
         """A module reads its options, and none of the play's muster_* variables."""

@@ -42,12 +42,13 @@ class ActionModule(MusterAction):
         journal = Journal(scratch_folder(launch))
         plan = journal.load("plan")
         output = Output(display.display, display.warning, Path(plan["log"]))
+        journal.on_unwritable = output.warn_unwritable
         run = self._node_run(output, launch, {}, Path(plan["cwd"]), frozenset(plan["force"]), Path(plan["state_dir"]))
         play = NodePlay(journal, run)
         try:
             if phase == "start":
                 return play.start(role) or run.client.installed
-            show = output.say if run.host == plan["head"] else output.record
+            show = output.say if run.host == plan["head"] else output.record_progress
             return play.wait(lambda text: show("\n".join(f"({run.host}) {line}" for line in text.split("\n"))))
         except MusterError as error:
             journal.add("failures", node=run.host, message=str(error))

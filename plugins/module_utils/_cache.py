@@ -14,7 +14,7 @@ from typing import Any
 
 from ._base.context import Context
 from ._base.errors import MusterError
-from ._base.files import write_if_different
+from ._base.files import unwritable, write_if_different
 from ._providers.registry import ACCOUNTS
 from ._spec.model import ClusterSpec
 from ._spec.parse import spec_to_mapping
@@ -56,7 +56,10 @@ def locating_part(spec: ClusterSpec) -> dict[str, Any]:
 
 def remember(context: Context, entry: Entry) -> None:
     folder = cluster_folder(context, entry.spec["provider"], entry.spec["name"])
-    write_if_different(folder / "cluster.json", json.dumps({"format": FORMAT, **asdict(entry)}, indent=1))
+    try:
+        write_if_different(folder / "cluster.json", json.dumps({"format": FORMAT, **asdict(entry)}, indent=1))
+    except OSError as error:
+        context.warn(unwritable(error))
 
 
 def forget(context: Context, provider: str, name: str) -> None:

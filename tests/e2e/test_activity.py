@@ -32,7 +32,8 @@ ray.get(ray.util.placement_group([{"gpu_like": 1}], lifetime="detached").ready()
 LEAVE_PROCESS = """
 import ray, subprocess
 ray.init()
-ray.get(ray.remote(lambda: subprocess.Popen("touch go-on; while test -e go-on; do :; done", shell=True).pid).remote())
+detached = ["setsid", "-f", "sh", "-c", "touch go-on; while test -e go-on; do :; done"]
+ray.get(ray.remote(lambda: subprocess.call(detached)).remote())
 """
 TRAIN = "touch go-on; nohup python3 -c 'import os\nwhile os.path.exists(\"go-on\"): pass' >/dev/null 2>&1 &"
 

@@ -80,6 +80,7 @@ def test_a_job_survives_its_controllers_crash_and_comes_back_with_its_outputs(us
 
 def test_the_logs_outlast_the_cluster(user) -> None:
     assert "setting up" in user.playbook("managed_logs", muster_log="setup").ok().output
+    user.playbook("managed_cancel", muster_job_id=1, muster_job_name="other").failed("is called demo_job, not other")
     user.playbook("managed_logs", muster_job_name="demo_job", muster_log_dir="kept").ok()
     kept = user.cwd / "kept" / "job-1"
     assert "hello from job 1" in (kept / "job.log").read_text()
@@ -96,7 +97,7 @@ def test_the_modules_submit_once_and_cancel_during_setup(user) -> None:
         {"muster.cluster.managed_job": submit, "register": "again"},
         {"ansible.builtin.wait_for": {"path": f"{user.cwd}/in-setup"}},
         {"muster.cluster.managed_job": cancel, "register": "plan", "check_mode": True},
-        {"muster.cluster.managed_job": cancel, "register": "ended"},
+        {"muster.cluster.managed_job": {**submit, "wait": True, "state": "cancelled"}, "register": "ended"},
         {"muster.cluster.managed_job": cancel, "register": "ended_again"},
         {"muster.cluster.managed_job_info": {}, "register": "info"},
         {"copy": {"content": "{{ [first, again, plan, ended, ended_again, info] | to_json }}", "dest": "./all.json"}},

@@ -80,3 +80,29 @@ def test_credentials_from_the_environment_keyword_are_used(new_controller, aws):
     play = {"hosts": "localhost", "gather_facts": False, "environment": aws.environ(), "roles": [role]}
     run = bare.playbook(bare.write("mine.yml", [play]), "--check").ok()
     assert run.result["clusters"][0]["status"] == "planned"
+
+
+def test_down_refuses_a_node_unless_it_was_meant_for_another_playbook_of_the_run(user, aws):
+    which = {"muster_name": "train", "muster_provider": "aws", "muster_node": "1", "muster_detach": True}
+    user.playbook("down", **which).failed("muster_node cannot be used with `down`, which would delete one whole")
+    assert aws.calls == []
+    user.write("plays/end.yml", [{"import_playbook": "muster.cluster.down"}])
+    logs = {"ansible.builtin.import_playbook": "muster.cluster.logs", "when": False}
+    site = user.write("site.yml", [{"import_playbook": "plays/end.yml"}, logs])
+    assert "Nothing was left to delete" in user.playbook(site, **which).ok().output
+
+
+@pytest.mark.slow
+def test_what_is_given_to_one_import_is_meant_for_it_and_a_workflows_variables_for_any_step(user, aws):
+    which = {"muster_name": "train", "muster_provider": "aws"}
+    down = {"import_playbook": "muster.cluster.down", "vars": {"muster_node": "1"}}
+    site = user.write("site.yml", [down, {"import_playbook": "muster.cluster.logs"}])
+    user.playbook(site, **which).failed("muster_node cannot be used")
+    user.playbook("down", **which, muster_job_name="tb").failed("muster_job_name cannot be used")
+    user.playbook("down", **which, muster_job_name="tb", awx_workflow_job_id=7).ok()
+    user.playbook("down", **which, muster_node="1", awx_workflow_job_id=7).failed("muster_node cannot be used")
+    aws.calls.clear()
+    user.playbook("managed_cancel", muster_provider="aws", muster_job_id=1, muster_node="1", muster_wake=True).failed(
+        "muster_node cannot be used with `managed_cancel`"
+    )
+    assert aws.calls == []

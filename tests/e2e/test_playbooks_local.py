@@ -81,6 +81,17 @@ def test_a_detached_job_is_shown_cancelled_and_read_back(demo):
     assert "begun" in demo("logs", muster_job_id=str(job["id"]), muster_tail="5").ok().output
 
 
+def test_a_job_is_cancelled_and_shown_by_its_name(demo):
+    for name in ("tb", "train"):
+        demo("exec", muster_run=f"echo I am {name}; sleep 600", muster_job_name=name, muster_detach=True).ok()
+    (cancelled,) = demo("cancel", muster_job_name="tb").ok().result["jobs"]
+    assert (cancelled["name"], cancelled["status"]) == ("tb", "cancelled")
+    assert "I am tb" in demo("logs", muster_job_name="tb").ok().output
+    (other,) = demo("status", muster_job_name="train").ok().result["jobs"]
+    assert (other["name"], other["status"]) == ("train", "running")
+    demo("cancel", muster_all=True).ok()
+
+
 def test_outputs_and_logs_come_back(local_controller, demo):
     demo("exec", muster_run="mkdir -p out; echo 42 > out/answer", muster_outputs={"./results": "out"}).ok()
     assert (local_controller.cwd / "results/answer").read_text() == "42\n"
@@ -146,7 +157,10 @@ def test_a_batch_run_saves_its_results_comes_down_and_keeps_the_failure(local_co
         "outputs": {"./saved": "out"},
         "run": f"mkdir out; echo partial > out/state; echo stamp-{(stamp := time.time_ns())}; exit 7",
     }
-    run = local_controller.playbook("launch", muster_spec=spec, muster_down="always", muster_log_dir="kept")
+    # The last play must go by the file as it was first read.
+    file = local_controller.write("batch.yml", {**spec, "setup": f"mv {local_controller.cwd}/batch.yml ~/renamed.yml"})
+    run = local_controller.playbook("launch", muster_file=file, muster_down="always", muster_log_dir="kept")
+    assert not Path(file).exists()
     run.failed("failed with exit code 7")
     assert run.result["clusters"][0]["status"] == "absent"
     assert (local_controller.cwd / "saved/state").read_text() == "partial\n"

@@ -27,4 +27,5 @@ class Controls:
     log_dir: str | None = None  # absolute
     wake: bool = False
     adopt_from: str | None = None
+    default_autostop: float | None = None  # seconds
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # values from muster_secrets or a task file

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .commands import controls_for
 from .controls import Controls
 from .errors import Invalid, SpecError
 from .foreign.section import Setting
 from .keys import SPEC
 from .layers import Layer, build_spec, merge_layers, read_layer, to_tree
-from .model import ClusterSpec, merge_mappings
+from .model import Autostop, ClusterSpec, merge_mappings
 from .report import Moved, Place, Report, shorten
 from .scalars import LOCAL_PATH, SECRET_NAME, VERBATIM
 from .shapes import from_text, read_at
@@ -45,6 +46,11 @@ class Inputs:
         return merge_layers(self._layers).get("provider")
 
     @property
+    def job_name(self) -> str | None:
+        """None unless the spec states it."""
+        return merge_layers(self._layers).get("job", {}).get("name")  # type: ignore[no-any-return]
+
+    @property
     def stated(self) -> frozenset[str]:
         """The top-level keys that were given."""
         return frozenset(key for layer in self._layers for key in layer)
@@ -66,6 +72,26 @@ class Inputs:
         spec = build_spec(merged, report, provider_is_known=known)
         self._late_warnings[:] = report.warnings
         return spec
+
+    def for_command(self, command: str, is_for_another: Callable[[str], bool] = lambda _: False) -> Inputs:
+        """As that command sees them. Raises SpecError for a control variable that it refuses."""
+        controls = controls_for(command, self.controls, is_for_another)
+        if command in ("launch", "exec", "managed_launch") and controls.job_name:
+            return replace(self, controls=controls, _layers=(*self._layers, {"job": {"name": controls.job_name}}))
+        return replace(self, controls=controls)
+
+    def with_default_autostop(self, spec: ClusterSpec) -> ClusterSpec:
+        """For the whole spec of a launch. `autostop: off` is a setting too, and stays."""
+        idle = self.controls.default_autostop
+        if idle is None or spec.autostop is not None:
+            return spec
+        if spec.provider == "scp" and not spec.scp.head_credentials:
+            raise SpecError(
+                f"{PREFIX}default_autostop: on SCP, autostop needs your access key on the head. Allow that with "
+                "`scp: {head_credentials: true}`, or set `autostop: off` and take the cluster down yourself."
+            )
+        # A spot head cannot stop.
+        return replace(spec, autostop=Autostop(idle=idle, down=bool(spec.groups[0].spot)))
 
 
 def read_inputs(
@@ -150,6 +176,9 @@ def _take_secret_values(given: dict[str, Moved]) -> dict[str, str]:
     except Invalid:
         value = {}
         place.fail("is not valid YAML; write it as `{NAME: value}`, with quotes around each value")
+    if not isinstance(value, dict) and "=" in str(value):
+        value = {}
+        place.fail("takes names, as in `A,B`, or a mapping to their values, as in `{A: value}`; not NAME=VALUE")
     if not isinstance(value, dict):
         return {}
     del given["secrets"]

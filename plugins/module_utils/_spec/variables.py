@@ -11,7 +11,7 @@ from .compound import says_off, switch_off
 from .controls import Controls
 from .keys import SPEC, SYNONYMS
 from .report import Place, Report, nearest
-from .scalars import BOOLEAN, DURATION, LOCAL_PATH, TEXT, choice, integer
+from .scalars import BOOLEAN, DURATION, LOCAL_PATH, TEXT, TIME_LIMIT, choice, integer
 from .shapes import Either, Key, ListOf, Record, split_words
 
 PREFIX = "muster_"
@@ -31,10 +31,10 @@ CONTROLS = Record(
             "Fetch outputs and logs, then take the cluster down, within this same launch.",
         ),
         Key("job_id", integer(1, 2**53), "Which job.", "the newest"),
-        Key("job_name", TEXT, "Which job, by name."),
+        Key("job_name", TEXT, "Which job, by name. Where a job is submitted, its name.", "`job.name`"),
         Key("log", choice("job", "setup", "provision", "controller"), "Which log.", "`job`"),
-        Key("node", TEXT, "Which node, by host name or rank."),
-        Key("all", BOOLEAN, "Every job.", "false"),
+        Key("node", TEXT, "Whose log, by host name or rank."),
+        Key("all", BOOLEAN, "Every job, or every job with that name.", "false"),
         Key("follow", BOOLEAN, "Keep printing the log until the job ends.", "true"),
         Key("tail", integer(0, 2**53), "Print only this many last lines."),
         Key("log_dir", LOCAL_PATH, "Download the logs into this folder."),
@@ -46,6 +46,11 @@ CONTROLS = Record(
         Key("retry_until_up", DURATION, "How long to keep looking for capacity."),
         Key("wake", BOOLEAN, "Start a stopped controller to answer.", "false"),
         Key("adopt_from", TEXT, "The other tool's name for the cluster to adopt."),
+        Key(
+            "default_autostop",
+            Either(TIME_LIMIT, switch_off(None, None), says_off, lambda built: built is None),
+            "The idle time for a cluster whose spec has no `autostop`.",
+        ),
         Key("result_file", LOCAL_PATH, "Where to write the result as JSON."),
     ),
 )

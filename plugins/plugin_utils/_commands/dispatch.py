@@ -5,14 +5,14 @@ from __future__ import annotations
 import importlib
 import json
 import traceback
-from contextlib import suppress
 from pathlib import Path
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.files import write_atomically
 from ...module_utils._open import MissingLibraryError
 from ...module_utils._provision.errors import ProvisionError
-from ...module_utils._spec.model import ClusterSpec
+from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._spec.model import CLOUDS, ClusterSpec
 from .session import Report, Session
 
 # Imports are lazy, since each task is a new process.
@@ -38,6 +38,8 @@ COMMANDS = {
     "status": "status:status",
     "stop": "lifecycle:stop",
 }
+# The first plays of the playbooks for managed jobs, which read the input for the last.
+FIRST_PLAYS = ("managed_controller", "managed_wake")
 
 
 def run_command(name: str, session: Session) -> None:
@@ -46,6 +48,8 @@ def run_command(name: str, session: Session) -> None:
     report, cause, billed = session.report, None, ""
     try:
         getattr(importlib.import_module(f".{module}", __package__), function)(session)
+        if report.continues:
+            _prepare_later_plays(session)
         return
     except MissingLibraryError as error:
         problem = session.playbook.missing_library(error.library)
@@ -55,18 +59,37 @@ def run_command(name: str, session: Session) -> None:
         problem = str(error)
     except Exception:
         problem = f"This is a fault in muster.cluster:\n{traceback.format_exc()}"
-    lines = list(dict.fromkeys(filter(None, [report.error, problem])))
+    lines = [problem]
     if session.begun:
         # Whatever provisioning raises, it has rolled back first, or else the cluster was not this run's.
         abandons = name != "finish" and session.controls.down == "always" and not isinstance(cause, ProvisionError)
-        lines += _what_is_left(session, session.begun, abandons, billed)
+        try:
+            lines += _what_is_left(session, session.begun, abandons, billed)
+        except Exception:  # Whatever hides the nodes, they may be running.
+            lines.append(billed or report.billed or _may_be_billed(session, session.begun))
+        report.billed = ""
     elif billed:
         lines.append(billed)
     if session.begun and name != "finish" and session.lasting_log:
         lines.append(f"Log: {session.lasting_log}")
-    report.error, report.continues = "\n".join(lines), False
-    with suppress(OSError):
-        session.output.record(f"error: {report.error}")
+    report.fail(*lines)
+    session.output.record(f"error: {report.error}")
+
+
+def _prepare_later_plays(session: Session) -> None:
+    from . import summary
+
+    session.journal.save_inputs("finish", session.inputs)
+    cluster = ClusterInfo.from_mapping(session.journal.load("launched")["cluster"])
+    session.report.billed = summary.still_billed(session, cluster)
+
+
+def _may_be_billed(session: Session, spec: ClusterSpec) -> str:
+    if spec.provider not in CLOUDS:
+        return ""
+    return (
+        f"Nodes of {spec.name} may still be running and billed. Take it down with: {session.command_line('down', spec)}"
+    )
 
 
 def _what_is_left(session: Session, spec: ClusterSpec, abandons: bool, billed: str) -> list[str]:
@@ -74,10 +97,7 @@ def _what_is_left(session: Session, spec: ClusterSpec, abandons: bool, billed: s
     from . import lifecycle, static_hosts, summary
 
     reported = session.report.clusters.get((spec.provider, spec.name), {}).get("status")
-    try:
-        cluster = session.clusters.find(spec)
-    except MusterError:
-        return [billed] if billed else []
+    cluster = session.clusters.find(spec)
     try:
         if abandons and cluster.exists and spec.provider != "static":
             lifecycle.take_down(session, spec, cluster)
@@ -94,5 +114,6 @@ def write_result(report: Report, path: str) -> None:
     try:
         write_atomically(Path(path), json.dumps(report.to_result(), indent=2) + "\n", mode=0o644)
     except OSError as error:
-        problem = f"muster_result_file: cannot write {path}: {error.strerror}"
-        report.error, report.continues = "\n".join(filter(None, [report.error, problem])), False
+        # A later play writes it again, and that is no reason to leave a cluster half made.
+        if not report.continues:
+            report.fail(f"muster_result_file: cannot write {path}: {error.strerror}")

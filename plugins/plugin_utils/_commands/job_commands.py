@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...module_utils._base.errors import MusterError
+from ...module_utils._base.files import write_atomically
 from ...module_utils._provision.types import ClusterInfo, Node
 from .._node import job_logs, jobs
 from .._node.client import NodeClient
 from .._node.log_lines import LineSplitter
-from . import running, stored
+from . import job_choice, running, stored
 from .output import launch_logs
 from .session import Session
 
@@ -37,10 +38,7 @@ def cancel(session: Session) -> None:
     cluster = session.require(spec)
     session.clusters.check_owner(spec, cluster, session.controls.force)
     head = session.head(cluster)
-    if session.controls.all:
-        chosen = [job for job in jobs.list_jobs(head, limit=1) if not job.finished]
-    else:
-        chosen = [jobs.get(head, session.controls.job_id, session.context)]
+    chosen = job_choice.to_cancel(session, head)
     unfinished = [job.id for job in chosen if not job.finished]
     session.report.changed = bool(unfinished)
     if unfinished and not session.check:
@@ -65,17 +63,16 @@ def fetch(session: Session) -> None:
 def save_setup_logs(session: Session, cluster: ClusterInfo, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for client in session.running_clients(cluster).values():
-        with (folder / f"setup-{client.name}.log").open("wb") as file:
-            file.writelines(_setup_log(client))
+        write_atomically(folder / f"setup-{client.name}.log", _setup_log(client), 0o644)
 
 
 def _show_job(session: Session, cluster: ClusterInfo) -> None:
     controls = session.controls
     node = controls.node if not controls.node or controls.node.isdigit() else _chosen_node(session, cluster).name
     follows = controls.follow is not False
-    job = job_logs.follow(
-        session.head(cluster), controls.job_id, session.say, session.context, controls.tail, node, follows
-    )
+    head = session.head(cluster)
+    newest = job_choice.candidates(session, head)[0]
+    job = job_logs.follow(head, newest.id, session.say, session.context, controls.tail, node, follows)
     session.report.jobs = [job.to_result()]
     session.sum_up(running.outcome_of(job))
 
@@ -83,8 +80,13 @@ def _show_job(session: Session, cluster: ClusterInfo) -> None:
 def _download(session: Session, cluster: ClusterInfo, folder: Path) -> None:
     session.report.changed = True
     if not session.check:
-        job_logs.download_logs(session.head(cluster), folder, session.context, session.controls.job_id)
-        save_setup_logs(session, cluster, folder)
+        head, controls = session.head(cluster), session.controls
+        chosen = job_choice.candidates(session, head) if controls.job_id or controls.job_name else None
+        try:
+            job_logs.download_logs(head, folder, session.context, chosen, whole=True)
+            save_setup_logs(session, cluster, folder)
+        except OSError as error:
+            raise MusterError(f"Cannot save the logs in {folder}: {error.strerror}. Choose another folder.") from error
     session.sum_up(f"The logs {'would be' if session.check else 'are'} saved in {folder}")
 
 
@@ -100,9 +102,9 @@ def _chosen_node(session: Session, cluster: ClusterInfo) -> Node:
 
 def _setup_log(client: NodeClient) -> Iterator[bytes]:
     offset = 0
-    while chunk := client.exchange("steps_log", {"offset": offset}).payload:
-        offset += len(chunk)
-        yield chunk
+    while (reply := client.exchange("steps_log", {"offset": offset})).payload:
+        offset = reply.result["offset"]
+        yield reply.payload
 
 
 def _show_launch_log(session: Session, name: str) -> None:

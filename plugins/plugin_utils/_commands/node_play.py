@@ -9,7 +9,7 @@ from typing import Any
 from .._node.apply import pending_steps, wait_for_steps
 from .._node.role import NodeRun
 from .._node.roles.registry import ORDER, load_role
-from .journal import Journal
+from .journal import TIMES, Journal
 
 
 class NodePlay:
@@ -35,7 +35,7 @@ class NodePlay:
         ran = wait_for_steps(self.run, show_log)
         for step in ran:
             times = {"began": step["began"], "seconds": step["seconds"]}
-            self.journal.add("spans", phase=step["name"], node=self.run.host, on_node=True, **times)
+            self.journal.add(TIMES, phase=step["name"], node=self.run.host, on_node=True, **times)
         return bool(ran)
 
     def _probe(self) -> None:

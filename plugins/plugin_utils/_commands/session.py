@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,6 +56,12 @@ class Report:
     error: str | None = None
     hosts: list[Host] = field(default_factory=list)  # to add to the running inventory
     continues: bool = False  # the nodes' play and the last play follow
+    # What an earlier play left running, for a failure that cannot look it up. Saying what is billed clears it.
+    billed: str = ""
+
+    def fail(self, *problems: str) -> None:
+        """Adds to the error."""
+        self.error, self.continues = "\n".join(dict.fromkeys(filter(None, [self.error, *problems]))), False
 
     def set_cluster(self, cluster: ClusterInfo, **details: Any) -> None:
         self.clusters[cluster.provider, cluster.name] = {**cluster.to_result(), **details}
@@ -92,7 +99,8 @@ class Session:
     @property
     def lasting_log(self) -> Path | None:
         """The launch's log, unless it goes with the job's home, as in AWX."""
-        return None if state_is_thrown_away(self.context) else self.output.log
+        log = self.output.log
+        return log if log and os.path.exists(log) and not state_is_thrown_away(self.context) else None
 
     def say(self, text: str) -> None:
         self.output.say(text)

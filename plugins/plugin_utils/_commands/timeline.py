@@ -8,7 +8,7 @@ from typing import Any
 
 from ...module_utils._base.files import write_atomically
 from ...module_utils._base.table import format_duration
-from .journal import Journal
+from .journal import TIMES, Journal
 
 # The summary leaves out what took less than this share of the launch.
 WORTH_SHOWING = 0.04
@@ -17,7 +17,7 @@ WORTH_SHOWING = 0.04
 def phases(journal: Journal) -> list[dict[str, Any]]:
     """In the order in which they began."""
     slowest: dict[str, dict[str, Any]] = {}
-    for span in sorted(journal.entries("spans"), key=lambda span: float(span["began"])):
+    for span in sorted(journal.entries(TIMES), key=lambda span: float(span["began"])):
         if span["phase"] not in slowest or span["seconds"] > slowest[span["phase"]]["seconds"]:
             slowest[span["phase"]] = span
     return [
@@ -38,7 +38,7 @@ def describe(timeline: list[dict[str, Any]], total: float) -> str:
 
 def write_trace(journal: Journal, path: Path) -> None:
     """Chrome's trace event format, with one track for the controller and one for each node."""
-    spans = journal.entries("spans")
+    spans = journal.entries(TIMES)
     tracks = {name: number for number, name in enumerate(dict.fromkeys(span["node"] for span in spans), 1)}
     names = [
         {"ph": "M", "name": "process_name", "pid": number, "args": {"name": name or "controller"}}
@@ -56,4 +56,7 @@ def write_trace(journal: Journal, path: Path) -> None:
         }
         for span in spans
     ]
-    write_atomically(path, json.dumps({"traceEvents": [*names, *events]}))
+    try:
+        write_atomically(path, json.dumps({"traceEvents": [*names, *events]}))
+    except OSError as error:
+        journal.on_unwritable(error)

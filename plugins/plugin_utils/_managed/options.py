@@ -28,6 +28,4 @@ _NOT_VARIABLES = ("state", "idempotency_key", "wait")
 def as_variables(options: Mapping[str, Any]) -> dict[str, Any]:
     given = {_RENAMED.get(name, name): value for name, value in options.items() if name not in _NOT_VARIABLES}
     given["detach"] = not options.get("wait", True)
-    if options.get("state") == "submitted" and options["name"]:
-        given["job"] = {"name": given.pop("job_name")}
     return {f"muster_{name}": value for name, value in given.items() if value is not None}
