@@ -8,6 +8,7 @@
     awx_organization: Default
     awx_prefix: Muster
     awx_provider: aws
+    awx_default_autostop: 1h
     awx_workflow_idle: 30m
   vars_files:
     - vars/questions.yml

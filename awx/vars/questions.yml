@@ -49,11 +49,17 @@ _awx_questions:
   autostop:
     variable: muster_autostop
     question_name: Autostop
-    question_description: Stop after being idle for this long, such as 30m.
+    question_description: >-
+      Stop after being idle for this long, such as 30m, or off. Leave it blank for the setting of the file or spec,
+      or else {{ awx_default_autostop }}.
   job_id:
     variable: muster_job_id
     question_name: Job
     question_description: The job's number.
+  job_name:
+    variable: muster_job_name
+    question_name: Job name
+    question_description: The job's name.
   detach:
     variable: muster_detach
     question_name: Detach
@@ -73,7 +79,7 @@ _awx_questions:
     question_name: Force
     question_description: The guards to pass. `setup` runs the setup again.
     type: multiselect
-    choices: [owner, busy, shrink, setup]
+    choices: [owner, busy, shrink, unsaved, setup]
 
 _awx_survey:
   name: ""

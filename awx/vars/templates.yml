@@ -2,6 +2,11 @@
 _awx_variables:
   muster_provider: "{{ awx_provider }}"
 
+# A launch that is cancelled, or forgotten, must not leave its cluster running.
+_awx_launch_variables:
+  muster_provider: "{{ awx_provider }}"
+  muster_default_autostop: "{{ awx_default_autostop }}"
+
 # Each run of the workflow names a cluster of its own, so its last step can delete no other. The mark keeps apart
 # two servers that share a cloud account. Outside a workflow there is no such name, and the job is refused.
 _awx_workflow_variables:
@@ -15,11 +20,12 @@ _awx_templates:
   - name: launch
     description: Create, resume, repair or resize a cluster, and run its job.
     playbook: playbooks/launch.yml
+    variables: "{{ _awx_launch_variables }}"
     questions: [name, file, spec, regions, nodes, instance_type, gpus, autostop, run, detach, force]
   - name: exec
     description: Run a job on a cluster that is up.
     playbook: playbooks/exec.yml
-    questions: [name, file, spec, run, detach]
+    questions: [name, file, spec, run, job_name, detach]
   - name: status
     description: Show clusters, with their nodes, price and jobs.
     playbook: playbooks/status.yml
@@ -27,11 +33,11 @@ _awx_templates:
   - name: logs
     description: Show a job's output, by default the newest job's.
     playbook: playbooks/logs.yml
-    questions: [cluster, job_id]
+    questions: [cluster, job_id, job_name]
   - name: cancel
     description: End a job, by default the newest.
     playbook: playbooks/cancel.yml
-    questions: [cluster, job_id]
+    questions: [cluster, job_id, job_name]
   - name: stop
     description: Stop a cluster, and keep its disks.
     playbook: playbooks/stop.yml

@@ -11,6 +11,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._providers.scp.cred
     DEFAULT_ENDPOINT,
     load_credentials,
 )
+from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
 from ansible_collections.muster.cluster.plugins.module_utils._spec.variables import KNOWN
 from jinja2 import Template
 
@@ -122,6 +123,19 @@ def test_surveys_follow_the_servers_rules_and_ask_for_our_variables(calls):
             else:
                 assert question["type"] in ("multiplechoice", "multiselect")
                 assert question.get("default") in (None, *question["choices"])
+
+
+def test_a_launch_has_an_autostop_unless_its_file_or_survey_has_one(calls):
+    (template,) = [given for _, given in calls if given.get("name") == "Muster launch"]
+
+    def idle(**answers):
+        inputs = read_inputs({**template["extra_vars"], "muster_autostop": "", **answers}, "/").for_command("launch")
+        return inputs.with_default_autostop(inputs.resolve()).autostop.idle
+
+    assert idle(muster_spec="name: a") == 3600
+    assert idle(muster_spec="{name: a, autostop: 8h}") == 8 * 3600
+    assert idle(muster_spec="name: a", muster_autostop="off") is None
+    assert "{{" not in json.dumps(template["survey_spec"])
 
 
 def test_nobody_can_give_the_workflow_a_name(calls):
