@@ -51,7 +51,7 @@ def bring_up(session: Session, located: ClusterSpec, starting: bool = False) -> 
     resolved, found = Resolved(located, has_files=True), None
     if starting or session.inputs.by_name_only:
         resolved, found = _recall(session, located, starting)
-    resolved = replace(resolved, spec=batch.prepare(session, resolved.spec))
+    resolved = replace(resolved, spec=batch.prepare(session, session.inputs.with_default_autostop(resolved.spec)))
     sends_files = resolved.has_files and not starting
     check_local_inputs(resolved.spec, None if sends_files else ["ssh"])
     secrets = _secrets(session, resolved.spec, required=not starting)

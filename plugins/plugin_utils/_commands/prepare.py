@@ -23,7 +23,9 @@ def prepare_nodes(
     token = head.call("token", {"cluster": cluster.name})["token"]
     record = stored.read_record(head)
     before = parse_part({"autostop": record.spec.get("autostop")}).autostop or Autostop()
-    by_hand = record.autostop_by_hand and resolved.spec.autostop in (None, before)
+    by_hand = record.autostop_by_hand and (
+        "autostop" not in session.inputs.stated or resolved.spec.autostop in (None, before)
+    )
     if by_hand:
         resolved = replace(resolved, spec=replace(resolved.spec, autostop=before))
 
