@@ -51,11 +51,15 @@ class HeadQueue:
         jobs: list[dict[str, Any]] = self.head.call("job_list", {"id": job_id, "key": key, "limit": limit})["jobs"]
         return jobs
 
-    def cancel(self, job_id: int | None, key: str | None, check: bool) -> tuple[dict[str, Any] | None, bool]:
+    def cancel(
+        self, job_id: int | None, key: str | None, check: bool, name: str | None = None
+    ) -> tuple[dict[str, Any] | None, bool]:
         """A key that names no job has nothing to cancel."""
         found = self.list_jobs(job_id, key)
         if not found:
             return None, False
+        if name not in (None, found[0]["name"]):
+            raise MusterError(f"Job {found[0]['id']} is not called {name}, so it was not cancelled. Leave `name` out.")
         reply = self.head.call("job_cancel", {"ids": [found[0]["id"]], "check": check})
         return reply["jobs"][0], bool(reply["ended"])
 

@@ -129,7 +129,7 @@ ARGUMENTS = {
 
 def converge(queue: HeadQueue, params: dict[str, Any], check: bool) -> dict[str, Any]:
     if params["state"] == "cancelled":
-        job, changed = queue.cancel(params["id"], params["idempotency_key"], check)
+        job, changed = queue.cancel(params["id"], params["idempotency_key"], check, params["name"])
     else:
         job, changed = queue.submit(params, check)
     if check or not job or not params["wait"]:

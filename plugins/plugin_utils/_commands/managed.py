@@ -19,6 +19,7 @@ from .._managed import bundle, memory, specs, table
 from .._managed.client import ControllerClient, Job, NotWorking, describe_state
 from .._managed.model import UNFINISHED, cluster_name
 from .._node.client import NodeUnreachable
+from . import job_choice
 from .managed_controller import Controller, find_controller, job_spec, owner_of
 from .session import Session
 
@@ -113,6 +114,7 @@ def status(session: Session) -> None:
     except NodeUnreachable:
         _show_last_known(session, controller, "does not answer")
         raise
+    _check_name(session, jobs)
     _report(session, controller, client, jobs)
     session.sum_up(table.format_jobs(jobs, full) if jobs else "There is no managed job.")
     if trouble:
@@ -140,6 +142,7 @@ def logs(session: Session) -> None:
     controls, controller = session.controls, find_controller(session)
     client = _client(session, controller)
     jobs = client.list_jobs(None if controls.all else 1, **_which(session))[0]
+    _check_name(session, jobs)
     if not jobs:
         raise MusterError("There is no such managed job. managed_status lists them.")
     if controls.log_dir or controls.all:
@@ -175,15 +178,18 @@ def _download(session: Session, client: ControllerClient, jobs: Sequence[Job]) -
     session.sum_up(f"The logs and outputs {'would be' if session.check else 'are'} saved in {folder}")
 
 
-def cancel(session: Session) -> None:
-    which = _which(session)
+def cancel(session: Session, key: str | None = None) -> None:
+    if key and (session.controls.job_id or session.controls.all):
+        raise MusterError("idempotency_key chooses one job to cancel, so leave out `id` and `all`.")
+    which = {"key": key} if key else _which(session)
     if not which and not session.controls.all:
         raise MusterError("Say which jobs to cancel, with muster_job_id, muster_job_name or muster_all=true.")
     controller = find_controller(session)
     client = _client(session, controller)
     session.clusters.check_owner(controller.spec, controller.cluster, session.controls.force)
     jobs = client.list_jobs(0, **which)[0]
-    if which and not jobs:
+    _check_name(session, jobs)
+    if "name" in which and not jobs:
         raise MusterError(f"No managed job is called {which['name']}. managed_status lists them.")
     ids = [job["id"] for job in jobs if job["status"] in UNFINISHED]
     session.report.changed = any(job["status"] in UNFINISHED and job["status"] != "cancelling" for job in jobs)
@@ -204,6 +210,11 @@ def _which(session: Session) -> dict[str, object]:
     if not name and inputs.name:
         name = inputs.resolve().job.name or inputs.name
     return {"name": name} if name else {}
+
+
+def _check_name(session: Session, jobs: Sequence[Job]) -> None:
+    for job in jobs:
+        job_choice.check_name(session.controls, job["id"], job["name"])
 
 
 def _client(session: Session, controller: Controller) -> ControllerClient:

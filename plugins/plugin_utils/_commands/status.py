@@ -10,7 +10,7 @@ from ...module_utils._base.parallel import in_parallel
 from ...module_utils._provision.types import ClusterInfo
 from .._node import jobs
 from .._node.client import NodeClient
-from . import static_hosts, summary
+from . import job_choice, static_hosts, summary
 from .session import Session
 
 ANSWER_SECONDS = 15
@@ -36,7 +36,12 @@ def status(session: Session) -> None:
 
 
 def _show_one(session: Session, cluster: ClusterInfo) -> None:
-    health = _examine(cluster, _head_of(session, cluster), None if session.controls.all else JOBS_SHOWN)
+    controls = session.controls
+    chooses = bool(controls.job_id or controls.job_name)
+    health = _examine(cluster, _head_of(session, cluster), None if controls.all or chooses else JOBS_SHOWN)
+    health = replace(health, jobs=job_choice.matching(controls, health.jobs))
+    if chooses and health.head and not health.jobs:
+        session.output.warn(f"{cluster.name} has no such job.")
     session.report.set_cluster(health.cluster, autostop=health.autostop or None)
     session.report.jobs = [job.to_result() for job in health.jobs]
     session.sum_up(summary.describe(health.cluster, health.head.get("nodes", ())))
