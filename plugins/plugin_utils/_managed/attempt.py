@@ -49,6 +49,8 @@ class Attempt:
     def take_in(self, sighting: Sighting) -> bool:
         """Says whether the record changed."""
         self.folder.append("job", sighting.output)
+        if sighting.offset is not None:  # The head may have pruned some, or this disk refused them.
+            self.job.log_start = self.folder.size("job") - sighting.offset
         if self.job.running_since is not None or sighting.job.duration is None:
             return False
         self.job.running_since = self.now() - sighting.job.duration

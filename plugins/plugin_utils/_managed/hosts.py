@@ -38,6 +38,7 @@ class Sighting:
     output: bytes
     more: bool  # the log has more than `output`
     noticed: frozenset[str]  # IDs of the instances that the cloud is about to take
+    offset: int | None = None  # where its log goes on
 
 
 class Hosts(Protocol):
@@ -82,8 +83,10 @@ class RealHosts:
         """Says whether a step failed on the node."""
         client, kind = self._client(cluster, node), f"setup-{node.name.removeprefix(f'{cluster.name}-')}-{node.id}"
         with suppress(MusterError, OSError):
-            while chunk := client.exchange("steps_log", {"offset": folder.size(kind)}, timeout=CALL_SECONDS).payload:
-                folder.append(kind, chunk)
+            place = {"offset": folder.size(kind)}
+            while (reply := client.exchange("steps_log", place, timeout=CALL_SECONDS)).payload:
+                folder.append(kind, reply.payload)
+                place = reply.result
             failure = client.call("steps_wait", {"timeout": 0}, CALL_SECONDS)["failure"]
             # Ray can time out on a node that is slow for a moment.
             return bool(failure) and failure["step"] != "ray"
@@ -98,7 +101,7 @@ class RealHosts:
         reply = self._client(cluster, cluster.head).exchange("job_log", request, timeout=CALL_SECONDS)
         noticed = frozenset(notice["instance"] for notice in reply.result["notices"].values())
         more = reply.result["offset"] < reply.result["size"]
-        return Sighting(jobs.Job.from_reply(reply.result["job"]), reply.payload, more, noticed)
+        return Sighting(jobs.Job.from_reply(reply.result["job"]), reply.payload, more, noticed, reply.result["offset"])
 
     def ask_to_end(self, cluster: ClusterInfo, grace: float, reason: str) -> bool:
         reply = self._client(cluster, cluster.head).call("job_cancel", {"grace": grace, "reason": reason}, CALL_SECONDS)

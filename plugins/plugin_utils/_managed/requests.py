@@ -65,17 +65,14 @@ class Requests:
         folder, deadline = self.store.folder(job_id), time.monotonic() + wait
         job = before = self._describe(job_id)
         if tail is not None:
-            offset = _start_of_tail(folder.log(kind), tail)
+            offset = folder.start_of_tail(kind, tail)
         while time.monotonic() < deadline and folder.size(kind) <= offset and _gist(job) == _gist(before):
             if job["cluster_deleted"]:
                 break
             time.sleep(0.2)
             job = self._describe(job_id)
-        if folder.size(kind):
-            with folder.log(kind).open("rb") as file:
-                file.seek(offset)
-                self.payload = file.read(LOG_CHUNK)
-        return {"job": job, "offset": offset + len(self.payload), "size": folder.size(kind)}
+        self.payload, offset = folder.read(kind, offset, LOG_CHUNK)
+        return {"job": job, "offset": offset, "size": folder.size(kind)}
 
     def kept(self, job_id: int) -> dict[str, Any]:
         """Where the job's logs and outputs are, and the logs' names, oldest first."""
@@ -105,19 +102,6 @@ def _unpack(archive: Path, target: str) -> None:
     options: dict[str, Any] = {"filter": "tar"} if hasattr(tarfile, "tar_filter") else {}
     with tarfile.open(archive) as file:
         file.extractall(target, **options)
-
-
-def _start_of_tail(path: Path, lines: int) -> int:
-    import mmap
-
-    size = path.stat().st_size if path.exists() else 0
-    if not size or not lines:
-        return size
-    with path.open("rb") as file, mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ) as text:
-        end = size - 1
-        while lines and end >= 0:
-            end, lines = text.rfind(b"\n", 0, end), lines - 1
-    return end + 1
 
 
 def answer(root: Path, request: Mapping[str, Any]) -> bytes:
