@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from .._base.context import Context
-from .._base.files import write_if_different
+from .._base.files import unwritable, write_if_different
 from .._provision.types import ClusterInfo, Node
 from .command import address_of, config_path, target_of
 from .target import Target, jump_known_hosts
@@ -29,7 +29,10 @@ def write_ssh_files(cluster: ClusterInfo, context: Context) -> None:
         if address_of(cluster, node) and _HOST_NAME.fullmatch(node.name):
             blocks.append(_host_block(target, context))
     header = f"# Written by muster.cluster for {cluster.name!r}, and replaced whenever the cluster changes.\n"
-    write_if_different(config_path(cluster, context), "\n".join([header, *blocks]))
+    try:
+        write_if_different(config_path(cluster, context), "\n".join([header, *blocks]))
+    except OSError as error:  # It is for people. Our own calls do not read it.
+        context.warn(unwritable(error))
 
 
 def _write_pin(node: Node, target: Target) -> None:

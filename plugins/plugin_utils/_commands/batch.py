@@ -50,6 +50,8 @@ def conclude(session: Session, spec: ClusterSpec, cluster: ClusterInfo, failed: 
         _save_logs(session, cluster)
     except MusterError as error:
         session.output.warn(f"The logs could not be saved: {error}")
+    except OSError as error:
+        session.output.warn_unwritable(error)
     lifecycle.take_down(session, spec, cluster)
 
 

@@ -52,7 +52,10 @@ def store_spec(session: Session, head: NodeClient, resolved: Resolved, record: R
     spec = resolved.spec
     mapping = _shared_part(stored_mapping(spec))
     if resolved.has_files:
-        write_if_different(_paths_file(session, spec), json.dumps(_local_paths(spec)))
+        try:
+            write_if_different(_paths_file(session, spec), json.dumps(_local_paths(spec)))
+        except OSError as error:
+            session.output.warn_unwritable(error)
     if mapping == record.spec and not more:
         return False
     return bool(head.call("spec_write", {"spec": mapping, **more})["changed"])

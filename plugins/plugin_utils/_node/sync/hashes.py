@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from ....module_utils._base.files import write_atomically
@@ -40,7 +41,8 @@ class HashCache:
 
     def save(self) -> None:
         if self._seen != self._known:
-            write_atomically(self._file, json.dumps({"format": FORMAT, "hashes": self._seen}))
+            with suppress(OSError):  # only time is lost without it
+                write_atomically(self._file, json.dumps({"format": FORMAT, "hashes": self._seen}))
 
 
 def _load(file: Path) -> dict[str, str]:
