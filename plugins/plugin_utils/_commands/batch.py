@@ -49,8 +49,10 @@ def conclude(session: Session, spec: ClusterSpec, cluster: ClusterInfo, failed: 
         return
     try:
         _save_logs(session, cluster)
-    except (MusterError, OSError) as error:
+    except MusterError as error:
         session.output.warn(f"The logs could not be saved: {error}")
+    except OSError as error:
+        session.output.warn_unwritable(error)
     try:
         lifecycle.take_down(session, spec, cluster)
     except GuardError:

@@ -14,7 +14,7 @@ from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import CLOUDS
 from .._node import jobs
 from .._node.client import NodeClient
-from . import static_hosts, summary
+from . import job_choice, static_hosts, summary
 from .session import Session
 
 ANSWER_SECONDS = 15
@@ -40,8 +40,14 @@ def status(session: Session) -> None:
 
 
 def _show_one(session: Session, cluster: ClusterInfo) -> None:
-    health = _examine(cluster, _head_of(session, cluster), None if session.controls.all else JOBS_SHOWN)
-    health = replace(health, cluster=_with_stop_reason(session, health.cluster))
+    controls = session.controls
+    chooses = bool(controls.job_id or controls.job_name)
+    health = _examine(cluster, _head_of(session, cluster), None if controls.all or chooses else JOBS_SHOWN)
+    health = replace(
+        health, cluster=_with_stop_reason(session, health.cluster), jobs=job_choice.matching(controls, health.jobs)
+    )
+    if chooses and health.head and not health.jobs:
+        session.output.warn(f"{cluster.name} has no such job.")
     unsaved = _unsaved(session, cluster) if health.head.get("has_outputs") else []
     session.report.set_cluster(health.cluster, autostop=health.autostop or None, unsaved=unsaved)
     session.report.jobs = [job.to_result() for job in health.jobs]

@@ -28,7 +28,10 @@ def store_spec(session: Session, head: NodeClient, resolved: Resolved, record: R
     spec = resolved.spec
     mapping = _stored_spec.to_store(spec)
     if resolved.has_files:
-        _stored_spec.remember_paths(spec, session.context)
+        try:
+            _stored_spec.remember_paths(spec, session.context)
+        except OSError as error:
+            session.output.warn_unwritable(error)
         targets.remember(spec, session.context)
     if mapping == record.spec and not more:
         return False

@@ -42,6 +42,7 @@ class Attempt:
         job = self.job
         self.folder.note(f"attempt {job.attempts} starts on {job.hardware}" + (f" in {job.zone}" if job.zone else ""))
         job.attempt_on, job.attempt_id, job.log_start = job.cluster, None, self.folder.size("job")
+        job.attempted = True
 
     def submit(self, spec: ClusterSpec, cluster: ClusterInfo) -> int:
         env = {"MUSTER_MANAGED_JOB_ID": str(self.job.id), "MUSTER_MANAGED_ATTEMPT": str(self.job.attempts)}
@@ -52,6 +53,8 @@ class Attempt:
     def take_in(self, sighting: Sighting) -> bool:
         """Says whether the record changed."""
         self.folder.append("job", sighting.output)
+        if sighting.offset is not None:  # The head may have pruned some, or this disk refused them.
+            self.job.log_start = self.folder.size("job") - sighting.offset
         job, duration = self.job, sighting.job.duration
         if duration is None:
             return False

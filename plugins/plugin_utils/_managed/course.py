@@ -152,7 +152,7 @@ class Course:
     def save_interrupted(self, cluster: ClusterInfo | None, nodes: Sequence[Node]) -> None:
         """From nodes that a recovery is about to delete. What they cannot give, the next attempt makes again."""
         answering = [node for node in nodes if node.id not in self.job.lost]
-        if cluster and answering and self.job.log_start and self.spec.outputs:
+        if cluster and answering and self.job.attempted and self.spec.outputs:
             try:
                 self.hosts.save_outputs(self.spec, cluster, answering, self.folder)
             except MusterError as error:

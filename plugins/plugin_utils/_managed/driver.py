@@ -75,7 +75,7 @@ class Driver:
 
     @property
     def _may_hold_results(self) -> bool:
-        return bool(self.job.cluster and self.job.log_start and self.course.spec.holds_results)
+        return bool(self.job.cluster and self.job.attempted and self.course.spec.holds_results)
 
     def _conclude(self, outcome: str) -> None:
         """Outputs that cannot be saved are tried for a while. After that their cluster is stopped, and kept."""

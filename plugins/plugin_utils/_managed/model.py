@@ -52,6 +52,7 @@ class ManagedJob:
 
     attempt_on: dict[str, Any] | None = None  # the ClusterInfo on which an attempt may still run
     attempt_id: int | None = None  # in that head's queue
+    attempted: bool = False  # `run` may have begun, so its nodes may have results
     log_start: int = 0  # where that attempt begins in the job's log
     running_since: float | None = None
     seen_running: float = 0  # how long that attempt had run when its head last answered
