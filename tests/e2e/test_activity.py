@@ -1,5 +1,7 @@
 """Real autostop timers beside Ray Serve, Ray's own actors, and people at work on hosts and in containers."""
 
+import json
+import shlex
 import subprocess
 import time
 import urllib.request
@@ -8,6 +10,7 @@ from contextlib import closing
 import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeClient
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from skylet.ray import work
 
 from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode
@@ -35,6 +38,26 @@ ray.init()
 detached = ["setsid", "-f", "sh", "-c", "touch go-on; while test -e go-on; do :; done"]
 ray.get(ray.remote(lambda: subprocess.call(detached)).remote())
 """
+LEAVE_TASK = """
+import os, ray, time
+@ray.remote
+class Waiter:
+    def wait(self):
+        open("go-on", "w").close()
+        while os.path.exists("go-on"):
+            time.sleep(0.1)
+ray.init(namespace="mine")
+here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
+waiter = Waiter.options(name="waiter", lifetime="detached", scheduling_strategy=here).remote()
+waiter.wait.remote()
+while not os.path.exists("go-on"):
+    time.sleep(0.1)
+"""
+# As skylet does when it copies an output.
+OUR_OWN_WORK = """
+from skylet import layout, runtime
+runtime.Runtime(layout.Layout.of_this_node()).container.as_root(["sh", "-c", "while :; do :; done"], "copy")
+"""
 TRAIN = "touch go-on; nohup python3 -c 'import os\nwhile os.path.exists(\"go-on\"): pass' >/dev/null 2>&1 &"
 
 
@@ -48,6 +71,10 @@ def await_busy(client, holds, what):
 
 @pytest.fixture
 def nodes(tmp_path):
+    # As on a host whose home folder is shared.
+    (tmp_path / "own disk").mkdir()
+    (tmp_path / "w").mkdir()
+    (tmp_path / "w/.muster").symlink_to(tmp_path / "own disk")
     with closing(DaemonNode(tmp_path / "head")) as head, closing(DaemonNode(tmp_path / "w", "test-w", head)) as worker:
         timer = {"idle": 3600, "power_off": None}
         head.configure((worker,), autostop=timer)
@@ -105,6 +132,28 @@ def test_what_a_task_leaves_running_counts_and_a_bundle_is_in_use_but_no_work(no
     await_busy(head.client, lambda found: found == [], "idleness")
 
 
+@pytest.mark.ray
+def test_a_ray_without_grpc_is_asked_what_holds_resources(nodes):
+    head, worker = nodes
+    assert head.apply_ray()["failure"] is None
+    head.await_nodes()
+
+    def in_use():
+        program = (
+            f"import runpy, sys; sys.modules['grpc'] = None; runpy.run_path('{work.PROGRAM}', run_name='__main__')"
+        )
+        argv = [head.layout.root / "shell", "python", "-c", program]
+        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as survey:
+            survey.stdin.write(b"{}\n")
+            return json.loads(survey.stdout.readline())
+
+    assert in_use() == {"addresses": []}
+    task = "ray.remote(resources={'gpu_like': 1})(lambda: time.sleep(600)).remote()"
+    head.submit(f'python -c "import ray, time; ray.get({task})"')
+    wait_until(lambda: in_use() == {"addresses": [worker.address]}, "the task")
+    assert head.client.call("ray_busy") == {"addresses": [worker.address]}
+
+
 @pytest.mark.hosts
 @pytest.mark.parametrize("in_container", [False, True], ids=["host", "container"])
 def test_nohup_and_typing_on_a_worker_count_and_a_forgotten_terminal_does_not(cloud, in_container):
@@ -126,6 +175,14 @@ def test_nohup_and_typing_on_a_worker_count_and_a_forgotten_terminal_does_not(cl
 
     # The system's own work.
     worker.run("setsid -f env -i /usr/bin/nice sh -c 'while :; do :; done' >/dev/null 2>&1", root=True)
+    if in_container:
+        copy = f"MUSTER_TREE=node/call setsid -f python3 -B -c {shlex.quote(OUR_OWN_WORK)} >/dev/null 2>&1"
+        worker.run(f"cd .muster/node/code/current; {copy}")
+        wait_until(lambda: worker.processes("exec -u 0"), "our own work")
+    subprocess.run([*ssh, ".muster/node/shell python"], input=LEAVE_TASK, text=True, check=True)
+    await_busy(client, lambda found: found == ["a Ray task on desk-worker-1"], "the task")
+    subprocess.run([*ssh, ".muster/node/shell rm go-on"], check=True)
+
     subprocess.run([*ssh, f"{shell} sh" if in_container else shell], input=TRAIN, text=True, check=True)
     await_busy(client, lambda found: [one[:18] for one in found] == ["the process python"], "the training")
     subprocess.run([*ssh, f"{shell} sh" if in_container else shell], input="rm go-on", text=True, check=True)

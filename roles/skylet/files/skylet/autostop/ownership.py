@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..config import Config
-from ..layout import Layout, read_json
+from ..layout import CODE, Layout, read_json
 from ..processes import MARK, Entry, read_file
 
 WORKER_PREFIX = "ray::"
@@ -26,7 +26,8 @@ _DAEMONS = ("sshd", "systemd", "dockerd", "containerd", "docker-proxy", "tmux", 
 _MONITORS = frozenset({"top", "htop", "btop", "atop", "glances", "nvtop", "nvitop", "gpustat", "nvidia-smi", "watch"})
 _CONTAINER = re.compile(r"(?:docker|libpod)[-/]([0-9a-f]{64})")
 _PEOPLE = range(1000, 65534)
-_OUR_CODE = ".muster/node/code"
+# As a call's shell names it, and as it is where ~/.muster is a link.
+_OUR_CODE = re.compile(rf"\.muster/node/code|{re.escape(str(CODE.parent))}/[^/ ]+(/skylet/| |$)")
 
 
 class Ownership:
@@ -84,7 +85,7 @@ class Ownership:
         parent = self.table.get(entry.parent)
         if parent and parent.name.startswith(_IDLE_WORKER):
             return any(map(self._keeps_ray, self._lineage(parent)))
-        return bool(parent and self._keeps_ray(parent) and _OUR_CODE not in _command(entry))
+        return bool(parent and self._keeps_ray(parent) and not _OUR_CODE.search(_command(entry)))
 
     def _keeps_ray(self, entry: Entry) -> bool:
         # By its command, since the variables of a container's processes cannot be read from here.
@@ -97,7 +98,7 @@ class Ownership:
             return mark != self.layout.tree("setup")
         commands = list(filter(None, map(_command, lineage)))
         # The second is a mount that runs as root.
-        if any(_OUR_CODE in command or f"--cache-dir={self.layout.root}" in command for command in commands):
+        if any(_OUR_CODE.search(command) or f"--cache-dir={self.layout.root}" in command for command in commands):
             return True
         in_container = self._container_of(lineage[0])
         return bool(in_container) and any(own.endswith(f" {one}") for own in self._our_commands for one in commands)
