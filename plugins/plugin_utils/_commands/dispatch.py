@@ -48,6 +48,7 @@ def run_command(name: str, session: Session) -> None:
     report, cause, billed = session.report, None, ""
     try:
         getattr(importlib.import_module(f".{module}", __package__), function)(session)
+        report.continues &= name != "provision"  # the role alone, which no play of ours follows
         if report.continues:
             _prepare_later_plays(session)
         return

@@ -112,14 +112,17 @@ def _show_launch_log(session: Session, name: str) -> None:
     if not found:
         raise MusterError(f"This controller has no log of a launch of {name}: a log stays where the launch ran.")
     with found[-1].open("rb") as file:
-        _show(session, iter(file))
+        _show(session, iter(lambda: file.read(job_logs.FOLLOW_CHUNK), b""))
 
 
 def _show(session: Session, chunks: Iterator[bytes]) -> None:
-    tail: deque[str] = deque(maxlen=session.controls.tail)
-    lines = LineSplitter(session.say if session.controls.tail is None else tail.append)
+    unshown: deque[str] = deque(maxlen=session.controls.tail)
+    lines = LineSplitter(unshown.append)
     for chunk in chunks:
         lines.feed(chunk)
+        if unshown and session.controls.tail is None:
+            session.say("\n".join(unshown))
+            unshown.clear()
     lines.flush()
-    for line in tail:
-        session.say(line)
+    if unshown:
+        session.say("\n".join(unshown))
