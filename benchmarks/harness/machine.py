@@ -118,9 +118,15 @@ def _neighbours() -> dict[int, str]:
 
 
 def _is_unborn(pid: int) -> bool:
-    """A child of ours that has not yet started its program shows our memory as its own."""
+    """A child that has not yet started its program shows its parent's memory as its own."""
+
+    def read(process: object, name: str) -> bytes:
+        return Path(f"/proc/{process}/{name}").read_bytes()
+
     with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/cmdline").read_bytes() == Path("/proc/self/cmdline").read_bytes()
+        parent = int(read(pid, "stat").rpartition(b")")[2].split()[1])
+        shares_memory = parent > 0 and all(read(pid, name) == read(parent, name) for name in ("cmdline", "statm"))
+        return shares_memory or read(pid, "cmdline") == read("self", "cmdline")
     return True
 
 
