@@ -17,6 +17,7 @@ from jinja2 import Template
 
 from tests.awx import SETTINGS, Awx, set_up
 from tests.cloud.controller import REPOSITORY, Controller
+from tests.cloud.requirements import require_programs
 from tests.shipping import copy_working_tree, core, using
 from tests.ssh_keys import make_key, public_key
 
@@ -229,6 +230,17 @@ class TestWorkflow:
         assert list(jobs) == ["launch", "clean up"]
         assert jobs["launch"].failed("status 9").result["clusters"][0]["nodes"]
         jobs["clean up"].failed("the step before this one failed")
+        assert cloud.leftovers() == []
+
+    @pytest.mark.slow
+    def test_outputs_that_cannot_be_saved_stop_the_cluster(self, server, cloud):
+        require_programs("rclone")
+        spec = "ray: {dashboard: false}\noutputs: {s3://later/run: out}\nrun: echo 42 > out"
+        stopped = server.workflow(muster_spec=spec)["down"].failed("stopped and not deleted").result["clusters"][0]
+        assert [each.state for each in cloud.aws.instances("running", "stopped")] == ["stopped"]
+        cloud.aws.client("s3").create_bucket(Bucket="later")
+        server.launch("down", muster_name=stopped["name"]).ok()
+        assert cloud.aws.client("s3").get_object(Bucket="later", Key="run/out")["Body"].read() == b"42\n"
         assert cloud.leftovers() == []
 
     def test_a_run_that_was_killed_before_it_reported_fails_the_workflow(self, server):

@@ -90,8 +90,8 @@ class Inputs:
                 f"{PREFIX}default_autostop: on SCP, autostop needs your access key on the head. Allow that with "
                 "`scp: {head_credentials: true}`, or set `autostop: off` and take the cluster down yourself."
             )
-        # A spot head cannot stop.
-        return replace(spec, autostop=Autostop(idle=idle, down=bool(spec.groups[0].spot)))
+        # A spot head can stop only if it has results to keep.
+        return replace(spec, autostop=Autostop(idle=idle, down=bool(spec.groups[0].spot) and not spec.holds_results))
 
 
 def read_inputs(

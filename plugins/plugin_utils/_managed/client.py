@@ -18,7 +18,7 @@ from .._node.log_lines import LineSplitter
 from .._node.patience import exchange
 from . import bundle
 from .model import UNFINISHED, is_settled
-from .store import FORMAT
+from .store import FORMAT, REQUEST_FORMAT
 
 UPLOAD_CHUNK = 8 << 20
 LONG_POLL = 10
@@ -137,7 +137,7 @@ class ControllerClient:
         return Fetcher([head], self.context).fetch(outputs)
 
     def _ask(self, method: str, acts: bool = False, **args: Any) -> Reply:
-        request = {"format": FORMAT, "method": method, "acts": acts, "args": args}
+        request = {"format": REQUEST_FORMAT, "method": method, "acts": acts, "args": args}
         return exchange(self.head, "managed_ask", request, self.context, 900)
 
 

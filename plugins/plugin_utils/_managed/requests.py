@@ -16,7 +16,7 @@ from typing import Any
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.files import write_atomically
 from .model import ManagedJob, cluster_name, is_settled
-from .store import FORMAT, Store
+from .store import REQUEST_FORMAT, Store
 
 LOG_CHUNK = 1 << 20
 
@@ -118,9 +118,9 @@ def _unpack(archive: Path, target: str) -> None:
 def answer(root: Path, request: Mapping[str, Any]) -> bytes:
     """A line of JSON, and then bytes."""
     try:
-        if request["format"] > FORMAT:
+        if request["format"] > REQUEST_FORMAT:
             raise MusterError(
-                f"the request has format {request['format']}, and this controller's release reads up to {FORMAT}. "
+                f"the request has format {request['format']}, and this controller reads up to {REQUEST_FORMAT}. "
                 "The next job that managed_launch submits brings the controller to your release."
             )
         requests = Requests(Store(root))

@@ -14,16 +14,18 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import IO, Any
 
 from ...module_utils._base.errors import MusterError
 from .model import ManagedJob
 
-# Of the database, the jobs' folders, and requests with their archives. Raise it for a new field of ManagedJob or a new
-# key of the spec too: that is what keeps an older release from taking over a controller whose jobs it cannot read.
-FORMAT = 1
+# Of the database and the jobs' folders. Raise it for a new field of ManagedJob or a new key of the spec too: that is
+# what keeps an older release from taking over a controller whose jobs it cannot read.
+FORMAT = 2
+# Of requests with their archives. While it stays, any release can ask about the jobs of any other.
+REQUEST_FORMAT = 1
 # Only the service writes `state` and only requests write `cancelled`, so neither can undo the other.
 # skylet reads `settled`, to hold off autostop.
 SCHEMA = (
@@ -142,6 +144,16 @@ class Store:
                     self._query(statement)
                 token = secrets.token_hex(2)
                 self._query("INSERT INTO controller SELECT ? WHERE NOT EXISTS (SELECT 1 FROM controller)", token)
+        elif version == 1:
+            self._migrate_from_1()
+
+    def _migrate_from_1(self) -> None:
+        """The other new fields have defaults that are right for an earlier job."""
+        with self._transaction():
+            if self._query("PRAGMA user_version")[0][0] == 1:
+                for job in map(self.load, self.recent(None)):
+                    self.save(replace(job, attempted=job.log_start > 0))
+                self._query(f"PRAGMA user_version = {FORMAT}")
 
     def close(self) -> None:
         self._database.close()

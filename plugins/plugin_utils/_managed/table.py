@@ -44,7 +44,7 @@ def recoveries_of(job: Mapping[str, Any]) -> str:
 def cost_of(job: Mapping[str, Any]) -> str | None:
     """Cents would show a short job as free."""
     cost = job["cost"]
-    return None if not cost else f"${cost:.2f}" if cost >= 0.1 else format_price(cost)
+    return None if not cost else f"${cost:.2f}" if cost >= 0.01 else format_price(cost)
 
 
 def kept_advice(job: Mapping[str, Any]) -> str:

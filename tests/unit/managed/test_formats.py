@@ -32,8 +32,8 @@ def test_the_first_database_format_opens_and_a_newer_one_is_refused(root: Path) 
     shown = table.format_jobs(Requests(Store(root)).list_jobs(job_id=1)["jobs"], full=True).split("\n")[1]
     assert re.search(r"1h 12m +1h 4m +2 \(3 attempts\) +\$0.09 +succeeded .* train-1-3fa2 +us-east-1b", shown)
     with closing(sqlite3.connect(root / "jobs.db")) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(MusterError, match=r"has format 2.*Upgrade"):
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(MusterError, match=r"has format 3.*Upgrade"):
         Store(root)
 
 
@@ -47,6 +47,23 @@ def test_a_job_of_the_first_format_is_taken_up_in_the_midst_of_a_recovery(root: 
         course.cluster,
     )
     assert [node.id for node in course.doomed] == ["i-0b2"]
+    assert course.job.attempted
+
+
+def test_the_migration_keeps_every_field_and_gives_the_second_format(root: Path, tmp_path: Path) -> None:
+    def contents(file: Path) -> tuple[int, list[dict]]:
+        with closing(sqlite3.connect(file)) as database:
+            rows = database.execute("SELECT key, name, settled, cancelled, state FROM jobs").fetchall()
+            jobs = [{"columns": row[:4], **json.loads(row[4])} for row in rows]
+            return database.execute("PRAGMA user_version").fetchone()[0], jobs
+
+    _, before = contents(root / "jobs.db")
+    Store(root).close()
+    version, after = contents(root / "jobs.db")
+    assert [old.items() <= new.items() for old, new in zip(before, after, strict=True)] == [True, True]
+    with closing(sqlite3.connect(tmp_path / "second.db")) as database:
+        database.executescript((FORMATS / "managed-jobs-2.sql").read_text())
+    assert (version, after) == contents(tmp_path / "second.db")
 
 
 def test_a_submission_of_the_first_format_is_taken_and_a_newer_one_is_refused(root: Path) -> None:
