@@ -71,7 +71,7 @@ class Disks:
         running = {machine.id for machine in self.world.machines() if machine.state == "running"}
         for node in sorted(ids & self.unsaved & running) if self.target_works else ():
             with self.world.faults.step(self):
-                self.unsaved.remove(node)
+                self.unsaved.discard(node)
         return not ids & self.unsaved
 
     def refusal(self) -> Exception:

@@ -76,6 +76,9 @@ class Ledger:
             for _ in self.fleet.ticks(f"the resources of {name} to be free", provider.traits.state_timeout):
                 try:
                     resources = [each for each in provider.query_resources(region, name) if each not in refused]
+                    if resources and region is None:
+                        # Nothing keeps a role from being deleted under a rival's node that is not listed yet.
+                        self.fleet.context.sleep(provider.traits.read_lag)
                     users = self.fleet.query(self.prepared if region is None else [region]) if resources else []
                 except NoAnswerError as error:
                     busy: list[MusterError] = [error]

@@ -124,3 +124,21 @@ def test_without_the_right_to_make_a_role_no_other_region_is_tried(bench, aws):
 )
 def test_the_partition_comes_from_the_region(region, name):
     assert policies.partition_of(region) == name
+
+
+@pytest.mark.parametrize("policy", [PUBLISHED, None], ids=["published", "administrator"])
+def test_a_role_that_was_deleted_under_its_nodes_is_made_again(bench, aws, policy):
+    aws.use_policy(policy)
+    head = bench.launch(outputs={"s3://results": "out"}).cluster.head
+    granted, provider = rights(aws, head.id), bench.open()[0]
+    provider.delete_resource(*provider.query_resources(None, "dev"))
+    assert bench.launch(outputs={"s3://results": "out"}).changed
+    assert rights(aws, head.id) == granted != set()
+
+
+def test_down_goes_on_from_a_role_whose_profile_is_gone(bench, aws):
+    aws.use_policy(PUBLISHED)
+    bench.launch(outputs={"s3://results": "out"})
+    assert bench.killed(bench.down, "DeleteInstanceProfile")
+    bench.down()
+    assert aws.leftovers() == []

@@ -157,7 +157,7 @@ class Roles:
                 return wanted is not None
             self._create(spec)
         if key not in self._granted:
-            self._granted[key] = None if spec.name in self._new else iam.read_policy(self._api, role, policy)
+            self._granted[key] = self._read(spec, policy, may_create=wanted is not None and not check)
         if self._granted[key] == wanted:
             return False
         if not check:
@@ -167,6 +167,20 @@ class Roles:
                 iam.put_policy(self._api, role, policy, wanted)
             self._granted[key] = wanted
         return True
+
+    def _read(self, spec: ClusterSpec, policy: str, may_create: bool) -> Json | None:
+        if spec.name in self._new:
+            return None
+        is_in_doubt = may_create and spec.name not in self.made  # Someone may have deleted it under its nodes.
+        try:
+            found = iam.read_policy(self._api, role_name(spec.name), policy)
+            if found or not is_in_doubt:
+                return found
+        except DeniedError:
+            if not is_in_doubt:
+                raise
+        self._create(spec)
+        return self._read(spec, policy, may_create)
 
     def _create(self, spec: ClusterSpec) -> None:
         if spec.name not in self.made:
