@@ -146,16 +146,6 @@ def test_the_head_stops_the_cluster_when_it_is_idle(world):
     wait_until(lambda: world.states() == ["STOPPED"] * 3, "autostop", detail=lambda: str(world.states()))
 
 
-@pytest.mark.slow
-def test_workers_that_lose_their_head_stop(world):
-    world.controller.playbook("launch", muster_file="train.yml", muster_autostop="20s").ok()
-    with world.scp.lock:
-        world.scp.project.move(world.scp.project.resources[world.nodes[0]["id"]], GONE)
-    wait_until(
-        lambda: world.states() == ["STOPPED"] * 2, "the workers", timeout=400, detail=lambda: str(world.states())
-    )
-
-
 def test_down_leaves_nothing_and_touches_nothing_else(world):
     with world.scp.lock:
         world.scp.project.move(world.scp.project.resources[world.nodes[2]["id"]], GONE)
@@ -164,3 +154,17 @@ def test_down_leaves_nothing_and_touches_nothing_else(world):
     assert world.scp.project.resources == world.strangers
     assert {server.state for server in world.scp.project.all("server")} == {"RUNNING"}
     assert world.machines.hosts == {}
+
+
+@pytest.mark.slow
+def test_a_worker_that_loses_its_head_stops(world):
+    spec = {**CLUSTER, "name": "orphan", "nodes": 2, "autostop": "20s", "run": None}
+    known = {server.id for server in world.scp.leftovers("server")}
+    head, worker = world.controller.playbook("launch", muster_spec=spec).ok().result["clusters"][0]["nodes"]
+    with world.scp.lock:
+        world.scp.project.move(world.scp.project.resources[head["id"]], GONE)
+
+    def states():
+        return {server.id: server.state for server in world.scp.leftovers("server") if server.id not in known}
+
+    wait_until(lambda: states() == {worker["id"]: "STOPPED"}, "the worker to stop", 400, lambda: str(states()))
