@@ -29,7 +29,8 @@ def always(world: World) -> None:
         )
 
 
-def success_is_true(world: World, verb: str, spec: ClusterSpec, reported: ClusterInfo) -> None:
+def success_is_true(world: World, verb: str, spec: ClusterSpec, reported: ClusterInfo, unlisted: set[str]) -> None:
+    """`unlisted` are the machines that no listing showed when the command began."""
     states = {machine.id: machine.state for machine in _ours(world)}
     if verb == "down":
         world.clock.advance(60)  # A spot request would have launched by now.
@@ -37,6 +38,9 @@ def success_is_true(world: World, verb: str, spec: ClusterSpec, reported: Cluste
     elif verb == "stop":
         assert set(states.values()) <= {"stopped"}, f"stop has left {states}"
     else:
+        # A launch that needs no new node does not wait for the listing, so it can miss those of a killed, larger one.
+        missed = unlisted - {node.id for node in reported.nodes}
+        states = {machine: state for machine, state in states.items() if machine not in missed}
         assert states == {node.id: "running" for node in reported.nodes}, f"{verb} reported {reported.nodes}"
         assert (len(states), len(reported.heads), reported.status) == (spec.node_count, 1, "up")
         if spec.holds_results and spec.autostop:

@@ -77,7 +77,7 @@ class Schedule:
         """Says whether it succeeded."""
         if verb == "launch":
             self.spec = self._with_size(self.chance.randint(0, 2))
-        before, outcome = self.world.machines(), None
+        before, unlisted, outcome = self.world.machines(), self.world.unlisted(), None
         try:
             with self.world.faults.armed(fault):
                 outcome = getattr(self.commands, verb)(self.spec, ("shrink", *force))
@@ -90,7 +90,7 @@ class Schedule:
         if fault and fault.intrusion:
             pass  # Someone else has changed the cluster, so only what must always hold is checked.
         elif isinstance(outcome, ClusterInfo):
-            checks.success_is_true(self.world, verb, self.spec, outcome)
+            checks.success_is_true(self.world, verb, self.spec, outcome, unlisted)
             if verb in ("launch", "start"):
                 self._use(outcome)
         elif isinstance(outcome, MusterError):

@@ -81,6 +81,10 @@ class World:
     def leftovers(self) -> list[str]:
         raise NotImplementedError
 
+    def unlisted(self) -> set[str]:
+        """The machines that are too new for any listing."""
+        return set()
+
     def end_themselves(self, commands: Mapping[str, PowerOff], delete: bool) -> None:
         """What the running nodes do when autostop's time is up."""
         raise NotImplementedError
@@ -134,6 +138,9 @@ class AwsWorld(World):
 
     def leftovers(self) -> list[str]:
         return self.aws.leftovers()
+
+    def unlisted(self) -> set[str]:
+        return {each.id for each in self.aws.instances() if each.created + self.aws.read_lag > self.clock.monotonic()}
 
     def end_themselves(self, commands: Mapping[str, PowerOff], delete: bool) -> None:
         for instance in self.aws.instances("running"):
@@ -196,6 +203,9 @@ class ScpWorld(World):
 
     def leftovers(self) -> list[str]:
         return [f"{each.id} {each.state}" for each in self.scp.leftovers()]
+
+    def unlisted(self) -> set[str]:
+        return {each.id for each in self.scp.leftovers("server") if each.listed_from > self.clock.monotonic()}
 
     def end_themselves(self, commands: Mapping[str, PowerOff], delete: bool) -> None:
         for head in [each for each in self.machines() if each.is_head and each.state == "running"]:

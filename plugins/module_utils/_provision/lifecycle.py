@@ -132,8 +132,8 @@ def stop(
         to_stop = [n for n in awake if n.can_stop and n.state != "stopping" and n.id not in stopped]
         removed |= {node.id: node for node in to_end}
         stopped |= {node.id: node for node in to_stop}
-        # A node that we did not stop may be booting, after a start that the listing does not show yet.
-        lag_left = provider.traits.read_lag - waited if any(n.id not in stopped for n in cluster.nodes) else 0
+        # A killed command may have started or created a node that the listing does not show yet.
+        lag_left = provider.traits.read_lag - waited
         if check or not (awake or to_end or lag_left > 0):
             still_there = tuple(node.id for node in cluster.nodes if node.id in stopped)
             return ProvisionRecord(cluster, stopped=still_there, removed=tuple(removed))

@@ -9,7 +9,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._provision.errors i
 
 from tests.cloud.scp.bench import Bench
 from tests.cloud.scp.project import ApiError
-from tests.cloud.scp.server import Call
+from tests.cloud.scp.server import Call, Killed
 
 
 def refuse_rule_after(bench: Bench, count: int) -> None:
@@ -192,3 +192,14 @@ def test_ray_is_not_open_to_the_internet_and_nodes_reach_each_other_on_any_port(
     (group,) = bench.scp.leftovers("group")
     assert bench.inbound(group) == {("192.168.0.0/24", "members", "all"), ("0.0.0.0/0", "members", "22")}
     assert bench.inbound(bench.scp.west.firewall) == {("0.0.0.0/0", head.internal_ip, "22")}
+
+
+def test_stop_waits_for_a_server_of_a_killed_launch_to_be_listed(bench: Bench) -> None:
+    bench.launch()
+    bench.scp.project.step, bench.scp.project.list_lag = 0.1, 4
+    bench.scp.hook(lambda call: bench.scp.kill(at=call.number + 1), "create_server", after=True)
+    with pytest.raises(Killed):
+        bench.launch(nodes=2)
+    bench.scp.faults.clear()
+    bench.stop()
+    assert bench.states() == ["STOPPED"] * 2
