@@ -7,6 +7,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._provision import e
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import ClusterSpec
 
+from tests.soak.disks import Disks
 from tests.soak.worlds import Machine, World
 
 
@@ -35,6 +36,9 @@ def success_is_true(world: World, verb: str, spec: ClusterSpec, reported: Cluste
     if verb == "down":
         world.clock.advance(60)  # A spot request would have launched by now.
         assert world.leftovers() == []
+    elif verb == "fetch":
+        woken = {node.id for node in reported.nodes if node.state == "stopped" and not node.interrupted}
+        assert {states.get(node, "stopped") for node in woken} <= {"stopped"}, f"fetch has left {states}"
     elif verb == "stop":
         assert set(states.values()) <= {"stopped"}, f"stop has left {states}"
     else:
@@ -52,7 +56,7 @@ def failure_names_what_is_billed(world: World, error: MusterError, before: Seque
     assert not new or "billed" in str(error), f"{new} are left with no word of it"
 
 
-def refusal_is_true(world: World, error: MusterError, is_crowded: bool) -> None:
+def refusal_is_true(world: World, disks: Disks, error: MusterError, is_crowded: bool) -> None:
     """With no fault, a command may only refuse, and for a reason that holds."""
     machines, text = _ours(world), str(error)
     heads = [machine for machine in machines if machine.is_head]
@@ -65,5 +69,6 @@ def refusal_is_true(world: World, error: MusterError, is_crowded: bool) -> None:
     elif isinstance(error, errors.NoPlaceError):
         holds = is_crowded
     else:
-        holds = isinstance(error, errors.GuardError) and error.guard == "unsaved"
+        is_about_saving = getattr(error, "guard", "") == "unsaved" or text.startswith("Not all outputs were saved")
+        holds = is_about_saving and (not disks.target_works or is_crowded or not all(map(_is_usable, machines)))
     assert holds, f"with no fault it said: {text}"

@@ -1,72 +1,115 @@
-"""The commands, put together from the provision API as Clusters and the playbooks do it, with Disks in place of SSH."""
+"""The commands, put together from Clusters as the playbooks do it, with Disks in place of SSH."""
 
-from collections.abc import Collection, Mapping
-from functools import partial
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from unittest import mock
 
-from ansible_collections.muster.cluster.plugins.module_utils._provision import guards, lifecycle, search, tags, teardown
+from ansible_collections.muster.cluster.plugins.module_utils import _clusters
+from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils._outputs import keeper, targets
 from ansible_collections.muster.cluster.plugins.module_utils._provision.billing import billed_on_error
-from ansible_collections.muster.cluster.plugins.module_utils._provision.launch import launch
 from ansible_collections.muster.cluster.plugins.module_utils._provision.options import LaunchOptions
-from ansible_collections.muster.cluster.plugins.module_utils._provision.protocol import Provisioner
-from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, PowerOff
+from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node, PowerOff
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import ClusterSpec
+from ansible_collections.muster.cluster.plugins.module_utils._ssh import access, keys, probe
 
-from tests.soak.disks import Disks
+from tests.soak.disks import Disks, Skylet
 from tests.soak.worlds import World
 
-KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGZvciB0ZXN0cyBvbmx5LCBvcGVucyBub3RoaW5n test"
+KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGZvciB0ZXN0cyBvbmx5LCBvcGVucyBub3RoaW5n"
+
+
+class NoLogin(MusterError):
+    """A node that was listed as running is not."""
 
 
 class Commands:
-    """Each opens the provider anew and has no cache, like a job of AWX. Each returns the cluster that it reports."""
+    """Each opens the provider anew, as a playbook does. Each returns the cluster that it reports."""
 
-    def __init__(self, world: World, disks: Disks) -> None:
-        self.world, self.disks, self.context = world, disks, world.context
+    def __init__(self, world: World, disks: Disks, cleanup: ExitStack) -> None:
+        self.world, self.disks = world, disks
         self.armed: Mapping[str, PowerOff] = {}  # what the nodes were last told about ending themselves
 
+        class Releasing(keeper.Keeper):
+            """The real one, which also tells Disks what it lets go."""
+
+            def before_deleting(self, nodes: Sequence[Node], check: bool = False) -> None:
+                super().before_deleting(nodes, check)
+                self._release(nodes)
+
+            def before_stopping(self) -> None:
+                super().before_stopping()
+                self._release([node for node in self.cluster.nodes if not node.can_stop])
+
+            def _release(self, nodes: Sequence[Node]) -> None:
+                ids = {node.id for node in nodes}
+                disks.in_use -= ids
+                disks.give_up(ids if "unsaved" in self.force else ())
+
+        for module, names in {
+            _clusters: {
+                "Keeper": Releasing,
+                "open_for": lambda spec, *_: world.open(spec),
+                "apply_authorized_keys": lambda *_: False,
+                "close_connections": lambda *_: None,
+            },
+            keeper: {"close_connections": lambda *_: None},
+            keys: {"public_keys_for_launch": lambda *_: (f"{KEY} test",)},
+            probe: {"nodes_answer": lambda _spec, cluster, _context: self._answers(cluster)},
+            access: {
+                "check_route": lambda *_: None,
+                "reach": lambda _spec, cluster, _context: cluster,
+                "wait_for_nodes": self._log_in,
+                "keys_to_pin": lambda cluster, _: {n.id: KEY for n in cluster.nodes if self._lacks_pin(n)},
+            },
+        }.items():
+            cleanup.enter_context(mock.patch.multiple(module, **names))
+
     def provision(self, spec: ClusterSpec, force: Collection[str], found: ClusterInfo | None = None) -> ClusterInfo:
-        provider = self.world.open(spec)
-        save = partial(self.disks.before_deleting, provider, spec, force=force)
-        options = LaunchOptions(force, public_keys=(KEY,), save_nodes=save, answers=self._answers, found=found)
-        return launch(provider, spec, self.context, options).cluster
+        return self._clusters().launch(spec, LaunchOptions(force, found=found)).cluster
 
     def launch(self, spec: ClusterSpec, force: Collection[str]) -> ClusterInfo:
         return self._set_up(spec, self.provision(spec, force))
 
     def start(self, spec: ClusterSpec, force: Collection[str]) -> ClusterInfo:
-        provider = self.world.open(spec)
-        found = self._require(provider, spec)
-        resumed = lifecycle.resume(provider, spec, self.context, force, found=found, answers=self._answers)
+        clusters = self._clusters()
+        resumed = clusters.resume(spec, force, found=clusters.require(spec))
         return self._set_up(spec, self.provision(spec, force, resumed.cluster))
 
     def stop(self, spec: ClusterSpec, force: Collection[str]) -> ClusterInfo:
-        provider = self.world.open(spec)
-        found = self._require(provider, spec)
-        guards.check_can_stop(found)
-        self.disks.before_stopping(provider, spec, found, force)
-        return lifecycle.stop(provider, spec, self.context, force, found=found).cluster
+        return self._clusters().stop(spec, force).cluster
 
     def down(self, spec: ClusterSpec, force: Collection[str]) -> ClusterInfo:
-        provider = self.world.open(spec)
-        found = self._find(provider, spec)
-        self.disks.before_deleting(provider, spec, found, found.nodes, force)
-        return teardown.terminate(provider, spec, self.context, force, found=found).cluster
+        clusters = self._clusters()
+        return clusters.terminate(spec, force, found=clusters.find(spec, expected=True)).cluster
 
-    def _find(self, provider: Provisioner, spec: ClusterSpec) -> ClusterInfo:
-        return search.confirm(provider, search.find_cluster(provider, spec.name, self.context), self.context, None)
-
-    def _require(self, provider: Provisioner, spec: ClusterSpec) -> ClusterInfo:
-        found = self._find(provider, spec)
-        guards.check_exists(found)
+    def fetch(self, spec: ClusterSpec, force: Collection[str]) -> ClusterInfo:
+        clusters = self._clusters()
+        found = clusters.require(spec)
+        clusters.keeper(spec, found, force, spec.outputs).fetch()
         return found
+
+    def _clusters(self) -> _clusters.Clusters:
+        clusters = _clusters.Clusters(self.world.context)
+        clusters.connect = lambda _cluster, node: Skylet(self.disks, node)
+        return clusters
 
     def _answers(self, cluster: ClusterInfo) -> bool:
         running = {machine.id for machine in self.world.machines() if machine.state == "running"}
         return all(node.id in running for node in cluster.nodes if node.state == "running")
 
+    def _log_in(self, cluster: ClusterInfo, *_patience: object) -> dict:
+        if not self._answers(cluster):
+            raise NoLogin("A node does not accept SSH.")
+        return {}
+
+    @staticmethod
+    def _lacks_pin(node: Node) -> bool:
+        return node.state == "running" and not node.sandbox and not node.host_key
+
     def _set_up(self, spec: ClusterSpec, cluster: ClusterInfo) -> ClusterInfo:
+        targets.remember(spec, self.world.context)
         if spec.autostop:
-            keep_disks = spec.holds_results or tags.have_outputs(cluster.nodes)
             with billed_on_error(cluster):
-                self.armed = lifecycle.arm_power_off(self.world.open(spec), cluster, spec.autostop.down, keep_disks)
+                self.armed = self._clusters().arm_power_off(spec, cluster, spec.autostop.down)
         return cluster

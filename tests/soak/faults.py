@@ -27,6 +27,7 @@ class Fault:
     seconds: float = 0  # of an outage
     intrusion: Callable[[], None] | None = None  # what someone else does at that moment
     struck: bool = False
+    struck_at: Errors | None = None
 
     def __str__(self) -> str:
         return f"{self.kind} {'after' if self.after else 'before'} {'write' if self.writes_only else 'step'} {self.at}"
@@ -71,7 +72,7 @@ class Faults:
     def _strike_if_due(self, fault: Fault, errors: Errors) -> None:
         if fault.struck or self._count < fault.at:
             return
-        fault.struck = True
+        fault.struck, fault.struck_at = True, errors
         if fault.intrusion:
             fault.intrusion()
             return

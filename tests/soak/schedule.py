@@ -17,13 +17,24 @@ from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import 
 from tests.soak import checks
 from tests.soak.commands import Commands
 from tests.soak.determinism import seeded
-from tests.soak.disks import Disks
+from tests.soak.disks import Disks, Skylet
 from tests.soak.faults import Fault, Killed
 from tests.soak.worlds import AwsWorld, LocalWorld, Machine, ScpWorld
 
 WORLDS = {AwsWorld: 6, ScpWorld: 3, LocalWorld: 1}
-STEPS = {"launch": 5, "stop": 3, "start": 3, "down": 2, "autostop": 2, "interruption": 2, "deletion": 1, "target": 1}
+STEPS = {
+    "launch": 5,
+    "stop": 3,
+    "start": 3,
+    "down": 3,
+    "fetch": 2,
+    "autostop": 2,
+    "interruption": 2,
+    "deletion": 1,
+    "target": 1,
+}
 FAULTS = {None: 3, "kill": 5, "refusal": 2, "lost reply": 1, "outage": 1, "rival": 2, "interruption": 1}
+SETUP = 5  # seconds from the first login to the first result, at the least
 SETTLED = 30  # seconds after which nothing is under way, and listings are true
 
 
@@ -49,16 +60,19 @@ class Schedule:
         self.chance = chance
         self.world = self._pick(WORLDS)(chance, cleanup)
         self.disks = Disks(self.world)
-        self.commands = Commands(self.world, self.disks)
+        self.commands = Commands(self.world, self.disks, cleanup)
         self.keys = self._choose_keys()
         self.spec = self._with_size(2)
         self.is_crowded = chance.random() < 0.2
         self.world.limit_capacity(self.is_crowded)
-        self.trace = [f"  {self.keys} {self.world.settings}{', little capacity' if self.is_crowded else ''}"]
+        self.trace: list[str] = []
+        self._record(f"  {self.keys} {self.world.settings}{', little capacity' if self.is_crowded else ''}")
         self.counts = Counter([f"schedules on {self.spec.provider}"])
 
     def run(self) -> None:
         for step in ["launch", *(self._pick(STEPS) for _ in range(self.chance.randint(2, 5)))]:
+            if step == "fetch" and not self.spec.outputs:
+                continue
             if hasattr(self.commands, step):
                 self._command(step, self._choose_fault(step), self._pick({(): 4, ("unsaved",): 1}))
             else:
@@ -67,11 +81,26 @@ class Schedule:
             self._pause(self.chance.choice([0, 0, SETTLED]))
         self.is_crowded = False
         self.world.limit_capacity(False)
+        if self.disks.results and self.chance.random() < 0.7:
+            self._fetch_everything()
         if self.chance.random() < 0.4:
             self._pause(SETTLED)
             assert self._command("launch", None, ("unsaved",)), "a launch with no fault did not converge"
             self._check()
         assert self._command("down", None, ("unsaved",)), "down with no fault failed"
+
+    def _fetch_everything(self) -> None:
+        """Once the target works and the cloud has room again, whatever has happened before."""
+        if not self.disks.target_works:
+            self._target()
+        self._pause(SETTLED)
+        for machine in [each for each in self.world.machines() if each.interrupted]:
+            self.world.aws.give_back(machine.id)
+        self._pause(SETTLED)
+        self._command(self._pick_from("fetch", "down"), None, ())
+        missing = self.disks.results.keys() - self.disks.saved()
+        assert not missing, f"{missing} could not be fetched"
+        self.counts.update(["final fetches of every result"])
 
     def _command(self, verb: str, fault: Fault | None, force: tuple[str, ...]) -> bool:
         """Says whether it succeeded."""
@@ -86,6 +115,8 @@ class Schedule:
         fault = fault if fault and fault.struck else None
         said = outcome.status if isinstance(outcome, ClusterInfo) else repr(outcome)
         self._note(f"{verb} {self.spec.node_count} {' '.join(force)} [{fault or 'no fault'}]: {said}")
+        if fault and fault.kind == "kill" and isinstance(fault.struck_at, Skylet):
+            self.counts.update(["kills during a save"])
         self.counts.update([f"commands with {fault.kind if fault else 'no fault'}"])
         if fault and fault.intrusion:
             pass  # Someone else has changed the cluster, so only what must always hold is checked.
@@ -96,13 +127,14 @@ class Schedule:
         elif isinstance(outcome, MusterError):
             checks.failure_names_what_is_billed(self.world, outcome, before)
             if not fault:
-                checks.refusal_is_true(self.world, outcome, self.is_crowded)
+                checks.refusal_is_true(self.world, self.disks, outcome, self.is_crowded)
         return isinstance(outcome, ClusterInfo)
 
     def _use(self, cluster: ClusterInfo) -> None:
-        self.disks.set_up(cluster)
-        if self.spec.holds_results and self.chance.random() < 0.7:
-            self.disks.run_job(cluster)
+        self.disks.set_up(self.spec, cluster)
+        if self.spec.holds_results and self.chance.random() < 0.8:
+            self._pause(SETUP)
+            self.disks.run_job(self._pick_from(cluster.nodes, cluster.nodes[:1], cluster.nodes[-1:]))
             self.counts.update(["jobs that left results"])
 
     def _check(self) -> None:
@@ -141,18 +173,18 @@ class Schedule:
             self.counts.update(["deletions from outside"])
 
     def _target(self) -> None:
-        self.disks.target_works = not self.disks.target_works
+        self.disks.switch_target()
         self._note(f"the target {'works again' if self.disks.target_works else 'fails'}")
 
     def _rival(self, verb: str) -> None:
         with suppress(MusterError):
             cluster = self.commands.provision(self.spec, ("shrink",))
             if verb in ("launch", "start"):
-                self.disks.set_up(cluster)
+                self.disks.set_up(self.spec, cluster)
 
     def _choose_keys(self) -> dict[str, Any]:
         keys = {
-            "outputs": self._pick_from(None, {"./out": "out"}, {"s3://results": "out"}),
+            "outputs": self._pick_from(None, *[{str(self.disks.folder): "out"}, {"s3://results": "out"}] * 2),
             "autostop": self._pick_from(None, "10m", *[{"idle": "10m", "down": True}] * 2),
         }
         if not isinstance(self.world, LocalWorld):
@@ -162,7 +194,8 @@ class Schedule:
             keys["spot"] = self._pick_from(None, True, True)
             may_be_spot = keys["outputs"] or keys["autostop"] != "10m"
             keys["head"] = self._pick_from({"spot": False}, None) if may_be_spot else {"spot": False}
-        self.disks.target_works = self.chance.random() < 0.6
+        if self.chance.random() < 0.4:
+            self.disks.switch_target()
         return {key: value for key, value in keys.items() if value}
 
     def _with_size(self, workers: int) -> ClusterSpec:
@@ -192,7 +225,11 @@ class Schedule:
         machines = ", ".join(
             f"{each.id[-6:]}{'*' if each.is_head else ''} {each.state}" for each in self.world.machines()
         )
-        self.trace.append(f"  {self.world.clock.monotonic():6.1f} {line}\n           then: {machines or 'nothing'}")
+        self._record(f"  {self.world.clock.monotonic():6.1f} {line}\n           then: {machines or 'nothing'}")
+
+    def _record(self, line: str) -> None:
+        """Without the temporary folder's name, so that a seed always gives the same lines."""
+        self.trace.append(line.replace(str(self.world.context.state_dir), "."))
 
     def _pick(self, weights: dict) -> Any:
         return self.chance.choices(list(weights), list(weights.values()))[0]

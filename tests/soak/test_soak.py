@@ -15,6 +15,13 @@ from tests.soak.__main__ import main
 spot._cancel = lambda *_: None
 raise SystemExit(main())
 """
+WITH_A_LOSS = """
+from ansible_collections.muster.cluster.plugins.module_utils._outputs.saving import Save
+from tests.soak.__main__ import main
+
+Save.unsaved = lambda *_, **__: []
+raise SystemExit(main())
+"""
 
 
 def soak(seed, schedules, program=("-m", "tests.soak")):
@@ -37,3 +44,8 @@ def test_a_failure_prints_the_seed_that_repeats_it():
     again = soak(seed, 1, ("-c", WITH_A_LEAK))
     assert (done.returncode, again.returncode) == (1, 1)
     assert trace in again.stdout
+
+
+@pytest.mark.slow
+def test_it_finds_a_lost_result():
+    assert "the only copy was lost" in soak(0, 60, ("-c", WITH_A_LOSS)).stdout

@@ -123,7 +123,7 @@ class Fetcher:
         self, folder: TargetFolder, restore: bool, only_unsaved: bool, listing: Listing, subfolder: str
     ) -> bool:
         node, copied = listing.node, False
-        origin = self.run or f"{listing.cluster_id} {node.name} {listing.source}"
+        origin = self.run or f"{listing.origin} {listing.source}"
         for _ in range(TRIES):
             download = Download(listing, folder, subfolder and f"{subfolder}/", origin, self.context)
             try:

@@ -29,7 +29,7 @@ LOCK_SECONDS = 6 * 3600
 class Fetch(NamedTuple):
     """How a file came here."""
 
-    origin: str  # the cluster, node and output
+    origin: str  # the node and the output
     stamp: str  # on the node
     sha256: str
     size: int  # these two as we left it here

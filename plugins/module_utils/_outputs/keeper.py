@@ -70,7 +70,8 @@ class Keeper:
         if check:
             self._foresee(nodes)
             return
-        with self._started(nodes if self.has_outputs else (), stay_up=True):
+        may_hold_results = self.has_outputs or any(node.tags.get(tags.MOUNTS) for node in nodes)
+        with self._started(nodes if may_hold_results else (), stay_up=True):
             self._save_or_refuse(self._now(nodes), self._now(nodes), "deleted")
 
     def before_stopping(self) -> None:

@@ -28,7 +28,7 @@ class RemoteFile:
 class Listing:
     node: NodeCaller
     source: str
-    cluster_id: str
+    origin: str  # tells this node from any other, also from an earlier one of its name
     files: Sequence[RemoteFile]
     skipped: Sequence[str]  # entries that hold no data, each with what it is
     missed: Sequence[str]  # entries that may hold some and cannot be saved, each with why
@@ -42,4 +42,4 @@ class Listing:
 def list_output(node: NodeCaller, source: str, context: Context) -> Listing:
     reply = exchange(node, "outputs_list", {"source": source}, context, LISTING_SECONDS).result
     files = [RemoteFile(**entry) for entry in reply["files"]]
-    return Listing(node, source, reply["cluster_id"], files, reply["skipped"], reply["missed"])
+    return Listing(node, source, reply["origin"], files, reply["skipped"], reply["missed"])

@@ -84,7 +84,8 @@ def wanted_tags(
         source = (chosen or {}).get(group.name) or _recorded(group, nodes, cluster.groups)
         groups.append(GroupRecord(group.name, group.count, *((source.instance_type, source.image) if source else ())))
     outputs = {tags.OUTPUTS: "yes"} if spec.outputs or tags.have_outputs(cluster.nodes) else {}
-    return {**tags.cluster_tags(owner, connection_of(spec), groups), **outputs}
+    mounts = {tags.MOUNTS: "yes"} if spec.holds_results and not outputs else {}
+    return {**tags.cluster_tags(owner, connection_of(spec), groups), **outputs, **mounts}
 
 
 def settled_tags(config: ProvisionConfig, cluster: ClusterInfo) -> dict[str, str]:

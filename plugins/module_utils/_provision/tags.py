@@ -34,6 +34,7 @@ GROUPS = "muster-groups"
 CONNECTION = "muster-connection"
 HOST_KEY = "muster-host-key"
 OUTPUTS = "muster-outputs"  # outputs were declared, so the node must be asked before it is deleted
+MOUNTS = "muster-mounts"  # a bucket was mounted, so a stopped node may have writes that it has yet to upload
 CONTROLS = "muster-controls-clusters"  # the node is a controller of managed jobs
 
 # A managed job's cluster is named after the job, its number and its controller's token.

@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed, Context
 from ansible_collections.muster.cluster.plugins.module_utils._clusters import Clusters
 from ansible_collections.muster.cluster.plugins.module_utils._node_calls import NodeCaller
-from ansible_collections.muster.cluster.plugins.module_utils._outputs import targets
+from ansible_collections.muster.cluster.plugins.module_utils._outputs import saving, targets
 from ansible_collections.muster.cluster.plugins.module_utils._provision.errors import GuardError
 from ansible_collections.muster.cluster.plugins.module_utils._provision.options import LaunchOptions
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, stored_mapping
@@ -174,6 +174,21 @@ def test_a_shrink_saves_the_nodes_that_go_into_folders_of_their_own(bench):
     bench.results.unlink()
     bench.clusters.launch(smaller, options)
     assert (files_in(bench.results), bench.states) == ({"test-worker-1/part": b"test-worker-1\n"}, ["running"])
+
+
+def test_a_stopped_node_is_not_deleted_with_writes_to_a_mounted_bucket(bench, monkeypatch):
+    monkeypatch.setattr(saving, "FLUSH_SECONDS", 0)
+    bench.launch(outputs={}, file_mounts={"~/ckpt": {"source": "s3://bucket/run", "mode": "mount"}})
+    pending = bench.head.layout.root / "buckets/0123/vfsMeta/checkpoint"
+    pending.parent.mkdir(parents=True)
+    pending.write_text('{"Dirty": true}')
+    bench.clusters.stop(BY_NAME)
+    with pytest.raises(GuardError, match="writes to a mounted bucket on test-head"):
+        bench.clusters.terminate(BY_NAME, ["busy"])
+    assert bench.states == ["stopped"]
+    pending.write_text('{"Dirty": false}')
+    bench.clusters.terminate(BY_NAME)
+    assert bench.states == []
 
 
 def test_an_output_that_left_the_file_is_still_saved(bench):

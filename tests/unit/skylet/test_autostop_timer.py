@@ -145,6 +145,18 @@ def test_max_lifetime_ends_a_busy_cloud_node_counting_from_its_boot(head):
     assert head.after(1) == ["stop"]
 
 
+@pytest.mark.parametrize(("is_used", "seconds"), [(False, 200), (True, 10)])
+def test_a_rented_node_that_boots_waits_for_whoever_started_it(head, is_used, seconds):
+    head.arm(idle=10, power_off=POWER_OFF)
+    head.config = head.config._replace(provider="aws")
+    head.restart()
+    if is_used:
+        leases.take(head.layout, "a fetch", 0)
+        head.after(0)
+    assert head.after(seconds - 1) == []
+    assert head.after(1) == ["stop"]
+
+
 def test_max_lifetime_of_the_users_own_machine_counts_from_when_it_became_a_node(head):
     head.arm(max_lifetime=3600, power_off=POWER_OFF)
     assert head.after(3599) == []

@@ -32,7 +32,7 @@ def should_be_stoppable(api: Api, config: ProvisionConfig) -> bool:
     cause = "Spot nodes can stop only with the right ec2:CancelSpotInstanceRequests, which is denied."
     if config.spec.groups[0].spot and not autostop.deletes_itself(config):
         raise RequestError(f"{cause} Allow it, or set `head: {{spot: false}}`.")
-    api.warn_once(f"{cause} Autostop will delete them even if their outputs are not saved. See docs/iam-policy.json.")
+    api.warn_once(f"{cause} These are made as one-time requests. See docs/iam-policy.json.")
     return False
 
 

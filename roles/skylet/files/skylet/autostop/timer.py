@@ -28,6 +28,8 @@ RETRY_SECONDS = 60
 ORDER_SECONDS = 30
 # Added to twice the idle time, so that a head that only reboots loses no worker.
 ORPHAN_SECONDS = 120
+# A rented node is started for something, which may first have to wait for the other nodes. However short the idle time.
+BOOT_GRACE = 300
 
 
 class Timer:
@@ -47,6 +49,7 @@ class Timer:
         self._head: Mapping[str, Any] | None = None
         self._head_heard_at = uptime()
         self._heard_of_work = False
+        self._grace_ends = booted_at() + BOOT_GRACE if config.is_rented else 0.0
         self._looking = threading.Lock()
 
     def tick(self) -> float:
@@ -64,6 +67,8 @@ class Timer:
             heard, self._heard_of_work = self._heard_of_work, False
             was_busy = heard or (bool(before.traces) and before.traces != self.activity.traces)
             self.clocks.note(bool(self._busy()), was_busy)
+            if was_busy or self._busy():
+                self._grace_ends = 0.0
             if any(reason.startswith(SETUP) for reason in self._busy()):
                 leases.renew_launch(self.layout)
             if not self.policy.enabled and not self.order:
@@ -111,7 +116,7 @@ class Timer:
         if self.policy.idle is None:
             return None
         if self.config.is_head:
-            return max(self.policy.idle - self.clocks.idle_for(), 0)
+            return max(self.policy.idle - self.clocks.idle_for(), self._grace_ends - uptime(), 0)
         orphaned_for = min(self.clocks.idle_for(), uptime() - self._head_heard_at)
         return max(2 * self.policy.idle + ORPHAN_SECONDS - orphaned_for, 0)
 

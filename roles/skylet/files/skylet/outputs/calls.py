@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -51,10 +50,7 @@ def prepare(call: Call) -> dict[str, Any]:
 
 
 def list_files(call: Call) -> dict[str, Any]:
-    """`cluster_id` tells this cluster from an earlier one of its name."""
-    layout = call.layout
-    token = layout.token.read_bytes() if layout.token.exists() else b""
-    return {**files.list_source(layout, call.args["source"]), "cluster_id": hashlib.sha256(token).hexdigest()[:12]}
+    return {**files.list_source(call.layout, call.args["source"]), "origin": files.origin(call.layout)}
 
 
 def read(call: Call) -> dict[str, Any]:

@@ -21,6 +21,12 @@ def _record_path(layout: Layout) -> Path:
     return layout.root / "outputs" / "saved.json"
 
 
+def origin(layout: Layout) -> str:
+    """Tells this node from any other, also from an earlier one of its name. The token is written once, as it joins."""
+    joined = layout.token.stat().st_mtime_ns if layout.token.exists() else 0
+    return f"{node.describe(layout).name} {joined}"
+
+
 def list_source(layout: Layout, source: str) -> dict[str, Any]:
     """What programs/read_outputs.py lists, with `saved_to` added to each of its `files`."""
     listing, _ = ask_reader(layout, {"source": source})
