@@ -15,9 +15,9 @@ from ...module_utils._base.context import Context
 from ...module_utils._spec.model import ClusterSpec, GitWorkdir, Output
 from ...module_utils._spec.parse import spec_to_mapping
 from .._node.requirements import Requirements
-from .._node.sync.git import check_out
 from .._node.sync.local import report_scan
-from .._node.sync.scan import OWN_IGNORE_FILE, Selection, scan, workdir_ignore_files
+from .._node.sync.scan import Selection, scan
+from .._node.sync.selections import checked_out, mount_selection, workdir_selection
 
 COLLECTION = Path(__file__).resolve().parents[3]
 PARTS = ("meta", "playbooks", "plugins", "roles")
@@ -62,7 +62,7 @@ def pack(spec: ClusterSpec, file: IO[bytes], base_dir: Path, context: Context) -
         for number, mount in enumerate(spec.file_mounts):
             if mount.is_local:
                 name = f"files/mount-{number}/{Path(mount.source).name}"
-                packer.add_tree(name, mount.source, mount.source)
+                packer.add_tree(name, mount_selection(spec, mount), mount.source)
                 mapping["file_mounts"][mount.target] = name
         if spec.requirements:
             mapping["requirements"] = packer.add_requirements(Path(spec.requirements))
@@ -79,21 +79,13 @@ class _Packer:
         self._add_entry("files", tarfile.DIRTYPE)
 
     def add_workdir(self, workdir: str | GitWorkdir, base_dir: Path) -> str:
-        name = "files/workdir"
-        if isinstance(workdir, str):
-            self.add_tree(name, workdir, "workdir", workdir_ignore_files(self.spec.compat))
-            return name
         # Checked out here, where the user's credentials are, and once, so that every attempt runs the same commit.
-        url = str(base_dir / workdir.url) if (base_dir / workdir.url).is_dir() else workdir.url
-        sent = self.add_tree(name, str(check_out(url, workdir.ref, self.context)), "workdir", (OWN_IGNORE_FILE,))
-        if OWN_IGNORE_FILE not in sent:
-            # It keeps .gitignore from hiding committed files when the copy is sent on.
-            self._add_text(f"{name}/{OWN_IGNORE_FILE}", "")
-        return name
+        folder = workdir if isinstance(workdir, str) else checked_out(workdir, base_dir, self.context)
+        self.add_tree("files/workdir", workdir_selection(self.spec, folder), "workdir")
+        return "files/workdir"
 
-    def add_tree(self, name: str, source: str, label: str, ignore_files: tuple[str, ...] = ()) -> Mapping[str, str]:
-        selection = Selection(source, ignore_files, self.spec.exclude, self.spec.follow_links)
-        found = scan(selection, self.context.state_dir)
+    def add_tree(self, name: str, selection: Selection, label: str) -> None:
+        found, source = scan(selection, self.context), selection.source
         report_scan(found, selection, label, self.context)
         for path, signature in found.manifest.items():
             inside = f"{name}/{path}" if path else name
@@ -103,7 +95,6 @@ class _Packer:
                 self._add_entry(inside, tarfile.SYMTYPE, signature[2:])
             else:
                 self._add_file(inside, os.path.join(source, path) if path else source)
-        return found.manifest
 
     def add_requirements(self, path: Path) -> str:
         folded = Requirements()

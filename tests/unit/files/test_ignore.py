@@ -5,13 +5,14 @@ import random
 import subprocess
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.sync import hashes
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.sync.scan import Selection, scan
+from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
 from tests.role_runs import write_tree
 
-IGNORE_FILES = (".musterignore", ".gitignore")
 NAMES = ("a", "b", "ab", "a.py", "b.log", "data", "x y", "#c", "!d", "[e]", "éa", "1")
 PARTS = (
     *NAMES,
@@ -31,8 +32,13 @@ PARTS = (
 )
 
 
-def files_of(folder, **options):
-    found = scan(Selection(str(folder), **{"ignore_files": IGNORE_FILES, **options}), folder.parent / "state")
+def context_with(state_dir):
+    return Context(run_process, state_dir=state_dir)
+
+
+def files_of(folder, state=None, **options):
+    selection = Selection(str(folder), **{"ignore_files": [".musterignore"], "git": "always", **options})
+    found = scan(selection, context_with((state or folder.parent) / "state"))
     return sorted(path for path, signature in found.manifest.items() if signature != "d")
 
 
@@ -54,12 +60,16 @@ def test_patterns_mean_what_they_mean_to_git(tmp_path):
         ignores = {".gitignore": random_patterns(chance), "a/.gitignore": random_patterns(chance)}
         write_tree(project, ignores)
         listed = subprocess.check_output([*git, "ls-files", "-z", "--others", "--exclude-standard"], text=True)
-        assert files_of(project) == sorted(filter(None, listed.split("\0"))), ignores
+        sent = sorted(filter(None, listed.split("\0")))
+        assert files_of(project) == sent, ignores
+        # So is a workdir deep in the repository, unless git ignores all of it.
+        if subprocess.call([*git, "check-ignore", "-q", "a/b"]):
+            assert files_of(project / "a/b", state=tmp_path) == [name[4:] for name in sent if name.startswith("a/b/")]
 
 
-def test_our_ignore_file_takes_the_place_of_gits(tmp_path):
+def test_our_ignore_file_adds_to_gits(tmp_path):
     files = {".gitignore": "data/\n", ".musterignore": "\ufeff*.log\r\n", "data/x": "", "a.log": "", ".git/HEAD": ""}
-    assert files_of(write_tree(tmp_path / "p", files)) == [".gitignore", ".musterignore", "data/x"]
+    assert files_of(write_tree(tmp_path / "p", files)) == [".gitignore", ".musterignore"]
 
 
 def test_the_git_folder_can_be_asked_for(tmp_path):
@@ -74,11 +84,11 @@ def test_exclude_goes_before_any_ignore_file(tmp_path):
 def test_the_state_folder_and_special_files_are_left_out(tmp_path):
     project = write_tree(tmp_path / "p", {"a": "", "state/key": ""})
     os.mkfifo(project / "pipe")
-    found = scan(Selection(str(project)), project / "state")
+    found = scan(Selection(str(project)), context_with(project / "state"))
     assert list(found.manifest) == ["", "a"]
     assert found.left_out == {"not a file": ["pipe"], "muster's state": ["state/"]}
     with pytest.raises(MusterError, match="neither a file nor a folder"):
-        scan(Selection(str(project / "pipe")), project / "state")
+        scan(Selection(str(project / "pipe")), context_with(project / "state"))
 
 
 def test_following_links_does_not_go_round_in_circles(tmp_path):
@@ -94,11 +104,11 @@ def test_an_unchanged_file_is_read_once_and_a_disguised_change_is_seen(tmp_path,
     real = hashes.hash_file
     monkeypatch.setattr(hashes, "_SETTLE_NS", -(10**9))
     monkeypatch.setattr(hashes, "hash_file", lambda path: read.append(path) or real(path))
-    first = [scan(Selection(str(project)), tmp_path / "state").manifest for _ in range(2)]
+    first = [scan(Selection(str(project)), context_with(tmp_path / "state")).manifest for _ in range(2)]
     assert first[0] == first[1] and len(read) == 1
 
     before = (project / "a").stat()
     while (project / "a").stat().st_ctime_ns == before.st_ctime_ns:
         (project / "a").write_text("two")
         os.utime(project / "a", ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert scan(Selection(str(project)), tmp_path / "state").manifest != first[0]
+    assert scan(Selection(str(project)), context_with(tmp_path / "state")).manifest != first[0]

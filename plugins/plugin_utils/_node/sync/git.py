@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
-from ....module_utils._base.context import NOT_FOUND, Context
+from ....module_utils._base.context import NOT_FOUND, Completed, Context
 from ....module_utils._base.errors import MusterError
 from ....module_utils._base.waiting import waiting_for
 from ..once import exclusively, key_of
@@ -31,16 +32,20 @@ def check_out(url: str, ref: str | None, context: Context) -> Path:
     return folder
 
 
+def run_git(folder: Path | str, arguments: Sequence[str], context: Context) -> Completed:
+    # Under a git hook, these would point at another repository.
+    unset = ["-u", "GIT_DIR", "-u", "GIT_WORK_TREE", "-u", "GIT_INDEX_FILE"]
+    argv = ["env", *unset, "GIT_TERMINAL_PROMPT=0", "LANGUAGE=en", "git", "-C", str(folder), *arguments]
+    return context.run(argv, timeout=PATIENCE)
+
+
 class _Git:
     def __init__(self, folder: Path, context: Context) -> None:
         self.folder = folder
         self.context = context
 
     def __call__(self, *arguments: str) -> str:
-        # Under a git hook, these would point at the user's own repository.
-        unset = ["-u", "GIT_DIR", "-u", "GIT_WORK_TREE", "-u", "GIT_INDEX_FILE"]
-        argv = ["env", *unset, "GIT_TERMINAL_PROMPT=0", "git", "-C", str(self.folder), *arguments]
-        done = self.context.run(argv, timeout=PATIENCE)
+        done = run_git(self.folder, arguments, self.context)
         if done.returncode:
             raise MusterError("git is not installed" if done.returncode == NOT_FOUND else done.error_text)
         return done.stdout.decode().strip()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 _TOKEN = re.compile(r"\\.|\*+|\?|\[[!^]?\]?(?:\[:[a-z]+:\]|\\.|[^\]\\])*\]|.", re.DOTALL)
 _CLASS_PART = re.compile(r"\[:[a-z]+:\]|\\?.", re.DOTALL)
@@ -12,8 +14,12 @@ _NAMED_CLASSES = {
     "[:alnum:]": "a-zA-Z0-9",
     "[:alpha:]": "a-zA-Z",
     "[:blank:]": r" \t",
+    "[:cntrl:]": r"\x00-\x1f\x7f",
     "[:digit:]": "0-9",
+    "[:graph:]": "!-~",
     "[:lower:]": "a-z",
+    "[:print:]": " -~",
+    "[:punct:]": r"!-/:-@\[-`{-~",
     "[:space:]": r"\s",
     "[:upper:]": "A-Z",
     "[:xdigit:]": "0-9a-fA-F",
@@ -27,30 +33,51 @@ class Rule:
     keeps: bool
     folders_only: bool
     origin: str
+    # Matches the folders on the way to what a whole path names.
+    way: str = "(?!)"
 
 
 class Rules:
     """Later rules win. Paths are relative to the top of the tree, with no slash at either end."""
 
-    def __init__(self, rules: Iterable[Rule] = ()) -> None:
-        self._rules = tuple(rules)
-        self._newest_first = [(rule, re.compile(rule.expression, re.DOTALL)) for rule in reversed(self._rules)]
+    def __init__(self, rules: Iterable[Rule] = (), ignore_case: bool = False) -> None:
+        self._rules, self._ignore_case = tuple(rules), ignore_case
+        self._newest_first = [(rule, self._either([rule.expression])) for rule in reversed(self._rules)]
         # Most paths match nothing, and two expressions tell that sooner than a hundred.
-        self._any_name = _either(rule for rule in self._rules if not rule.whole_path)
-        self._any_path = _either(rule for rule in self._rules if rule.whole_path)
+        self._any_name = self._either(rule.expression for rule in self._rules if not rule.whole_path)
+        self._any_path = self._either(rule.expression for rule in self._rules if rule.whole_path)
+        self._way_to_kept = self._either(rule.way for rule in self._rules if rule.keeps)
 
     def extended(self, rules: Iterable[Rule]) -> Rules:
-        return Rules((*self._rules, *rules))
+        return Rules((*self._rules, *rules), self._ignore_case)
 
-    def excluded_by(self, path: str, is_folder: bool) -> str | None:
-        """Where the rule that leaves this path out was written, or None if the path is kept."""
+    def without(self, unwanted: Rule) -> Rules:
+        return Rules((rule for rule in self._rules if rule is not unwanted), self._ignore_case)
+
+    def match(self, path: str, is_folder: bool) -> Rule | None:
+        """The rule that decides on this path, if any does."""
         name = path.rpartition("/")[2]
         if not self._any_name.fullmatch(name) and not self._any_path.fullmatch(path):
             return None
         for rule, pattern in self._newest_first:
             if (is_folder or not rule.folders_only) and pattern.fullmatch(path if rule.whole_path else name):
-                return None if rule.keeps else rule.origin
+                return rule
         return None
+
+    def keeps_something_in(self, folder: str) -> bool:
+        """Whether a `!` rule names a path inside the folder."""
+        return bool(self._way_to_kept.fullmatch(folder))
+
+    def _either(self, expressions: Iterable[str]) -> re.Pattern[str]:
+        flags = re.DOTALL | (re.IGNORECASE if self._ignore_case else 0)
+        return re.compile("|".join(f"(?:{expression})" for expression in expressions) or "(?!)", flags)
+
+
+def read_rules(file: str, origin: str, folder: str = "") -> list[Rule]:
+    if not os.path.isfile(file):
+        return []
+    text = Path(file).read_text(encoding="utf-8-sig", errors="surrogateescape")
+    return parse_rules(text.split("\n"), origin, folder)
 
 
 def parse_rules(lines: Iterable[str], origin: str, folder: str = "") -> list[Rule]:
@@ -72,7 +99,14 @@ def _parse_line(line: str, origin: str, folder: str) -> Rule | None:
         re.compile(expression)
     except re.error:
         return None  # Such as [z-a], which matches nothing for git either.
-    return Rule(expression, whole_path, keeps, folders_only, origin)
+    way = _translate_way(pattern.removeprefix("/"), folder) if whole_path and keeps else "(?!)"
+    return Rule(expression, whole_path, keeps, folders_only, origin, way)
+
+
+def _translate_way(pattern: str, folder: str) -> str:
+    parts = pattern.split("/")
+    ends = range(1, len(parts) + (parts[-1] == "**"))
+    return "|".join(re.escape(folder) + _translate_path("/".join(parts[:end])) for end in ends) or "(?!)"
 
 
 def _translate_path(pattern: str) -> str:
@@ -98,7 +132,3 @@ def _translate_token(token: str) -> str:
     parts = _CLASS_PART.findall(token[1 + negated : -1])
     body = "".join(_NAMED_CLASSES.get(part) or ("-" if part == "-" else re.escape(part[-1])) for part in parts)
     return f"(?!/)[{'^' * negated}{body}]" if body else "(?!)"
-
-
-def _either(rules: Iterable[Rule]) -> re.Pattern[str]:
-    return re.compile("|".join(f"(?:{rule.expression})" for rule in rules) or "(?!)", re.DOTALL)

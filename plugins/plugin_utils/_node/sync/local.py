@@ -5,36 +5,38 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 from ....module_utils._base.context import Context
 from ....module_utils._base.files import write_atomically
 from ....module_utils._base.table import format_names
 from ..once import key_of, once
-from ..role import NodeRun
 from .scan import Scan, Selection, scan
 from .send import Piece, read_local
 
 
 class LocalSource:
-    """With a `label`, what the scan left out is reported under it."""
+    """With a `label`, what the scan left out is reported under it. `scratch` is the run's folder."""
 
-    def __init__(self, run: NodeRun, selection: Selection, label: str | None = None) -> None:
-        self._run, self._selection, self._label = run, selection, label
-        self.digest: str = once(run.scratch, ["scan", asdict(selection)], self._scan)
+    def __init__(self, selection: Selection, scratch: Path, context: Context, label: str | None = None) -> None:
+        self._selection, self._scratch, self._context, self._label = selection, scratch, context, label
+        found = once(scratch, ["scan", asdict(selection)], self._scan)
+        self.digest: str = found["digest"]
+        self.results: Sequence[str] = found["results"]
 
     def manifest(self) -> Mapping[str, str]:
-        return dict(json.loads((self._run.scratch / f"manifest-{self.digest}.json").read_bytes()))
+        return dict(json.loads((self._scratch / f"manifest-{self.digest}.json").read_bytes()))
 
     def read(self, pieces: Sequence[Piece]) -> bytes:
         return read_local(self._selection.source, pieces)
 
-    def _scan(self) -> str:
-        found = scan(self._selection, self._run.context.state_dir)
+    def _scan(self) -> dict[str, object]:
+        found = scan(self._selection, self._context)
         if self._label:
-            report_scan(found, self._selection, self._label, self._run.context)
+            report_scan(found, self._selection, self._label, self._context)
         digest = key_of(found.manifest)
-        write_atomically(self._run.scratch / f"manifest-{digest}.json", json.dumps(found.manifest))
-        return digest
+        write_atomically(self._scratch / f"manifest-{digest}.json", json.dumps(found.manifest))
+        return {"digest": digest, "results": sorted(set(found.results))}
 
 
 def report_scan(found: Scan, selection: Selection, label: str, context: Context) -> None:
