@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import json
 import os
+import re
+import uuid
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
 
+from ....module_utils._base.context import Context
 from ....module_utils._base.errors import MusterError
-from ....module_utils._base.table import format_names
-from ..client import NodeClient
+from ..client import NodeClient, NodeError
 from ..once import key_of
-from ..role import NodeRun
 
 CHUNK_BYTES = 16 << 20
 CHUNK_FILES = 5000
 CALL_PATIENCE = 1800
 REPORT_EVERY = 15
 LEASE_SECONDS = 300
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded|disk is full")
 
 
 class Piece(NamedTuple):
@@ -31,6 +34,9 @@ class Piece(NamedTuple):
 class Source(Protocol):
     @property
     def digest(self) -> str: ...
+
+    @property
+    def results(self) -> Sequence[str]: ...
 
     def manifest(self) -> Mapping[str, str]: ...
 
@@ -51,21 +57,61 @@ def read_local(root: str, pieces: Sequence[Piece]) -> bytes:
     return b"".join(parts)
 
 
-def send(run: NodeRun, target: str, source: Source) -> bool:
-    """Whether anything changed on the node."""
-    manifest = source.manifest()
-    common = {"target": target, "digest": source.digest}
-    plan = run.client.exchange("files_plan", common, zlib.compress(json.dumps(manifest).encode(), 1), CALL_PATIENCE)
-    _report(run, plan.result)
+def send(client: NodeClient, target: str, source: Source, context: Context) -> bool:
+    """Stages the files and puts them in place. Says whether anything changed on the node."""
+    owner, leased = f"sync-{uuid.uuid4().hex}", False
+
+    def keep_alive() -> None:
+        nonlocal leased
+        client.call("lease", {"name": "files", "seconds": LEASE_SECONDS})
+        leased = True
+
+    with explaining_a_full_disk():
+        stage(client, target, source, owner, context, keep_alive)
+        done = client.call("files_apply", {"target": target, "owner": owner}, CALL_PATIENCE)
+    if leased:
+        client.call("lease", {"name": "files", "seconds": 0})
+    for note in done["notes"]:
+        context.progress(f"{client.name}: {note}")
+    for warning in done["warnings"]:
+        context.warn(f"{client.name}: {warning}")
+    return bool(done["changed"])
+
+
+def stage(
+    client: NodeClient, target: str, source: Source, owner: str, context: Context, keep_alive: Callable[[], object]
+) -> None:
+    """Gives the node what it lacks of the source, to keep for `owner`. The target itself stays as it is."""
+    manifest, common = source.manifest(), {"target": target, "owner": owner}
+    described = zlib.compress(json.dumps({"entries": manifest, "results": source.results}).encode(), 1)
+    plan = client.exchange("files_plan", {**common, "digest": source.digest}, described, CALL_PATIENCE)
     batches = list(in_batches({path: manifest[path] for path in plan.result["wanted"]}))
-    progress = _Progress(run, target, sum(piece.length for batch in batches for piece in batch))
+    total = sum(piece.length for batch in batches for piece in batch)
+    sent, reported = 0, context.monotonic()
     for batch in batches:
         payload, compressed = _pack(source.read(batch))
-        arguments = {**common, "pieces": batch, "compressed": compressed, "last": batch is batches[-1]}
-        run.client.exchange("files_put", arguments, payload, CALL_PATIENCE)
-        progress.add(sum(piece.length for piece in batch))
-    progress.end()
-    return bool(batches or plan.result["changes"])
+        client.exchange("files_put", {**common, "pieces": batch, "compressed": compressed}, payload, CALL_PATIENCE)
+        sent += sum(piece.length for piece in batch)
+        # A long transfer shows that it is alive, to the user and to autostop.
+        if context.monotonic() - reported >= REPORT_EVERY:
+            context.progress(f"{client.name}: {target}: {sent >> 20} of {total >> 20} MiB")
+            keep_alive()
+            reported = context.monotonic()
+
+
+@contextmanager
+def explaining_a_full_disk() -> Iterator[None]:
+    """Any of a node's calls can be the first to meet it."""
+    try:
+        yield
+    except NodeError as error:
+        if not _FULL_DISK.search(str(error)):
+            raise
+        raise NodeError(
+            f"{error}\nThat node's disk is full. Free some space on it, or send less with `exclude`, and run the "
+            "command again.",
+            error.kind,
+        ) from None
 
 
 def in_batches(files: Mapping[str, str]) -> Iterator[list[Piece]]:
@@ -93,52 +139,18 @@ def _pack(data: bytes) -> tuple[bytes, bool]:
     return (zlib.compress(data, 1), True) if worthwhile else (data, False)
 
 
-def _report(run: NodeRun, plan: Mapping[str, Any]) -> None:
-    if plan["kept"]:
-        run.context.progress(f"{run.host}: kept the node's own changes to {format_names(plan['kept'])}")
-    if plan["set_aside"]:
-        run.context.warn(
-            f"{run.host}: replaced {format_names(plan['set_aside'])}. The node's versions are in {plan['aside']}."
-        )
-    if plan["blocked"]:
-        run.context.warn(
-            f"{run.host}: did not replace the folder {format_names(plan['blocked'])} with a file or link, since a "
-            "job may have written there. Remove it on the node to receive yours."
-        )
-
-
-class _Progress:
-    """A long transfer shows that it is alive, to the user and to autostop."""
-
-    def __init__(self, run: NodeRun, target: str, total: int) -> None:
-        self.run, self.target, self.total = run, target, total
-        self.sent, self.leased = 0, False
-        self.reported = run.context.monotonic()
-
-    def add(self, count: int) -> None:
-        self.sent += count
-        if self.run.context.monotonic() - self.reported >= REPORT_EVERY:
-            self.run.context.progress(f"{self.run.host}: {self.target}: {self.sent >> 20} of {self.total >> 20} MiB")
-            self.run.client.call("lease", {"name": "files", "seconds": LEASE_SECONDS})
-            self.reported, self.leased = self.run.context.monotonic(), True
-
-    def end(self) -> None:
-        if self.leased:
-            self.run.client.call("lease", {"name": "files", "seconds": 0})
-
-
 class NodeSource:
-    """The files that another node was sent."""
+    """The files that another node was sent. With `owner`, those that it keeps for that submission."""
 
-    def __init__(self, client: NodeClient, target: str) -> None:
-        self._client, self._target = client, target
-        self._manifest: dict[str, str] = client.call("files_manifest", {"target": target}, CALL_PATIENCE)["manifest"]
+    def __init__(self, client: NodeClient, target: str, owner: str | None = None, **more: object) -> None:
+        self._client, self._which = client, {"target": target, "owner": owner}
+        found = client.call("files_manifest", {**self._which, **more}, CALL_PATIENCE)
+        self._manifest: dict[str, str] = found["manifest"]
         self.digest = key_of(self._manifest)
+        self.results: Sequence[str] = found.get("results", ())
 
     def manifest(self) -> Mapping[str, str]:
         return self._manifest
 
     def read(self, pieces: Sequence[Piece]) -> bytes:
-        return self._client.exchange(
-            "files_read", {"target": self._target, "pieces": pieces}, b"", CALL_PATIENCE
-        ).payload
+        return self._client.exchange("files_read", {**self._which, "pieces": pieces}, b"", CALL_PATIENCE).payload

@@ -46,6 +46,14 @@ def host_location(layout: Layout, target: str) -> Path:
     return layout.home / target[2:] if target.startswith("~") else Path(target)
 
 
+def seen_by_jobs(layout: Layout, path: str) -> str:
+    """The real path that a job finds for one on the host."""
+    container, workdir = Container.load(layout), staged_path(layout, "~/workdir")
+    if container and Path(path).is_relative_to(workdir):
+        return str(Path(container.home, "workdir") / Path(path).relative_to(workdir))
+    return path if container else os.path.realpath(path)
+
+
 def _from_home(container: Container, target: str) -> str:
     """/root/workdir/data and ~/workdir/data are one place."""
     inside = not target.startswith("~") and Path(target).is_relative_to(Path(container.home, "workdir"))
