@@ -2,6 +2,7 @@
 
 import subprocess
 import threading
+import zipfile
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
@@ -161,6 +162,57 @@ def test_an_unknown_package_or_python_fails_with_its_name(node):
     with pytest.raises(MusterError, match="cannot use /opt/none/python as the cluster's Python"):
         apply(node, python="/opt/none/python")
     assert node.job("python -c 'import cowsay; print(1)'") == "1"
+
+
+def project(name, dependencies=()):
+    described = f'[project]\nname = "{name}"\nversion = "1"\ndependencies = {list(dependencies)}\n'
+    return {"pyproject.toml": f'{described}[tool.setuptools]\npy-modules = ["{name}"]\n', f"{name}.py": "X = 1"}
+
+
+def test_local_packages_are_installed_again_when_what_was_read_has_changed(node):
+    source = write_tree(node.folder / "src", {**project("app"), "more.txt": "./lib"})
+    write_tree(source / "lib", project("library"))
+    pip = ["-e .", "-r more.txt"]
+
+    def launch():
+        node.apply("file_mounts", workdir="src")
+        return apply(node, pip=pip).ran
+
+    launch()
+    write_tree(source, {"app.py": "X = 2"})
+    assert launch() == []
+    write_tree(source, {"pyproject.toml": project("app", ["iniconfig"])["pyproject.toml"], "lib/library.py": "X = 3"})
+    assert launch() == ["packages"]
+    assert node.job("cd /; python -c 'import app, library, iniconfig; print(app.X, library.X)'") == "2 3"
+
+
+def write_wheel(folder, name, text):
+    folder.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(folder / f"{name}-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", text)
+        wheel.writestr(f"{name}-1.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
+        wheel.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{name}-1.dist-info/RECORD", f"{name}.py,,\n{name}-1.dist-info/RECORD,,\n")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_a_wheel_that_was_built_again_under_the_same_version_is_installed_again(node, installer):
+    def use(name):
+        edit = f"write_json(layout.environment, {{**runtime.environment, 'installer': {name!r}}})"
+        node.skylet(f"from skylet.layout import write_json\n{edit}")
+
+    use(installer)
+    for number in (1, 2):
+        write_wheel(node.folder / "src/dist", "direct", f"X = '{installer}{number}'")
+        write_wheel(node.folder / "src/wheels", "linked", f"X = '{installer}{number}'")
+        node.apply("file_mounts", workdir="src")
+        apply(node, pip=["dist/direct-1-py3-none-any.whl", "--find-links wheels", "linked"])
+        assert (
+            node.job("python -c 'import direct, linked; print(direct.X, linked.X)'").split()
+            == [f"{installer}{number}"] * 2
+        )
+    use("uv")
 
 
 def test_an_interpreter_that_setup_makes_is_used_as_it_is(node):

@@ -106,6 +106,8 @@ def _for_node(lines: Iterable[str], node: Mapping[str, Any], extras: Iterable[st
         requirement = _parse(re.sub(r"\s--hash[=\s]\s*\S+", "", line))
         if _ON_THE_NODE.match(line):
             settled += ["setuptools", "wheel", "hatchling", "editables"]
+        elif line.startswith("--find-links file:"):
+            continue  # a folder on the node
         elif not requirement:
             settled.append(line)
         elif not (marker := requirement.marker) or any(

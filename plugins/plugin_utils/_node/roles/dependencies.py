@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ....module_utils._base.context import Context
 from ....module_utils._base.waiting import waiting_for
 from ....module_utils._spec.local import check_local_inputs
 from ....module_utils._spec.model import ClusterSpec
@@ -17,6 +19,7 @@ from ..requirements import Requirements
 from ..role import Launch, NodeRun, Role, Step
 from ..sync.local import LocalSource
 from ..sync.scan import Selection
+from ..sync.selections import local_targets
 from ..sync.send import send
 from .common import busy_hint, checked, host_with_the_files
 
@@ -39,6 +42,7 @@ class Dependencies(Role):
             "dependencies_ray_version": group.ray.version,
             "dependencies_setup": [script for script in (spec.setup, group.setup) if script],
             "dependencies_setup_inputs": list(spec.setup_inputs),
+            "output_targets": local_targets(spec),
             "dependencies_recorded": dict(launch.recorded),
             "dependencies_from_host": host_with_the_files(launch),
         }
@@ -98,7 +102,8 @@ def _settings(run: NodeRun) -> tuple[dict[str, Any], dict[str, Any]]:
         lines = {key: before["packages"][key] for key in ("requirements", "constraints")}
         return {**packages, **lines}, {**setup, "inputs": (before["setup"] or {}).get("inputs")}
     check_local_inputs(spec, ("requirements", "setup_inputs"))
-    return {**packages, **asdict(_requirements(spec))}, {**setup, "inputs": _digest_inputs(run, spec)}
+    inputs = digest_inputs(spec.setup_inputs, given.get("output_targets", ()), run.scratch, run.context)
+    return {**packages, **asdict(_requirements(spec))}, {**setup, "inputs": inputs}
 
 
 def _applied(run: NodeRun, host: str) -> dict[str, Any]:
@@ -115,11 +120,10 @@ def _requirements(spec: ClusterSpec) -> Requirements:
     return found
 
 
-def _digest_inputs(run: NodeRun, spec: ClusterSpec) -> str | None:
+def digest_inputs(paths: Sequence[str], targets: Sequence[str], scratch: Path, context: Context) -> str | None:
     """Of contents alone: another checkout of the project has other paths, and may have other modes."""
-    manifests = [
-        LocalSource(run, Selection(path, exclude=["__pycache__", ".git"])).manifest() for path in spec.setup_inputs
-    ]
+    selections = [Selection(path, exclude=["__pycache__", ".git"], targets=targets) for path in paths]
+    manifests = [LocalSource(selection, scratch, context).manifest() for selection in selections]
     contents = [{path: signature.rpartition(":")[2] for path, signature in manifest.items()} for manifest in manifests]
     return key_of(contents) if contents else None
 
@@ -150,15 +154,13 @@ def _supply(run: NodeRun, steps: list[Step], uv: dict[str, str] | None) -> list[
         needed = _ask(run, "packages_needed", steps) if needed["needs"] else needed
     if needed.get("requirements"):
         run.context.progress(f"{run.host} reaches no package index, so it is sent its wheels")
-        constraints = steps[0].settings["constraints"]
-        _send_folder(
-            run, SENT_WHEELS, wheels.fetch(needed["requirements"], constraints, needed["interpreter"], run.context)
-        )
+        folder = wheels.fetch(needed["requirements"], needed["constraints"], needed["interpreter"], run.context)
+        _send_folder(run, SENT_WHEELS, folder)
     return steps
 
 
 def _send_folder(run: NodeRun, target: str, folder: Path) -> None:
-    send(run, target, LocalSource(run, Selection(str(folder))))
+    send(run.client, target, LocalSource(Selection(str(folder)), run.scratch, run.context), run.context)
 
 
 ROLE = Dependencies()

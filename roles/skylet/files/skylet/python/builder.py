@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 import shutil
@@ -13,6 +14,7 @@ from ..hinted import HintedStep
 from ..layout import read_json, write_file, write_json
 from ..runtime import Runtime
 from . import choice
+from .reads import Reads, record_file
 from .tools import PROGRAMS, Facts, Tools
 
 # Read by every bash script. `conda activate` needs a shell function that only interactive shells have.
@@ -32,13 +34,17 @@ class Builder:
         self.layout = step.layout
         self.settings = step.settings
         self.tools = Tools(step.layout, step.hints)
+        self.reads = Reads(step.layout, step.settings)
 
     def build(self, after_setup: bool) -> None:
         self.tools.prepare_folders()
+        self.settings = {**self.settings, **self.reads.checked_lines()}
         record = Runtime(self.layout).environment
         facts = self.reusable(record)
         if facts is None:
             chosen = choice.choose(self.tools, self.settings)
+            # Whatever is refused, is refused while the old environment is still there.
+            choice.requirements(choice.as_if_empty(chosen.base) if chosen.kind == "own" else chosen.base, self.settings)
             if record:
                 host.refuse_while_busy(self.step, "replacing the Python environment")
             record, facts = self._create(chosen)
@@ -47,6 +53,7 @@ class Builder:
             if facts["ray"] and self.settings["ray_version"] not in (None, facts["ray"]):
                 host.refuse_while_busy(self.step, "installing another version of Ray")
             self._install(record, facts, lines)
+        write_json(record_file(self.layout), self.reads.digests)
         write_json(self.layout.environment, {**record, **self._exposure(record, facts)})
 
     def record_versions(self) -> None:
@@ -119,12 +126,26 @@ class Builder:
         elif self.tools.index.no_index and not self.tools.index.is_uvs:
             arguments.append("--no-index")
         self.step.say(f"Installing packages for Python {facts['version']}")
+        # An installer takes a package of the same version for the same package.
+        outdated = self._installed_from(record, self.reads.changed())
         if record["installer"] == "pip":
-            argv = [record["interpreter"], "-m", "pip", "install", "--disable-pip-version-check", "--no-input"]
-            self._run([*argv, *arguments], "pip install", self.tools.index.for_pip() if self.tools.index.is_uvs else {})
+            pip = [record["interpreter"], "-m", "pip", "--disable-pip-version-check", "--no-input"]
+            if outdated:
+                self._run([*pip, "uninstall", "--quiet", "--yes", *outdated], "pip uninstall")
+            variables = self.tools.index.for_pip() if self.tools.index.is_uvs else {}
+            self._run([*pip, "install", *arguments], "pip install", variables)
         else:
+            arguments += [f"--reinstall-package={name}" for name in outdated]
             argv = [self.tools.uv, "pip", "install", "--quiet", "--python", record["interpreter"], *arguments]
             self._run(argv, "uv pip install", self.tools.uv_variables())
+
+    def _installed_from(self, record: dict[str, Any], paths: list[str]) -> list[str]:
+        if not paths:
+            return []
+        done = self.tools.attempt([record["interpreter"], str(PROGRAMS / "installed_from.py"), *paths])
+        if done.returncode:
+            raise SkyletError(f"cannot list the installed packages: {host.complaint(done)}")
+        return list(json.loads(done.stdout.rpartition(b"\n")[2]))
 
     def _run(self, argv: list[str], what: str, env: dict[str, str] | None = None) -> None:
         command = self.tools.command(argv, env)

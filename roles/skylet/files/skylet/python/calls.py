@@ -1,14 +1,18 @@
-"""What the controller asks in order to supply a node that has no route to a package index."""
+"""What the controller asks in order to supply a node that has no route to an index, or to know what it has."""
 
 from __future__ import annotations
 
+import json
+import zlib
 from typing import Any
 
 from .. import host, steps
 from ..errors import SkyletError
+from ..files.sync import ledger_of
 from ..rpc import Call
 from ..runtime import Runtime
 from . import choice, uv
+from .reads import Reads
 from .step import PackagesStep
 from .tools import Tools
 
@@ -40,9 +44,10 @@ def needed(call: Call) -> dict[str, Any]:
     """The `requirements` to install, and the `interpreter` they are for. `needs` says why that is not known yet."""
     step = _step(call)
     builder = step.builder()
+    settings = {**step.settings, **builder.reads.checked_lines()}
     tools, facts = builder.tools, builder.reusable(Runtime(call.layout).environment)
     try:
-        if facts is None and (existing := choice.choose_existing(tools, step.settings)):
+        if facts is None and (existing := choice.choose_existing(tools, settings)):
             facts = existing.base
     except SkyletError as error:
         if error.kind != "absent":
@@ -51,8 +56,25 @@ def needed(call: Call) -> dict[str, Any]:
     if facts is None:
         if not uv.adopt_installed(tools.cache, tools.wheel) and not any(tools.sent_uv.glob("uv-*.whl")):
             return {"needs": "uv"}
-        facts = choice.as_if_empty(choice.choose(tools, step.settings).base)
-    return {"needs": None, "interpreter": facts, "requirements": choice.requirements(facts, step.settings)}
+        facts = choice.as_if_empty(choice.choose(tools, settings).base)
+    lines = {"requirements": choice.requirements(facts, settings), "constraints": settings["constraints"]}
+    return {"needs": None, "interpreter": facts, **lines}
+
+
+def outdated(call: Call) -> dict[str, Any]:
+    """The `paths` that the installed packages came from, and that the files with these `digests` would change.
+
+    If it takes manifests to tell, it names the targets that it `needs`, and is called again with them as the payload.
+    """
+    layout, settings = call.layout, (steps.applied(call.layout, "packages") or {}).get("settings")
+    present = Reads(layout, settings).digests if settings else {}
+    changed = [name for name, new in call.args["digests"].items() if present and ledger_of(layout, name).digest != new]
+    if not changed or not settings:
+        return {"paths": []}
+    if not call.payload:
+        return {"needs": changed}
+    coming = Reads(layout, settings, json.loads(zlib.decompress(call.payload))).digests
+    return {"paths": [path for path, digest in coming.items() if present.get(path) != digest]}
 
 
 def applied_inputs(call: Call) -> dict[str, Any]:

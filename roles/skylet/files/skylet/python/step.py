@@ -10,6 +10,7 @@ from ..errors import SkyletError
 from ..hinted import HintedStep
 from ..runtime import Runtime
 from ..setup import last_run
+from .reads import Reads
 
 if TYPE_CHECKING:
     from .builder import Builder
@@ -20,6 +21,9 @@ class PackagesStep(HintedStep):
         return Runtime(self.layout).container_id
 
     def is_intact(self) -> bool:
+        return self._has_environment() and not Reads(self.layout, self.settings).changed()
+
+    def _has_environment(self) -> bool:
         runtime = Runtime(self.layout)
         needed = [runtime.host_path(path) for path in runtime.environment.get("files", [])]
         return bool(runtime.environment) and all(os.path.lexists(path) for path in needed if path)
@@ -59,4 +63,4 @@ class VersionsStep(PackagesStep):
         runtime = Runtime(self.layout)
         ray = runtime.environment.get("ray_record")
         on_host = runtime.host_path(ray) if ray else None
-        return super().is_intact() and bool(runtime.versions()) and (on_host is None or on_host.exists())
+        return self._has_environment() and bool(runtime.versions()) and (on_host is None or on_host.exists())
