@@ -9,6 +9,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.errors import
 from ansible_collections.muster.cluster.plugins.plugin_utils._node import wheels
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.requirements import Requirements
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from skylet.errors import SkyletError
 from skylet.python import choice
 
 from tests.role_runs import write_tree
@@ -20,7 +21,7 @@ ARM_NODE = {"version": "3.9.2", "system": "Linux", "machine": "aarch64", "releas
     ("has", "asked", "recorded", "expected"),
     [
         ({}, {}, {}, ["ray[default]==2.61.0"]),
-        ({"version": "3.10.12"}, {}, {}, ["ray[default]<=2.61.0"]),
+        ({"version": "3.10.12"}, {}, {}, ["ray[default]>=2.52,<=2.61.0"]),
         ({}, {}, {"ray": "2.50.0"}, ["ray[default]==2.50.0"]),
         ({}, {}, {"ray": "3.0.0.dev0"}, ["ray[default]==2.61.0"]),
         ({}, {"ray_version": "2.40.0"}, {"ray": "2.50.0"}, ["ray[default]==2.40.0"]),
@@ -29,14 +30,35 @@ ARM_NODE = {"version": "3.9.2", "system": "Linux", "machine": "aarch64", "releas
         ({"ray": "2.44.0", "has_dashboard": True, "has_pip": False}, {}, {}, []),
         ({"ray": "2.44.0"}, {}, {}, ["ray[default]==2.44.0"]),
         ({"ray": "2.44.0", "has_dashboard": True}, {"ray_version": "2.61.0"}, {}, ["ray[default]==2.61.0"]),
+        ({"version": "3.9.2"}, {"ray_version": "2.51.2"}, {}, ["ray[default]==2.51.2"]),
+        ({"version": "3.9.2"}, {}, {"ray": "2.51.2"}, ["ray[default]==2.51.2"]),
+        ({"version": "3.9.2", "ray": "2.51.2", "has_dashboard": True}, {}, {}, []),
+        ({}, {"requirements": ["ray<3"]}, {}, ["ray<3", "ray[default]>=2.52"]),
         ({"has_pip": False}, {}, {}, ["ray[default]==2.61.0", "pip"]),
     ],
 )
 def test_which_ray_is_installed(has, asked, recorded, expected):
-    facts = {"version": "3.12.3", "ray": None, "has_dashboard": False, "has_pip": True, **has}
-    hints = {"ray": {"version": "2.61.0", "oldest_python": "3.11"}, "recorded": recorded}
+    assert lines_for(has, asked, recorded) == expected
+
+
+def lines_for(has, asked, recorded):
+    facts = {"executable": "python", "version": "3.12.3", "ray": None, "has_dashboard": False, "has_pip": True, **has}
+    hints = {"ray": {"version": "2.61.0", "oldest_python": "3.11", "fallback_python": "3.12"}, "recorded": recorded}
     settings = {"requirements": [], "constraints": [], "ray_version": None, "hints": hints, **asked}
-    assert choice.requirements(facts, settings) == expected
+    return choice.requirements(facts, settings)
+
+
+@pytest.mark.parametrize(
+    "line", ["cowsay", "ray", "ray>=2.9", "ray<3", "ray~=2.40", "ray==2.*", "ray<2.53", "ray!=2.9"]
+)
+def test_a_python_too_old_for_rays_token_is_refused(line):
+    with pytest.raises(SkyletError, match=r"Python 3\.9\.2\. Set `python` to a newer one.*set ray\.version"):
+        lines_for({"version": "3.9.2"}, {"requirements": [line]}, {})
+
+
+@pytest.mark.parametrize("line", ["ray==2.51.2", "ray[tune]<2.52", "ray>2,<=2.40", "ray~=2.40.0", "./ray-2.9.0-x.whl"])
+def test_an_old_python_may_run_the_ray_that_the_user_pinned(line):
+    assert lines_for({"version": "3.9.2"}, {"requirements": [line]}, {}) == [line, "ray[default]"]
 
 
 def test_a_version_is_matched_by_whole_numbers():

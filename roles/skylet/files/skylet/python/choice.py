@@ -18,6 +18,13 @@ from .tools import Facts, Tools
 
 VERSION = re.compile(r"\d+(\.\d+){0,2}")
 NAMES_A_RAY = re.compile(r"\s*ray\s*(\[[^\]]*\])?\s*[<>=!~@]|.*\bray-\d[^ /]*\.whl", re.IGNORECASE)
+# The first Ray with token authentication, and the oldest Python that it runs on.
+TOKEN_RAY, TOKEN_PYTHON = "2.52", "3.10"
+_RAY_AT_MOST = re.compile(r"(?:(?P<sign>===?|~=|<=?)\s*|\bray-)(?P<version>\d[\d.]*)")
+_NO_TOKEN = (
+    f"only Ray {TOKEN_RAY} and newer have token authentication, and they need Python {TOKEN_PYTHON}. To run an older "
+    "Ray, on which whoever reaches its ports can run code, set ray.version."
+)
 
 
 class Choice(NamedTuple):
@@ -38,7 +45,7 @@ def numbers(version: str) -> list[int]:
 
 
 def choose(tools: Tools, settings: Mapping[str, Any]) -> Choice:
-    return choose_existing(tools, settings) or Choice("own", _find_version(tools, settings["python"]))
+    return choose_existing(tools, settings) or Choice("own", _find_version(tools, settings))
 
 
 def choose_existing(tools: Tools, settings: Mapping[str, Any]) -> Choice | None:
@@ -66,15 +73,18 @@ def _as_it_allows(facts: Facts) -> Choice:
     return Choice("direct" if facts["writable"] else "layered", facts)
 
 
-def _find_version(tools: Tools, python: str | None) -> Facts:
+def _find_version(tools: Tools, settings: Mapping[str, Any]) -> Facts:
     """The cluster's recorded version comes first, since Ray wants the same Python on every node."""
-    recorded = tools.hints["recorded"].get("python")
+    python, recorded = settings["python"], tools.hints["recorded"].get("python")
     requests = [(recorded, True)] if recorded and satisfies(recorded, python) else []
     if python:
         requests.append((python, True))
     else:
         pins = tools.hints["ray"]
-        fallback = (pins["fallback_python"], True) if tools.runtime.in_container else (sys.executable, False)
+        # The node's own Python will do if it can run a Ray with a token, or the user has asked for one without.
+        will_do = list(sys.version_info[:2]) >= numbers(TOKEN_PYTHON) or _may_lack_token(settings)
+        is_ours = will_do and not tools.runtime.in_container
+        fallback = (sys.executable, False) if is_ours else (pins["fallback_python"], True)
         requests += [(recorded.rpartition(".")[0], False)] if recorded else []
         requests += [(pins["pythons"], False), fallback]
     problem = ""
@@ -87,9 +97,11 @@ def _find_version(tools: Tools, python: str | None) -> Facts:
         if done.returncode == 0:
             return tools.describe(done.stdout.decode().strip())
         problem = host.complaint(done)
+    advice = "Choose a version that the node has, install it" if python else "Install it"
     raise SkyletError(
         f"this node has no Python {requests[-1][0]}, and uv could not download one: {problem}\n"
-        "Choose a version that the node has, install it in `host_setup`, or set UV_PYTHON_INSTALL_MIRROR under `env`."
+        f"{advice} in `host_setup`, or set UV_PYTHON_INSTALL_MIRROR under `env`."
+        + ("" if python or tools.runtime.in_container else f" Its own Python is too old: {_NO_TOKEN}")
     )
 
 
@@ -107,12 +119,44 @@ def _ray_constraint(facts: Facts, settings: Mapping[str, Any]) -> str:
     pins, recorded = settings["hints"]["ray"], settings["hints"]["recorded"].get("ray", "")
     if settings["ray_version"]:
         return f"=={settings['ray_version']}"
-    if any(map(NAMES_A_RAY.match, [*settings["requirements"], *settings["constraints"]])):
-        return ""
-    if facts["ray"] or VERSION.fullmatch(recorded):
+    is_named = bool(_ray_lines(settings))
+    if not is_named and (facts["ray"] or VERSION.fullmatch(recorded)):
         return f"=={facts['ray'] or recorded}"
+    if is_named and (facts["ray"] or _may_lack_token(settings)):
+        return ""
+    if numbers(facts["version"]) < numbers(TOKEN_PYTHON):
+        raise SkyletError(
+            f"{facts['executable']} is Python {facts['version']}. Set `python` to a newer one, such as "
+            f'"{pins["fallback_python"]}": {_NO_TOKEN}'
+        )
+    if is_named:
+        return f">={TOKEN_RAY}"
     # An older Python gets the last Ray that was built for it.
-    return ("==" if numbers(facts["version"]) >= numbers(pins["oldest_python"]) else "<=") + str(pins["version"])
+    is_new = numbers(facts["version"]) >= numbers(pins["oldest_python"])
+    return f"=={pins['version']}" if is_new else f">={TOKEN_RAY},<={pins['version']}"
+
+
+def _ray_lines(settings: Mapping[str, Any]) -> list[str]:
+    return [line for line in (*settings["requirements"], *settings["constraints"]) if NAMES_A_RAY.match(line)]
+
+
+def _may_lack_token(settings: Mapping[str, Any]) -> bool:
+    """Whether the user has pinned a Ray without token authentication, or the cluster's other nodes run one."""
+    first = numbers(TOKEN_RAY)
+    exact = settings["ray_version"] or settings["hints"]["recorded"].get("ray")
+    if exact and numbers(exact) < first:
+        return True
+    for line in _ray_lines(settings):
+        if re.match(r"\s*ray\s*(\[[^\]]*\])?\s*@", line, re.IGNORECASE):
+            return True  # one particular file
+        for bound in _RAY_AT_MOST.finditer(line.partition(";")[0]):
+            # `~=2.40` and `==2.*` leave the second number open.
+            limit = numbers(bound["version"])
+            limit = limit[:-1] if bound["sign"] == "~=" else limit
+            is_below = [*limit, 0, 0][:3] <= [*first, 0] if bound["sign"] == "<" else [*limit, 999][:2] < first
+            if is_below:
+                return True
+    return False
 
 
 def as_if_empty(facts: Facts) -> Facts:
