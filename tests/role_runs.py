@@ -46,6 +46,8 @@ class RoleNode:
         self.name, self.shell, self.folder = name, shell, folder
         self.outcome = Outcome()
         self.peers: dict[str, RoleNode] = {}
+        # The variables that only a launch gives a role.
+        self.given: dict[str, Any] = {}
         self.client = NodeClient(name, self.channel, install=True)
         self.client.call("spec_read")
         self.config = {"cluster": "test", "name": name, "role": "head", **config}
@@ -105,7 +107,7 @@ class RoleNode:
         return NodeRun(
             host=self.name,
             client=self.client,
-            variables={f"{role}_{key}": value for key, value in keys.items()},
+            variables={**self.given, **{f"{role}_{key}": value for key, value in keys.items()}},
             context=Context(run_process, said, lambda text: said(f"WARNING {text}"), self.folder / "state", environ),
             run_id=uuid.uuid4().hex,
             scratch=Path(tempfile.mkdtemp(dir=self.folder, prefix="scratch")),

@@ -30,6 +30,19 @@ nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
 seen = dict(ray.get([look.options(scheduling_strategy=On(node, soft=False)).remote() for node in nodes]))
 print("SEEN", len(seen), *{" ".join(map(str, facts)) for facts in seen.values()})
 """
+ON_A_LATE_NODE = """
+import os, time, ray
+
+def look():
+    import mine
+    return mine.NAME, os.environ["TOKEN"], open("/version").read(), open("/data/a").read()
+
+ray.init()
+print("waiting")
+while not (late := [node for node in ray.nodes() if node["NodeManagerAddress"] != os.environ["MUSTER_HEAD_IP"]]):
+    time.sleep(0.5)
+print("SEEN", *ray.get(ray.remote(look).options(resources={f"node:{late[0]['NodeManagerAddress']}": 0.01}).remote()))
+"""
 
 
 def test_three_containers_from_a_private_registry_run_a_ray_job_before_and_after_a_stop(cloud, controller):
@@ -113,3 +126,38 @@ def test_a_node_logs_in_to_ecr_and_reaches_its_bucket_with_the_role_that_we_make
     assert "Using the copy" not in node.apply("docker_init", image=image, run_options="--env AGAIN=1").text
     controller.playbook(play, state="absent").ok()
     assert cloud.leftovers() == []
+
+
+@pytest.mark.slow
+def test_a_node_added_under_a_job_has_the_clusters_image_bucket_copy_and_that_jobs_secret(cloud, controller):
+    cloud.reset()
+    s3 = cloud.aws.client("s3")
+    s3.create_bucket(Bucket="moving")
+
+    def publish(text):
+        s3.put_object(Bucket="moving", Key="set/a", Body=text.encode())
+        name = cloud.registry.add_image("team/moving:1", user="app", files={"/version": text})
+        return name.replace(cloud.registry.server, cloud.registry.open_server)
+
+    spec = {
+        "name": "moving",
+        "provider": "aws",
+        "docker": publish("old"),
+        "workdir": "late",
+        "file_mounts": {"/data": "s3://moving/set"},
+        "secrets": ["TOKEN"],
+        "ray": {"dashboard": False, "object_store_gb": 0.1},
+    }
+    controller.write("late/mine.py", "NAME = 'first'")
+    controller.write("late/main.py", ON_A_LATE_NODE)
+    controller.playbook("launch", muster_spec=spec, env={"TOKEN": "launch"}).ok()
+    running = controller.start("exec", muster_spec=spec, muster_run="python main.py", env={"TOKEN": "job"})
+    running.wait_for("waiting")
+    publish("newer")
+    controller.playbook("launch", muster_spec={**spec, "nodes": 2}, env={"TOKEN": "later"}).ok()
+    assert "SEEN first job old old" in running.ok().output
+
+    controller.write("late/mine.py", "NAME = 'second'")
+    again = controller.playbook("exec", muster_spec=spec, muster_run="python main.py", env={"TOKEN": "next"})
+    assert "SEEN second next old old" in again.ok().output
+    controller.playbook("down", muster_spec=spec).ok()

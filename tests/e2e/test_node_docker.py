@@ -89,6 +89,22 @@ def test_the_container_and_its_mounts_come_back_after_a_stop(node, images):
     assert not node.pending("docker_init", image=images["root"])
 
 
+def test_a_container_is_made_from_the_clusters_digest_after_its_tag_has_moved(cloud, node, monkeypatch):
+    def push(text):
+        name = cloud.registry.add_image("team/moving:1", files={"/version": text}, python=False)
+        return name.replace(cloud.registry.server, cloud.registry.open_server)
+
+    image = push("first")
+    node.apply("docker_init", image=image)
+    monkeypatch.setattr(node, "given", node.client.call("docker_digest", {"image": image}))
+    assert node.given["digest"].startswith("sha256:") and not node.pending("docker_init", image=image)
+    push("second")
+    node.apply("docker_init", image=False)
+    node.host.run(f"docker rmi {image}", root=True)
+    node.apply("docker_init", image=image)
+    assert node.job("cat /version") == "first"
+
+
 def test_a_container_that_cannot_run_shows_its_log_and_is_not_left_behind(node, images):
     with pytest.raises(MusterError, match="Its log says: bad arguments"):
         node.apply("docker_init", image=images["broken"])

@@ -1,5 +1,7 @@
 """The role file_mounts where it needs a real host: root's folders, buckets and EFS."""
 
+import time
+
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 
@@ -56,6 +58,35 @@ def test_the_node_copies_a_prefix_or_one_object_by_itself(node, s3):
     s3.put_object(Bucket="files", Key="set/later", Body=b"later")
     node.apply("file_mounts", force=("setup",), file_mounts=mounts)
     assert node.job("ls /srv/set").split() == ["a", "deep", "later", "new"]
+
+
+@pytest.mark.parametrize("has_record", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_node_that_joins_after_the_bucket_has_changed_gets_the_heads_copy(cloud, node, s3, tmp_path, has_record):
+    """Without a record, the head is as the first release left it."""
+    prefix = f"joined-{has_record}"
+    mounts, bucket = {f"/srv/{prefix}": f"s3://files/{prefix}"}, {"Bucket": "files"}
+    for name in ("same", "changed", "deep/removed"):
+        s3.put_object(Key=f"{prefix}/{name}", Body=b"old", Metadata={"mtime": "1000"}, **bucket)
+    node.client.call("token")
+    node.apply("file_mounts", file_mounts=mounts)
+    node.job(f"echo job > /srv/{prefix}/result")
+    node.host.run("true" if has_record else "rm .muster/node/files/*.copy")
+    s3.delete_object(Key=f"{prefix}/deep/removed", **bucket)
+    for name in ("changed", "more/added"):
+        s3.put_object(Key=f"{prefix}/{name}", Body=b"new", Metadata={"mtime": str(time.time())}, **bucket)
+
+    late = RoleNode.on_host(cloud.add_host(), tmp_path)
+    late.configure(secrets={name: value for name, value in cloud.aws.environ().items() if "ACCESS_KEY" in name})
+    late.peers, late.given = {"head": node}, {"head": "head"}
+    assert "changed, deep/removed come from the head" in late.apply("file_mounts", file_mounts=mounts).text
+    show = f"cd /srv/{prefix}; grep -r . | sort"
+    assert late.job(show).split() == ["changed:old", "deep/removed:old", "same:old"]
+    assert not late.pending("file_mounts", file_mounts=mounts)
+
+    for each in (node, late):
+        each.apply("file_mounts", force=("setup",), file_mounts=mounts)
+    assert late.job(show).split() == ["changed:new", "deep/removed:old", "more/added:new", "same:old"]
+    assert node.job(f"rm /srv/{prefix}/result; {show}") == late.job(show)
 
 
 @pytest.mark.parametrize(

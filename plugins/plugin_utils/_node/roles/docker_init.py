@@ -24,6 +24,7 @@ class DockerInit(Role):
             "docker_init_login": asdict(docker.login) if docker and docker.login else None,
             "docker_init_object_store_gb": group.ray.object_store_gb,
             "docker_init_host_setup": launch.spec.host_setup,
+            "digest": launch.images.get(docker.image) if docker else None,
         }
 
     def steps(self, run: NodeRun) -> list[Step]:
@@ -36,7 +37,11 @@ class DockerInit(Role):
                 "image": docker.image,
                 "run_options": list(docker.run_options),
                 "object_store_gb": spec.ray.object_store_gb,
-                "hints": {**busy_hint(run), "login": asdict(docker.login) if docker.login else None},
+                "hints": {
+                    **busy_hint(run),
+                    "login": asdict(docker.login) if docker.login else None,
+                    "digest": given.get("digest"),
+                },
             }
             steps.append(Step("container", settings))
         elif given.get("docker_init_image") is False:

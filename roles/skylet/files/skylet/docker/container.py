@@ -68,7 +68,7 @@ class Container:
         self, argv: Sequence[str], variables: Mapping[str, str], folder: str, terminal: bool
     ) -> tuple[list[str], dict[str, str]]:
         """The client's argv and environment. Variables go by file: as options they would show in `ps`."""
-        self._share_code()
+        self.share_code()
         if self.layout.token.exists():
             self.share(self.layout.token)
         launcher = [self.shell, "-c", LAUNCHER, str(self._write_variables(variables)), folder]
@@ -138,7 +138,7 @@ class Container:
             self.start()
             self.as_root(argv, "take the container's files back")
 
-    def _share_code(self) -> None:
+    def share_code(self) -> None:
         """The code was unpacked under the login user's umask."""
         if self.uid not in (0, os.geteuid()) and not (CODE / "skylet").stat().st_mode & 0o004:
             for path in [*CODE.rglob("*"), CODE, CODE.parent]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import re
 import shutil
 from typing import Any
@@ -12,6 +13,7 @@ from ..errors import SkyletError
 from ..layout import Layout, read_json, write_file, write_json
 from ..rpc import Call
 from ..steps import Step
+from .container import Container
 
 ECR_HOST = re.compile(r"\d{12}\.dkr\.ecr(?:-fips)?\.(?P<region>[a-z0-9-]+)\.(?P<domain>amazonaws\.com(?:\.cn)?)")
 
@@ -24,6 +26,28 @@ def receive_password(call: Call) -> dict[str, Any]:
 
 def forget_password(layout: Layout) -> None:
     shutil.rmtree(layout.root / "registry", ignore_errors=True)
+
+
+def image_digest(call: Call) -> dict[str, Any]:
+    """By which another node can pull what this node's container was made from, if that is `image`."""
+    container, image = Container.load(call.layout), call.args["image"]
+    if not container or container.record["settings"]["image"] != image:
+        return {"digest": None}
+    if container.record.get("digest"):
+        return {"digest": container.record["digest"]}
+    made_from = host.attempt([*container.docker, "inspect", "--format", "{{.Image}}", container.id]).stdout.decode()
+    listed = host.attempt(
+        [*container.docker, "image", "inspect", "--format", "{{json .RepoDigests}}", made_from.strip()]
+    )
+    found = [entry.partition("@") for entry in (None if listed.returncode else json.loads(listed.stdout)) or []]
+    # Docker leaves the default registry and `library/` out of the names that it lists.
+    return {
+        "digest": next((digest for name, _, digest in found if f"/{repository_of(image)}".endswith(f"/{name}")), None)
+    }
+
+
+def repository_of(image: str) -> str:
+    return re.sub(r"(:[^/:@]*)?(@.*)?$", "", image, count=1)
 
 
 def registry_of(image: str) -> str | None:

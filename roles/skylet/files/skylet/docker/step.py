@@ -13,6 +13,7 @@ from ..errors import SkyletError
 from ..files import mounts
 from ..files.places import hand_over
 from ..hinted import HintedStep
+from ..runtime import Runtime
 from . import engine, options, registry
 from .container import Container, container_name, staged_path, staging
 
@@ -53,6 +54,12 @@ class ContainerStep(HintedStep):
         except SkyletError:
             host.attempt([*docker, "rm", "--force", "--volumes", container_name(self.layout)])
             raise
+        Runtime(self.layout).share_with_jobs()
+
+    def _image(self) -> str:
+        """The hint `digest` is what the tag meant when the cluster's first node pulled it."""
+        image, digest = str(self.settings["image"]), self.hints.get("digest")
+        return f"{registry.repository_of(image)}@{digest}" if digest else image
 
     def _discard(self, old: Container | None) -> None:
         """Clear away where jobs have run so far: a container, or the host itself."""
@@ -70,13 +77,18 @@ class ContainerStep(HintedStep):
             shutil.rmtree(self.layout.root / "python" / folder, ignore_errors=True)
 
     def _fetch_image(self, docker: list[str]) -> None:
-        image = self.settings["image"]
+        image = self._image()
         is_here = host.attempt([*docker, "image", "inspect", image]).returncode == 0
         if is_here and "@sha256:" in image:
             return
         try:
             registry.pull(self, docker, image, self.hints.get("login"))
-        except SkyletError:
+        except SkyletError as error:
+            if image != self.settings["image"]:
+                raise SkyletError(
+                    f"{error} That digest is what {self.settings['image']} is on the cluster's other nodes. If the "
+                    "registry no longer has it, name another tag or digest, to which every node then changes."
+                ) from None
             if not is_here:
                 raise
             self.say(f"Using the copy of {image} that this node has")
@@ -118,11 +130,12 @@ class ContainerStep(HintedStep):
             *options.gpu_options(devices, run_options),
         ]
         host.attempt([*docker, "rm", "--force", "--volumes", name])
-        arguments = options.create_arguments(name, self.settings["image"], ours, run_options)
+        arguments = options.create_arguments(name, self._image(), ours, run_options)
         created = host.output_of([*docker, *arguments], "create the container; check docker.run_options")
         identifier = created.decode().split()[-1]
         host.output_of([*docker, "start", identifier], "start the container, whose image needs sh and sleep")
         record = {"id": identifier, "docker": docker, "settings": self.compared(), "follows_mounts": follows}
+        record["digest"] = self.hints.get("digest")
         return Container(self.layout, {**record, **self._describe(docker, identifier)})
 
     def _describe(self, docker: list[str], identifier: str) -> dict[str, Any]:

@@ -42,8 +42,8 @@ def rclone_variables(layout: Layout) -> dict[str, str]:
     return {**{name: value for name, value in ours.items() if value}, **variables}
 
 
-def rclone(layout: Layout, arguments: list[str], what: str, as_root: bool = False, log: Path | None = None) -> None:
-    """With `log` the output goes there, as it must for a daemon, which would hold a pipe open."""
+def rclone(layout: Layout, arguments: list[str], what: str, as_root: bool = False, log: Path | None = None) -> bytes:
+    """Returns its output. With `log` that goes there, as it must for a daemon, which would hold a pipe open."""
     program = host.find_program("rclone")
     if not program:
         raise SkyletError(f"cannot {what}: this node has no rclone. Launch the cluster with that bucket in its file.")
@@ -65,6 +65,7 @@ def rclone(layout: Layout, arguments: list[str], what: str, as_root: bool = Fals
         done = subprocess.run(argv, input=given, env=env, capture_output=True, check=False)
     if done.returncode:
         raise SkyletError(f"cannot {what}: {host.complaint(done)}\n{ADVICE}")
+    return done.stdout or b""
 
 
 def download(layout: Layout, url: str, place: Place) -> None:

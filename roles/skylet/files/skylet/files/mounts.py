@@ -1,4 +1,4 @@
-"""Sources that the node reaches by itself: buckets, copied or mounted, and EFS."""
+"""Sources that the node reaches by itself: mounted buckets, and EFS."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ..docker.container import Container
 from ..errors import SkyletError
 from ..hinted import HintedStep
 from ..layout import Layout, locked, read_json, write_json
-from .places import Place, hand_over, host_location, link_into, place_of
+from .places import Place, host_location, link_into, place_of
 
 NFS_OPTIONS = "nfsvers=4.1,rsize=1048576,wsize=1048576,hard,timeo=600,retrans=2,noresvport"
 # A new mount target takes about 90 seconds to appear in DNS.
@@ -86,7 +86,7 @@ def _mount(layout: Layout, mount: dict[str, Any]) -> None:
     place, container = place_of(layout, mount["target"]), Container.load(layout)
     if container and not container.record["follows_mounts"]:
         raise SkyletError(f"mounting {mount['source']} in a container needs sudo on the host. Use `mode: copy`.")
-    _make_folder(place, place.path)
+    make_folder(place, place.path)
     if os.listdir(place.path):
         raise SkyletError(f"{mount['target']} is not empty, and {mount['source']} would hide what is there. Move it.")
     if mount["source"].startswith("s3://"):
@@ -112,7 +112,7 @@ def _mount_efs(mount: dict[str, Any], path: Path) -> None:
         ) from None
 
 
-def _make_folder(place: Place, folder: Path) -> None:
+def make_folder(place: Place, folder: Path) -> None:
     if os.path.isdir(folder):
         return
     argv = ["mkdir", "-p", str(folder)]
@@ -158,33 +158,3 @@ class MountsStep(HintedStep):
         if container := Container.load(self.layout):
             for mount in wanted:
                 link_into(container, mount["target"])
-
-
-class CopiesStep(HintedStep):
-    """`copies` is a list of target and source."""
-
-    def inputs(self) -> object:
-        container = Container.load(self.layout)
-        return container and container.id
-
-    def is_intact(self) -> bool:
-        return all(os.path.lexists(host_location(self.layout, copy["target"])) for copy in self.settings["copies"])
-
-    def apply(self) -> None:
-        from . import buckets
-
-        container = Container.load(self.layout)
-        for copy in self.settings["copies"]:
-            self.say(f"Copying {copy['source']} to {copy['target']}")
-            place = place_of(self.layout, copy["target"])
-            is_new = not os.path.lexists(place.path)
-            _make_folder(place, place.path.parent)
-            buckets.download(self.layout, copy["source"], place)
-            if not os.path.lexists(place.path):
-                raise SkyletError(f"there is nothing at {copy['source']}. Check the address.")
-            if container:
-                hand_over(container, place.path)
-                link_into(container, copy["target"])
-            elif place.needs_root and is_new:
-                owner = "{}:{}".format(*place.owner)
-                self.run(host.as_root(["chown", "-R", owner, str(place.path)], "change owners"), "chown")

@@ -1,0 +1,32 @@
+"""One digest for each of a cluster's images, so that a node which joins after a tag has moved is like the others."""
+
+from __future__ import annotations
+
+from ...module_utils._base.errors import MusterError
+from ...module_utils._base.parallel import try_in_parallel
+from ...module_utils._provision.types import ClusterInfo, Node
+from ...module_utils._spec.model import ClusterSpec
+from .._node.client import NodeClient
+from .session import Session
+
+
+def pin_images(session: Session, spec: ClusterSpec, cluster: ClusterInfo, head: NodeClient) -> dict[str, str]:
+    """Digests by image. The head keeps them, since every node that had an image may be gone when the next comes."""
+    images = {group.name: group.docker.image for group in spec.groups if group.docker}
+    if not images:
+        return {}
+    stored = head.call("spec_read").get("images", {})
+    pins = {image: digest for image, digest in stored.items() if image in images.values()}
+
+    def ask(node: Node) -> str | None:
+        reply = session.client(cluster, node, upgrade=True).call("docker_digest", {"image": images[node.group]})
+        return reply["digest"] and str(reply["digest"])
+
+    unknown = {name for name, image in images.items() if image not in pins and "@" not in image}
+    nodes = [node for node in cluster.nodes if node.group in unknown and node.state == "running"]
+    for node, digest in zip(nodes, try_in_parallel(ask, nodes), strict=True):
+        if digest and not isinstance(digest, MusterError):
+            pins.setdefault(images[node.group], digest)
+    if pins != stored:
+        head.call("spec_write", {"images": pins})
+    return pins
