@@ -26,7 +26,7 @@ options:
     choices: [submitted, cancelled]
     default: submitted
   run:
-    description: The job, in bash. It starts in C(~/workdir).
+    description: The job, in bash. It starts in C(~/workdir), with an ID of its own in C(MUSTER_RUN_ID).
     type: str
   name:
     description: A name to show. Several jobs may have the same.
@@ -40,7 +40,9 @@ options:
     description: The job to cancel.
     type: int
   env:
-    description: Variables, on top of the cluster's. They are stored with the job, so put no secrets here.
+    description:
+      - Variables, on top of the cluster's, for the job and for its Ray tasks and actors.
+      - They are stored with the job, so put no secrets here.
     type: dict
     default: {}
   nodes:

@@ -1,7 +1,9 @@
 """Jobs on two nodes with the real daemon and Ray."""
 
+import json
 import os
 import signal
+import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +14,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import
 from skylet import processes
 from skylet.jobs import errands, hooks
 
+from tests.checkouts import Checkout
 from tests.cloud.waiting import wait_until
 from tests.job_nodes import STUBBORN
 from tests.skylet_nodes import DaemonNode
@@ -146,3 +149,47 @@ def test_many_jobs_each_run_once_while_the_daemon_is_killed(nodes: tuple[DaemonN
     assert head.follow(ids[-1])[0].status == "succeeded"
     assert {job.status for job in jobs.list_jobs(head.client, count)} == {"succeeded"}
     assert sorted(map(int, (head.workdir / "runs").read_text().split())) == ids
+
+
+IN_TASKS = """
+import json, os, sys, time, ray
+from ray.job_config import JobConfig
+
+def look():
+    import mine
+    return [mine.NAME, *map(os.environ.get, ("EPOCHS", "AWKWARD", "OWN", "MUSTER_RUN_ID")), os.environ["TOKEN"][::-1]]
+
+@ray.remote(num_gpus=1)
+class Actor:
+    def look(self):
+        return look()
+
+ray.init(job_config=JobConfig(runtime_env={"env_vars": {"OWN": "kept"}}), log_to_driver=False)
+print("waiting")
+while not os.path.exists(sys.argv[1]):
+    time.sleep(0.1)
+actor, task = Actor.remote(), ray.remote(look).options(runtime_env={"env_vars": {"EPOCHS": "the task's own"}})
+print(json.dumps([os.environ["MUSTER_RUN_ID"], *ray.get([actor.look.remote(), task.remote()])]))
+"""
+
+
+def test_tasks_and_actors_have_the_jobs_code_variables_and_secrets_beside_another_persons_job(nodes, tmp_path) -> None:
+    head, worker = nodes
+    ann, bob = (
+        Checkout(tmp_path / name, {"main.py": IN_TASKS, "mine.py": f"NAME = {name!r}"}, nodes)
+        for name in ("ann", "bob")
+    )
+    awkward = "two\nlines, '$HOME' ${X}"
+    first = ann.execute(f"python main.py {tmp_path}/go", {"TOKEN": "5ecret $A"}, env={"EPOCHS": 9, "AWKWARD": awkward})
+    head.await_line(first.id, "waiting")
+    second = bob.execute("cat mine.py; echo $TOKEN", {"TOKEN": " b"}, hurry=True, nodes=2, job={"nodes": 2, "cpus": 1})
+    assert {f"(rank {rank}) NAME = 'bob'b" for rank in (0, 1)} <= set(head.follow(second.id)[1])
+
+    (tmp_path / "go").touch()
+    job, lines = head.follow(first.id)
+    assert job.status == "succeeded", lines
+    run_id, *seen = json.loads(lines[-1])
+    assert seen == [["ann", epochs, awkward, "kept", run_id, "A$ terce5"] for epochs in ("9", "the task's own")]
+    wait_until(lambda: not any(worker.layout.root.glob("submissions/*")), "the worker to forget both jobs")
+    folders = [folder for node in nodes for folder in (node.layout.home, node.socket_dir)]
+    assert subprocess.run(["grep", "-rlD", "skip", "5ecret", *folders], capture_output=True).stdout == b""

@@ -1,24 +1,20 @@
-"""`exec`: send the files, and run a job on a cluster that is up."""
+"""`exec`: run a job, with its own files, variables and secrets, on a cluster that is up."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from ...module_utils._base.parallel import in_parallel
-from ...module_utils._spec.local import check_local_inputs
+from ...module_utils._provision.types import Node
 from ...module_utils._spec.model import GitWorkdir
-from ...module_utils._spec.parse import spec_to_mapping
 from .._node import jobs
 from .._node.apply import wait_for_steps
-from .._node.client import NodeClient
 from .._node.role import Launch, NodeRun
-from .._node.roles.registry import load_role
-from . import stored
+from .._node.roles.file_mounts import ROLE as FILE_MOUNTS
+from .._node.roles.file_mounts import needs_steps, start_buckets
+from .._node.sync.send import explaining_a_full_disk
+from . import stored, submitting
+from .drift import refuse_drift
 from .running import run_job
 from .session import Session
-
-_APPLIED_BY_LAUNCH = ("python", "pip", "requirements", "setup", "host_setup", "docker")
-SYNC_LEASE = 600
 
 
 def execute(session: Session) -> None:
@@ -26,57 +22,48 @@ def execute(session: Session) -> None:
     jobs.request_for(located)
     cluster = session.require(located)
     session.clusters.check_owner(located, cluster, session.controls.force)
-    head = session.head(cluster)
+    head = session.head(cluster, upgrade=True)
     record = stored.read_record(head)
     resolved = stored.resolve(session, located, cluster, record)
-    _warn_of_drift(session, spec_to_mapping(resolved.spec), record.spec)
-    spec = resolved.spec
-    syncs = resolved.has_files and bool(spec.workdir or any(mount.is_local for mount in spec.file_mounts))
-    if syncs:
-        check_local_inputs(spec, ["workdir", "file_mounts"])
-    elif spec.workdir and not isinstance(spec.workdir, GitWorkdir):
+    spec, sources = resolved.spec, submitting.sources(session, resolved)
+    refuse_drift(session, resolved, record, head, sources)
+    if not sources and spec.workdir and not isinstance(spec.workdir, GitWorkdir):
         session.say("The workdir is not synced: it was sent from another controller. Give muster_file to send yours.")
     if session.check:
         session.report.changed = True
-        session.sum_up(f"Would {'sync the files and ' * syncs}run on {cluster.name}: {spec.run}")
+        session.sum_up(f"Would {'sync the files and ' if sources else ''}run on {cluster.name}: {spec.run}")
         return
-    if syncs:
-        head.call("lease", {"name": "exec", "seconds": SYNC_LEASE})
-        _sync(session, Launch(spec, cluster, "", {}, record.recorded, send_files=True))
-    run_job(session, resolved, cluster, lease="exec" if syncs else None)
+    is_stated = bool(session.inputs.stated & {"file_mounts", "outputs", "compat"})
+    if is_stated and needs_steps(spec):
+        with explaining_a_full_disk():
+            _set_up_buckets(session, Launch(spec, cluster, "", {}, record.recorded, send_files=True))
+    run_job(session, resolved, cluster, lease="exec" if sources else None)
 
 
-def _warn_of_drift(session: Session, wanted: Mapping[str, object], applied: Mapping[str, object]) -> None:
-    changed = [key for key in _APPLIED_BY_LAUNCH if wanted.get(key) != applied.get(key)]
-    if changed:
-        session.output.warn(
-            f"{', '.join(changed)} changed since the last launch. `exec` does not apply that; `launch` does."
-        )
-
-
-def _sync(session: Session, launch: Launch) -> None:
-    """The file_mounts role, on all nodes at once and with no play, which would cost more than the job may."""
-    role, cluster = load_role("file_mounts"), launch.cluster
-    clients = session.running_clients(cluster)
+def _set_up_buckets(session: Session, launch: Launch) -> None:
+    """That part of the role file_mounts, with no play, which would cost more than the job may."""
+    clients = session.running_clients(launch.cluster, upgrade=True)
     by_name = {client.name: client for client in clients.values()}
 
-    def run_on(client: NodeClient, variables: Mapping[str, object]) -> NodeRun:
-        return NodeRun(
-            host=client.name,
-            client=client,
-            variables=variables,
+    # A job's file that mounts nothing is no reason to unmount anything.
+    kept = {} if any(not mount.is_local for mount in launch.spec.file_mounts) else {"file_mounts_file_mounts": None}
+
+    def set_up(node: Node) -> None:
+        run = NodeRun(
+            host=clients[node.id].name,
+            client=clients[node.id],
+            variables={**FILE_MOUNTS.variables(launch, node), **kept},
             context=session.context,
             run_id=session.run_id,
             scratch=session.journal.folder,
             base_dir=session.playbook.cwd,
-            force=frozenset(),
+            force=frozenset(session.controls.force),
             variable=session.playbook.variable,
             client_for=by_name.__getitem__,
         )
-
-    def sync(run: NodeRun) -> None:
-        role.start(run)
+        start_buckets(run)
         wait_for_steps(run, None)
 
-    nodes = [node for node in cluster.nodes if node.id in clients]
-    in_parallel(sync, [run_on(clients[node.id], role.variables(launch, node) or {}) for node in nodes])
+    # The head first: it knows the queue, and refuses what would disturb a job before any worker has changed.
+    set_up(launch.cluster.head)
+    in_parallel(set_up, [node for node in launch.cluster.workers if node.id in clients])

@@ -11,7 +11,9 @@ from ...module_utils._spec.model import Autostop
 from ...module_utils._spec.parse import parse_part
 from .._node.role import Launch
 from .._node.roles.registry import ORDER, load_role
-from . import stored
+from .._node.submissions import begin_launch
+from . import stored, submitting
+from .images import pin_images
 from .session import Session
 from .stored import Resolved
 
@@ -40,7 +42,11 @@ def prepare_nodes(
         more["members"] = [node.to_mapping() for node in cluster.nodes]
     session.report.changed |= stored.store_spec(session, head, resolved, record, **more)
 
+    sources = submitting.sources(session, resolved) if sends_files else {}
+    queue = begin_launch(head, session.run_id, sources, "busy" in session.controls.force, session.context)
     keeps_secrets = session.inputs.by_name_only or not sends_files
+    if not keeps_secrets:
+        submitting.remember_secret_names(session, spec, secrets)
     launch = Launch(
         replace(spec, autostop=autostop),
         cluster,
@@ -50,6 +56,9 @@ def prepare_nodes(
         sends_files,
         secrets,
         keeps_secrets,
+        pin_images(session, spec, cluster, head),
+        queue["has_jobs"],
+        queue["submissions"],
     )
     for node in cluster.nodes:
         variables = {role: load_role(role).variables(launch, node) for role in ORDER}

@@ -70,10 +70,10 @@ def request_for(spec: ClusterSpec, env: Mapping[str, str] | None = None) -> dict
 
 
 def submit(
-    head: NodeClient, spec: ClusterSpec, context: Context, key: str | None = None, env: Mapping[str, str] | None = None
+    head: NodeClient, spec: ClusterSpec, context: Context, key: str | None = None, more: Mapping[str, Any] | None = None
 ) -> Job:
     """The same key always names the same job, so a call whose reply was lost is simply made again."""
-    request = {**request_for(spec, env), "key": key or uuid.uuid4().hex}
+    request = {**request_for(spec), **(more or {}), "key": key or uuid.uuid4().hex}
     return Job.from_reply(exchange(head, "job_submit", request, context).result["job"])
 
 

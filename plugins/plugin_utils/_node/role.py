@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,6 +32,11 @@ class Launch:
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     # The stored spec names no secrets, so a launch by name adds to those on the nodes and removes none.
     keeps_secrets: bool = False
+    # The digest that each image's tag stands for in this cluster.
+    images: Mapping[str, str] = field(default_factory=dict)
+    # Whether any job waits or runs, and the keys of what the nodes keep for those jobs.
+    has_jobs: bool = False
+    submissions: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ argument_specs:
     short_description: Put a workdir, local files, buckets and EFS on a node
     description:
       - Sends only the files that differ, over the host's own connection, and never deletes what a job wrote.
+      - What git ignores is not sent.
       - Relative paths start at the playbook's folder.
       - It brings in P(muster.cluster.skylet#role) and P(muster.cluster.docker_init#role).
     author: The muster.cluster contributors
@@ -25,7 +26,9 @@ argument_specs:
         description: Whether a link that leads outside its source is replaced by what it points to. By default it is not.
         type: bool
       file_mounts_outputs:
-        description: The cluster's C(outputs). If one goes to a bucket, the node gets the tool that saves it.
+        description:
+          - The cluster's C(outputs). Their local targets are not sent.
+          - If one goes to a bucket, the node gets the tool that saves it.
         type: dict
       file_mounts_compat:
         description: With V(skypilot), C(~/sky_workdir) is another name for C(~/workdir).

@@ -18,11 +18,12 @@ def ray_variables(role: str, keys: Sequence[str], launch: Launch, node: Node) ->
     from ....module_utils._spec.keys import RAY
 
     stated = RAY.dump(launch.spec.group(node.group).ray)
-    return {f"{role}_{key}": stated.get(key) for key in keys}
+    return {**{f"{role}_{key}": stated.get(key) for key in keys}, "has_jobs": launch.has_jobs}
 
 
 def ray_step(role: str, keys: Sequence[str], run: NodeRun, **fallbacks: Any) -> Step:
     given = {key: run.variables.get(f"{role}_{key}") for key in keys}
     stated = {**fallbacks, **{key: value for key, value in given.items() if value is not None}}
     ray = parse_part({"ray": stated}, run.base_dir).ray
-    return Step("ray", {**{key: getattr(ray, key) for key in keys}, "even_if_busy": "busy" in run.force})
+    state = {"even_if_busy": "busy" in run.force, "has_jobs": bool(run.variables.get("has_jobs"))}
+    return Step("ray", {**{key: getattr(ray, key) for key in keys}, **state})

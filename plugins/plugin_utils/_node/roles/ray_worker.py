@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ....module_utils._base.errors import MusterError
+from ..apply import wait_for_earlier_steps
 from ..client import NodeClient, NotInstalled
 from ..ray_wait import wait_for_nodes
 from ..role import Launch, NodeRun, Role, Step
+from ..submissions import copy_from_head
 from .ray_settings import KEYS, ray_step, ray_variables
 
 if TYPE_CHECKING:
@@ -18,7 +20,8 @@ class RayWorker(Role):
     def variables(self, launch: Launch, node: Node) -> dict[str, Any] | None:
         if node.role == "head":
             return None
-        return {**ray_variables("ray_worker", KEYS, launch, node), "ray_worker_head": None}
+        queue = {"head": launch.cluster.head.inventory_name, "submissions": list(launch.submissions)}
+        return {**ray_variables("ray_worker", KEYS, launch, node), "ray_worker_head": None, **queue}
 
     def steps(self, run: NodeRun) -> list[Step]:
         head = _head(run)
@@ -33,6 +36,10 @@ class RayWorker(Role):
     def start(self, run: NodeRun) -> bool:
         head = _head(run)
         changed = head is not None and _join(run, head)
+        # A node must have what the unfinished jobs need before Ray can give it their work.
+        keys = run.variables.get("submissions")
+        if keys and not run.client.call("status")["ray"]["address"] and wait_for_earlier_steps(run):
+            copy_from_head(run.client_for(run.variables["head"]), run.client, keys, run.context)
         return super().start(run) or changed
 
     def finish(self, run: NodeRun) -> bool:

@@ -7,6 +7,7 @@ import json
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,23 +58,32 @@ class Runtime:
 
     def command(self, argv: Sequence[str], env: Mapping[str, str] | None = None, terminal: bool = False) -> Command:
         """`python`, `pip` and `ray` in argv are the cluster's. Run it within minutes of making it."""
-        from .ray import client
-
-        own = {
-            **self.environment.get("variables", {}),
-            **client.variables(self.layout, self.layout.root),
-            "MUSTER_NODE_DIR": str(self.layout.root),
-            **self.variables(),
-            **(env or {}),
-        }
-        inherited = self.container.env if self.container else os.environ
-        path = own.get("PATH") or inherited.get("PATH", os.defpath)
-        own["PATH"] = ":".join([*self.environment.get("path_first", []), path, *self.environment.get("path_last", [])])
+        own = {**self._own_variables(), **self.variables(), **(env or {})}
+        own["PATH"] = self.search_path(own.get("PATH"))
         if self.container:
             return Command(*self.container.exec(argv, own, str(self._start_folder()), terminal), str(self.layout.home))
         self.workdir.mkdir(exist_ok=True)
-        kept = {name: value for name, value in inherited.items() if name not in NOT_INHERITED}
+        kept = {name: value for name, value in os.environ.items() if name not in NOT_INHERITED}
         return Command(list(argv), {**kept, **own}, str(self._start_folder()))
+
+    def _own_variables(self) -> dict[str, str]:
+        from .ray import client
+
+        return {
+            **self.environment.get("variables", {}),
+            **client.variables(self.layout, self.layout.root),
+            "MUSTER_NODE_DIR": str(self.layout.root),
+        }
+
+    def defaults(self) -> dict[str, str]:
+        """What a variable goes back to in a job that does not have the cluster's value for it."""
+        system = self.container.env if self.container else read_json(self.layout.login_env, {})
+        return {**system, "HOME": str(self.home), **self._own_variables()}
+
+    def search_path(self, stated: str | None) -> str:
+        """PATH, with the cluster's Python first."""
+        path = stated or (self.container.env if self.container else os.environ).get("PATH", os.defpath)
+        return ":".join([*self.environment.get("path_first", []), path, *self.environment.get("path_last", [])])
 
     def _start_folder(self) -> Path:
         """Ray's launcher has no workdir: its commands start in the home folder."""
@@ -92,6 +102,14 @@ class Runtime:
         """Let commands read and write this file or folder in the node's folder, whatever user the image has."""
         if self.container:
             self.container.share(path)
+
+    def share_with_jobs(self) -> None:
+        """What a job's processes read when they start, Ray's workers too."""
+        if self.container:
+            self.container.share_code()
+            for path in self.layout.root.glob("submissions/*/submission.json"):
+                with suppress(FileNotFoundError):
+                    self.share(path)
 
     def resolve(self, path: str) -> Path:
         """`~/data` or `out`, as a job would find it."""

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import time
 from typing import Any
 
 from ..errors import SkyletError
 from ..layout import Layout, read_json
 from ..rpc import Call
-from . import node
+from . import handover, node, submissions
 from .control import DEFAULT_GRACE, Ending, has_runner
-from .queue import Queue, open_queue
+from .queue import Outcome, Queue, open_queue
 
 REQUEST_DEFAULTS: dict[str, Any] = {
     "env": {},
@@ -20,6 +21,10 @@ REQUEST_DEFAULTS: dict[str, Any] = {
     "timeout": None,
     "compat": None,
     "outputs": [],
+    # Whether the controller opened a submission under the job's key, the digests that it claims, and muster_force=busy.
+    "submission": False,
+    "files": {},
+    "hurry": False,
 }
 
 
@@ -36,8 +41,18 @@ def submit(call: Call) -> dict[str, Any]:
     if call.args.get("check"):
         return {"job": None, "created": True}
     with open_queue(layout, create=True) as queue:
-        created = queue.add(key, call.args.get("name"), request)
-        schedule(layout, queue)
+        if request["submission"]:
+            if not submissions.load(layout, key):
+                raise SkyletError("the job's files took too long to send, and were given up. Run the command again.")
+            handover.note_submission(layout, request["files"], call.args["seen"])
+        created = queue.add(key, call.args.get("name"), {**request, "run_id": os.urandom(16).hex()})
+        try:
+            schedule(layout, queue)
+        except OSError as error:
+            # A job whose submission is reported as failed must not run when the disk has room again.
+            if (job := queue.by_key(key)) and job.status == "pending" and not has_runner(layout, job.id):
+                queue.finish(job.id, Outcome("failed", reason=f"it could not be started: {error}"), time.time())
+                raise
         job = queue.by_key(key)
     return {"job": job and job.describe(), "created": created}
 

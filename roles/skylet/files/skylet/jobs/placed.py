@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from ..runtime import Runtime
-from . import logs, node, variables
+from . import handover, logs, node, variables
 from .control import DEFAULT_GRACE
 from .queue import Outcome
 from .watch import Watch
@@ -90,12 +90,13 @@ class _Placement:
         places.sort(key=lambda place: known.get(place["ip"], (len(known), place["ip"])))
         ips = [place["ip"] for place in places]
         self.names = [known[ip][1] if ip in known else ip for ip in ips]
-        if not self.watch.begin(self.names):
+        if not handover.begin_on_own_files(self.watch, self.names):
             return
         if len(places) > 1:
             self.writers = [logs.RankWriter(self.watch.folder, rank) for rank in range(len(places))]
+        shared = variables.recipe(self.watch.layout, self.job, self.head)
         ranks = [
-            {"bundle": place["bundle"], "env": variables.for_rank(self.job, self.head, ips, rank, self._gpus(place))}
+            {"bundle": place["bundle"], "recipe": variables.for_rank(self.job, shared, ips, rank, self._gpus(place))}
             for rank, place in enumerate(places)
         ]
         self.watch.tell(ranks)

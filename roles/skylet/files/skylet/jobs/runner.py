@@ -10,7 +10,7 @@ from contextlib import suppress
 from ..errors import SkyletError
 from ..layout import Layout
 from ..runtime import Runtime
-from . import logs, node, variables
+from . import handover, logs, node, submissions, variables
 from .control import DEFAULT_GRACE
 from .queue import Outcome, open_queue
 from .scheduler import schedule, scheduler_lock
@@ -34,6 +34,8 @@ def main(layout: Layout, arguments: list[str]) -> None:
             logs.note(watch.folder, f"job {watch.job.id} {outcome.status}: {outcome.reason}")
         if watch.began:
             _tidy_up(watch)
+        if watch.job.request.get("submission"):
+            submissions.close(layout, [watch.job.key])
         _record(watch, outcome, ended)
         if not (watch.ending and watch.ending.keep_pending):
             schedule(layout, queue)
@@ -41,6 +43,8 @@ def main(layout: Layout, arguments: list[str]) -> None:
 
 def _run(watch: Watch) -> Outcome:
     try:
+        if watch.job.request.get("submission") and not submissions.load(watch.layout, watch.job.key):
+            raise SkyletError("its files and secrets are gone from the head. Submit it again")
         if watch.job.is_placed:
             from .placed import run_placed
 
@@ -57,12 +61,15 @@ def _run_on_head(watch: Watch) -> Outcome:
     request = {
         "argv": Runtime(watch.layout).script(script),
         "tree": watch.layout.tree(f"job/{watch.job.id}"),
-        "env": variables.for_rank(watch.job, head, [head.ip], 0, head.gpus),
+        "env": {},
+        "recipe": variables.for_rank(
+            watch.job, variables.recipe(watch.layout, watch.job, head), [head.ip], 0, head.gpus
+        ),
         "grace": DEFAULT_GRACE,
     }
-    command = node.plain_program(watch.layout, "supervise")
-    if not watch.begin([head.name]):
+    if not handover.begin_on_own_files(watch, [head.name]):
         return watch.outcome(None)
+    command = node.plain_program(watch.layout, "supervise")
     log = logs.log_path(watch.folder)
     return watch.outcome(watch.run(command, request, lambda data: logs.append(log, data)))
 

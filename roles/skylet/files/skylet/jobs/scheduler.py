@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 
 from ..layout import Layout, locked
-from . import control, node
+from . import control, node, submissions
 from .control import Ending
 from .queue import Job, Outcome, Queue, job_folder, jobs_folder
 
@@ -38,6 +38,7 @@ def schedule(layout: Layout, queue: Queue, may_start: bool = True) -> None:
         if waiting and may_start and node.takes_jobs(layout):
             for job in choose(attended, waiting, node.describe(layout).cpus):
                 _start_runner(layout, queue, job)
+    submissions.prune(layout, queue)
 
 
 def choose(attended: Sequence[Job], waiting: Iterable[Job], slots: int) -> list[Job]:
@@ -64,6 +65,7 @@ def end_jobs(layout: Layout, queue: Queue, job_ids: Iterable[int], ending: Endin
                 queue.finish(job.id, Outcome("lost", reason=LOST), _last_sign_of_life(layout, job))
             elif not ending.keep_pending:
                 queue.finish(job.id, Outcome(ending.status, reason=ending.reason), time.time())
+    submissions.prune(layout, queue)
 
 
 def _start_runner(layout: Layout, queue: Queue, job: Job) -> None:

@@ -33,8 +33,23 @@ class RayStep(Step):
         ray = (service.report(self.layout) or {}).get("ray", {})
         return ray.get("id") == self.fingerprint() and not ray["failures"]
 
+    def is_current(self) -> bool:
+        return super().is_current() or self._may_keep_old_variables()
+
+    def _may_keep_old_variables(self) -> bool:
+        """Each job brings its own variables and secrets, so Ray's can wait for a launch that finds it idle."""
+        started, runtime = read_json(self.layout.ray, {}), Runtime(self.layout)
+        if self.settings.get("even_if_busy") or not started or started["id"] == self.fingerprint():
+            return False
+        wanted = {**self._plan(), "identity": runtime.identity()}
+        if any(started.get(key, value) != value for key, value in wanted.items()):
+            return False
+        seen = self._ask_ray()
+        is_healthy = seen.get("id") == started["id"] and seen["versions"] == runtime.versions()
+        return is_healthy and bool(self.settings.get("has_jobs") or seen.get("jobs", {}).get("active"))
+
     def apply(self) -> None:
-        wanted = {**self._plan(), "id": self.fingerprint()}
+        wanted = {**self._plan(), "id": self.fingerprint(), "identity": Runtime(self.layout).identity()}
         if read_json(self.layout.ray, {}).get("id") != wanted["id"] and not self.settings.get("even_if_busy"):
             self._refuse_if_in_use()
         self.say("Starting Ray")
@@ -47,14 +62,16 @@ class RayStep(Step):
         settings = {**self.settings, "temp_dir": stated and str(Runtime(self.layout).resolve(stated))}
         return plan(self.layout, load_config(self.layout), settings)
 
-    def _refuse_if_in_use(self) -> None:
-        active = 0
+    def _ask_ray(self) -> dict[str, Any]:
         with suppress(OSError):
-            active = service.ask(self.layout, "ray", {"jobs": True}).get("jobs", {}).get("active", 0)
-        if active:
+            return service.ask(self.layout, "ray", {"jobs": True})
+        return {}
+
+    def _refuse_if_in_use(self) -> None:
+        if self._ask_ray().get("jobs", {}).get("active"):
             raise SkyletError(
-                "Ray must restart to take up its new settings, variables or version, and that would end the job that "
-                "is using it. Wait for the job or cancel it, or pass -e muster_force=busy."
+                "Ray must restart to take up its new settings or version, and that would end the job that is using "
+                "it. Wait for the job or cancel it, or pass -e muster_force=busy."
             )
 
     def _wait(self, wanted_id: str) -> None:

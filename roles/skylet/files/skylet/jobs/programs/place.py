@@ -39,7 +39,7 @@ class Rank:
 
         return str(ray.get_runtime_context().get_node_id())
 
-    def start(self, variables: dict[str, str]) -> None:
+    def start(self, recipe: dict[str, Any]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         # While this is held, the node counts as busy.
         self.lock = os.open(self.folder / "lock", os.O_WRONLY | os.O_CREAT)
@@ -50,7 +50,7 @@ class Rank:
         workdir.mkdir(exist_ok=True)
         child = self.child = subprocess.Popen(
             [sys.executable, "-I", "-S", str(supervisor)],
-            env=self._environment(variables),
+            env={**self._inherited(), **recipe["env"], **self._devices()},
             cwd=workdir,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -60,23 +60,19 @@ class Rank:
         self.input, self.output = cast(IO[bytes], child.stdin), cast(IO[bytes], child.stdout)
         argv = [shutil.which("bash") or "sh", str(self.folder / "run.sh")]
         tree = f"{os.environ['MUSTER_TREE']}/job/{self.request['id']}"
-        self.tell({"argv": argv, "env": {}, "tree": tree, "grace": self.request["grace"]})
+        # The supervisor adds the secrets from this node's own file, so that they do not travel through Ray.
+        self.tell(
+            {"argv": argv, "env": self._devices(), "recipe": recipe, "tree": tree, "grace": self.request["grace"]}
+        )
 
-    def _environment(self, variables: dict[str, str]) -> dict[str, str]:
-        inherited = {name: value for name, value in os.environ.items() if name not in WORKER_VARIABLES}
-        if not self.request["cpus"]:
-            inherited.pop("OMP_NUM_THREADS", None)
-        devices = inherited.pop("CUDA_VISIBLE_DEVICES", "")
-        reserves = self.request["cpus"] or self.request["gpus"]
-        own = {"CUDA_VISIBLE_DEVICES": devices if self.request["gpus"] else ""} if reserves else {}
-        return {**inherited, **self._secrets(), **variables, **own}
+    def _inherited(self) -> dict[str, str]:
+        dropped = {*WORKER_VARIABLES, "CUDA_VISIBLE_DEVICES", *([] if self.request["cpus"] else ["OMP_NUM_THREADS"])}
+        return {name: value for name, value in os.environ.items() if name not in dropped}
 
-    def _secrets(self) -> dict[str, str]:
-        """From this node's own file, so that they do not travel through Ray."""
-        try:
-            return dict(json.loads((self.root / "secrets.json").read_bytes()))
-        except FileNotFoundError:
+    def _devices(self) -> dict[str, str]:
+        if not self.request["cpus"] and not self.request["gpus"]:
             return {}
+        return {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "") if self.request["gpus"] else ""}
 
     def tell(self, message: Any) -> None:
         try:
@@ -166,7 +162,7 @@ def start_actors(ray: Any, group: Any, link: Link) -> list[Any]:
     ]
     link.emit("placed", places=places)
     ranks = link.ranks.get()
-    ray.get([actors[rank["bundle"]].start.remote(rank["env"]) for rank in ranks])
+    ray.get([actors[rank["bundle"]].start.remote(rank["recipe"]) for rank in ranks])
     return [actors[rank["bundle"]] for rank in ranks]
 
 

@@ -2,14 +2,15 @@
 
 It runs where the job does, in the container if there is one.
 
-The first line on standard input is the request, as JSON: `argv`, `env`, `tree` and `grace`. A further line holds a
-number of seconds, and asks to end the job: TERM now, and KILL after that long. The end of the input asks the same, so
-a job cannot outlive whoever watches it. The exit code is the command's, or 128 plus the signal that ended it.
+The first line on standard input is the request, as JSON: `argv`, `env`, `recipe`, `tree` and `grace`. A further line
+holds a number of seconds, and asks to end the job: TERM now, and KILL after that long. The end of the input asks the
+same, so a job cannot outlive whoever watches it. The exit code is the command's, or 128 plus the signal that ended it.
 """
 
 from __future__ import annotations
 
 import ctypes
+import glob
 import json
 import os
 import select
@@ -21,6 +22,11 @@ from typing import Any
 
 PR_SET_CHILD_SUBREAPER = 36
 CANNOT_RUN = 127
+# Loads the job's hook in the environment that we made, also for `PYTHONPATH=src python ...`. Elsewhere it does nothing.
+HOOK = (
+    "import os, sys; p = os.environ.get('MUSTER_JOB_SITE', '');"
+    " os.path.isdir(p) and (sys.path.append(p), __import__('_muster_job'), sys.path.pop())\n"
+)
 
 
 class Supervisor:
@@ -35,7 +41,12 @@ class Supervisor:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, self._on_term)
         # Python buffers what it prints to a pipe, which would hold the live log back.
-        env = {"PYTHONUNBUFFERED": "1", **os.environ, **request["env"], processes.MARK: self.tree}
+        env = {
+            "PYTHONUNBUFFERED": "1",
+            **job_environment(request.get("recipe")),
+            **request["env"],
+            processes.MARK: self.tree,
+        }
         self.child = subprocess.Popen(request["argv"], env=env, stdin=subprocess.DEVNULL, start_new_session=True)
 
     def _on_term(self, *_: object) -> None:
@@ -70,6 +81,21 @@ class Supervisor:
         self.collect()
 
 
+def job_environment(recipe: dict[str, Any] | None) -> dict[str, str]:
+    from skylet.jobs import environment
+
+    if recipe is None:
+        return dict(os.environ)
+    root = os.environ["MUSTER_NODE_DIR"]
+    for packages in glob.glob(f"{glob.escape(root)}/python/venv/lib/*/site-packages"):
+        if not os.path.exists(hook := f"{packages}/_muster_job.pth"):
+            with suppress(OSError):
+                with open(partial := f"{hook}.{os.getpid()}", "w") as file:
+                    file.write(HOOK)
+                os.replace(partial, hook)
+    return environment.applied(os.environ, environment.changes(recipe, root))
+
+
 def read_line() -> bytes:
     """Unbuffered, so that select still sees a request to end that came right behind it."""
     line = bytearray()
@@ -97,7 +123,7 @@ def main() -> int:
     try:
         supervisor = Supervisor(request)
     except OSError as error:
-        say(f"cannot run {request['argv'][0]}: {error.strerror}")
+        say(f"cannot run the job: {error}")
         return CANNOT_RUN
     supervisor.wait()
     supervisor.end_all()

@@ -1,0 +1,105 @@
+"""What `exec` was asked for and only a launch can apply."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._base.errors import MusterError
+from ...module_utils._spec.local import check_local_inputs
+from ...module_utils._spec.model import ClusterSpec, NodeGroup
+from ...module_utils._spec.parse import parse_part, spec_to_mapping
+from .._node.client import NodeClient, NodeError
+from .._node.requirements import Requirements
+from .._node.roles.dependencies import digest_inputs
+from .._node.submissions import digests_of
+from .._node.sync.local import LocalSource
+from .._node.sync.selections import local_targets
+from .session import Session
+from .stored import Record, Resolved
+
+# They say what the cluster is made of and how long it lives, and make no difference to what a job runs.
+_OF_THE_CLUSTER = (
+    *("nodes", "instance_type", "cpus", "memory", "gpus", "spot", "image", "disk_gb"),
+    *("head", "workers", "zones", "ports", "tags", "autostop"),
+)
+
+
+def refuse_drift(
+    session: Session, resolved: Resolved, record: Record, head: NodeClient, sources: Mapping[str, LocalSource]
+) -> None:
+    """A key that the command leaves out asks for nothing, so a file with only `name` and `run` always runs."""
+    spec, wanted = resolved.spec, spec_to_mapping(resolved.spec)
+    other = [key for key in _OF_THE_CLUSTER if key in session.inputs.stated & wanted.keys() and record.spec]
+    other = [key for key in other if wanted[key] != record.spec.get(key)]
+    if record.autostop_by_hand and not session.playbook.variable("muster_autostop", None):
+        other = [key for key in other if key != "autostop"]
+    changed = _changed_keys(spec, parse_part(record.spec)) if record.spec else []
+    changed += [key for key in other if session.playbook.variable(f"muster_{key}", None)]
+    if resolved.has_files:
+        has_packages = record.spec.get("pip") or record.spec.get("requirements")
+        changed += _changed_inputs(session, spec, head)
+        changed += changed_packages(head, sources) if sources and has_packages else []
+    if changed:
+        raise MusterError(
+            f"{', '.join(dict.fromkeys(changed))} changed since the last launch, and `exec` cannot apply that. Run "
+            "`launch` with the same input: it applies the change, and then runs the job."
+        )
+    if other:
+        session.output.warn(f"The file and the cluster differ in {', '.join(other)}. `launch` applies that.")
+
+
+def _changed_keys(spec: ClusterSpec, applied: ClusterSpec) -> list[str]:
+    changed = [key for key in ("python", "setup", "host_setup") if _differs(spec, applied, key)]
+    groups = {group.name: group for group in applied.groups}
+    for group in spec.groups:
+        if before := groups.get(group.name):
+            changed += _changed_in_group(group, before)
+    # Removing a line uninstalls nothing.
+    return changed + (["pip"] if set(spec.pip) - set(applied.pip) else [])
+
+
+def _changed_in_group(group: NodeGroup, applied: NodeGroup) -> list[str]:
+    changed = ["setup"] if _differs(group, applied, "setup") else []
+    if group.docker and any(_differs(group.docker, applied.docker, key) for key in ("image", "run_options")):
+        changed.append("docker")
+    ray_keys = ("version", "port", "resources", "start_options", "temp_dir", "env", "object_store_gb")
+    return changed + [f"ray.{key}" for key in ray_keys if _differs(group.ray, applied.ray, key)]
+
+
+def _differs(wanted: object, applied: object, key: str) -> bool:
+    return bool(getattr(wanted, key)) and getattr(wanted, key) != getattr(applied, key, None)
+
+
+def _changed_inputs(session: Session, spec: ClusterSpec, head: NodeClient) -> list[str]:
+    """By their contents, since another checkout has them under other paths."""
+    if not spec.requirements and not spec.setup_inputs:
+        return []
+    check_local_inputs(spec, ("requirements", "setup_inputs"))
+    applied: dict[str, Any] = {step: settings or {} for step, settings in head.call("packages_applied").items()}
+    changed, lines = [], Requirements()
+    if spec.requirements:
+        lines.add_file(Path(spec.requirements))
+        if any(set(own) - set(applied["packages"].get(kind, ())) for kind, own in vars(lines).items()):
+            changed.append("requirements")
+    if spec.setup_inputs and applied["setup"].get("scripts"):
+        digest = digest_inputs(spec.setup_inputs, local_targets(spec), session.journal.folder, session.context)
+        changed += ["setup_inputs"] if digest != applied["setup"]["inputs"] else []
+    return changed
+
+
+def changed_packages(head: NodeClient, sources: Mapping[str, LocalSource]) -> list[str]:
+    arguments = {"digests": digests_of(sources)}
+    try:
+        reply = head.call("packages_outdated", arguments)
+    except NodeError as error:
+        if error.kind != "unknown":
+            raise
+        return []  # A dry run does not upgrade skylet.
+    if "needs" in reply:
+        manifests = {target: sources[target].manifest() for target in reply["needs"]}
+        reply = head.exchange("packages_outdated", arguments, zlib.compress(json.dumps(manifests).encode(), 1)).result
+    return [f"what `pip` installs from {path}" for path in reply["paths"]]

@@ -1,0 +1,76 @@
+"""What the job of `exec` or `launch` is submitted with: the command's own files and secrets."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ...module_utils._base.files import write_if_different
+from ...module_utils._cache import cluster_folder
+from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._spec.local import check_local_inputs
+from ...module_utils._spec.model import ClusterSpec
+from .._node import jobs, submissions
+from .._node.sync.local import LocalSource
+from .._node.sync.selections import local_sources
+from .session import Session
+from .stored import Resolved
+
+
+def submit(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: str | None) -> jobs.Job:
+    spec = resolved.spec
+    clients = session.running_clients(cluster, upgrade=True)
+    head = clients.pop(cluster.head.id)
+    secrets, inherit = _secrets(session, spec)
+    submission = submissions.Submission(
+        spec,
+        sources(session, resolved),
+        secrets,
+        inherit,
+        launch=session.run_id,
+        lease=lease if lease == "exec" else None,
+        hurry="busy" in session.controls.force,
+    )
+    return submissions.submit(head, list(clients.values()), submission, session.context)
+
+
+def sources(session: Session, resolved: Resolved) -> dict[str, LocalSource]:
+    """Scanned once for a command, whichever of its tasks asks first."""
+    if not resolved.has_files:
+        return {}
+    check_local_inputs(resolved.spec, ["workdir", "file_mounts"])
+    return local_sources(resolved.spec, session.journal.folder, session.playbook.cwd, session.context)
+
+
+def _secrets(session: Session, spec: ClusterSpec) -> tuple[dict[str, str], list[str] | None]:
+    """The values that this command has, and the names that keep the cluster's. With a name alone, all others do."""
+    is_stated = not session.inputs.by_name_only or "secrets" in session.inputs.stated
+    environ = session.context.environ
+    names = spec.secrets if is_stated else _names_from_the_environment(session, spec)
+    values = {**{name: environ[name] for name in names if environ.get(name)}, **session.controls.secrets}
+    logins = {group.docker.login.password_env for group in spec.groups if group.docker and group.docker.login}
+    values = {name: value for name, value in values.items() if name in names or name not in logins}
+    if not is_stated:
+        return values, None
+    if inherit := [name for name in names if name not in values]:
+        session.say(f"{', '.join(inherit)}: no value here, so the job gets the one that the cluster was launched with.")
+    return values, inherit
+
+
+def remember_secret_names(session: Session, spec: ClusterSpec, secrets: Mapping[str, str]) -> None:
+    """Here and not on the head: no node may say which of this machine's variables it is sent."""
+    names = [name for name in secrets if name not in session.controls.secrets]
+    if names or _names_file(session, spec).exists():
+        write_if_different(_names_file(session, spec), json.dumps(sorted(names)))
+
+
+def _names_from_the_environment(session: Session, spec: ClusterSpec) -> list[str]:
+    with suppress(FileNotFoundError):
+        return list(json.loads(_names_file(session, spec).read_bytes()))
+    return []
+
+
+def _names_file(session: Session, spec: ClusterSpec) -> Path:
+    return cluster_folder(session.context, spec.provider, spec.name) / "secret-names.json"
