@@ -20,7 +20,7 @@ sys.exit(main())
 
 @cache
 def _sources() -> dict[str, bytes]:
-    paths = sorted((FILES / "skylet").rglob("*.py"))
+    paths = sorted(path for path in (FILES / "skylet").rglob("*") if path.suffix in (".py", ".sh"))
     return {"__main__.py": ENTRY, **{path.relative_to(FILES).as_posix(): path.read_bytes() for path in paths}}
 
 

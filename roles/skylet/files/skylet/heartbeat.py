@@ -9,12 +9,14 @@ from typing import Any
 from . import wire
 from .autostop.timer import Timer
 from .config import Config
-from .jobs import hooks
+from .jobs import following, hooks
 from .layout import Layout
 from .loop import log
 from .ray.supervisor import Supervisor
 
 BEAT_SECONDS = 2.0
+# While a job waits for this worker to put its files in place.
+QUICK_BEAT_SECONDS = 0.2
 
 
 class Listener:
@@ -42,11 +44,13 @@ class Listener:
     def _answer(self, beat: wire.Message) -> wire.Message:
         self.timer.hear_worker(beat)
         _for_jobs(lambda: hooks.from_worker(self.layout, beat["name"], beat["jobs"]))
+        _for_jobs(lambda: following.from_worker(self.layout, beat["name"], beat.get("files", {})))
         return {
             "ray_session": self.ray.session,
             "autostop": self.timer.report(),
             "order": self.timer.order,
             "jobs": _for_jobs(lambda: hooks.for_workers(self.layout)),
+            "files": _for_jobs(lambda: following.for_workers(self.layout)),
         }
 
 
@@ -67,6 +71,7 @@ class Sender:
             "ray": self.ray.report(),
             **self.timer.for_head(),
             "jobs": _for_jobs(lambda: hooks.for_head(self.layout)),
+            "files": _for_jobs(lambda: following.for_head(self.layout)),
         }
         try:
             answer = wire.ask((self.config.head_address, self.config.head_port), self.token, beat)
@@ -79,6 +84,8 @@ class Sender:
         self.ray.compare_sessions(session, answer["ray_session"])
         self.timer.hear_head(answer["autostop"], answer["order"])
         _for_jobs(lambda: hooks.from_head(self.layout, answer["jobs"]))
+        if _for_jobs(lambda: {"soon": following.from_head(self.layout, answer.get("files", {}))}).get("soon"):
+            return QUICK_BEAT_SECONDS
         # The head stays up until it knows that its order has arrived.
         return 0 if answer["order"] and not beat["obeying"] else BEAT_SECONDS
 

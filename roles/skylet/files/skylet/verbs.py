@@ -11,9 +11,15 @@ from .errors import SkyletError
 VERBS = {
     "autostop": "autostop.policy:arm",
     "configure": "configure:configure",
+    "copy_align": "files.copies:align",
+    "copy_record": "files.copies:read_record",
+    "copy_settle": "files.copies:settle",
+    "docker_digest": "docker.registry:image_digest",
     "docker_password": "docker.registry:receive_password",
+    "files_apply": "files.sync:apply",
     "files_manifest": "files.sync:manifest",
     "files_plan": "files.sync:plan",
+    "files_prune": "files.sync:prune",
     "files_put": "files.sync:put",
     "files_read": "files.sync:read",
     "files_stale": "files.sync:stale",
@@ -22,6 +28,7 @@ VERBS = {
     "job_list": "jobs.calls:list_jobs",
     "job_log": "jobs.log_calls:read_log",
     "job_submit": "jobs.calls:submit",
+    "launch_begin": "jobs.submissions:begin_launch",
     "lease": "autostop.leases:lease",
     "managed_ask": "managed:ask",
     "managed_install": "managed:install",
@@ -31,6 +38,7 @@ VERBS = {
     "outputs_upload": "jobs.outputs:upload",
     "packages_applied": "python.calls:applied_inputs",
     "packages_needed": "python.calls:needed",
+    "packages_outdated": "python.calls:outdated",
     "packages_reach": "python.calls:reach",
     "ray_nodes": "ray.nodes:wait",
     "remove": "teardown:remove",
@@ -43,6 +51,9 @@ VERBS = {
     "steps_log": "steps:read_log",
     "steps_start": "steps:start",
     "steps_wait": "steps:wait",
+    "submission_close": "jobs.submissions:close_submission",
+    "submission_open": "jobs.submissions:open_submission",
+    "submission_read": "jobs.submissions:read_submission",
     "token": "configure:token",
 }
 
@@ -51,6 +62,7 @@ PROGRAMS = {
     "daemon": "daemon:main",
     "errand": "jobs.errands:main",
     "execute": "host:execute",
+    "handover": "jobs.following:main",
     "job": "jobs.runner:main",
     "ray": "ray.launcher:main",
     "save-outputs": "jobs.buckets:main",
@@ -61,7 +73,7 @@ PROGRAMS = {
 
 # subclasses of steps.Step
 STEPS = {
-    "bucket_copies": "files.mounts:CopiesStep",
+    "bucket_copies": "files.copies:CopiesStep",
     "container": "docker.step:ContainerStep",
     "files": "files.sync:FilesStep",
     "host_setup": "setup:ScriptStep",
