@@ -91,8 +91,8 @@ def test_outputs_and_logs_come_back(local_controller, demo):
     assert (local_controller.cwd / "logs/setup-demo-worker-2.log").exists()
 
 
-def test_exec_warns_of_what_only_a_launch_applies(demo):
-    assert "pip changed since the last launch" in demo("exec", muster_run="true", muster_pip="cowsay").ok().output
+def test_exec_refuses_what_only_a_launch_applies(demo):
+    assert demo("exec", muster_run="true", muster_pip="cowsay").failed("pip changed since").result["jobs"] == []
 
 
 def test_tags_choose_the_phases(local_controller, launched):

@@ -16,6 +16,7 @@ from ...module_utils._spec.parse import parse_spec
 from .._node.client import NodeClient
 from .._node.ray_wait import MOST_NAMED, wait_for_nodes
 from . import batch, running, summary, timeline
+from .images import pin_images
 from .output import trace_beside
 from .session import Session
 from .stored import Resolved
@@ -56,6 +57,8 @@ def _check_nodes(session: Session, spec: ClusterSpec, cluster: ClusterInfo, head
     skipped = [node.inventory_name for node in cluster.nodes if node.inventory_name not in probed]
     if not skipped and session.journal.load("deletes_later"):
         session.clusters.arm_power_off(spec, cluster, terminate=True)
+    with suppress(MusterError):
+        pin_images(session, spec, cluster, head)
     failures = {entry["node"]: entry["message"] for entry in reversed(session.journal.entries("failures"))}
     if failures:
         first, *others = sorted(failures, key=[node.inventory_name for node in cluster.nodes].index)

@@ -15,6 +15,7 @@ from ...module_utils._spec.parse import spec_to_mapping
 from ...module_utils._spec.shapes import split_words
 from .._node import jobs
 from .._node.client import NotInstalled
+from .._node.sync.selections import check_sendable
 from . import batch, inventory, preview, static_hosts, stored, summary
 from .output import new_launch_log
 from .prepare import prepare_nodes
@@ -54,6 +55,8 @@ def bring_up(session: Session, located: ClusterSpec, starting: bool = False) -> 
     resolved = replace(resolved, spec=batch.prepare(session, resolved.spec))
     sends_files = resolved.has_files and not starting
     check_local_inputs(resolved.spec, None if sends_files else ["ssh"])
+    if sends_files:
+        check_sendable(resolved.spec, session.context)
     secrets = _secrets(session, resolved.spec, required=not starting)
     _refuse_clashes(session, resolved.spec)
     session.journal.save("pre_roles", _pre_roles(session))

@@ -12,6 +12,7 @@ from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
 from .._node import job_logs, jobs
 from .._node.outputs import fetch_outputs
+from . import submitting
 from .session import Session
 from .stored import Resolved
 
@@ -23,7 +24,7 @@ class ResultsAtRisk(MusterError):
 def run_job(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: str | None) -> None:
     """`lease` has kept autostop away until now, and the job takes over from it."""
     head = session.head(cluster)
-    job = jobs.submit(head, resolved.spec, session.context)
+    job = submitting.submit(session, resolved, cluster, lease)
     session.report.changed = True
     session.report.jobs = [job.to_result()]
     if lease and (session.controls.detach or lease == "exec"):
