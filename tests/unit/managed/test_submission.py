@@ -14,15 +14,15 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._managed.model impo
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.requests import Requests
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import Store
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.requirements import Requirements
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.sync.scan import OWN_IGNORE_FILE, Selection, scan
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
+from tests.checkouts import Checkout
 from tests.managed_stand_ins import submit
 
 
 def hand_over(folder: Path, **keys):
     """The spec as the controller will read it."""
-    store, spec = Store(folder / "managed"), parse_spec({"name": "train", "run": "x", **keys}, folder)
+    store, spec = Store(folder / "node/managed"), parse_spec({"name": "train", "run": "x", **keys}, folder)
     (store.root / "incoming").mkdir(exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=store.root / "incoming", delete=False) as archive:
         mapping = bundle.pack(spec, archive, folder, Context(run_process, state_dir=folder / "state"))
@@ -61,7 +61,7 @@ def test_local_inputs_are_copied_as_they_are_at_submission(tmp_path: Path) -> No
         requirements="requirements.txt",
         outputs={"./results": "out", "s3://bucket/b": "model"},
     )
-    job_folder, workdir = tmp_path / "managed/jobs/1", Path(spec.workdir)
+    job_folder, workdir = tmp_path / "node/managed/jobs/1", Path(spec.workdir)
     assert sorted(path.name for path in workdir.iterdir()) == [".gitignore", "link", "run.sh"]
     assert (workdir / "link").is_symlink()
     assert (workdir / "run.sh").stat().st_mode & 0o111
@@ -79,7 +79,7 @@ def test_a_git_workdir_is_fixed_at_submission_with_all_that_is_committed(tmp_pat
     for words in (["init", "-q"], ["add", "-f", "."], ["commit", "-qm", "All"]):
         subprocess.run(["git", "-c", "user.name=a", "-c", "user.email=a@b", *words], cwd=tmp_path / "repo", check=True)
     spec = hand_over(tmp_path, workdir={"url": str(tmp_path / "repo")})
-    assert "weights" in scan(Selection(spec.workdir, [OWN_IGNORE_FILE, ".gitignore"]), tmp_path / "state").manifest
+    assert "weights" in Checkout(tmp_path, {}).sent(workdir=spec.workdir)
 
 
 def test_the_newest_few_come_with_every_unfinished_job(tmp_path: Path) -> None:
