@@ -11,9 +11,15 @@ from .errors import SkyletError
 VERBS = {
     "autostop": "autostop.policy:arm",
     "configure": "configure:configure",
+    "copy_align": "files.copies:align",
+    "copy_record": "files.copies:read_record",
+    "copy_settle": "files.copies:settle",
+    "docker_digest": "docker.registry:image_digest",
     "docker_password": "docker.registry:receive_password",
+    "files_apply": "files.sync:apply",
     "files_manifest": "files.sync:manifest",
     "files_plan": "files.sync:plan",
+    "files_prune": "files.sync:prune",
     "files_put": "files.sync:put",
     "files_read": "files.sync:read",
     "files_stale": "files.sync:stale",
@@ -24,6 +30,7 @@ VERBS = {
     "job_submit": "jobs.calls:submit",
     "jobs_end": "jobs.hooks:end_for_stop",
     "jobs_resume": "jobs.hooks:resume_pending",
+    "launch_begin": "jobs.submissions:begin_launch",
     "lease": "autostop.leases:lease",
     "managed_ask": "managed:ask",
     "managed_install": "managed:install",
@@ -38,6 +45,7 @@ VERBS = {
     "outputs_upload": "outputs.calls:upload",
     "packages_applied": "python.calls:applied_inputs",
     "packages_needed": "python.calls:needed",
+    "packages_outdated": "python.calls:outdated",
     "packages_reach": "python.calls:reach",
     "ray_busy": "ray.work:busy",
     "ray_nodes": "ray.nodes:wait",
@@ -51,6 +59,9 @@ VERBS = {
     "steps_log": "steps:read_log",
     "steps_start": "steps:start",
     "steps_wait": "steps:wait",
+    "submission_close": "jobs.submissions:close_submission",
+    "submission_open": "jobs.submissions:open_submission",
+    "submission_read": "jobs.submissions:read_submission",
     "token": "configure:token",
 }
 
@@ -59,6 +70,7 @@ PROGRAMS = {
     "daemon": "daemon:main",
     "errand": "jobs.errands:main",
     "execute": "host:execute",
+    "handover": "jobs.following:main",
     "job": "jobs.runner:main",
     "ray": "ray.launcher:main",
     "save-outputs": "outputs.cluster:main",
@@ -69,7 +81,7 @@ PROGRAMS = {
 
 # subclasses of steps.Step
 STEPS = {
-    "bucket_copies": "files.mounts:CopiesStep",
+    "bucket_copies": "files.copies:CopiesStep",
     "container": "docker.step:ContainerStep",
     "files": "files.sync:FilesStep",
     "host_setup": "setup:ScriptStep",
