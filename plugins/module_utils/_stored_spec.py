@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from ._base.context import Context
+from ._base.errors import MusterError
 from ._base.files import write_if_different
 from ._cache import cluster_folder, locating_part
 from ._node_calls import NodeCaller, NotInstalled
 from ._providers.registry import ACCOUNTS
-from ._provision.types import Node
+from ._provision import tags
+from ._provision.types import ClusterInfo, Node
 from ._spec.model import ClusterSpec, merge_mappings
-from ._spec.parse import spec_to_mapping, stored_mapping
+from ._spec.parse import parse_part, spec_to_mapping, stored_mapping
 
 # They say how one controller gets in, or which of its credentials to send. A proxy command would run on it.
 _CONTROLLERS_OWN = {
@@ -79,6 +81,28 @@ def own_paths(spec: ClusterSpec, context: Context) -> dict[str, Any]:
     with suppress(OSError, ValueError):
         return dict(json.loads(_paths_file(spec, context).read_bytes()))
     return {}
+
+
+def own_password_variables(stated: ClusterSpec, context: Context) -> list[str]:
+    """Those that this controller's user has named for the cluster's registries, now or in an earlier launch."""
+    file, names = cluster_folder(context, stated.provider, stated.name) / "password-variables.json", set()
+    with suppress(OSError, ValueError):
+        names = set(json.loads(file.read_bytes()))
+    logins = [docker.login for docker in (stated.docker, *(g.docker for g in stated.groups)) if docker and docker.login]
+    if new := {login.password_env for login in logins if login.password_env} - names:
+        with suppress(OSError):
+            write_if_different(file, json.dumps(sorted(names | new)))
+    return sorted(names | new)
+
+
+def check_rights(record: Record, cluster: ClusterInfo) -> None:
+    """Before a launch gives the nodes what a stored spec asks for. Only a controller can have written the tag."""
+    granted = next((head.tags.get(tags.RIGHTS) for head in cluster.heads), None)
+    if granted and record.spec and granted != tags.rights_digest(parse_part(record.spec)):
+        raise MusterError(
+            f"The spec on the head of {cluster.name} names other buckets, images or roles than its last launch gave "
+            "it rights for. It was edited there, or that launch was cut short. Launch the cluster from its file."
+        )
 
 
 def _paths_file(spec: ClusterSpec, context: Context) -> Path:

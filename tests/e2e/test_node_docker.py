@@ -4,7 +4,11 @@ import base64
 import json
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils._outputs.fetch import Fetcher
+from ansible_collections.muster.cluster.plugins.module_utils._spec.model import Output
+from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from skylet.docker import options
 
 from tests.cloud.container_images import USER_ID
@@ -105,10 +109,34 @@ def test_a_container_is_made_from_the_clusters_digest_after_its_tag_has_moved(cl
     assert node.job("cat /version") == "first"
 
 
+def test_a_container_is_changed_only_once_its_outputs_are_saved_and_is_then_kept(node, images, tmp_path):
+    node.apply("docker_init", image=images["root"])
+    node.client.call("outputs_declare", {"outputs": [["/results", None]]})
+    node.job("mkdir /results; echo -n 42 > /results/answer; echo -n notes > /undeclared")
+    with pytest.raises(MusterError, match="/results has the only copy of answer"):
+        node.apply("docker_init", image=images["root"], run_options="--env EXTRA=2")
+    Fetcher([node.client], Context(run_process, state_dir=tmp_path)).fetch([Output(str(tmp_path / "r"), "/results")])
+    assert (tmp_path / "r/answer").read_text() == "42"
+    old = container_of(node).strip()
+    node.apply("docker_init", image=images["root"], run_options="--env EXTRA=2")
+    assert node.host.run(f"docker cp {old}:/undeclared - | tar -xO", root=True) == "notes"
+    node.apply("docker_init", image=images["root"])
+    assert old not in node.host.run("docker ps --all --quiet --no-trunc", root=True)
+
+
+def test_a_password_variable_that_only_a_stored_spec_names_is_not_sent(cloud, node, images, monkeypatch):
+    image = images["user"].replace(cloud.registry.open_server, cloud.registry.server)
+    keys = {"image": image, "login": {"username": cloud.registry.username, "password_env": "PASSWORD"}}
+    monkeypatch.setattr(node, "given", {"password_variables": []})
+    with pytest.raises(MusterError, match="PASSWORD"):
+        node.apply("docker_init", environ={"PASSWORD": cloud.registry.password}, **keys)
+
+
 def test_a_container_that_cannot_run_shows_its_log_and_is_not_left_behind(node, images):
     with pytest.raises(MusterError, match="Its log says: bad arguments"):
         node.apply("docker_init", image=images["broken"])
-    assert node.host.run("docker ps --all --quiet", root=True) == ""
+    [left] = node.host.run("docker ps --all --format '{{.Names}} {{.State}}'", root=True).splitlines()
+    assert left.endswith("-previous exited")
 
 
 def test_an_ordinary_user_gets_its_files_its_variables_and_the_images_python(node, images):

@@ -35,6 +35,10 @@ class Fetch(NamedTuple):
     size: int  # these two as we left it here
     modified: int
 
+    def is_as_left(self, path: Path) -> bool:
+        found = path.stat()
+        return (self.size, self.modified) == (found.st_size, found.st_mtime_ns)
+
 
 class TargetFolder:
     """The record is in the state folder. Without it, every file that differs is taken for the user's."""
@@ -76,6 +80,11 @@ class TargetFolder:
         own = (environ.get("AWX_PRIVATE_DATA_DIR"), environ.get("HOME"), tempfile.gettempdir())
         return bool(own[0]) and any(self.root.resolve().is_relative_to(Path(each).resolve()) for each in own if each)
 
+    def unedited(self) -> set[str]:
+        """The real paths of the files that a fetch wrote, and that the user has not changed since."""
+        paths = {self.root.resolve() / name: fetch for name, fetch in self._read_record().items()}
+        return {str(path) for path, fetch in paths.items() if path.is_file() and fetch.is_as_left(path)}
+
     def path_of(self, name: str) -> Path:
         relative = Path(name)
         if relative.is_absolute() or ".." in relative.parts or not relative.parts:
@@ -91,8 +100,7 @@ class TargetFolder:
         path, earlier = self.path_of(name), self._fetched.get(name)
         if not path.is_file():
             return None
-        found = path.stat()
-        if earlier and (earlier.size, earlier.modified) == (found.st_size, found.st_mtime_ns):
+        if earlier and earlier.is_as_left(path):
             return earlier.sha256
         digest = hashlib.sha256()
         with path.open("rb") as file:

@@ -81,6 +81,14 @@ class Keeper:
             nodes = [node for node in self.cluster.nodes if node.state == "running"]
             self._save_or_refuse(nodes, [node for node in nodes if not node.can_stop], "stopped")
 
+    def before_replacing_containers(self) -> None:
+        """Jobs go on: a node refuses by itself to change its container under one."""
+        if "unsaved" not in self.force:
+            self._ask_those_that_run()
+            if self.has_outputs:
+                self.save.prepare(self.cluster.nodes)
+                self._save_once(self.cluster.nodes, self.cluster.nodes, "given a new container")
+
     def fetch(self) -> Fetcher:
         """The stated outputs, or else the declared ones. A stopped node is started for it, and stopped again."""
         self._ask_those_that_run()
@@ -176,7 +184,7 @@ class Keeper:
     def _refuse_for(self, at_risk: Sequence[str], fate: str) -> None:
         if not at_risk:
             return
-        lines = [f"Nothing of {self.cluster.name} was {fate}, since the only copy of this would be lost:"]
+        lines = [f"No node of {self.cluster.name} was {fate}, since the only copy of this would be lost:"]
         lines += [f"  {line}" for line in first_few(at_risk, MOST_NAMED)]
         if self.save.failures:
             lines += ["Saving failed:", *(f"  {line}" for line in first_few(self.save.failures, MOST_NAMED))]

@@ -85,7 +85,8 @@ def wanted_tags(
         groups.append(GroupRecord(group.name, group.count, *((source.instance_type, source.image) if source else ())))
     outputs = {tags.OUTPUTS: "yes"} if spec.outputs or tags.have_outputs(cluster.nodes) else {}
     mounts = {tags.MOUNTS: "yes"} if spec.holds_results and not outputs else {}
-    return {**tags.cluster_tags(owner, connection_of(spec), groups), **outputs, **mounts}
+    rights = {tags.RIGHTS: digest} if (digest := tags.rights_digest(spec)) else {}
+    return {**tags.cluster_tags(owner, connection_of(spec), groups), **outputs, **mounts, **rights}
 
 
 def settled_tags(config: ProvisionConfig, cluster: ClusterInfo) -> dict[str, str]:

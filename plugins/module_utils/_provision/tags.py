@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import json
 import re
@@ -9,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
+from .._spec.model import ClusterSpec
 from .errors import ClusterConflictError
 from .types import BY_POWER_OFF as BY_POWER_OFF
 from .types import ENDING as ENDING
@@ -35,6 +37,7 @@ CONNECTION = "muster-connection"
 HOST_KEY = "muster-host-key"
 OUTPUTS = "muster-outputs"  # outputs were declared, so the node must be asked before it is deleted
 MOUNTS = "muster-mounts"  # a bucket was mounted, so a stopped node may have writes that it has yet to upload
+RIGHTS = "muster-rights"  # a digest of what in the spec gives the nodes rights in the cloud
 CONTROLS = "muster-controls-clusters"  # the node is a controller of managed jobs
 
 # A managed job's cluster is named after the job, its number and its controller's token.
@@ -68,6 +71,20 @@ def cluster_tags(owner: str | None, connection: Connection, groups: Iterable[Gro
 
 def is_named_like_a_job(cluster: str) -> bool:
     return bool(_JOB_CLUSTER.fullmatch(cluster))
+
+
+def rights_digest(spec: ClusterSpec) -> str:
+    """Empty for a provider whose nodes get no rights."""
+    mounts = {f"{mount.mode} {mount.source}" for mount in spec.file_mounts if not mount.is_local}
+    buckets = {output.target for output in spec.outputs if not output.is_local}
+    groups = [
+        [group.docker and group.docker.image, group.aws.instance_profile, group.aws.run_instances]
+        for group in spec.groups
+    ]
+    parts = sorted(
+        {json.dumps(part, sort_keys=True) for part in [*groups, sorted(mounts | buckets), bool(spec.aws.ssm)]}
+    )
+    return hashlib.sha256("".join(parts).encode()).hexdigest()[:32] if spec.provider == "aws" else ""
 
 
 def have_outputs(nodes: Iterable[Node]) -> bool:

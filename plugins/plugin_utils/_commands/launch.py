@@ -14,6 +14,7 @@ from ...module_utils._spec.local import check_local_inputs, secret_values
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import spec_to_mapping
 from ...module_utils._spec.shapes import split_words
+from ...module_utils._stored_spec import check_rights
 from .._node import jobs
 from .._node.client import NodeError, NotInstalled
 from .._node.sync.selections import check_sendable
@@ -74,7 +75,7 @@ def bring_up(session: Session, located: ClusterSpec, starting: bool = False) -> 
     if "setup" in session.playbook.phases:
         check_keeps_outputs(resolved.spec, cluster, session.controls.force)
         with session.journal.timed("prepare"):
-            resolved = prepare_nodes(session, resolved, cluster, secrets, sends_files)
+            resolved = prepare_nodes(session, located, resolved, cluster, secrets, sends_files)
     _hand_over(session, resolved, cluster, began)
 
 
@@ -94,6 +95,7 @@ def _recall(session: Session, located: ClusterSpec, starting: bool) -> tuple[Res
             outcome = session.clusters.resume(located, session.controls.force, found=cluster)
         cluster, session.report.changed = outcome.cluster, outcome.changed
     record = stored.read_record(session.head(cluster)) if cluster.head.state == "running" else Record()
+    check_rights(record, cluster)
     if starting and cluster.provider == "static" and not record.spec:
         raise MusterError(f"There is no cluster {cluster.name} on {cluster.head.id}. Launch it from its file.")
     resolved = stored.resolve(session, located, cluster, record, as_it_was=starting)

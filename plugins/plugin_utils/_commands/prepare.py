@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._provision.types import ClusterInfo
-from ...module_utils._spec.model import Autostop
+from ...module_utils._spec.model import Autostop, ClusterSpec
 from ...module_utils._spec.parse import parse_part
+from ...module_utils._stored_spec import own_password_variables
 from .._node.role import Launch
 from .._node.roles.registry import ORDER, load_role
 from .._node.submissions import begin_launch
@@ -19,11 +20,18 @@ from .stored import Resolved
 
 
 def prepare_nodes(
-    session: Session, resolved: Resolved, cluster: ClusterInfo, secrets: Mapping[str, str], sends_files: bool
+    session: Session,
+    located: ClusterSpec,
+    resolved: Resolved,
+    cluster: ClusterInfo,
+    secrets: Mapping[str, str],
+    sends_files: bool,
 ) -> Resolved:
     head = session.head(cluster, install=True)
     token = head.call("token", {"cluster": cluster.name})["token"]
     record = stored.read_record(head)
+    if record.spec and _changes_a_container(parse_part(record.spec), resolved.spec):
+        session.clusters.keeper(resolved.spec, cluster, session.controls.force).before_replacing_containers()
     before = parse_part({"autostop": record.spec.get("autostop")}).autostop or Autostop()
     by_hand = record.autostop_by_hand and (
         "autostop" not in session.inputs.stated or resolved.spec.autostop in (None, before)
@@ -61,6 +69,7 @@ def prepare_nodes(
         pin_images(session, spec, cluster, head),
         queue["has_jobs"],
         queue["submissions"],
+        own_password_variables(located, session.context),
     )
     for node in cluster.nodes:
         variables = {role: load_role(role).variables(launch, node) for role in ORDER}
@@ -69,3 +78,11 @@ def prepare_nodes(
         )
     session.journal.save("recorded", dict(record.recorded))
     return resolved
+
+
+def _changes_a_container(applied: ClusterSpec, wanted: ClusterSpec) -> bool:
+    def container(spec: ClusterSpec, name: str) -> object:
+        group = spec.group(name)
+        return group.docker and (group.docker.image, group.docker.run_options, group.ray.object_store_gb)
+
+    return any(container(applied, group.name) != container(wanted, group.name) for group in wanted.groups)

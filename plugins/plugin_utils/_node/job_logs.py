@@ -10,10 +10,10 @@ from typing import Any
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.files import is_nearly_full, unwritable, write_atomically
+from ...module_utils._reconnect import exchange
 from .client import NodeClient, NodeUnreachable
 from .jobs import Job
 from .log_lines import LineSplitter
-from .patience import exchange
 
 LONG_POLL = 10
 FOLLOW_CHUNK = 1 << 20

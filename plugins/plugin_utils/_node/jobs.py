@@ -12,9 +12,9 @@ from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.table import format_duration, format_table
 from ...module_utils._jobs import job_result
+from ...module_utils._reconnect import exchange
 from .client import NodeClient
 from .log_lines import printable
-from .patience import exchange
 
 if TYPE_CHECKING:
     from ...module_utils._spec.model import ClusterSpec

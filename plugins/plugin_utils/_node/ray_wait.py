@@ -7,7 +7,7 @@ from typing import Any
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.table import first_few, format_duration
-from . import patience
+from ...module_utils._reconnect import exchange
 from .client import NodeClient, NodeError
 
 PROGRESS_SECONDS = 15.0
@@ -21,7 +21,7 @@ def wait_for_nodes(
     began = context.monotonic()
     while True:
         arguments = {"nodes": nodes, "timeout": min(PROGRESS_SECONDS, max(began + timeout - context.monotonic(), 0))}
-        reply = patience.exchange(head, "ray_nodes", arguments, context).result
+        reply = exchange(head, "ray_nodes", arguments, context).result
         if reply["ready"]:
             for warning in reply["warnings"]:
                 context.warn(warning)

@@ -37,6 +37,8 @@ class Launch:
     # Whether any job waits or runs, and the keys of what the nodes keep for those jobs.
     has_jobs: bool = False
     submissions: Sequence[str] = ()
+    # The variables of the controller that its user, and not a stored spec, has named as a registry's password.
+    password_variables: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

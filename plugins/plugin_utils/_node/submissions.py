@@ -11,10 +11,10 @@ from typing import Any
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import in_parallel
+from ...module_utils._reconnect import exchange
 from ...module_utils._spec.model import ClusterSpec
 from . import jobs
 from .client import NodeClient, NodeUnreachable, NotInstalled
-from .patience import exchange
 from .sync.send import NodeSource, Source, explaining_a_full_disk, stage
 
 # Longer than a job's files may take to be put in place.

@@ -1,9 +1,13 @@
 """What a controller takes from the spec on the head, when it is given only a name."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils import _stored_spec
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
+from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils._provision import tags
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, GroupRecord, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
@@ -83,3 +87,38 @@ def test_with_no_stored_spec_the_cluster_keeps_the_shape_that_its_tags_show(tmp_
     )
     spec = by_name(session(tmp_path), stored.Record(), cluster).spec
     assert [(group.name, group.count, group.spot) for group in spec.groups] == [("head", 1, False), ("gpu", 2, True)]
+
+
+def test_a_head_cannot_have_a_key_sent_to_it(tmp_path):
+    node = FolderNode(tmp_path / "head")
+    node.client.call("spec_write", {"spec": {"name": "train", "provider": "scp", "scp": {"head_credentials": True}}})
+    located = parse_spec({"name": "train", "provider": "scp"})
+    assert not parse_spec(_stored_spec.completed(stored.read_record(node.client).spec, located)).scp.head_credentials
+
+
+def test_only_the_user_names_the_variable_of_a_registrys_password(tmp_path):
+    context = Context(run_process, state_dir=tmp_path)
+    by_name_alone = parse_spec({"name": "train"})
+    assert _stored_spec.own_password_variables(by_name_alone, context) == []
+    docker = {"image": "private/image", "login": {"username": "ann", "password_env": "REGISTRY_KEY"}}
+    _stored_spec.own_password_variables(parse_spec({"name": "train", "docker": docker}), context)
+    assert _stored_spec.own_password_variables(by_name_alone, context) == ["REGISTRY_KEY"]
+
+
+@pytest.mark.parametrize(
+    "forged",
+    [
+        {"aws": {"instance_profile": "administrator"}},
+        {"workers": {"new": {"nodes": 1, "aws": {"instance_profile": "administrator"}}}, "nodes": None},
+        {"file_mounts": {"/loot": "s3://payroll"}},
+        {"outputs": {"s3://payroll": "out"}},
+    ],
+)
+def test_a_head_cannot_have_its_rights_widened(head, forged):
+    tagged = {tags.RIGHTS: tags.rights_digest(parse_spec(APPLIED))}
+    cluster = replace(CLUSTER, nodes=(Node("i-1", "train", "head", 0, "running", tags=tagged),))
+    record = stored.read_record(head)
+    _stored_spec.check_rights(record, cluster)
+    edited = {key: value for key, value in {**record.spec, **forged}.items() if value}
+    with pytest.raises(MusterError, match="Launch the cluster from its file"):
+        _stored_spec.check_rights(stored.Record(edited), cluster)

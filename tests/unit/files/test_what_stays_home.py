@@ -1,21 +1,20 @@
 """What git ignores is not sent, and nor are the results that came from the nodes."""
 
-import hashlib
 import io
-import json
-import os
 import subprocess
 import tarfile
 from dataclasses import replace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils._outputs.fetch import Fetcher
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed import bundle
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.roles.dependencies import digest_inputs
 from ansible_collections.muster.cluster.plugins.plugin_utils._node.sync.selections import check_sendable
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
 from tests.checkouts import Checkout
+from tests.job_nodes import FolderNode
 from tests.role_runs import RoleNode, read_tree, write_tree
 
 
@@ -165,11 +164,9 @@ def test_results_that_were_once_sent_back_stay_on_the_node(tmp_path):
 
 
 def test_a_workdir_that_is_a_target_sends_all_but_what_was_fetched(tmp_path):
-    mine = Checkout(tmp_path / "mine", {"main.py": "", "model": "1", "notes": "1"})
-    stats = {name: (mine.workdir / name).stat() for name in ("model", "notes")}
-    fetched = {name: ["origin", "stamp", "hash", found.st_size, found.st_mtime_ns] for name, found in stats.items()}
-    record = f"fetched/{hashlib.sha256(os.fsencode(mine.workdir)).hexdigest()[:24]}.json"
-    write_tree(mine.context.state_dir, {record: json.dumps({"format": 1, "files": fetched})})
+    mine, node = Checkout(tmp_path / "mine", {"main.py": ""}), FolderNode(tmp_path / "node")
+    write_tree(node.workdir, {"out/model": "1", "out/notes": "1"})
+    Fetcher([node.client], mine.context).fetch(mine.spec(outputs={"project": "out"}).outputs)
     write_tree(mine.workdir, {"notes": "edited"})
     assert mine.sent(outputs={"project": "out"}) == ["main.py", "notes"]
     assert mine.sent(outputs={"project": "."}) == ["main.py", "model", "notes"]

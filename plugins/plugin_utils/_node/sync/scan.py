@@ -10,14 +10,15 @@ import os
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal
 
 from ....module_utils._base.context import Context
 from ....module_utils._base.errors import MusterError
+from ....module_utils._outputs.folder import TargetFolder
 from .hashes import HashCache
 from .ignore import Rule, Rules, parse_rules, read_rules
 from .repository import GITIGNORE, GitRules, rules_in
-from .results import fetched_files
 
 # Fetches and syncs keep their unfinished files, and what they set aside, under such names.
 OWN_PREFIX = ".muster-"
@@ -83,7 +84,8 @@ class _Scanner:
         self._hashes = HashCache(context.state_dir, self._top)
         self._excluded = Rules(parse_rules(selection.exclude, "exclude"))
         self._targets = {real for real in map(os.path.realpath, selection.targets) if not _within(real, self._top)}
-        self._results = self._targets.union(*(fetched_files(path, context) for path in selection.shared_targets))
+        fetched = (TargetFolder(Path(path), context).unedited() for path in selection.shared_targets)
+        self._results = self._targets.union(*fetched)
         inside = (os.path.relpath(real, self._top) for real in self._results if _within(self._top, real))
         self._result = Scan(results=sorted(inside))
 

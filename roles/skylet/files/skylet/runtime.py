@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .docker.container import Container
+from .docker.container import Container, remove_previous
 from .layout import Layout, read_json
 
 # They would point the cluster's tools at the environment from which a local cluster was launched.
@@ -146,4 +146,5 @@ class Runtime:
         self.stop()
         if self.container:
             self.container.remove()
+        remove_previous(self.layout)
         host.restore_apt(self.layout)

@@ -44,6 +44,28 @@ def container_name(layout: Layout) -> str:
     return "muster-" + hashlib.sha256(os.fsencode(layout.root)).hexdigest()[:8]
 
 
+def previous_name(layout: Layout) -> str:
+    return f"{container_name(layout)}-previous"
+
+
+def _previous_path(layout: Layout) -> Path:
+    return layout.root / "previous-container.json"
+
+
+def remove_previous(layout: Layout) -> None:
+    """Never the node's own container, which the record names if a change was cut short."""
+    record = read_json(_previous_path(layout))
+    if record and record["id"] != read_json(layout.container, {}).get("id"):
+        _remove(record["docker"], record["id"])
+        _previous_path(layout).unlink()
+
+
+def _remove(docker: Sequence[str], identifier: str) -> None:
+    done = host.attempt([*docker, "rm", "--force", "--volumes", identifier])
+    if done.returncode and b"No such container" not in done.stderr:
+        raise SkyletError(f"cannot remove the container {identifier[:12]}: {host.complaint(done)}")
+
+
 class Container:
     def __init__(self, layout: Layout, record: dict[str, Any]) -> None:
         self.layout = layout
@@ -117,13 +139,31 @@ class Container:
             host.output_of([*self.docker, "stop", self.id], "stop the container")
 
     def remove(self) -> None:
-        from . import engine
+        self._let_go()
+        _remove(self.docker, self.id)
+        self._forget()
 
+    def set_aside(self) -> None:
+        """Keeps it, stopped, in the place of the one before: it may have files that nobody declared."""
+        self._let_go()
+        self.stop()
+        remove_previous(self.layout)
+        write_json(_previous_path(self.layout), {"docker": self.docker, "id": self.id})
+        host.attempt([*self.docker, "update", "--restart=no", self.id])
+        name = previous_name(self.layout)
+        # It may have that name already, if an earlier change was cut short here.
+        host.attempt([*self.docker, "rename", self.id, name])
+        if self.state():
+            host.output_of([*self.docker, "container", "inspect", name], "set the old container aside")
+        self._forget()
+
+    def _let_go(self) -> None:
         with suppress(SkyletError):
             self._give_files_back()
-        done = host.attempt([*self.docker, "rm", "--force", "--volumes", self.id])
-        if done.returncode and b"No such container" not in done.stderr:
-            raise SkyletError(f"cannot remove the container {self.id[:12]}: {host.complaint(done)}")
+
+    def _forget(self) -> None:
+        from . import engine
+
         self.layout.container.unlink(missing_ok=True)
         engine.stop_letting_mounts_through(self.layout)
 

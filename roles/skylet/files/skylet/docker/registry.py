@@ -83,7 +83,9 @@ def _credentials(layout: Layout, server: str | None, login: dict[str, Any]) -> b
         sent = layout.root / "registry" / "password"
         password = sent.read_bytes() if sent.exists() else read_json(layout.secrets, {}).get(name, "").encode()
         if not password:
-            raise SkyletError(f"the registry's password is missing. Set {name} on the controller, and launch again.")
+            raise SkyletError(
+                f"the registry's password is missing. Set {name} on the controller, and launch again from the file."
+            )
         return f"{login.get('username') or 'AWS'}:".encode() + password
     if ecr := ECR_HOST.fullmatch(server or ""):
         from .ecr import login_token

@@ -13,9 +13,11 @@ from ..errors import SkyletError
 from ..files import mounts
 from ..files.places import hand_over
 from ..hinted import HintedStep
+from ..outputs import declared
+from ..outputs.tasks import find_unsaved
 from ..runtime import Runtime
 from . import engine, options, registry
-from .container import Container, container_name, staged_path, staging
+from .container import Container, container_name, previous_name, staged_path, staging
 
 WHO_AM_I = r'printf "%s\n" "$(id -u)" "$(id -g)" "${HOME:-/}" "$(command -v bash || echo sh)"'
 # Folders on the way to ours may be closed to the image's user, as /root is.
@@ -65,16 +67,28 @@ class ContainerStep(HintedStep):
         """Clear away where jobs have run so far: a container, or the host itself."""
         if old or self.layout.environment.exists():
             host.refuse_while_busy(self, "changing the container")
+        if not self.hints.get("even_if_unsaved") and (old.state() if old else self.layout.environment.exists()):
+            self._refuse_if_unsaved()
         if old:
-            self.say("Removing the old container")
+            self.say(f"Keeping the old container, stopped, as {previous_name(self.layout)} until the next change")
             old.stop()
         mounts.release(self.layout)
         if old:
-            old.remove()
+            old.set_aside()
         # They were made for another system, and by a user whose files the next one may not be able to replace.
         self.layout.environment.unlink(missing_ok=True)
         for folder in ("venv", "cache/uv", "cache/pythons"):
             shutil.rmtree(self.layout.root / "python" / folder, ignore_errors=True)
+
+    def _refuse_if_unsaved(self) -> None:
+        """Afterwards the paths of the outputs lead elsewhere. A launch has saved them already; a role has not."""
+        if sources := sorted({output.source for output in declared.load(self.layout)}):
+            Runtime(self.layout).ensure()
+            if unsaved := find_unsaved(self.layout, sources)["unsaved"]:
+                raise SkyletError(
+                    f"the container was not changed, since {'; '.join(unsaved)}. Run `fetch` first, or pass "
+                    "muster_force=unsaved."
+                )
 
     def _fetch_image(self, docker: list[str]) -> None:
         image = self._image()
