@@ -12,7 +12,8 @@ version_added: 0.1.0
 author: The muster.cluster contributors (!UNKNOWN)
 description:
   - Brings the machines of a cluster to the wanted state. Running machines accept SSH logins when it returns.
-  - It installs nothing on them and knows nothing of their jobs. The roles and playbooks do that.
+  - It installs nothing on them and runs no job. The roles and playbooks do that.
+  - Before it stops or deletes a machine, it saves the outputs that were declared there, or fails.
   - With a name alone, O(state=running) resumes the cluster as it is, and fails if there is none.
   - With a name that the cache does not know and no provider, even O(state=absent) fails if there is no such local
     cluster, since one may still be billed elsewhere.
@@ -22,7 +23,7 @@ options:
   state:
     description:
       - V(running) creates, resumes or resizes.
-      - V(stopped) keeps the disks of on-demand nodes and deletes spot workers.
+      - V(stopped) keeps the disks, and deletes the spot workers that cannot stop.
       - V(absent) deletes the nodes, their disks and everything else that was made for the cluster.
       - Static hosts are only ever V(running). The playbooks C(stop) and C(down) end what runs on them.
     type: str

@@ -81,6 +81,8 @@ jobs:
     hardware: {description: The nodes that it last had., type: str}
     provider: {description: Its provider., type: str}
     cluster: {description: Its cluster's name., type: str}
+    run_id: {description: Its C(MUSTER_RUN_ID)., type: str}
+    cluster_stopped: {description: Whether its cluster is kept for outputs that are not saved., type: bool}
     cluster_deleted: {description: Whether it has ended and its cluster is gone., type: bool}
     region: {description: Where it last ran., type: str}
     zone: {description: Where it last ran., type: str}

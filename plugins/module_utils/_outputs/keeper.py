@@ -228,7 +228,7 @@ class Keeper:
 
     def _start(self, fleet: Fleet, off: Sequence[Node], stopped: Sequence[Node]) -> None:
         if stopped:
-            self.context.progress(f"Starting {name_nodes(stopped)}, to save their outputs")
+            self.context.progress(f"Starting {name_nodes(stopped)} to save outputs. If this is cut short, run `stop`.")
         try:
             fleet.start(stopped)
             self._look_again(fleet.wait_running(self._now(off)))

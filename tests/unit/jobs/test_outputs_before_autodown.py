@@ -128,6 +128,12 @@ def test_a_local_output_keeps_the_cluster_until_it_is_fetched(tmp_path: Path) ->
         assert head.status()["halted"] == worker.status()["halted"] == "autodown"
 
 
+def test_a_worker_remembers_outputs_that_its_new_head_does_not_know(head: FolderNode) -> None:
+    declared.copy_from_head(head.layout, [["one", None, True]])
+    declared.copy_from_head(head.layout, [["two", None, True]])
+    assert declared.load(head.layout) == [Output("two", None), Output("one", None, latest=False)]
+
+
 @pytest.fixture
 def bucket(aws):
     require_programs("rclone")

@@ -50,8 +50,10 @@ def declare(layout: Layout, outputs: Sequence[Output]) -> None:
 
 
 def copy_from_head(layout: Layout, entries: Sequence[Sequence[Any]]) -> None:
-    if entries:
-        write_json(_path(layout), entries)
+    """A new head does not know what the one before it was told."""
+    if heard := [Output(*entry) for entry in entries]:
+        latest = [output for output in heard if output.latest]
+        write_json(_path(layout), _joined(latest, [*heard, *load(layout)]))
 
 
 def _joined(latest: Sequence[Output], earlier: Iterable[Output]) -> list[Output]:
