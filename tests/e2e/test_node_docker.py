@@ -110,18 +110,23 @@ def test_a_container_is_made_from_the_clusters_digest_after_its_tag_has_moved(cl
 
 
 def test_a_container_is_changed_only_once_its_outputs_are_saved_and_is_then_kept(node, images, tmp_path):
-    node.apply("docker_init", image=images["root"])
-    node.client.call("outputs_declare", {"outputs": [["/results", None]]})
-    node.job("mkdir /results; echo -n 42 > /results/answer; echo -n notes > /undeclared")
-    with pytest.raises(MusterError, match="/results has the only copy of answer"):
-        node.apply("docker_init", image=images["root"], run_options="--env EXTRA=2")
-    Fetcher([node.client], Context(run_process, state_dir=tmp_path)).fetch([Output(str(tmp_path / "r"), "/results")])
+    node.apply("docker_init", image=images["user"])
+    node.client.call("outputs_declare", {"outputs": [["/tmp/results", None]]})
+    node.job("mkdir /tmp/results; echo -n 42 > /tmp/results/answer; echo -n notes > /tmp/undeclared")
+    with pytest.raises(MusterError, match="/tmp/results has the only copy of answer"):
+        node.apply("docker_init", image=images["user"], run_options="--env EXTRA=2")
+    Fetcher([node.client], Context(run_process, state_dir=tmp_path)).fetch([Output(f"{tmp_path}/r", "/tmp/results")])
     assert (tmp_path / "r/answer").read_text() == "42"
     old = container_of(node).strip()
-    node.apply("docker_init", image=images["root"], run_options="--env EXTRA=2")
-    assert node.host.run(f"docker cp {old}:/undeclared - | tar -xO", root=True) == "notes"
+    node.apply("docker_init", image=images["user"], run_options="--env EXTRA=2")
+    assert node.host.run(f"docker cp {old}:/tmp/undeclared - | tar -xO", root=True) == "notes"
     node.apply("docker_init", image=images["root"])
     assert old not in node.host.run("docker ps --all --quiet --no-trunc", root=True)
+
+
+def test_a_container_that_never_had_a_python_has_no_outputs(node, images):
+    node.apply("docker_init", image=images["root"])
+    assert node.client.call("outputs_list", {"source": "/results"})["files"] == []
 
 
 def test_a_password_variable_that_only_a_stored_spec_names_is_not_sent(cloud, node, images, monkeypatch):

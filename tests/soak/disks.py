@@ -125,15 +125,21 @@ class Skylet(NodeCaller):
         return NodeUnreachable(f"{self.name} did not answer", "unreachable")
 
     def outputs_survey(self, _files, cluster):
-        return {"declared": self.disks.declared, "unflushed": False, "busy": False, "in_use": False}
+        return {
+            "declared": self.disks.declared,
+            "unflushed": False,
+            "busy": False,
+            "in_use": False,
+            "kept_clusters": [],
+        }
 
     def outputs_list(self, files, source):
         listed = [
-            {"name": name, "path": name, "size": len(file.content), "modified": 0, "executable": False}
+            {"name": name, "path": name, "size": len(file.content), "modified": 0, "linked": False, "executable": False}
             | {"stamp": file.content.decode(), "saved_to": sorted(file.saved_to)}
             for name, file in files.items()
         ]
-        return {"files": listed, "skipped": [], "missed": [], "origin": self.id}
+        return {"files": listed, "skipped": [], "missed": [], "name": self.name, "origin": self.id}
 
     def outputs_read(self, files, pieces, hashes):
         data = [files[path].content[offset : offset + size] for path, offset, size in pieces]

@@ -20,6 +20,7 @@ from .listing import ON_A_CONTROLLER, Listing, RemoteFile, list_output
 
 NODES_AT_ONCE = 4
 UPLOAD_TIMEOUT = 6 * 3600
+KEPT_CHANGING = "kept changing while it was read"
 TRIES = 3  # for a file that changes while it is read
 
 
@@ -58,7 +59,7 @@ class Fetcher:
         return self
 
     def save(self, output: Output, restore: bool = False, only_unsaved: bool = False) -> None:
-        """The files that have changed since they went to such a target; with `only_unsaved`, since they went to any."""
+        """What the target does not have yet. With `only_unsaved`, just the files that have no copy anywhere."""
         if not output.is_local:
             self._from_each(output, restore, partial(self._upload, output, restore, only_unsaved))
             return
@@ -67,7 +68,7 @@ class Fetcher:
             self.context.warn(f"{output.target} ends with this AWX job, so it does not count as saved. Use a bucket.")
         try:
             with folder.opened():
-                self._from_each(output, restore, partial(self._download, folder, restore, only_unsaved))
+                self._from_each(output, restore, partial(self._download, folder, only_unsaved))
         except OSError as error:
             self.problems.append(_cannot_write(folder, error))
 
@@ -88,7 +89,9 @@ class Fetcher:
         def save_one(reply: Listing | MusterError) -> None:
             if isinstance(reply, MusterError):
                 raise reply
-            where, subfolder = f"{output.source} on {reply.node.name}", "" if shares else reply.node.name
+            # In a bucket it is the folder that the head's own uploads use.
+            own_folder = reply.node.name if output.is_local else reply.name
+            where, subfolder = f"{output.source} on {reply.node.name}", "" if shares else own_folder
             if warns and reply.skipped:
                 self.context.warn(f"{where}: left out {format_names(reply.skipped)}, which hold no data.")
             if reply.missed:
@@ -101,15 +104,12 @@ class Fetcher:
         chosen = [reply for node, reply in zip(self.nodes, replies, strict=True) if self._covers(node)]
         self.problems += map(str, filter(None, try_in_parallel(save_one, chosen, NODES_AT_ONCE)))
 
-    def _due(self, listing: Listing, place: str, only_unsaved: bool) -> list[RemoteFile]:
-        return self.unsaved(listing) if only_unsaved else [file for file in listing.files if place not in file.saved_to]
-
     def _covers(self, node: NodeCaller) -> bool:
         return self.only is None or node.name in self.only
 
     def _upload(self, output: Output, restore: bool, only_unsaved: bool, listing: Listing, subfolder: str) -> bool:
         node, target = listing.node, _inside(output.target, subfolder)
-        due = self._due(listing, target, only_unsaved)
+        due = self.unsaved(listing) if only_unsaved else [file for file in listing.files if target not in file.saved_to]
         if due:
             self.context.progress(f"Uploading {output.source} from {node.name} to {target}")
         if due or restore:
@@ -119,15 +119,13 @@ class Fetcher:
         self._saved |= {(node.name, file.path, file.stamp) for file in due}
         return bool(due)
 
-    def _download(
-        self, folder: TargetFolder, restore: bool, only_unsaved: bool, listing: Listing, subfolder: str
-    ) -> bool:
+    def _download(self, folder: TargetFolder, only_unsaved: bool, listing: Listing, subfolder: str) -> bool:
         node, copied = listing.node, False
         origin = self.run or f"{listing.origin} {listing.source}"
         for _ in range(TRIES):
             download = Download(listing, folder, subfolder and f"{subfolder}/", origin, self.context)
             try:
-                download.run(listing.files if restore else self._due(listing, ON_A_CONTROLLER, only_unsaved))
+                download.run(self.unsaved(listing) if only_unsaved else listing.files)
             except OSError as error:
                 raise MusterError(_cannot_write(folder, error)) from error
             if not folder.is_temporary:
@@ -137,7 +135,7 @@ class Fetcher:
                 return copied
             listing = list_output(node, listing.source, self.context)
         names = format_names([file.name for file in download.changing])
-        raise MusterError(f"{listing.source} on {node.name}: {names} kept changing while it was read")
+        raise MusterError(f"{listing.source} on {node.name}: {names} {KEPT_CHANGING}")
 
     def _tell_saved(self, node: NodeCaller, files: Sequence[RemoteFile]) -> None:
         if files:

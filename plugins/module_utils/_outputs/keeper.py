@@ -24,7 +24,7 @@ from .._ssh import access
 from .._ssh.command import close_connections, uses_our_ssh
 from .._stored_spec import own_paths
 from . import targets
-from .fetch import Fetcher
+from .fetch import KEPT_CHANGING, Fetcher
 from .saving import Connect, Save
 
 # With no outputs, a cluster that nobody can log in to must still come down, so its nodes are not waited for longer.
@@ -72,7 +72,11 @@ class Keeper:
             return
         may_hold_results = self.has_outputs or any(node.tags.get(tags.MOUNTS) for node in nodes)
         with self._started(nodes if may_hold_results else (), stay_up=True):
-            self._save_or_refuse(self._now(nodes), self._now(nodes), "deleted")
+            try:
+                self._save_or_refuse(self._now(nodes), self._now(nodes), "deleted")
+            except GuardError:
+                self._halt_again()
+                raise
 
     def before_stopping(self) -> None:
         """What stays on a disk that is kept is no reason to leave a node running."""
@@ -143,7 +147,7 @@ class Keeper:
         save.prepare(nodes)
         ends_jobs = any(node.role == "head" for node in nodes) and any(survey.busy for survey in save.surveys.values())
         if losing_disks or not ends_jobs:
-            self._save_once(nodes, losing_disks, fate)
+            self._save_once(nodes, losing_disks, fate, job_goes_on=ends_jobs)
         if ends_jobs:
             self.context.progress(f"Ending the jobs of {self.cluster.name}, to save what they leave")
             save.tell_head("jobs_end")
@@ -155,19 +159,30 @@ class Keeper:
         for failure in first_few(save.failures, MOST_NAMED):
             self.context.warn(f"Not saved to every target: {failure}")
 
-    def _save_once(self, nodes: Sequence[Node], losing_disks: Sequence[Node], fate: str) -> None:
-        self.save.save(nodes, self.stated, self.folders)
+    def _save_once(
+        self, nodes: Sequence[Node], losing_disks: Sequence[Node], fate: str, job_goes_on: bool = False
+    ) -> None:
+        """While a job goes on, what it has written since the save is no sign that the next one will fail."""
+        save = self.save
+        save.save(nodes, self.stated, self.folders)
+        works = job_goes_on and all(failure.endswith(KEPT_CHANGING) for failure in save.failures)
         not_asked = self._not_asked(losing_disks) if self.has_outputs else []
-        self._refuse_for([*self.save.unsaved(losing_disks, self.stated), *not_asked], fate)
+        self._refuse_for([*save.unsaved(losing_disks, self.stated, self._saveable if works else ()), *not_asked], fate)
+
+    @property
+    def _saveable(self) -> set[str]:
+        return {output.source for output in (*self.stated, *(out for out, _ in self.save.targets(self.folders)))}
 
     def _foresee(self, nodes: Sequence[Node]) -> None:
         if not self.has_outputs:
             return
+        if self.save.is_outdated:
+            self.context.progress("Would first upgrade skylet, and save the outputs")
+            return
         self._refuse_for(self._not_asked([node for node in nodes if node.state == "running"]), "deleted")
         if stopped := [node for node in nodes if node.state == "stopped" and self._can_start(node)]:
             self.context.progress(f"Would first start {name_nodes(stopped)}, to save their outputs")
-        saveable = {output.source for output in (*self.stated, *(out for out, _ in self.save.targets(self.folders)))}
-        self._refuse_for(self.save.unsaved(nodes, self.stated, but=saveable), "deleted")
+        self._refuse_for(self.save.unsaved(nodes, self.stated, but=self._saveable), "deleted")
         for line in self.save.unsaved(nodes, self.stated):
             self.context.progress(f"Would first save {line}")
 
@@ -188,8 +203,17 @@ class Keeper:
         lines += [f"  {line}" for line in first_few(at_risk, MOST_NAMED)]
         if self.save.failures:
             lines += ["Saving failed:", *(f"  {line}" for line in first_few(self.save.failures, MOST_NAMED))]
-        elsewhere = f"Name a folder here with {self._how_to_name_folders}" if self._without_folder else "Mend that"
-        lines.append(f"{elsewhere}, and run this again. To lose it, add -e muster_force=unsaved.")
+        if any(survey.kept_clusters for survey in self.save.surveys.values()):
+            step = "Download the jobs' outputs with `managed_logs -e muster_all=true`"
+        elif self._without_folder:
+            step = f"Name a folder here with {self._how_to_name_folders}"
+        else:
+            step = (
+                "Mend that"
+                if self.save.failures or self._not_asked(self.cluster.nodes)
+                else "End whatever is still writing there"
+            )
+        lines.append(f"{step}, and run this again. To lose it, add -e muster_force=unsaved.")
         raise GuardError("\n".join(lines), guard="unsaved")
 
     @property

@@ -16,7 +16,8 @@ ON_A_CONTROLLER = "local"  # in `saved_to`, beside the addresses of buckets
 @dataclass(frozen=True)
 class RemoteFile:
     name: str  # in the target
-    path: str  # on the node, with every link resolved
+    path: str  # on the node
+    linked: bool  # that path leads through a link
     size: int
     modified: int  # nanoseconds
     executable: bool
@@ -28,6 +29,7 @@ class RemoteFile:
 class Listing:
     node: NodeCaller
     source: str
+    name: str  # what the node calls itself, which a host of an inventory is not called here
     origin: str  # tells this node from any other, also from an earlier one of its name
     files: Sequence[RemoteFile]
     skipped: Sequence[str]  # entries that hold no data, each with what it is
@@ -42,4 +44,4 @@ class Listing:
 def list_output(node: NodeCaller, source: str, context: Context) -> Listing:
     reply = exchange(node, "outputs_list", {"source": source}, context, LISTING_SECONDS).result
     files = [RemoteFile(**entry) for entry in reply["files"]]
-    return Listing(node, source, reply["origin"], files, reply["skipped"], reply["missed"])
+    return Listing(node, source, reply["name"], reply["origin"], files, reply["skipped"], reply["missed"])

@@ -40,6 +40,7 @@ class Survey:
     unflushed: bool = False  # a mounted bucket has writes that are only in its cache
     busy: bool = False  # with a job
     in_use: bool = False  # also by a launch or a transfer
+    kept_clusters: Sequence[str] = ()  # of its managed jobs, stopped with their outputs. It has the only key to them
 
 
 class Save:
@@ -74,7 +75,7 @@ class Save:
             self.is_outdated |= error.kind == "unknown" and bool(read_record(client).spec.get("outputs"))
             raise
         declared = [Declared(*entry) for entry in reply["declared"]]
-        return Survey(client, declared, reply["unflushed"], reply["busy"], reply["in_use"])
+        return Survey(client, declared, reply["unflushed"], reply["busy"], reply["in_use"], reply["kept_clusters"])
 
     @property
     def declared(self) -> list[Declared]:
@@ -135,6 +136,8 @@ class Save:
 
         places = [(survey.client, source) for survey in self._of(nodes) for source in sources if source not in but]
         lines = [str(line) for line in try_in_parallel(look, places) if line]
+        kept = [name for survey in self._of(nodes) for name in survey.kept_clusters]
+        lines += [f"the key to the stopped cluster {name}, which has a job's outputs" for name in kept]
         return lines + [
             f"writes to a mounted bucket on {each.client.name}" for each in self._of(nodes) if each.unflushed
         ]

@@ -177,8 +177,9 @@ def _claim_hosts(session: Session, spec: ClusterSpec) -> ProvisionRecord:
     if former:
         busy = _busy_nodes(session, replace(cluster, nodes=record.members))
         static_hosts.guard_shrink(session, former, {node.internal_ip for node in busy})
-        static_hosts.save_before_removal(session, spec, replace(cluster, nodes=(*cluster.nodes, *former)), former)
-        for problem in static_hosts.tell_all(session, cluster, former, "remove"):
+        everyone = replace(cluster, nodes=(*cluster.nodes, *former))
+        silent = static_hosts.save_before_removal(session, spec, everyone, former)
+        for problem in static_hosts.tell_all(session, cluster, former, "remove", silent):
             session.output.warn(f"A host that leaves the cluster could not be cleaned: {problem.strip()}")
     outcome = session.clusters.launch(spec)
     return replace(outcome, created=tuple(node.id for node in cluster.nodes if not survey.is_member(node)))

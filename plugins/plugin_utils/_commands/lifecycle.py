@@ -86,14 +86,15 @@ def _on_all_hosts(session: Session, spec: ClusterSpec, cluster: ClusterInfo, ver
         if record.spec.get("name") == cluster.name:
             workers += static_hosts.former_members(session, cluster, record)
     everyone = replace(cluster, nodes=(cluster.head, *workers))
+    silent: dict[str, str] = {}
     if verb == "remove":
-        static_hosts.save_before_removal(session, spec, everyone, everyone.nodes, spec.outputs)
+        silent = static_hosts.save_before_removal(session, spec, everyone, everyone.nodes, spec.outputs)
     elif not session.check:
         members = static_hosts.survey(session, everyone).seen
         session.clusters.keeper(spec, members, session.controls.force, spec.outputs).before_stopping()
-    problems = static_hosts.tell_all(session, cluster, workers, verb)
+    problems = static_hosts.tell_all(session, cluster, workers, verb, silent)
     # The head's record names the workers, so it stays until they have all been cleaned.
-    problems += static_hosts.tell_all(session, cluster, [cluster.head], "halt" if problems else verb)
+    problems += static_hosts.tell_all(session, cluster, [cluster.head], "halt" if problems else verb, silent)
     if problems:
         session.report.set_cluster(replace(cluster, status="degraded"))
         hosts = "\n".join(problems)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -115,18 +115,23 @@ def guard_shrink(session: Session, former: Sequence[Node], busy_addresses: set[s
 
 def save_before_removal(
     session: Session, spec: ClusterSpec, everyone: ClusterInfo, leaving: Sequence[Node], stated: Sequence[Output] = ()
-) -> None:
-    """Nothing is removed from a host that does not answer, so it is no reason to refuse."""
-    members, ids = survey(session, everyone).seen, {node.id for node in leaving}
-    answering = [node for node in members.nodes if node.id in ids and node.state != "error"]
-    session.clusters.keeper(spec, members, session.controls.force, stated).before_deleting(answering, session.check)
+) -> dict[str, str]:
+    """Returns why some could not be asked for their outputs, by node ID. Those must be left as they are."""
+    found, ids = survey(session, everyone), {node.id for node in leaving}
+    answering = [node for node in found.seen.nodes if node.id in ids and node.state != "error"]
+    keeper = session.clusters.keeper(spec, found.seen, session.controls.force, stated)
+    keeper.before_deleting(answering, session.check)
+    return found.silent if keeper.has_outputs and "unsaved" not in session.controls.force else {}
 
 
-def tell_all(session: Session, cluster: ClusterInfo, nodes: Sequence[Node], verb: str) -> list[str]:
+def tell_all(
+    session: Session, cluster: ClusterInfo, nodes: Sequence[Node], verb: str, silent: Mapping[str, str]
+) -> list[str]:
     """`halt` or `remove` on each host. Returns what went wrong; a host of another cluster is left alone."""
+    problems = [f"  {node.id}: {silent[node.id]}" for node in nodes if node.id in silent]
+    nodes = [node for node in nodes if node.id not in silent]
     clients = [session.client(cluster, node) for node in nodes]
     arguments = {"cluster": cluster.name, "check": session.check}
-    problems = []
     with waiting_for(f"the hosts to {verb} {cluster.name}", session.context):
         replies = try_in_parallel(lambda client: client.call(verb, arguments, 900), clients)
     for node, reply in zip(nodes, replies, strict=True):

@@ -6,12 +6,14 @@ Every step is safe to repeat, and an intention is saved before it is acted on, s
 from __future__ import annotations
 
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from ...module_utils._base.errors import MusterError
-from ...module_utils._base.files import write_atomically
 from ...module_utils._base.table import format_duration
-from ...module_utils._provision.types import Node
+from ...module_utils._provision.types import ClusterInfo, Node
+from ...module_utils._spec.model import Output
 from .course import GRACE, Cancelled, Course, Tools, names_of
 from .starting import Starter
 from .watching import Watcher
@@ -136,14 +138,31 @@ class Driver:
         job.kept = problem is not None or any(node.alive for node in lost)
         if not job.kept and not lost and job.outcome:
             job.status, job.reason = job.outcome, (job.reason or "").partition(NOT_SAVED)[0].rstrip("; ") or None
-        notice = course.folder.kept / "outputs" / "NOT-SAVED.txt"
+        if job.kept and (cluster := course.cluster) and not all(node.can_stop for node in cluster.nodes):
+            job.kept, job.reason = False, f"{job.reason}; {self._rescue(cluster, lost)}"
+        # An empty file, which also fits on a full disk. skylet reads it, to keep `down` from deleting the only key.
+        mark = course.folder.path / f"kept-cluster.{course.spec.name}"
         with suppress(OSError):
-            notice.unlink(missing_ok=True)
-            if job.kept:  # Until it is fetched, it also keeps `down` from deleting the only key to that cluster.
-                write_atomically(
-                    notice, f"The stopped cluster {course.spec.name} has more: {problem or names_of(lost)}\n"
-                )
+            if job.kept:
+                mark.touch()
+            else:
+                mark.unlink(missing_ok=True)
         course.save()
+
+    def _rescue(self, cluster: ClusterInfo, lost: Sequence[Node]) -> str:
+        """Spot nodes that cannot stop must not run for ever, so the controller's disk is the last place to try."""
+        course = self.course
+        folder, outputs = course.folder.kept / "outputs", course.spec.outputs
+        here = [
+            output if output.is_local else Output(str(folder / f"not-uploaded-{number}"), output.source)
+            for number, output in enumerate(outputs, 1)
+        ]
+        nodes = [node for node in cluster.nodes if node.id not in {each.id for each in lost}]
+        try:
+            course.hosts.save_outputs(replace(course.spec, outputs=tuple(here)), cluster, nodes, course.folder)
+        except MusterError as error:
+            return f"its spot nodes cannot stop, and were deleted with this: {error}"
+        return "its spot nodes cannot stop, so the controller has copied them: download the job's logs"
 
     def _stop_cluster(self) -> None:
         course, job = self.course, self.job

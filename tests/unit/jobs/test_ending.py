@@ -111,6 +111,36 @@ def test_what_a_job_writes_as_it_is_ended_is_saved(bench):
     assert files_in(bench.results) == {"checkpoint": b"last\n"}
 
 
+def test_a_job_that_keeps_writing_does_not_keep_the_cluster(bench):
+    bench.launch()
+    job = bench.head.submit(
+        "mkdir out; echo ready; while :; do echo more >> out/log; date +%N > out/now; sleep 0.01; done"
+    )
+    bench.head.await_line(job.id, "ready")
+    bench.clusters.terminate(BY_NAME)
+    assert (sorted(files_in(bench.results)), bench.states) == (["log", "now"], [])
+
+
+def test_every_target_is_brought_up_to_date_whatever_was_fetched_before(bench):
+    weights = bench.folder / "weights"
+    bench.launch(outputs={str(bench.results): "out", str(weights): "out/*.pt"})
+    bench.head.shell_script("mkdir out; echo A > out/a.pt; echo B > out/b.pt; ln -s a.pt out/best.pt")
+    bench.clusters.keeper(BY_NAME, bench.clusters.find(BY_NAME), stated=bench.spec.outputs[:1]).fetch()
+    (bench.results / "a.pt").unlink()
+    bench.head.shell_script("ln -sf b.pt out/best.pt")
+    bench.clusters.terminate(BY_NAME)
+    assert files_in(bench.results) == files_in(weights) == {"a.pt": b"A\n", "b.pt": b"B\n", "best.pt": b"B\n"}
+
+
+def test_a_job_controller_is_not_deleted_with_the_only_key_to_a_kept_cluster(bench):
+    bench.launch()
+    mark = bench.head.layout.root / "managed/jobs/1/kept-cluster.train-1-3fa2"
+    mark.parent.mkdir(parents=True)
+    mark.touch()
+    with pytest.raises(GuardError, match=r"(?s)stopped cluster train-1-3fa2.*managed_logs"):
+        bench.clusters.terminate(BY_NAME)
+
+
 def test_an_entry_that_is_left_out_counts_as_unsaved(bench):
     bench.launch()
     bench.head.shell_script("mkdir out; ln -s .. out/up")

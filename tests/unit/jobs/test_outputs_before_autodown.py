@@ -180,3 +180,19 @@ def test_a_later_run_does_not_overwrite_the_bucket_of_an_earlier_one(head: Folde
         head.shell_script(f"mkdir -p out; echo {run} > out/model")
         assert cluster.main(head.layout, []) == 0
     assert bucket() == {"one/model": b"one\n", "two/model": b"two\n"}
+
+
+def test_an_earlier_output_does_not_overwrite_a_later_one_in_the_same_bucket(head: FolderNode, bucket) -> None:
+    for source in ("out", "again"):
+        declared.declare(head.layout, [Output(source, "s3://results/run")])
+        head.shell_script(f"mkdir {source}; echo '{source}' > {source}/model")
+    assert cluster.main(head.layout, []) == 0
+    assert bucket("run/") == {"model": b"again\n", "earlier-out/model": b"out\n"}
+
+
+def test_a_link_that_now_leads_elsewhere_is_uploaded_again(head: FolderNode, bucket) -> None:
+    head.shell_script("mkdir out; echo A > out/a; echo B > out/b")
+    for name in "ab":
+        head.shell_script(f"ln -sf {name} out/best")
+        upload(head.layout, "out", "s3://results/run")
+    assert bucket("run/")["best"] == b"B\n"

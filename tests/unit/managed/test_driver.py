@@ -348,12 +348,29 @@ def test_a_cluster_that_cannot_save_is_stopped_until_someone_asks_again(bench: B
     assert "is stopped with the outputs" in format_jobs([bench.store.describe(job.id, 0)], full=False)
     Service(bench.tools()).sweep()
     assert bench.job.settled
+    [mark] = bench.store.folder(job.id).path.glob(f"kept-cluster.{job.spec['name']}")
 
     del bench.hosts.save_outputs
     Requests(bench.store).save_kept(job.id)
     job = bench.drive()
     assert (job.status, job.kept, len(bench.hosts.saved)) == (ending, False, 1)
     assert "not all saved" not in (job.reason or "")
+    assert not mark.exists()
+
+
+def test_outputs_on_spot_nodes_that_cannot_stop_go_to_the_controller(bench: Bench) -> None:
+    asked: list[str] = []
+
+    def save_only_here(spec: Any, *_rest: object) -> None:
+        asked.append(spec.outputs[0].target)
+        if not spec.outputs[0].is_local:
+            raise MusterError("access denied")
+
+    bench.hosts.save_outputs = save_only_here
+    job = bench.run(outputs={"s3://results/run": "out"}, autostop="off")
+    assert (job.status, job.kept) == ("failed_controller", False)
+    assert job.reason.endswith("the controller has copied them: download the job's logs")
+    assert asked[-1] == str(bench.store.folder(job.id).kept / "outputs/not-uploaded-1")
 
 
 def test_a_fault_of_ours_does_not_cost_the_outputs(bench: Bench) -> None:

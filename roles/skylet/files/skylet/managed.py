@@ -45,6 +45,11 @@ def _settings(layout: Layout) -> dict[str, Any]:
     return dict(read_json(folder(layout) / "settings.json", {}))
 
 
+def kept_clusters(layout: Layout) -> list[str]:
+    """Those of jobs that could not save their outputs, and were stopped. Only this node can log in to them."""
+    return sorted(path.suffix[1:] for path in folder(layout).glob("jobs/*/kept-cluster.*"))
+
+
 def upload(call: Call) -> dict[str, Any]:
     """A piece of a file. Sending a piece again does no harm."""
     incoming = folder(call.layout) / "incoming"

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from .. import managed
 from ..autostop import leases
 from ..autostop.policy import load_policy
 from ..config import check_membership
 from ..errors import SkyletError
 from ..files import buckets
-from ..jobs import hooks
+from ..jobs import hooks, node
 from ..layout import Layout
 from ..rpc import Call
 from ..runtime import Runtime
@@ -38,6 +39,7 @@ def survey(call: Call) -> dict[str, Any]:
         "declared": declared.load(layout),
         "unflushed": buckets.unsaved(layout),
         "busy": busy,
+        "kept_clusters": managed.kept_clusters(layout),
         "in_use": busy or bool(leases.current(layout)),
     }
 
@@ -50,7 +52,9 @@ def prepare(call: Call) -> dict[str, Any]:
 
 
 def list_files(call: Call) -> dict[str, Any]:
-    return {**files.list_source(call.layout, call.args["source"]), "origin": files.origin(call.layout)}
+    layout = call.layout
+    listing = files.list_source(layout, call.args["source"])
+    return {**listing, "name": node.describe(layout).name, "origin": files.origin(layout)}
 
 
 def read(call: Call) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -57,5 +58,13 @@ def copy_from_head(layout: Layout, entries: Sequence[Sequence[Any]]) -> None:
 
 
 def _joined(latest: Sequence[Output], earlier: Iterable[Output]) -> list[Output]:
-    others = (output._replace(latest=False) for output in earlier if output._replace(latest=True) not in latest)
+    taken = {output.bucket for output in latest if output.bucket}
+
+    def demoted(output: Output) -> Output:
+        """In a bucket that a later output has taken, its files would replace that one's."""
+        name = re.sub(r"[^\w.-]+", "_", output.source).strip(".")
+        bucket = f"{str(output.bucket).rstrip('/')}/earlier-{name}" if output.bucket in taken else output.bucket
+        return Output(output.source, bucket, latest=False)
+
+    others = (demoted(output) for output in earlier if output._replace(latest=True) not in latest)
     return list(dict.fromkeys([*latest, *others]))

@@ -12,8 +12,10 @@ from typing import Any
 from ..errors import SkyletError
 from ..jobs import node
 from ..layout import Layout, locked, read_json, write_json
+from ..runtime import Runtime
 
 ON_A_CONTROLLER = "local"
+NOT_FOUND = 127
 
 
 def _record_path(layout: Layout) -> Path:
@@ -29,7 +31,13 @@ def origin(layout: Layout) -> str:
 
 def list_source(layout: Layout, source: str) -> dict[str, Any]:
     """What programs/read_outputs.py lists, with `saved_to` added to each of its `files`."""
-    listing, _ = ask_reader(layout, {"source": source})
+    try:
+        listing, _ = ask_reader(layout, {"source": source})
+    except SkyletError as error:
+        if error.kind != "no_python" or Runtime(layout).environment:
+            raise
+        # Setup never gave this container a Python, and without one no job can have run in it.
+        return {"folder": "/", "files": [], "skipped": [], "missed": []}
     record = read_json(_record_path(layout), {})
     for file in listing["files"]:
         stamp, places = record.get(file["path"], (None, []))
@@ -51,6 +59,7 @@ def ask_reader(layout: Layout, request: dict[str, Any]) -> tuple[dict[str, Any],
     argv, env, cwd = node.plain_program(layout, "read_outputs")
     done = subprocess.run(argv, env=env, cwd=cwd, input=json.dumps(request).encode(), capture_output=True, check=False)
     if done.returncode:
-        raise SkyletError(f"cannot read the outputs: {done.stderr.decode(errors='replace').strip()}")
+        kind = "no_python" if done.returncode == NOT_FOUND else "failed"
+        raise SkyletError(f"cannot read the outputs: {done.stderr.decode(errors='replace').strip()}", kind)
     line, _, data = done.stdout.partition(b"\n")
     return json.loads(line), data

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .. import managed
 from ..errors import SkyletError
 from ..files import buckets
 from ..layout import Layout
@@ -20,7 +21,7 @@ def count_files(layout: Layout, sources: list[str]) -> dict[str, Any]:
 
 def find_unsaved(layout: Layout, sources: list[str]) -> dict[str, Any]:
     """Waits for mounted buckets, and then names all that has no copy off this node."""
-    found = []
+    found = [f"it has the only key to the stopped cluster {name}" for name in managed.kept_clusters(layout)]
     try:
         buckets.flush(layout)
     except SkyletError:

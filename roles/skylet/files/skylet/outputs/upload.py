@@ -47,7 +47,7 @@ def _send(layout: Layout, folder: str, files: Sequence[File], target: str, what:
         return _copy(layout, Path(folder), files, target, what, option)
     # The host sees only some of a container's folders, and cannot follow its links.
     on_host = container.host_path(Path(folder))
-    hidden = [file for file in files if not on_host or file["path"] != os.path.join(folder, file["name"])]
+    hidden = [file for file in files if not on_host or file["linked"]]
     names = {file["name"] for file in hidden}
     as_root = container.uid != os.geteuid() and os.geteuid() != 0 and host.can_be_root()
     seen = [file for file in files if file["name"] not in names]
@@ -79,5 +79,7 @@ def _copy(
         names.flush()
         chosen = ["--copy-links", "--no-traverse", f"--files-from-raw=/proc/{os.getpid()}/fd/{names.fileno()}"]
         found = rclone(layout, ["lsf", str(folder), "--recursive", "--files-only", *chosen], what, as_root)
-        rclone(layout, ["copy", str(folder), remote(target), option, *chosen, *TRANSFER], what, as_root)
+        # Of a log that grows, it then takes what is there when it begins.
+        options = [option, "--local-no-check-updated", *chosen, *TRANSFER]
+        rclone(layout, ["copy", str(folder), remote(target), *options], what, as_root)
     return [named[name] for name in found.split(b"\n") if name in named]

@@ -90,7 +90,7 @@ class Listing:
         elif not os.access(path, os.R_OK):
             self.missed.append(f"{name} (Permission denied)")
         else:
-            self.files.append(_describe(name, path, found))
+            self.files.append(_describe(name, os.path.join(self.folder, name), path, found))
 
     def _visit_folder(self, path: str, name: str, places: set[int], above: tuple[str, ...]) -> None:
         if path == self.node_folder:  # it holds the token and the secrets
@@ -107,15 +107,17 @@ class Listing:
             self.missed.append(f"{name} ({error.strerror})")
 
 
-def _describe(name: str, path: str, found: os.stat_result) -> dict[str, Any]:
+def _describe(name: str, path: str, real_path: str, found: os.stat_result) -> dict[str, Any]:
+    # No program can set the last time, so a rewrite shows even if it keeps the size and the date.
+    stamp = f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}"
     return {
         "name": name,
         "path": path,
+        "linked": path != real_path,
         "size": found.st_size,
         "modified": found.st_mtime_ns,
         "executable": bool(found.st_mode & stat.S_IXUSR),
-        # No program can set the last of these, so a rewrite shows even if it keeps the size and the date.
-        "stamp": f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}",
+        "stamp": stamp if path == real_path else f"{stamp}:{real_path}",
     }
 
 
