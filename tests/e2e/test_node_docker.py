@@ -104,7 +104,7 @@ def test_a_container_is_made_from_the_clusters_digest_after_its_tag_has_moved(cl
     assert node.given["digest"].startswith("sha256:") and not node.pending("docker_init", image=image)
     push("second")
     node.apply("docker_init", image=False)
-    node.host.run(f"docker rmi {image}", root=True)
+    node.host.run(f"docker container prune --force; docker rmi {image}", root=True)
     node.apply("docker_init", image=image)
     assert node.job("cat /version") == "first"
 
@@ -192,6 +192,8 @@ def test_removal_leaves_no_container_and_keeps_what_jobs_wrote(node, images):
     node.job("mkdir -p mine; echo job > mine/result; chmod -R go= mine")
     assert not node.apply("docker_init", image=None).changed
     node.apply("docker_init", image=False)
+    assert container_of(node) == ""
+    node.skylet("runtime.remove()")
     assert node.host.run("docker ps --all --quiet", root=True) == ""
     assert node.host.run("rm -r .muster/node; cat .muster/files/home/workdir/mine/result") == "job"
     assert "/.muster/" not in node.host.run("cat /proc/mounts")

@@ -74,7 +74,7 @@ def _send(region: str, keys: Mapping[str, str], params: Mapping[str, str]) -> No
     body = urllib.parse.urlencode({**params, "Version": "2016-11-15"}).encode()
     request = urllib.request.Request(url, body, signed_headers(url, body, region, keys, time.gmtime()))
     try:
-        urllib.request.urlopen(request, timeout=30).close()
+        urllib.request.build_opener().open(request, timeout=30).close()
     except urllib.error.HTTPError as error:
         found = re.search(r"<Code>(.*?)</Code>", error.read().decode(errors="replace"))
         code, action = found[1] if found else str(error.code), params["Action"]
