@@ -26,6 +26,8 @@ def aws(_aws_server):
     _aws_server.reset()
     with _aws_server.acting_as():
         yield _aws_server
+    with _aws_server.lock:
+        _aws_server.moto.reset()
 
 
 @pytest.fixture

@@ -18,6 +18,7 @@ from jinja2 import Template
 from tests.awx import SETTINGS, Awx, set_up
 from tests.cloud.controller import REPOSITORY, Controller
 from tests.cloud.requirements import require_programs
+from tests.cores import in_turn
 from tests.shipping import copy_working_tree, core, using
 from tests.ssh_keys import make_key, public_key
 
@@ -76,7 +77,7 @@ def server(calls, cloud, tmp_path_factory):
     return Awx(calls, project, "oldest", {"machine": make_key(folder / "key"), "cloud": keys})
 
 
-@pytest.fixture(scope="module", params=["oldest", "newest"])
+@pytest.fixture(scope="module", params=in_turn("oldest", "newest"))
 def awx(request, server):
     return replace(server, core=request.param)
 

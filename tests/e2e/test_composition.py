@@ -53,6 +53,7 @@ def test_a_failing_pre_role_fails_the_launch_with_a_result(local_controller):
     local_controller.playbook("down", muster_name="pipeline").ok()
 
 
+@pytest.mark.slow
 def test_two_clusters_run_side_by_side_and_both_are_published(local_controller, run_example):
     run = run_example("two_clusters.yml", env={"ANSIBLE_SHOW_CUSTOM_STATS": "1"}).ok()
     stats = json.loads(run.output.partition("RUN: ")[2].strip())["muster_results"]

@@ -121,6 +121,7 @@ def test_the_wheel_runs_a_job(user, wheel):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_pip_from_git_runs_a_job_and_needs_boto3_only_for_aws(user, source):
     venv = new_venv(user, "pip")
     user.run(sys.executable, "-m", "pip", "--python", venv, "install", "--no-compile", f"git+file://{source}").ok()
@@ -136,10 +137,12 @@ def test_the_tarball_runs_a_job_on_the_oldest_core(user, from_tarball):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_galaxy_from_git_runs_a_job_on_the_newest_core(user, source):
     run_the_job(user, galaxy_install(user, "newest", f"git+file://{source}"))
 
 
+@pytest.mark.slow
 def test_galaxy_importer_accepts_the_tarball(user, tarball):
     """`make lint` runs ansible-lint already, and the importer only warns of what that finds."""
     config = user.write("importer.cfg", "[galaxy-importer]\nRUN_ANSIBLE_LINT = False\n")
@@ -179,6 +182,7 @@ def test_the_reference_page_lists_every_public_module_role_and_plugin(user, from
     assert dict(rows) == {name: text for name, text in summaries.items() if name not in private}
 
 
+@pytest.mark.slow
 def test_ansible_builder_accepts_the_execution_environment(user, source):
     user.run("ansible-builder", "create", "--file", source / "execution-environment.yml", "--context", "image").ok()
     assert "openssh-clients" in (user.cwd / "image/_build/bindep.txt").read_text()

@@ -6,6 +6,8 @@ from tests.cloud.controller import REPOSITORY
 
 pytestmark = pytest.mark.hosts
 SCENARIOS = sorted(path.parent.name for path in (REPOSITORY / "extensions/molecule").glob("*/molecule.yml"))
+# `make test` runs these in a plain play too, in test_playbooks_static.py.
+RAY_ROLES = ("dependencies", "ray_head", "ray_worker", "skylet")
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +30,9 @@ def test_every_role_has_a_scenario():
     assert set(SCENARIOS) == {path.name for path in (REPOSITORY / "roles").iterdir()}
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize(
+    "scenario", [pytest.param(name, marks=[pytest.mark.slow] if name in RAY_ROLES else []) for name in SCENARIOS]
+)
 def test_scenario(controller, inventory, scenario):
     molecule = ["env", "-C", REPOSITORY, "molecule", "test", "--scenario-name", scenario]
     run = controller.run(*molecule, env={"MUSTER_TEST_INVENTORY": inventory, "NO_COLOR": "1"}).ok()

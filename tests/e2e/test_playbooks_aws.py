@@ -157,6 +157,7 @@ def test_down_cleans_up_after_a_launch_that_was_killed(cloud, action):
     assert cloud.leftovers() == []
 
 
+@pytest.mark.slow
 def test_a_launch_killed_during_setup_converges_and_spot_workers_come_back_after_a_stop(cloud, controller):
     spec = {
         "name": "mixed",

@@ -20,6 +20,7 @@ def test_it_calls_nothing_unless_confirmed(cloud, controller):
     assert not cloud.aws.calls
 
 
+@pytest.mark.slow
 def test_it_passes_on_the_newest_core_and_leaves_nothing(cloud, controller):
     run = controller.run(*SMOKE, env=CONFIRMED | using(core("newest"))).ok()
     assert run.output.count("The disk was kept.") >= 2

@@ -9,7 +9,7 @@ from typing import Any
 from .._base.context import Context
 from .._base.errors import MusterError
 from .._base.parallel import try_in_parallel
-from .._base.table import format_count, format_names
+from .._base.table import format_count, format_duration, format_names
 from .._base.waiting import waiting_for
 from .._node_calls import NodeCaller, NodeError
 from .._provision.types import ClusterInfo, Node
@@ -146,6 +146,9 @@ class Save:
         def flush(node: Node) -> dict[str, Any]:
             return self.surveys[node.id].client.call("outputs_flush", {"timeout": FLUSH_SECONDS}, FLUSH_SECONDS + 30)
 
+        if behind := [each.client.name for each in self._of(nodes) if each.unflushed]:
+            limit = format_duration(FLUSH_SECONDS)
+            self.context.progress(f"Waiting up to {limit} for {format_names(behind)} to save writes to buckets")
         with waiting_for("writes to mounted buckets to arrive there", self.context, every=10):
             replies = try_in_parallel(flush, nodes)
         for node, reply in zip(nodes, replies, strict=True):

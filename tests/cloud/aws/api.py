@@ -39,6 +39,8 @@ class Aws(Front):
 
     def close(self) -> None:
         self._server.close()
+        with self.lock:
+            self.moto.reset()
 
     # Reaching it
 

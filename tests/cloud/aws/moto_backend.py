@@ -55,7 +55,9 @@ class Moto:
     def reset(self) -> None:
         """Rebuilds only what was changed, since a region takes far longer to make than a test takes to run."""
         for key in self._changed:
-            self._ready.pop(key)
+            backend = self._ready.pop(key)
+            if key[0] == "s3":
+                backend.reset()  # now, since moto keeps one list of bucket names for all accounts
             if key[0] == "ec2":
                 self._network_replies.clear()
         self._changed.clear()

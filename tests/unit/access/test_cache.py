@@ -9,6 +9,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._clusters import Cl
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
+from ansible_collections.muster.cluster.plugins.module_utils._stored_spec import read_record
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import stored
 
 STORED = (Path(__file__).parents[2] / "fixtures" / "formats" / "cache-1.json").read_text()
@@ -72,7 +73,8 @@ def test_a_file_with_no_provider_never_means_the_cloud_cluster_of_that_name(cont
 
 def test_only_this_controller_can_say_that_its_scp_key_goes_to_the_head(context):
     spec = parse_spec({"name": "train", "provider": "scp", "scp": {"head_credentials": True}})
-    on_head = stored.Record({"name": "train", "provider": "scp", "scp": {"head_credentials": True}})
+    edited = {"spec": {"name": "train", "provider": "scp", "scp": {"head_credentials": True}}}
+    on_head = read_record(SimpleNamespace(call=lambda _verb: edited))
 
     def hands_over_the_key():
         inputs = read_inputs({"muster_name": "train", "muster_provider": "scp"}, "/")
