@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed, Context
@@ -12,12 +13,14 @@ from ansible_collections.muster.cluster.plugins.module_utils._outputs import sav
 from ansible_collections.muster.cluster.plugins.module_utils._provision.errors import GuardError
 from ansible_collections.muster.cluster.plugins.module_utils._provision.options import LaunchOptions
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, stored_mapping
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands import static_hosts
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from skylet.jobs import hooks
 
 from tests.job_nodes import FolderNode, files_in
 
 BY_NAME = parse_spec({"name": "test"})
+ON_HOSTS = parse_spec({"name": "test", "provider": "static", "hosts": ["192.0.2.1"]})
 
 
 class Bench:
@@ -234,3 +237,34 @@ def test_a_node_that_cannot_record_the_save_is_still_deleted_after_it(bench):
     bench.head.shell_script("mkdir out ~/.muster/node/outputs/saved.lock; echo weights > out/model")
     bench.clusters.terminate(BY_NAME)
     assert (files_in(bench.results), bench.states) == ({"model": b"weights\n"}, [])
+
+
+def test_a_host_that_answers_only_after_the_save_is_not_cleaned(bench):
+    bench.launch(nodes=2)
+    cluster, worker, connect = bench.clusters.find(BY_NAME), bench.nodes[1], bench.clusters.connect
+    worker.shell_script("mkdir out; echo weights > out/model")
+    session = SimpleNamespace(
+        clusters=bench.clusters,
+        client=lambda *place: bench.clusters.connect(*place),
+        context=bench.context,
+        controls=SimpleNamespace(force=()),
+        report=SimpleNamespace(changed=False),
+        check=False,
+    )
+    bench.silence("test-worker-1")
+    silent = static_hosts.save_before_removal(session, ON_HOSTS, cluster, cluster.workers)
+    bench.clusters.connect = connect
+    [problem] = static_hosts.tell_all(session, cluster, cluster.workers, "remove", silent)
+    assert "timed out" in problem
+    assert worker.layout.config.exists()
+
+
+def test_a_halted_host_is_halted_again_after_it_was_read_for_a_down_that_is_refused(bench, monkeypatch):
+    bench.launch()
+    bench.head.shell_script("mkdir out; echo weights > out/model")
+    cluster, verbs, call = bench.clusters.find(BY_NAME), [], NodeCaller.call
+    halted = replace(cluster, nodes=(replace(cluster.head, state="stopped"),))
+    monkeypatch.setattr(NodeCaller, "call", lambda *args, **more: verbs.append(args[1]) or call(*args, **more))
+    with pytest.raises(GuardError, match="out on test-head"):
+        bench.clusters.keeper(ON_HOSTS, halted).before_deleting(halted.nodes)
+    assert "outputs_prepare" in verbs and verbs[-1] == "halt"

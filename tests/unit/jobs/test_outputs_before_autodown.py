@@ -157,6 +157,16 @@ def test_a_bucket_gets_what_a_local_folder_gets(head: FolderNode, bucket, tmp_pa
     assert bucket("run/") == files_in(tmp_path / "here") != {}
 
 
+def test_a_nodes_folder_in_a_bucket_has_its_own_name_whatever_an_inventory_calls_it(head, bucket, tmp_path) -> None:
+    with closing(FolderNode(tmp_path / "worker", "test-worker-1", role="worker")) as worker:
+        for node, alias in ((head, "gpu0"), (worker, "gpu1")):
+            node.shell_script("mkdir out; echo 1 > out/part")
+            node.client.name = alias
+        spec = parse_spec({"name": "test", "outputs": {"s3://results/run": "out"}})
+        Fetcher([head.client, worker.client], head.context).fetch(spec.outputs)
+    assert sorted(bucket("run/")) == ["test-head/part", "test-worker-1/part"]
+
+
 def test_an_object_that_was_edited_stays_and_fetch_brings_back_one_that_is_gone(head: FolderNode, bucket) -> None:
     head.shell_script("mkdir out; echo 1 > out/a; echo 1 > out/b")
     upload(head.layout, "out", "s3://results/run")
