@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "roles" / "skylet" / "files"))
 
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import jobs
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import jobs
 
 from tests.cloud.requirements import exit_unless_isolated
 from tests.cloud.waiting import wait_until

@@ -7,10 +7,10 @@ from typing import Any
 
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import jobs, submissions
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.sync.selections import local_sources
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.sync.send import send
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import jobs, submissions
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.sync.selections import local_sources
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.sync.send import send
 
 from tests.role_runs import write_tree
 

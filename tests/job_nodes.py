@@ -9,9 +9,9 @@ from typing import Any
 
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed, Context
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import job_logs, jobs
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeClient
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import job_logs, jobs
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
 from skylet import processes
 from skylet.layout import Layout
 

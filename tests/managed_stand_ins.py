@@ -12,8 +12,8 @@ from ansible_collections.muster.cluster.plugins.module_utils._spec.model import 
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.hosts import SetupFailure, Sighting
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.requests import Requests
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import JobFolder, Store
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeUnreachable
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.jobs import Job
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeUnreachable
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.jobs import Job
 
 
 def submit(store: Store, name: str = "train", max_lifetime: float | None = None, **spec: Any) -> int:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.apply import pending_steps, wait_for_steps
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeClient
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.role import NodeRun
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.roles.registry import load_role
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.apply import pending_steps, wait_for_steps
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.role import NodeRun
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.roles.registry import load_role
 
 IN_RUNTIME = """
 import os, subprocess, sys

@@ -15,7 +15,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.ray_wait import wait_for_nodes
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.ray_wait import wait_for_nodes
 from skylet import processes
 from skylet.layout import write_json
 

@@ -2,6 +2,6 @@
 
 from __future__ import annotations
 
-from ..plugin_utils._bytecode import cache_bytecode
+from ..plugin_utils._ansible.bytecode import cache_bytecode
 
 cache_bytecode()

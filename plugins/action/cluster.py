@@ -10,7 +10,7 @@ from typing import IO, Any
 from ansible.plugins.action.normal import ActionModule as NormalAction
 
 from ..module_utils._module import PROGRESS_FILE
-from ..plugin_utils._live import live_display
+from ..plugin_utils._ansible.display import live_display
 
 display = live_display()
 

@@ -21,18 +21,18 @@ from ansible.utils.unsafe_proxy import wrap_var
 
 from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
-from ..module_utils._clusters import Clusters
-from ..module_utils._providers.static import InventoryHost
+from ..module_utils._clusters.clusters import Clusters
+from ..module_utils._providers.static.provider import InventoryHost
 from ..module_utils._spec.commands import takes
 from ..module_utils._spec.inputs import Inputs, read_inputs
 from ..module_utils._spec.variables import PREFIX, is_input_variable
-from ..plugin_utils._action import MusterAction, display, plain, scratch_folder
+from ..plugin_utils._ansible.action import MusterAction, display, plain, scratch_folder
+from ..plugin_utils._ansible.playbooks import playbooks_of_run
 from ..plugin_utils._commands.dispatch import COMMANDS, FIRST_PLAYS, run_command, write_result
 from ..plugin_utils._commands.inventory import run_group
 from ..plugin_utils._commands.journal import Journal
 from ..plugin_utils._commands.output import Output
 from ..plugin_utils._commands.session import PHASES, Playbook, Report, Session
-from ..plugin_utils._playbooks import playbooks_of_run
 from ..plugin_utils._process import run_process
 
 ARGUMENTS = {"name": {"type": "str", "required": True, "choices": list(COMMANDS)}}

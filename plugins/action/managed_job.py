@@ -9,7 +9,7 @@ from typing import Any
 from ansible.utils.unsafe_proxy import wrap_var
 
 from ..module_utils._base.errors import MusterError
-from ..plugin_utils._action import plain
+from ..plugin_utils._ansible.action import plain
 from ..plugin_utils._commands import managed
 from ..plugin_utils._commands.session import Report
 from ..plugin_utils._managed.options import MANAGED_JOB, WHICH, as_variables

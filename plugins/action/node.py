@@ -10,15 +10,15 @@ from typing import Any
 from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
 from ..module_utils._spec.inputs import read_inputs
-from ..plugin_utils._action import MusterAction, display, scratch_folder
+from ..plugin_utils._ansible.action import MusterAction, display, scratch_folder
 from ..plugin_utils._commands.journal import Journal
 from ..plugin_utils._commands.node_play import NodePlay
 from ..plugin_utils._commands.output import Output
-from ..plugin_utils._node.apply import wait_for_steps
-from ..plugin_utils._node.client import NodeClient
-from ..plugin_utils._node.role import NodeRun
-from ..plugin_utils._node.roles.registry import ORDER, load_role
 from ..plugin_utils._process import run_process
+from ..plugin_utils._setup.apply import wait_for_steps
+from ..plugin_utils._setup.client import NodeClient
+from ..plugin_utils._setup.role import NodeRun
+from ..plugin_utils._setup.roles.registry import ORDER, load_role
 
 ARGUMENTS = {
     "role": {"type": "str", "required": True, "choices": list(ORDER)},

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..module_utils._base.errors import MusterError
-from ..plugin_utils._action import MusterAction, scratch_folder
+from ..plugin_utils._ansible.action import MusterAction, scratch_folder
 from ..plugin_utils._commands.journal import Journal
 from ..plugin_utils._commands.node_play import roles_to_include
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ansible.utils.unsafe_proxy import wrap_var
 
-from ..plugin_utils._action import MusterAction, display, plain
+from ..plugin_utils._ansible.action import MusterAction, display, plain
 
 
 class ActionModule(MusterAction):

@@ -9,9 +9,9 @@ from typing import Any
 
 from ._base.context import Context
 from ._base.errors import MusterError
-from ._hosts import hosts_of
+from ._clusters.hosts import hosts_of
 from ._module_runner import ModuleRunner
-from ._open import MissingLibraryError
+from ._providers.opening import MissingLibraryError
 from ._provision.types import ClusterInfo
 from ._spec.errors import SpecError
 from ._spec.inputs import Inputs, read_inputs

@@ -102,16 +102,16 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 
-from ..module_utils._autostop import arm_cluster
 from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
-from ..module_utils._clusters import Clusters
+from ..module_utils._clusters.autostop import arm_cluster
+from ..module_utils._clusters.clusters import Clusters
+from ..module_utils._clusters.stored_spec import completed, read_record
 from ..module_utils._module import SPEC_OPTIONS, read_options, run_module
-from ..module_utils._node_calls import NodeCaller
 from ..module_utils._provision.types import ClusterInfo, Node
+from ..module_utils._skylet.client import NodeCaller
 from ..module_utils._spec.parse import parse_part
-from ..module_utils._ssh.command import channel_to
-from ..module_utils._stored_spec import completed, read_record
+from ..module_utils._transport.ssh.command import channel_to
 
 SETTINGS = {
     "idle": {"type": "str"},

@@ -81,7 +81,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 
 from ..module_utils._base.context import Context
-from ..module_utils._clusters import Clusters
+from ..module_utils._clusters.clusters import Clusters
 from ..module_utils._module import SPEC_OPTIONS, host_results, read_options, run_module
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tests.cloud.cloud import Cloud
     from tests.cloud.controller import Controller
 
-_PINS = runpy.run_path(str(wheels.REPOSITORY / "plugins/plugin_utils/_node/versions.py"))
+_PINS = runpy.run_path(str(wheels.REPOSITORY / "plugins/plugin_utils/_setup/versions.py"))
 RAY_REQUIREMENT = f"ray[default]=={_PINS['RAY_VERSION']}"
 INSTANCE_PROFILE = "ray-autoscaler-v1"
 

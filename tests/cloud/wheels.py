@@ -35,7 +35,7 @@ HOW_TO_FILL = "run `make test-tools` outside tests/isolate"
 
 
 def _requirements() -> list[str]:
-    pins = runpy.run_path(str(REPOSITORY / "plugins/plugin_utils/_node/versions.py"))
+    pins = runpy.run_path(str(REPOSITORY / "plugins/plugin_utils/_setup/versions.py"))
     return [f"ray[default]=={pins['RAY_VERSION']}", f"uv=={pins['UV_VERSION']}", *OTHER_PACKAGES]
 
 

@@ -8,8 +8,8 @@ import urllib.request
 from contextlib import closing
 
 import pytest
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeClient
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
 from skylet.ray import work
 
 from tests.cloud.waiting import wait_until

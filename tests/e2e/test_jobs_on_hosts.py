@@ -1,8 +1,8 @@
 """Jobs on two hosts, in containers whose user is not the login user, with outputs that go to a bucket."""
 
 import pytest
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeClient
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
 
 from tests.cloud.waiting import wait_until
 from tests.job_nodes import Queue

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import job_logs, jobs
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeError
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import job_logs, jobs
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
 from skylet import processes
 from skylet.jobs import errands, hooks
 

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import versions
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import versions
 
 from tests.cloud.waiting import wait_until
 from tests.job_nodes import Queue

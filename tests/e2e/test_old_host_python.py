@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import versions
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import versions
 
 from tests.cloud.wheels import HOST_PYTHON
 from tests.role_runs import RoleNode

@@ -13,8 +13,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import package
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeError
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import package
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
 from skylet import processes
 
 from tests.cloud.waiting import wait_until

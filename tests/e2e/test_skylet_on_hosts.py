@@ -3,9 +3,9 @@
 import subprocess
 
 import pytest
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeClient, NodeError
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.ray_wait import wait_for_nodes
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient, NodeError
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.ray_wait import wait_for_nodes
 
 from tests.cloud.requirements import require_programs
 from tests.cloud.waiting import wait_until

@@ -4,11 +4,14 @@ import shutil
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
-from ansible_collections.muster.cluster.plugins.module_utils._clusters import Clusters
+from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.module_utils._ssh import access
-from ansible_collections.muster.cluster.plugins.module_utils._ssh.command import close_connections, node_command
-from ansible_collections.muster.cluster.plugins.module_utils._ssh.wait import Patience, SshError
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh import access
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.command import (
+    close_connections,
+    node_command,
+)
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.wait import Patience, SshError
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
 from tests.cloud.controller import REPOSITORY

@@ -7,10 +7,14 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
-from ansible_collections.muster.cluster.plugins.module_utils._clusters import Clusters
+from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.module_utils._ssh.command import login_command, node_command, target_of
-from ansible_collections.muster.cluster.plugins.module_utils._ssh.wait import SshError
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.command import (
+    login_command,
+    node_command,
+    target_of,
+)
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.wait import SshError
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
 from tests.cloud.controller import REPOSITORY

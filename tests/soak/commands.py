@@ -11,7 +11,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._provision.billing 
 from ansible_collections.muster.cluster.plugins.module_utils._provision.options import LaunchOptions
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node, PowerOff
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import ClusterSpec
-from ansible_collections.muster.cluster.plugins.module_utils._ssh import access, keys, probe
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh import access, keys, probe
 
 from tests.soak.disks import Disks, Skylet
 from tests.soak.worlds import World

@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ansible_collections.muster.cluster.plugins.module_utils._node_calls import (
+from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.client import (
     NodeCaller,
     NodeError,
     NodeUnreachable,
     NotInstalled,
     Reply,
 )
-from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import ClusterSpec
 
 from tests.soak.worlds import World

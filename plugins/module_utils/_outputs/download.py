@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._base.context import Context
-from .._node_calls import Reply
-from .._reconnect import exchange
+from .._skylet.client import Reply
+from .._skylet.reconnect import exchange
 from .folder import TargetFolder
 from .listing import Listing, RemoteFile
 

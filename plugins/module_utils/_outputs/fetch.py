@@ -11,8 +11,8 @@ from .._base.errors import MusterError
 from .._base.parallel import try_in_parallel
 from .._base.table import first_few, format_count, format_names
 from .._base.waiting import waiting_for
-from .._node_calls import NodeCaller
-from .._reconnect import exchange
+from .._skylet.client import NodeCaller
+from .._skylet.reconnect import exchange
 from .._spec.model import Output
 from .download import Download
 from .folder import TargetFolder

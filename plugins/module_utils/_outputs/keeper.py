@@ -12,6 +12,7 @@ from .._base.context import Context
 from .._base.errors import MusterError
 from .._base.parallel import try_in_parallel
 from .._base.table import first_few
+from .._clusters.stored_spec import own_paths
 from .._provision import tags
 from .._provision.cluster_info import get_cluster_info
 from .._provision.errors import GuardError
@@ -20,9 +21,8 @@ from .._provision.guards import check_owner
 from .._provision.protocol import Provider, Provisioner
 from .._provision.types import ClusterInfo, Node
 from .._spec.model import ClusterSpec, Output
-from .._ssh import access
-from .._ssh.command import close_connections, uses_our_ssh
-from .._stored_spec import own_paths
+from .._transport.ssh import access
+from .._transport.ssh.command import close_connections, uses_our_ssh
 from . import targets
 from .fetch import KEPT_CHANGING, Fetcher
 from .saving import Connect, Save

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._base.context import Context
-from .._node_calls import NodeCaller
-from .._reconnect import exchange
+from .._skylet.client import NodeCaller
+from .._skylet.reconnect import exchange
 
 LISTING_SECONDS = 600
 ON_A_CONTROLLER = "local"  # in `saved_to`, beside the addresses of buckets

@@ -11,10 +11,10 @@ from .._base.errors import MusterError
 from .._base.parallel import try_in_parallel
 from .._base.table import format_count, format_duration, format_names
 from .._base.waiting import waiting_for
-from .._node_calls import NodeCaller, NodeError
+from .._clusters.stored_spec import read_record
 from .._provision.types import ClusterInfo, Node
+from .._skylet.client import NodeCaller, NodeError
 from .._spec.model import Output
-from .._stored_spec import read_record
 from .fetch import Fetcher
 from .listing import list_output
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from .._base.context import Context
 from .._base.files import write_if_different
-from .._cache import cluster_folder
+from .._clusters.cache import cluster_folder
+from .._clusters.stored_spec import own_paths
 from .._spec.model import ClusterSpec, Output
-from .._stored_spec import own_paths
 
 
 def _file(spec: ClusterSpec, context: Context) -> Path:

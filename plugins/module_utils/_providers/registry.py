@@ -44,7 +44,7 @@ def _scp(spec: ClusterSpec, context: Context) -> Provider:
 
 
 def _static(spec: ClusterSpec, context: Context) -> Provider:
-    from .static import StaticProvider
+    from .static.provider import StaticProvider
 
     return StaticProvider(spec)
 

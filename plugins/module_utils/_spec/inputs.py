@@ -11,7 +11,7 @@ from typing import Any
 from .commands import controls_for
 from .controls import Controls
 from .errors import Invalid, SpecError
-from .foreign.section import Setting
+from .importers.section import Setting
 from .keys import SPEC
 from .layers import Layer, build_spec, merge_layers, read_layer, to_tree
 from .model import Autostop, ClusterSpec, merge_mappings

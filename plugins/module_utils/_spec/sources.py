@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .errors import SpecError
-from .foreign.detect import detect
-from .foreign.ray import convert_ray
-from .foreign.section import Section, Setting
-from .foreign.skypilot import convert_skypilot
+from .importers.detect import detect
+from .importers.ray import convert_ray
+from .importers.section import Section, Setting
+from .importers.skypilot import convert_skypilot
 from .layers import Layer, read_layer
 from .loader import Document, Unreadable, load_file, load_text
 from .report import Place, nearest, shorten

@@ -10,8 +10,8 @@ from ...module_utils._base.parallel import in_parallel
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo, ForeignCluster
 from ...module_utils._spec.model import ClusterSpec
-from ...module_utils._ssh.authorized import add_keys
-from ...module_utils._ssh.keys import public_keys_for_launch
+from ...module_utils._transport.ssh.authorized import add_keys
+from ...module_utils._transport.ssh.keys import public_keys_for_launch
 from . import launch, summary
 from .session import Session
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...module_utils._autostop import arm_cluster
 from ...module_utils._base.errors import MusterError
+from ...module_utils._clusters.autostop import arm_cluster
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
 from . import stored

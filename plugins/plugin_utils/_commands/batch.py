@@ -9,8 +9,8 @@ from ...module_utils._base.errors import MusterError
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import Autostop, ClusterSpec
-from .._node import job_logs
-from .._node.client import NotInstalled
+from .._setup import job_logs
+from .._setup.client import NotInstalled
 from . import autostop, job_commands, lifecycle, static_hosts
 from .session import Session
 

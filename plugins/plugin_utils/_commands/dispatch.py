@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.files import write_atomically
-from ...module_utils._open import MissingLibraryError
+from ...module_utils._providers.opening import MissingLibraryError
 from ...module_utils._provision.errors import ProvisionError
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import CLOUDS, ClusterSpec

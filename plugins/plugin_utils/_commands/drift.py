@@ -12,12 +12,12 @@ from ...module_utils._base.errors import MusterError
 from ...module_utils._spec.local import check_local_inputs
 from ...module_utils._spec.model import ClusterSpec, NodeGroup
 from ...module_utils._spec.parse import parse_part, spec_to_mapping
-from .._node.client import NodeClient, NodeError
-from .._node.requirements import Requirements
-from .._node.roles.dependencies import digest_inputs
-from .._node.submissions import digests_of
-from .._node.sync.local import LocalSource
-from .._node.sync.selections import local_targets
+from .._setup.client import NodeClient, NodeError
+from .._setup.requirements import Requirements
+from .._setup.roles.dependencies import digest_inputs
+from .._setup.submissions import digests_of
+from .._setup.sync.local import LocalSource
+from .._setup.sync.selections import local_targets
 from .session import Session
 from .stored import Record, Resolved
 

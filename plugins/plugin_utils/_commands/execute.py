@@ -5,12 +5,12 @@ from __future__ import annotations
 from ...module_utils._base.parallel import in_parallel
 from ...module_utils._provision.types import Node
 from ...module_utils._spec.model import GitWorkdir
-from .._node import jobs
-from .._node.apply import wait_for_steps
-from .._node.role import Launch, NodeRun
-from .._node.roles.file_mounts import ROLE as FILE_MOUNTS
-from .._node.roles.file_mounts import needs_steps, start_buckets
-from .._node.sync.send import explaining_a_full_disk
+from .._setup import jobs
+from .._setup.apply import wait_for_steps
+from .._setup.role import Launch, NodeRun
+from .._setup.roles.file_mounts import ROLE as FILE_MOUNTS
+from .._setup.roles.file_mounts import needs_steps, start_buckets
+from .._setup.sync.send import explaining_a_full_disk
 from . import stored, submitting
 from .drift import refuse_drift
 from .running import run_job

@@ -13,8 +13,8 @@ from ...module_utils._base.table import first_few
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import parse_spec
-from .._node.client import NodeClient
-from .._node.ray_wait import MOST_NAMED, wait_for_nodes
+from .._setup.client import NodeClient
+from .._setup.ray_wait import MOST_NAMED, wait_for_nodes
 from . import batch, running, summary, timeline
 from .images import pin_images
 from .output import trace_beside

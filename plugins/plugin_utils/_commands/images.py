@@ -6,7 +6,7 @@ from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import try_in_parallel
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._spec.model import ClusterSpec
-from .._node.client import NodeClient
+from .._setup.client import NodeClient
 from .session import Session
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...module_utils._base.errors import MusterError
-from ...module_utils._hosts import cluster_group, hosts_of, usable_shared_groups
+from ...module_utils._clusters.hosts import cluster_group, hosts_of, usable_shared_groups
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._spec.model import ClusterSpec
 from . import static_hosts, summary

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.table import format_names
 from ...module_utils._spec.controls import Controls
-from .._node import jobs
-from .._node.client import NodeClient
-from .._node.jobs import Job
+from .._setup import jobs
+from .._setup.client import NodeClient
+from .._setup.jobs import Job
 from .session import Session
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.files import write_atomically
 from ...module_utils._provision.types import ClusterInfo, Node
-from .._node import job_logs, jobs
-from .._node.client import NodeClient
-from .._node.log_lines import LineSplitter
+from .._setup import job_logs, jobs
+from .._setup.client import NodeClient
+from .._setup.log_lines import LineSplitter
 from . import job_choice, running
 from .output import launch_logs
 from .session import Session

@@ -6,18 +6,18 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 
-from ...module_utils._autostop import check_keeps_outputs
 from ...module_utils._base.errors import MusterError
+from ...module_utils._clusters.autostop import check_keeps_outputs
+from ...module_utils._clusters.stored_spec import check_rights
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._provision.types import ClusterInfo, Node, ProvisionRecord
 from ...module_utils._spec.local import check_local_inputs, secret_values
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import spec_to_mapping
 from ...module_utils._spec.shapes import split_words
-from ...module_utils._stored_spec import check_rights
-from .._node import jobs
-from .._node.client import NodeError, NotInstalled
-from .._node.sync.selections import check_sendable
+from .._setup import jobs
+from .._setup.client import NodeError, NotInstalled
+from .._setup.sync.selections import check_sendable
 from . import batch, inventory, preview, static_hosts, stored, summary
 from .output import new_launch_log
 from .prepare import prepare_nodes

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.table import format_duration
-from ...module_utils._open import open_for
+from ...module_utils._providers.opening import open_for
 from ...module_utils._provision.lifecycle import update_controller
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._spec.local import secret_values
@@ -20,7 +20,7 @@ from ...module_utils._spec.model import CLOUDS, Autostop, ClusterSpec
 from .._managed import bundle, memory, specs, table
 from .._managed.client import ControllerClient, Job, NotWorking, describe_state
 from .._managed.model import UNFINISHED, cluster_name
-from .._node.client import NodeUnreachable
+from .._setup.client import NodeUnreachable
 from . import job_choice, outputs
 from .managed_controller import Controller, find_controller, job_spec, owner_of
 from .session import Session

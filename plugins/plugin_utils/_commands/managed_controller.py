@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ...module_utils._base.errors import MusterError
-from ...module_utils._open import open_for
+from ...module_utils._providers.opening import open_for
 from ...module_utils._provision.protocol import Identifies
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.inputs import read_inputs
@@ -15,7 +15,7 @@ from ...module_utils._spec.model import CLOUDS, ClusterSpec
 from ...module_utils._spec.parse import parse_spec, spec_to_mapping, stored_mapping
 from .._managed import memory, specs
 from .._managed.memory import Memory
-from .._node import jobs
+from .._setup import jobs
 from . import launch, static_hosts, stored
 from .session import Session
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .._node.apply import pending_steps, wait_for_steps
-from .._node.role import NodeRun
-from .._node.roles.registry import ORDER, load_role
+from .._setup.apply import pending_steps, wait_for_steps
+from .._setup.role import NodeRun
+from .._setup.roles.registry import ORDER, load_role
 from .journal import TIMES, Journal
 
 

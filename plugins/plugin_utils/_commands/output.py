@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...module_utils._base.files import is_nearly_full, unwritable
-from .._node.log_lines import printable
+from .._setup.log_lines import printable
 
 LOGS_KEPT = 30  # of one cluster
 ALL_LOGS_KEPT = 1000

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...module_utils._autostop import arm_cluster, check_keeps_outputs
+from ...module_utils._clusters.autostop import arm_cluster, check_keeps_outputs
 from ...module_utils._outputs import targets
 from ...module_utils._outputs.fetch import Fetcher
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import parse_part
-from .._node.jobs import Job
+from .._setup.jobs import Job
 from . import static_hosts, stored
 from .session import Session
 from .stored import Resolved

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ...module_utils._clusters.stored_spec import own_password_variables
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import Autostop, ClusterSpec
 from ...module_utils._spec.parse import parse_part
-from ...module_utils._stored_spec import own_password_variables
-from .._node.role import Launch
-from .._node.roles.registry import ORDER, load_role
-from .._node.submissions import begin_launch
+from .._setup.role import Launch
+from .._setup.roles.registry import ORDER, load_role
+from .._setup.submissions import begin_launch
 from . import stored, submitting
 from .images import pin_images
 from .session import Session

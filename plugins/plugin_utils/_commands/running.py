@@ -10,7 +10,7 @@ from ...module_utils._base.errors import MusterError
 from ...module_utils._base.table import format_duration
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
-from .._node import job_logs, jobs
+from .._setup import job_logs, jobs
 from . import outputs, submitting
 from .session import Session
 from .stored import Resolved

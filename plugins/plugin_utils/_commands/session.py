@@ -11,16 +11,16 @@ from typing import Any
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
-from ...module_utils._clusters import Clusters
-from ...module_utils._hosts import Host
+from ...module_utils._clusters.clusters import Clusters
+from ...module_utils._clusters.hosts import Host
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._spec.controls import Controls
 from ...module_utils._spec.inputs import Inputs
 from ...module_utils._spec.model import CLOUDS, ClusterSpec
-from ...module_utils._ssh.command import channel_to
-from ...module_utils._ssh.keys import state_is_thrown_away
-from .._node.client import Channel, NodeClient
-from .._node.log_lines import printable
+from ...module_utils._transport.ssh.command import channel_to
+from ...module_utils._transport.ssh.keys import state_is_thrown_away
+from .._setup.client import Channel, NodeClient
+from .._setup.log_lines import printable
 from .journal import Journal
 from .output import Output
 

@@ -12,7 +12,7 @@ from ...module_utils._base.waiting import waiting_for
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo, ClusterStatus, Node, NodeState
 from ...module_utils._spec.model import ClusterSpec, Output
-from .._node.client import NotInstalled
+from .._setup.client import NotInstalled
 from .session import Session
 from .stored import Record
 

@@ -12,8 +12,8 @@ from ...module_utils._base.table import first_few
 from ...module_utils._outputs.saving import Save
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import CLOUDS
-from .._node import jobs
-from .._node.client import NodeClient
+from .._setup import jobs
+from .._setup.client import NodeClient
 from . import job_choice, static_hosts, summary
 from .session import Session
 

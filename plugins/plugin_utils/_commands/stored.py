@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ...module_utils import _stored_spec
+from ...module_utils._clusters import stored_spec
+from ...module_utils._clusters.stored_spec import Record as Record
+from ...module_utils._clusters.stored_spec import read_record as read_record
 from ...module_utils._outputs import targets
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import parse_part, parse_spec
-from ...module_utils._stored_spec import Record as Record
-from ...module_utils._stored_spec import read_record as read_record
-from .._node.client import NodeClient
+from .._setup.client import NodeClient
 from .session import Session
 
 FILE_KEYS = frozenset({"workdir", "file_mounts", "requirements", "setup_inputs"})
@@ -26,10 +26,10 @@ class Resolved:
 
 def store_spec(session: Session, head: NodeClient, resolved: Resolved, record: Record, **more: Any) -> bool:
     spec = resolved.spec
-    mapping = _stored_spec.to_store(spec)
+    mapping = stored_spec.to_store(spec)
     if resolved.has_files:
         try:
-            _stored_spec.remember_paths(spec, session.context)
+            stored_spec.remember_paths(spec, session.context)
         except OSError as error:
             session.output.warn_unwritable(error)
         targets.remember(spec, session.context)
@@ -46,14 +46,14 @@ def resolve(
         return Resolved(located, has_files=True)
     stored = dict(record.spec) or _shape_of(cluster)
     # Paths that the head names are followed only on the controller that put them there.
-    paths = _stored_spec.local_paths(parse_part(stored))
-    has_files = not paths or _stored_spec.own_paths(located, session.context) == paths
+    paths = stored_spec.local_paths(parse_part(stored))
+    has_files = not paths or stored_spec.own_paths(located, session.context) == paths
     if not has_files and not as_it_was and session.inputs.stated & (FILE_KEYS | {"outputs"}):
         unstated = sorted(paths.keys() - session.inputs.stated)
         if unstated:
             session.output.warn(f"{', '.join(unstated)}: left out, as they are paths on another controller.")
         stored, has_files = {key: value for key, value in stored.items() if key not in paths}, True
-    merged = _stored_spec.completed(stored, located)
+    merged = stored_spec.completed(stored, located)
     return Resolved(parse_spec(merged) if as_it_was else session.inputs.resolve(stored=merged), has_files)
 
 

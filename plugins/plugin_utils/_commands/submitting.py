@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...module_utils._base.files import write_if_different
-from ...module_utils._cache import cluster_folder
+from ...module_utils._clusters.cache import cluster_folder
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.local import check_local_inputs
 from ...module_utils._spec.model import ClusterSpec
-from .._node import jobs, submissions
-from .._node.sync.local import LocalSource
-from .._node.sync.selections import local_sources
+from .._setup import jobs, submissions
+from .._setup.sync.local import LocalSource
+from .._setup.sync.selections import local_sources
 from .session import Session
 from .stored import Resolved
 

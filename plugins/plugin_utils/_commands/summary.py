@@ -8,7 +8,7 @@ from typing import Any
 from ...module_utils._base.table import format_count, format_price, format_table
 from ...module_utils._provision import billing
 from ...module_utils._provision.types import ClusterInfo, Node
-from ...module_utils._ssh.command import login_command
+from ...module_utils._transport.ssh.command import login_command
 from .session import Session
 
 DASHBOARD_PORT = 8265

@@ -9,7 +9,7 @@ from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
-from .._node.jobs import Job
+from .._setup.jobs import Job
 from .hosts import Hosts, Sighting
 from .model import ManagedJob
 from .store import JobFolder

@@ -14,10 +14,10 @@ from typing import IO, Any
 from ...module_utils._base.context import Context
 from ...module_utils._spec.model import ClusterSpec, GitWorkdir, Output
 from ...module_utils._spec.parse import spec_to_mapping
-from .._node.requirements import Requirements
-from .._node.sync.local import report_scan
-from .._node.sync.scan import Selection, scan
-from .._node.sync.selections import checked_out, mount_selection, workdir_selection
+from .._setup.requirements import Requirements
+from .._setup.sync.local import report_scan
+from .._setup.sync.scan import Selection, scan
+from .._setup.sync.selections import checked_out, mount_selection, workdir_selection
 
 COLLECTION = Path(__file__).resolve().parents[3]
 PARTS = ("meta", "playbooks", "plugins", "roles")

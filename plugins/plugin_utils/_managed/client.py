@@ -12,10 +12,10 @@ from typing import IO, Any
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
 from ...module_utils._outputs.fetch import Fetcher
-from ...module_utils._reconnect import exchange
+from ...module_utils._skylet.reconnect import exchange
 from ...module_utils._spec.model import ClusterSpec, Output
-from .._node.client import NodeClient, NodeError, Reply
-from .._node.log_lines import LineSplitter
+from .._setup.client import NodeClient, NodeError, Reply
+from .._setup.log_lines import LineSplitter
 from . import bundle
 from .model import UNFINISHED, is_settled
 from .store import FORMAT, REQUEST_FORMAT

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from ...module_utils import _cache
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
-from ...module_utils._listing import account_of
-from ...module_utils._open import open_for
+from ...module_utils._clusters import cache
+from ...module_utils._clusters.listing import account_of
+from ...module_utils._providers.opening import open_for
 from ...module_utils._providers.registry import ACCOUNTS
 from ...module_utils._provision import launch, lifecycle, tags, teardown
 from ...module_utils._provision.errors import ClusterNotFoundError
@@ -20,8 +20,8 @@ from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._provision.protocol import Provider, Provisioner
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._spec.model import ClusterSpec
-from ...module_utils._ssh import access, keys
-from ...module_utils._ssh.command import close_connections
+from ...module_utils._transport.ssh import access, keys
+from ...module_utils._transport.ssh.command import close_connections
 from .model import RETIRED
 
 LISTING_SECONDS = 4.0
@@ -137,7 +137,7 @@ class Cloud:
         teardown.terminate(self.account(spec), spec, context, force=["owner"], hint=region)
         if last_seen:
             close_connections(last_seen, context)
-        _cache.forget(context, spec.provider, spec.name)
+        cache.forget(context, spec.provider, spec.name)
 
 
 def _unlisted(node: Node) -> Node:

@@ -16,9 +16,9 @@ from ...module_utils._outputs.saving import Save
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import spec_to_mapping
-from ...module_utils._ssh.command import channel_to
-from .._node import jobs
-from .._node.client import NodeClient
+from ...module_utils._transport.ssh.command import channel_to
+from .._setup import jobs
+from .._setup.client import NodeClient
 from .playbook import run_launch
 from .store import JobFolder
 

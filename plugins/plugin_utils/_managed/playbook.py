@@ -14,8 +14,8 @@ from typing import Any
 import yaml
 
 from ...module_utils._base.context import Context
-from .._node.log_lines import printable
-from .._node.package import FILES
+from .._setup.log_lines import printable
+from .._setup.package import FILES
 
 COLLECTIONS = Path(__file__).absolute().parents[6]
 TREE = "MUSTER_TREE"

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
-from ...module_utils._clusters import Clusters
+from ...module_utils._clusters.clusters import Clusters
 from ...module_utils._providers.registry import ACCOUNTS
 from ...module_utils._provision.errors import RequestError
 from ...module_utils._provision.types import ClusterInfo

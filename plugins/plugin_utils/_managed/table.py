@@ -8,9 +8,9 @@ from datetime import datetime
 from typing import Any
 
 from ...module_utils._base.table import format_duration, format_price, format_table
-from ...module_utils._jobs import timestamp
+from ...module_utils._skylet.jobs import timestamp
 from ...module_utils._spec.model import ClusterSpec, NodeGroup
-from .._node.log_lines import printable
+from .._setup.log_lines import printable
 from .model import UNFINISHED
 
 SHORT_RESOURCES = 28

@@ -6,7 +6,7 @@ from concurrent.futures import wait
 
 from ...module_utils._base.table import format_duration
 from ...module_utils._provision.types import ClusterInfo
-from .._node.client import NodeError
+from .._setup.client import NodeError
 from .course import MAX_UNEXPLAINED, Course, names_of
 from .hosts import Sighting
 

@@ -2,21 +2,21 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils import _cache
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._base.files import write_atomically
-from ansible_collections.muster.cluster.plugins.module_utils._clusters import Clusters
+from ansible_collections.muster.cluster.plugins.module_utils._clusters import cache
+from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
+from ansible_collections.muster.cluster.plugins.module_utils._clusters.stored_spec import read_record
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.module_utils._stored_spec import read_record
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import stored
 
 STORED = (Path(__file__).parents[2] / "fixtures" / "formats" / "cache-1.json").read_text()
 
 
 def store(context, text, provider="aws"):
-    write_atomically(_cache.cluster_folder(context, provider, "train") / "cluster.json", text)
+    write_atomically(cache.cluster_folder(context, provider, "train") / "cluster.json", text)
 
 
 def locate(context, **variables):
@@ -27,7 +27,7 @@ def test_format_1_finds_a_cluster_by_name_alone(context):
     store(context, STORED)
     spec = locate(context, name="train")
     assert (spec.provider, spec.aws.profile, spec.ssh.private_key_file) == ("aws", "ml", "/keys/id")
-    assert _cache.entry_of(context, "aws", "train").region == "us-west-2"
+    assert cache.entry_of(context, "aws", "train").region == "us-west-2"
 
 
 def test_what_is_stated_beats_the_cache(context):
@@ -46,7 +46,7 @@ def test_a_newer_format_is_refused(context):
 @pytest.mark.parametrize("text", ["", "[]", '{"format": 1}', '{"format": 1, "spec": {}}'])
 def test_a_damaged_entry_is_ignored(context, warnings, text):
     store(context, text)
-    assert _cache.recall(context, "train") is None
+    assert cache.recall(context, "train") is None
     assert "is damaged" in warnings[0]
 
 
@@ -82,7 +82,7 @@ def test_only_this_controller_can_say_that_its_scp_key_goes_to_the_head(context)
         return stored.resolve(session, Clusters(context).locate(inputs), cluster, on_head).spec.scp.head_credentials
 
     assert not hands_over_the_key()
-    _cache.remember(context, _cache.Entry(_cache.locating_part(spec)))
+    cache.remember(context, cache.Entry(cache.locating_part(spec)))
     assert hands_over_the_key()
 
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
-from ansible_collections.muster.cluster.plugins.module_utils._clusters import Clusters
-from ansible_collections.muster.cluster.plugins.module_utils._hosts import hosts_of
+from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
+from ansible_collections.muster.cluster.plugins.module_utils._clusters.hosts import hosts_of
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Connection, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.module_utils._ssh.access import reach
-from ansible_collections.muster.cluster.plugins.module_utils._ssh.command import config_path, node_command
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.access import reach
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.command import config_path, node_command
 
 PIN = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGb"
 

@@ -1,8 +1,8 @@
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._base.parallel import in_parallel
-from ansible_collections.muster.cluster.plugins.module_utils._ssh import keys
-from ansible_collections.muster.cluster.plugins.module_utils._ssh.authorized import MARK, converge
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh import keys
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.authorized import MARK, converge
 
 from tests.ssh_keys import agent_holding, make_key, public_key
 

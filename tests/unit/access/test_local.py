@@ -8,10 +8,10 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._base.files import write_atomically
 from ansible_collections.muster.cluster.plugins.module_utils._base.parallel import in_parallel
-from ansible_collections.muster.cluster.plugins.module_utils._clusters import Clusters
+from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
 from ansible_collections.muster.cluster.plugins.module_utils._providers.local.provider import LocalProvider
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.module_utils._ssh.command import node_command
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.command import node_command
 
 STORED = (Path(__file__).parents[2] / "fixtures" / "formats" / "local-node-1.json").read_text()
 ONE = parse_spec({"name": "one"})

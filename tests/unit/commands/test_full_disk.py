@@ -3,8 +3,8 @@
 import os
 import shutil
 
-from ansible_collections.muster.cluster.plugins.module_utils import _cache
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
+from ansible_collections.muster.cluster.plugins.module_utils._clusters import cache
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import output, timeline
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.journal import Journal
@@ -22,8 +22,8 @@ def test_on_a_full_disk_all_goes_on_with_one_warning(tmp_path):
         out.log = output.new_launch_log(tmp_path, "train", "abcd")
         out.say("progress")
         with journal.timed("job"):
-            _cache.remember(
-                Context(None, warn=out.warn, state_dir=tmp_path), _cache.Entry({"name": "a", "provider": "aws"})
+            cache.remember(
+                Context(None, warn=out.warn, state_dir=tmp_path), cache.Entry({"name": "a", "provider": "aws"})
             )
         timeline.write_trace(journal, output.trace_beside(out.log))
         journal.add("failures", node="a")

@@ -5,7 +5,7 @@ import shlex
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Connection, Node
-from ansible_collections.muster.cluster.plugins.module_utils._ssh.command import login_command
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.command import login_command
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
 HEAD = Node("i-1", "train", "head", 0, "running", internal_ip="10.0.0.4", external_ip="198.18.0.4")

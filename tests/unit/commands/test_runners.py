@@ -12,10 +12,10 @@ from ansible.playbook.play_context import PlayContext
 from ansible.plugins.loader import connection_loader
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import NOT_FOUND, TIMED_OUT, Completed
 from ansible_collections.muster.cluster.plugins.module_utils._base.parallel import in_parallel
-from ansible_collections.muster.cluster.plugins.module_utils._jobs import HeadQueue
 from ansible_collections.muster.cluster.plugins.module_utils._module_runner import ModuleRunner
-from ansible_collections.muster.cluster.plugins.module_utils._node_calls import MARKER
-from ansible_collections.muster.cluster.plugins.plugin_utils._action import ConnectionChannel
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.client import MARKER
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.jobs import HeadQueue
+from ansible_collections.muster.cluster.plugins.plugin_utils._ansible.action import ConnectionChannel
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from skylet import processes
 

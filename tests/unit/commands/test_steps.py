@@ -6,14 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed
-from ansible_collections.muster.cluster.plugins.module_utils._node_calls import (
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.client import (
     MARKER,
     NOT_INSTALLED,
     NodeCaller,
     NodeUnreachable,
 )
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeClient
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.roles import skylet
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.roles import skylet
 
 from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode

@@ -4,9 +4,9 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils import _stored_spec
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils._clusters import stored_spec
 from ansible_collections.muster.cluster.plugins.module_utils._provision import tags
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, GroupRecord, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
@@ -93,16 +93,16 @@ def test_a_head_cannot_have_a_key_sent_to_it(tmp_path):
     node = FolderNode(tmp_path / "head")
     node.client.call("spec_write", {"spec": {"name": "train", "provider": "scp", "scp": {"head_credentials": True}}})
     located = parse_spec({"name": "train", "provider": "scp"})
-    assert not parse_spec(_stored_spec.completed(stored.read_record(node.client).spec, located)).scp.head_credentials
+    assert not parse_spec(stored_spec.completed(stored.read_record(node.client).spec, located)).scp.head_credentials
 
 
 def test_only_the_user_names_the_variable_of_a_registrys_password(tmp_path):
     context = Context(run_process, state_dir=tmp_path)
     by_name_alone = parse_spec({"name": "train"})
-    assert _stored_spec.own_password_variables(by_name_alone, context) == []
+    assert stored_spec.own_password_variables(by_name_alone, context) == []
     docker = {"image": "private/image", "login": {"username": "ann", "password_env": "REGISTRY_KEY"}}
-    _stored_spec.own_password_variables(parse_spec({"name": "train", "docker": docker}), context)
-    assert _stored_spec.own_password_variables(by_name_alone, context) == ["REGISTRY_KEY"]
+    stored_spec.own_password_variables(parse_spec({"name": "train", "docker": docker}), context)
+    assert stored_spec.own_password_variables(by_name_alone, context) == ["REGISTRY_KEY"]
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_a_head_cannot_have_its_rights_widened(head, forged):
     tagged = {tags.RIGHTS: tags.rights_digest(parse_spec(APPLIED))}
     cluster = replace(CLUSTER, nodes=(Node("i-1", "train", "head", 0, "running", tags=tagged),))
     record = stored.read_record(head)
-    _stored_spec.check_rights(record, cluster)
+    stored_spec.check_rights(record, cluster)
     edited = {key: value for key, value in {**record.spec, **forged}.items() if value}
     with pytest.raises(MusterError, match="Launch the cluster from its file"):
-        _stored_spec.check_rights(stored.Record(edited), cluster)
+        stored_spec.check_rights(stored.Record(edited), cluster)

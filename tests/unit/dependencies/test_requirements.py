@@ -6,9 +6,9 @@ import zipfile
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import wheels
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.requirements import Requirements
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import wheels
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.requirements import Requirements
 from skylet.errors import SkyletError
 from skylet.python import choice
 

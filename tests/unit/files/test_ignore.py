@@ -7,9 +7,9 @@ import subprocess
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.sync import hashes
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.sync.scan import Selection, scan
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.sync import hashes
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.sync.scan import Selection, scan
 
 from tests.role_runs import write_tree
 

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.once import key_of
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.sync.hashes import HashCache
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.once import key_of
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.sync.hashes import HashCache
 from skylet.files.ledger import Ledger
 from skylet.layout import Layout, write_json
 from skylet.runtime import Runtime

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.sync import local, send
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.sync import local, send
 
 from tests.role_runs import RoleNode, read_tree, write_tree
 

@@ -9,9 +9,9 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._outputs.fetch import Fetcher
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed import bundle
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.roles.dependencies import digest_inputs
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.sync.selections import check_sendable
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.roles.dependencies import digest_inputs
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.sync.selections import check_sendable
 
 from tests.checkouts import Checkout
 from tests.job_nodes import FolderNode

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import jobs
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeError
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import jobs
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
 from skylet import processes
 from skylet.jobs import hooks
 from skylet.jobs.queue import database_path

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed, Context
-from ansible_collections.muster.cluster.plugins.module_utils._clusters import Clusters
-from ansible_collections.muster.cluster.plugins.module_utils._node_calls import NodeCaller
+from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
 from ansible_collections.muster.cluster.plugins.module_utils._outputs import saving, targets
 from ansible_collections.muster.cluster.plugins.module_utils._provision.errors import GuardError
 from ansible_collections.muster.cluster.plugins.module_utils._provision.options import LaunchOptions
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.client import NodeCaller
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, stored_mapping
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import static_hosts
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import job_logs
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeError
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.log_lines import LONGEST_LINE, LineSplitter
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import job_logs
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.log_lines import LONGEST_LINE, LineSplitter
 from skylet import logfile
 from skylet.jobs import logs
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._outputs.fetch import Fetcher
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, stored_mapping
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import jobs
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import jobs
 from skylet.errors import SkyletError
 from skylet.jobs import errands
 from skylet.outputs import cluster, declared, tasks

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import JobFolder
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import job_logs
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import job_logs
 from skylet import logfile, pruning
 from skylet.jobs import logs
 from skylet.layout import Layout

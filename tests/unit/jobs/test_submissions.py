@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import jobs, submissions
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeClient, NodeError
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.sync.send import stage
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import jobs, submissions
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient, NodeError
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.sync.send import stage
 from skylet.jobs import hooks
 from skylet.jobs.queue import database_path
 

@@ -13,8 +13,8 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._managed import bun
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.model import RETIRED, cluster_name
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.requests import Requests
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import Store
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.requirements import Requirements
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.requirements import Requirements
 
 from tests.checkouts import Checkout
 from tests.managed_stand_ins import submit

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.client import ControllerClient
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import Store
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeError
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
 from skylet import managed, processes
 from skylet.autostop import leases
 from skylet.errors import SkyletError

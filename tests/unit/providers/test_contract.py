@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
-from ansible_collections.muster.cluster.plugins.module_utils._hosts import hosts_of
+from ansible_collections.muster.cluster.plugins.module_utils._clusters.hosts import hosts_of
 from ansible_collections.muster.cluster.plugins.module_utils._providers.registry import open_provider
 from ansible_collections.muster.cluster.plugins.module_utils._providers.scp.provider import ScpProvider
 from ansible_collections.muster.cluster.plugins.module_utils._provision import lifecycle

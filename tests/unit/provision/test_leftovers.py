@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils import _listing
+from ansible_collections.muster.cluster.plugins.module_utils._clusters import listing
 from ansible_collections.muster.cluster.plugins.module_utils._provision import tags
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed import model, specs
 
@@ -11,8 +11,8 @@ JOB = {"name": model.cluster_name("train", 7, "0a3f", 63), "outputs": {"s3://res
 
 
 def left_over(bench):
-    listing = _listing.list_provider(bench.open()[1], bench.context, leftovers=True)
-    return sorted(each.cluster for each in listing.leftovers)
+    found = listing.list_provider(bench.open()[1], bench.context, leftovers=True)
+    return sorted(each.cluster for each in found.leftovers)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeError, NotInstalled
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError, NotInstalled
 from skylet import daemon, processes
 
 from tests.cloud.waiting import wait_until

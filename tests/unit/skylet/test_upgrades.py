@@ -7,11 +7,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from ansible_collections.muster.cluster.plugins.module_utils import _node_calls
+from ansible_collections.muster.cluster.plugins.module_utils._skylet import client as skylet_client
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.stored import read_record
-from ansible_collections.muster.cluster.plugins.plugin_utils._node import package
-from ansible_collections.muster.cluster.plugins.plugin_utils._node.client import NodeError
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import package
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
 from skylet import layout, managed, processes
 from skylet.autostop import leases
 from skylet.files.mounts import MountsStep
@@ -59,7 +59,7 @@ def test_a_node_folder_of_format_1_opens_and_its_setup_stays_done(node, monkeypa
 
 
 def test_both_sides_write_the_format_that_has_a_fixture():
-    assert layout.FORMAT == _node_calls.NODE_FORMAT == int(STORED["format"])
+    assert layout.FORMAT == skylet_client.NODE_FORMAT == int(STORED["format"])
 
 
 @pytest.mark.parametrize("python_works", [True, False])

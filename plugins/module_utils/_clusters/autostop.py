@@ -1,0 +1,85 @@
+"""Setting autostop on a running cluster: first at the provider, then on every node."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from .._base.errors import MusterError
+from .._base.parallel import in_parallel
+from .._provision import tags
+from .._provision.errors import GuardError
+from .._provision.fleet import name_nodes
+from .._skylet.client import NodeCaller
+from .._spec.model import Autostop, ClusterSpec
+from .._spec.parse import parse_spec, spec_to_mapping
+from .stored_spec import read_record
+
+if TYPE_CHECKING:
+    from .._provision.types import ClusterInfo, PowerOff
+    from .clusters import Clusters
+
+
+def autostop_arguments(autostop: Autostop | None, power_off: PowerOff | None) -> dict[str, Any] | None:
+    """As skylet takes it. None leaves a node as it is."""
+    if autostop is None:
+        return None
+    return {**asdict(autostop), "power_off": asdict(power_off) if power_off and autostop.enabled else None}
+
+
+def check_keeps_outputs(spec: ClusterSpec, cluster: ClusterInfo, force: Collection[str]) -> None:
+    """A node that ends by itself must be able to stop, in case it cannot save."""
+    has_outputs = spec.outputs or tags.have_outputs(cluster.nodes)
+    one_time = [node for node in cluster.nodes if not node.can_stop]
+    if spec.autostop and spec.autostop.enabled and has_outputs and one_time and "unsaved" not in force:
+        raise GuardError(
+            f"Autostop would delete {name_nodes(one_time)} with any outputs that are not saved by then: a spot "
+            "instance can stop only if it was made with both `outputs` and `autostop`. Launch a new cluster from a "
+            "file that has both, turn autostop off, or accept that with -e muster_force=unsaved.",
+            guard="unsaved",
+        )
+
+
+def arm_cluster(
+    clusters: Clusters,
+    spec: ClusterSpec,
+    cluster: ClusterInfo,
+    nodes: Mapping[str, NodeCaller],
+    check: bool,
+    force: Collection[str] = (),
+    by_hand: bool = True,
+) -> dict[str, Any]:
+    """Applies `spec.autostop` to `nodes`, by ID. Answers with `changed`, and `autostop` as the head reads it back."""
+    wanted, mapping = spec.autostop or Autostop(), spec_to_mapping(spec)
+    clusters.check_spec(parse_spec(mapping))
+    if wanted.enabled and not wanted.down and not cluster.head.can_stop:
+        raise MusterError(f"The head of {cluster.name} is a spot instance, which cannot stop. Use `down: true`.")
+    check_keeps_outputs(spec, cluster, force)
+
+    def tell_nodes(power_off: Mapping[str, PowerOff], only_ask: bool) -> dict[str, Any]:
+        def tell(node: str) -> dict[str, Any]:
+            arguments = autostop_arguments(wanted, power_off.get(node))
+            return nodes[node].call("autostop", {"cluster": cluster.name, "autostop": arguments, "check": only_ask})
+
+        replies = dict(zip(nodes, in_parallel(tell, nodes), strict=True))
+        return {**replies[cluster.head.id], "changed": any(reply["changed"] for reply in replies.values())}
+
+    # Every node must answer before the provider is told that a power-off deletes the disk.
+    foreseen = tell_nodes({}, only_ask=True)
+    if check:
+        return foreseen
+    deletes = wanted.enabled and wanted.down
+    try:
+        armed = tell_nodes(clusters.arm_power_off(spec, cluster, deletes), only_ask=False)
+    except MusterError as error:
+        if not deletes:
+            raise
+        # A node that kept its old timer means to stop, and must not be deleted by it.
+        clusters.arm_power_off(spec, cluster, terminate=False)
+        raise MusterError(f"{error}\nFor now a node that powers off is only stopped. Set autostop again.") from None
+    if by_hand:
+        head = nodes[cluster.head.id]
+        applied = {**read_record(head).spec, "autostop": mapping.get("autostop")}
+        head.call("spec_write", {"spec": applied, "autostop_by_hand": True})
+    return armed

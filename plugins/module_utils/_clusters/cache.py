@@ -1,0 +1,103 @@
+"""What this controller remembers of each cluster: where it is, and how to get in.
+
+It only saves typing. The cloud and the nodes hold the state, so losing it loses nothing.
+"""
+
+from __future__ import annotations
+
+import json
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .._base.context import Context
+from .._base.errors import MusterError
+from .._base.files import unwritable, write_if_different
+from .._providers.registry import ACCOUNTS
+from .._spec.model import ClusterSpec
+from .._spec.parse import spec_to_mapping
+
+FORMAT = 1
+
+# Everything else of a cloud cluster's connection is in its tags, where every controller sees the same.
+_CLOUD_PARTS = {
+    **{cloud: (*account.keys, *account.own_keys) for cloud, account in ACCOUNTS.items()},
+    "ssh": ("private_key_file", "proxy_command"),
+}
+_STATIC_PARTS = {"ssh": ("user", "port", "private_key_file", "jump", "proxy_command", "internal_ips")}
+
+
+@dataclass(frozen=True)
+class Entry:
+    spec: Mapping[str, Any]  # a valid part of a cluster file
+    region: str | None = None
+    matches: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)  # the hosts of each inventory pattern
+
+
+def cluster_folder(context: Context, provider: str, name: str) -> Path:
+    """Holds the entry, the host keys and the ssh config of one cluster. A name from a tag may be any text."""
+    safe = "".join(letter if letter.isalnum() or letter in "-_" else f"={ord(letter):x}" for letter in name)
+    return context.state_dir / "clusters" / provider / safe
+
+
+def locating_part(spec: ClusterSpec) -> dict[str, Any]:
+    whole = spec_to_mapping(spec)
+    static = spec.provider == "static"
+    part = {"name": spec.name, "provider": spec.provider}
+    part |= {key: whole[key] for key in (("hosts",) if static else ("regions", "owner")) if key in whole}
+    sections = {
+        section: {key: value for key, value in whole.get(section, {}).items() if key in keys}
+        for section, keys in (_STATIC_PARTS if static else _CLOUD_PARTS).items()
+    }
+    return {**part, **{section: values for section, values in sections.items() if values}}
+
+
+def remember(context: Context, entry: Entry) -> None:
+    folder = cluster_folder(context, entry.spec["provider"], entry.spec["name"])
+    try:
+        write_if_different(folder / "cluster.json", json.dumps({"format": FORMAT, **asdict(entry)}, indent=1))
+    except OSError as error:
+        context.warn(unwritable(error))
+
+
+def forget(context: Context, provider: str, name: str) -> None:
+    shutil.rmtree(cluster_folder(context, provider, name), ignore_errors=True)
+
+
+def entry_of(context: Context, provider: str, name: str) -> Entry | None:
+    return _read(cluster_folder(context, provider, name) / "cluster.json", context)
+
+
+def entries(context: Context) -> list[Entry]:
+    files = sorted((context.state_dir / "clusters").glob("*/*/cluster.json"))
+    return [entry for file in files if (entry := _read(file, context))]
+
+
+def providers_of(context: Context, name: str) -> set[str]:
+    return {path.name for path in (context.state_dir / "clusters").glob("*") if entry_of(context, path.name, name)}
+
+
+def recall(context: Context, name: str, provider: str | None = None) -> dict[str, Any] | None:
+    """The part of the named cluster's spec that finds it."""
+    providers = [provider] if provider else sorted(providers_of(context, name))
+    if len(providers) > 1:
+        places = " and on ".join(providers)
+        raise MusterError(f"A cluster called {name} was launched on {places}. Say which with muster_provider.")
+    entry = entry_of(context, providers[0], name) if providers else None
+    return dict(entry.spec) if entry else None
+
+
+def _read(file: Path, context: Context) -> Entry | None:
+    try:
+        stored = json.loads(file.read_text())
+        if stored.pop("format") <= FORMAT:
+            entry = Entry(**stored)
+            return entry if entry.spec["name"] and entry.spec["provider"] else None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, TypeError, KeyError, AttributeError):
+        context.warn(f"{file} is damaged and was ignored. The next launch of that cluster writes it again.")
+        return None
+    raise MusterError(f"{file} was written by a newer muster.cluster. Upgrade the collection, or delete that file.")

@@ -1,0 +1,282 @@
+"""The one way in for modules and the playbooks: provisioning, with SSH and the cache around it."""
+
+from __future__ import annotations
+
+import ipaddress
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, replace
+
+from .._base.context import Context
+from .._base.errors import MusterError
+from .._outputs.keeper import Keeper
+from .._outputs.saving import Connect
+from .._providers.opening import open_for
+from .._providers.static.provider import GUESSED, InventoryHost, PatternResolver
+from .._provision import adopt, guards, launch, lifecycle, plan, search, tags, teardown
+from .._provision.billing import billed_on_error
+from .._provision.errors import ClusterNotFoundError, CredentialsError, NoPlaceError, RequestError
+from .._provision.options import LaunchOptions
+from .._provision.protocol import Provider, Provisioner
+from .._provision.types import ClusterInfo, Node, PowerOff, ProvisionRecord
+from .._skylet.client import NodeCaller
+from .._spec.inputs import Inputs
+from .._spec.model import CLOUDS, ClusterSpec, Output
+from .._transport.ssh import access, keys, probe
+from .._transport.ssh.authorized import apply_authorized_keys
+from .._transport.ssh.command import channel_to, close_connections
+from . import cache
+from .listing import list_all, list_provider
+
+_NO_OPTIONS = LaunchOptions()
+
+
+class Clusters:
+    """Every cluster that a method returns can be given to hosts_of and node_command as it is."""
+
+    def __init__(self, context: Context, resolve_pattern: PatternResolver | None = None) -> None:
+        self._context = context
+        self._resolve_pattern = resolve_pattern
+        self._matches: dict[str, Sequence[InventoryHost]] = {}
+        self._opened: list[tuple[ClusterSpec, Provider]] = []
+        # How a save reaches a node. A caller that can do more, such as upgrade skylet, puts its own here.
+        self.connect: Connect = lambda cluster, node: NodeCaller(node.name, channel_to(cluster, node, context))
+
+    def locate(self, inputs: Inputs) -> ClusterSpec:
+        """The spec; a name alone is completed from the cache. A file with no provider always means this machine."""
+        if inputs.by_name_only and inputs.name:
+            return inputs.resolve(stored=cache.recall(self._context, inputs.name, inputs.provider))
+        spec = inputs.resolve()
+        if spec.provider == "local" and not inputs.provider:
+            for other in sorted(cache.providers_of(self._context, spec.name) - {"local"}):
+                self._context.warn(
+                    f"The spec names no provider, so it means this machine. For the cluster {spec.name} on {other}, "
+                    f"add muster_provider={other}."
+                )
+        return spec
+
+    def account(self, inputs: Inputs) -> ClusterSpec | None:
+        """What `list` takes, from inputs that name no cluster."""
+        if inputs.provider == "static":
+            return ClusterSpec(name="all", provider="static")
+        return inputs.resolve(stored={"name": "all"}) if inputs.stated else None
+
+    def find(self, spec: ClusterSpec, expected: bool = False) -> ClusterInfo:
+        """Changes nothing in the cloud. An absent cluster is not forgotten: a listing may lag behind a launch."""
+        cluster = search.find_cluster(self._provider(spec), spec.name, self._context, hint=self._hint(spec))
+        if expected:
+            cluster = search.confirm(self._provider(spec), cluster, self._context, None, self._hint(spec))
+        known = cache.entry_of(self._context, spec.provider, spec.name)
+        if cluster.exists and spec.provider != "static" and not known:
+            self._remember(spec, cluster.region)
+        return self.reach(spec, cluster)
+
+    def require(self, spec: ClusterSpec, provider_stated: bool = True) -> ClusterInfo:
+        cluster = self.find(spec, expected=True)
+        if not cluster.exists:
+            raise self.not_found(spec, cluster, provider_stated)
+        return cluster
+
+    def knows_provider(self, inputs: Inputs, spec: ClusterSpec) -> bool:
+        """If not, `local` was only a guess, and finding nothing there does not mean that nothing is billed."""
+        stated = inputs.provider or not inputs.by_name_only or not inputs.name
+        return bool(stated or cache.entry_of(self._context, spec.provider, spec.name))
+
+    def not_found(self, spec: ClusterSpec, absent: ClusterInfo, provider_stated: bool = True) -> ClusterNotFoundError:
+        state_dir = self._context.state_dir
+        if spec.provider == "static":
+            return ClusterNotFoundError(
+                f"The cache in {state_dir} knows no static cluster {spec.name}. Give its file, or muster_hosts."
+            )
+        place = f"on this machine, in {state_dir / 'local'}" if spec.provider == "local" else f"on {spec.provider}"
+        lines = [f"There is no cluster {spec.name} {place}.", *(absent.notes if spec.provider != "local" else ())]
+        if not provider_stated and not cache.entry_of(self._context, spec.provider, spec.name):
+            lines.append(
+                "This machine's cache does not know the name either. If it is in a cloud, add muster_provider."
+            )
+        return ClusterNotFoundError(" ".join(lines))
+
+    def list(self, spec: ClusterSpec | None = None) -> search.Listing:
+        """Every cluster of the spec's provider, whatever its name; with no spec, of every provider in the cache."""
+        if spec is None:
+            return list_all(self._context, self._resolve_pattern)
+        return list_provider(spec, self._context, self._resolve_pattern, leftovers=True)
+
+    def offers(self, spec: ClusterSpec) -> plan.Ranking:
+        return plan.rank_offers(self._provider(spec), spec, self._context)
+
+    def plan(self, spec: ClusterSpec, options: LaunchOptions = _NO_OPTIONS) -> plan.Plan:
+        if spec.provider in CLOUDS:
+            access.check_route(spec, self._context)
+            keys.check_key_for_launch(spec.ssh.private_key_file, self._context)
+        options = replace(options, hint=options.hint or self._hint(spec), answers=self._answers(spec))
+        return plan.plan(self._provider(spec), spec, self._context, options)
+
+    def launch(self, spec: ClusterSpec, options: LaunchOptions = _NO_OPTIONS) -> ProvisionRecord:
+        """Converges the nodes to the spec, and returns once each of them runs a command."""
+        provider = self._provider(spec)
+        own_keys: tuple[str, ...] = ()
+        if spec.provider in CLOUDS:
+            access.check_route(spec, self._context)
+            own_keys = keys.public_keys_for_launch(spec.ssh.private_key_file, self._context)
+
+        def save_nodes(cluster: ClusterInfo, nodes: Sequence[Node]) -> None:
+            self.keeper(spec, self.reach(spec, cluster), options.force).before_deleting(nodes)
+
+        own = replace(options, public_keys=(*own_keys, *options.public_keys), save_nodes=save_nodes)
+        record = self._provision(spec, provider, own)
+        if spec.provider == "local" and record.updated:  # A node's share of this machine may have changed.
+            record = replace(record, cluster=self.find(spec))
+        cluster = self._enter(spec, record)
+        joined = () if record.is_new else record.created
+        with billed_on_error(cluster):
+            authorized = apply_authorized_keys(cluster, self._context, spec.ssh.authorized_keys, own_keys, joined)
+        return replace(record, cluster=cluster, updated=record.updated or authorized)
+
+    def resume(
+        self, spec: ClusterSpec, force: Collection[str] = (), check: bool = False, found: ClusterInfo | None = None
+    ) -> ProvisionRecord:
+        hint, answers = self._hint(spec), self._answers(spec)
+        record = lifecycle.resume(self._provider(spec), spec, self._context, force, check, hint, found, answers)
+        return replace(record, cluster=self.reach(spec, record.cluster) if check else self._enter(spec, record))
+
+    def stop(
+        self, spec: ClusterSpec, force: Collection[str] = (), check: bool = False, found: ClusterInfo | None = None
+    ) -> ProvisionRecord:
+        """Saves the outputs first."""
+        found = found or self.require(spec)
+        if not check and spec.provider != "static":
+            self.check_owner(spec, found, force)
+            guards.check_can_stop(found)
+            self.keeper(spec, found, force, spec.outputs).before_stopping()
+            close_connections(found, self._context)
+        record = lifecycle.stop(self._provider(spec), spec, self._context, force, check, self._hint(spec), found)
+        return replace(record, cluster=self.reach(spec, record.cluster))
+
+    def terminate(
+        self, spec: ClusterSpec, force: Collection[str] = (), check: bool = False, found: ClusterInfo | None = None
+    ) -> ProvisionRecord:
+        """Saves the outputs first. With none it needs no SSH, so a cluster that nobody can log in to still ends."""
+        found = found or self.find(spec)
+        if found.exists and spec.provider != "static":
+            self.check_owner(spec, found, force)
+            keeper = self.keeper(spec, found, force, spec.outputs)
+            keeper.before_deleting(found.nodes, check)
+            found = keeper.cluster
+        record = teardown.terminate(self._provider(spec), spec, self._context, force, check, self._hint(spec), found)
+        if not check:
+            close_connections(found, self._context)
+            self.forget(spec)
+        return record
+
+    def keeper(
+        self, spec: ClusterSpec, cluster: ClusterInfo, force: Collection[str] = (), stated: Sequence[Output] = ()
+    ) -> Keeper:
+        """`stated` must be the user's own, and not from a stored spec."""
+        return Keeper(self._provider(spec), spec, cluster, self._context, self.connect, stated, force)
+
+    def adopt(self, spec: ClusterSpec, source: str | None = None, check: bool = False) -> adopt.Adoption:
+        """Only takes the nodes over: `wait` tells whether our key opens them."""
+        adoption = adopt.adopt(self._provider(spec), spec, self._context, source, check)
+        if check:
+            return adoption
+        self._remember(spec, adoption.record.cluster.region)
+        return replace(adoption, record=replace(adoption.record, cluster=self.reach(spec, adoption.record.cluster)))
+
+    def check_spec(self, spec: ClusterSpec) -> None:
+        """Refuses what the provider cannot do, with no call to it."""
+        provider = self._provider(spec)
+        if isinstance(provider, Provisioner):
+            provider.check_spec(spec)
+
+    def check_owner(self, spec: ClusterSpec, cluster: ClusterInfo, force: Collection[str] = ()) -> None:
+        lifecycle.check_owner(self._provider(spec), spec, cluster, force)
+
+    def arm_power_off(self, spec: ClusterSpec, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
+        keep_disks = spec.holds_results or tags.have_outputs(cluster.nodes)
+        return lifecycle.arm_power_off(self._provider(spec), cluster, terminate, keep_disks)
+
+    def mark_outputs(self, spec: ClusterSpec, cluster: ClusterInfo) -> ClusterInfo:
+        return lifecycle.mark_outputs(self._provider(spec), cluster, self._context)
+
+    def clear_power_off(self, spec: ClusterSpec, cluster: ClusterInfo) -> None:
+        lifecycle.clear_power_off(self._provider(spec), cluster)
+
+    def reach(self, spec: ClusterSpec, cluster: ClusterInfo) -> ClusterInfo:
+        return access.reach(spec, cluster, self._context)
+
+    def wait(
+        self, spec: ClusterSpec, cluster: ClusterInfo, started: Collection[str] = (), timeout: float | None = None
+    ) -> ClusterInfo:
+        """Returns once every running node runs a command. Changes nothing in the cloud."""
+        cluster = self.reach(spec, cluster)
+        with billed_on_error(cluster):
+            seen_at = access.wait_for_nodes(cluster, self._context, started, timeout)
+        return replace(cluster, nodes=tuple(_with_own_address(node, seen_at.get(node.id)) for node in cluster.nodes))
+
+    def forget(self, spec: ClusterSpec) -> None:
+        cache.forget(self._context, spec.provider, spec.name)
+
+    def _provision(self, spec: ClusterSpec, provider: Provider, options: LaunchOptions) -> ProvisionRecord:
+        known = cache.entry_of(self._context, spec.provider, spec.name)
+        if not known and spec.provider != "static":
+            self._remember(spec, None)  # First, so that `down` finds by name whatever a kill leaves.
+        options = replace(options, hint=options.hint or (known.region if known else None), answers=self._answers(spec))
+        try:
+            return launch.launch(provider, spec, self._context, options)
+        except (RequestError, CredentialsError, NoPlaceError):
+            if not known:
+                self.forget(spec)
+            raise
+
+    def _enter(self, spec: ClusterSpec, record: ProvisionRecord) -> ClusterInfo:
+        """Waits for SSH, and pins the host keys that were seen for the first time."""
+        static = spec.provider == "static"
+        if not static:
+            self._remember(spec, record.cluster.region)
+        cluster = self.wait(spec, record.cluster, (*record.created, *record.resumed))
+        if static:
+            _require_internal_ips(cluster)
+            self._remember(spec, None)
+        elif first_seen := access.keys_to_pin(cluster, self._context):
+            with billed_on_error(cluster):
+                pinned = lifecycle.pin_host_keys(self._provider(spec), cluster, first_seen, self._context)
+            cluster = self.reach(spec, pinned)
+        return cluster
+
+    def _remember(self, spec: ClusterSpec, region: str | None) -> None:
+        matches = {pattern: [asdict(host) for host in hosts] for pattern, hosts in self._matches.items()}
+        cache.remember(self._context, cache.Entry(cache.locating_part(spec), region, matches))
+
+    def _answers(self, spec: ClusterSpec) -> search.Answers:
+        return lambda cluster: probe.nodes_answer(spec, cluster, self._context)
+
+    def _hint(self, spec: ClusterSpec) -> str | None:
+        entry = cache.entry_of(self._context, spec.provider, spec.name)
+        return entry.region if entry else None
+
+    def _provider(self, spec: ClusterSpec) -> Provider:
+        """Kept, since a cloud's clients are slow to make."""
+        provider = next((provider for opened, provider in self._opened if opened == spec), None)
+        if provider is None:
+            provider = open_for(spec, self._context, self._resolve if self._resolve_pattern else None)
+            self._opened.append((spec, provider))
+        return provider
+
+    def _resolve(self, pattern: str) -> Sequence[InventoryHost]:
+        self._matches[pattern] = self._resolve_pattern(pattern) if self._resolve_pattern else ()
+        return self._matches[pattern]
+
+
+def _with_own_address(node: Node, seen: str | None) -> Node:
+    """A static host knows its own address better than we can guess it: the one that we dial may be NAT's."""
+    if GUESSED not in node.details or not seen:
+        return node
+    address = ipaddress.ip_address(seen.partition("%")[0])
+    return node if address.is_loopback or address.version != 4 else replace(node, internal_ip=seen)
+
+
+def _require_internal_ips(cluster: ClusterInfo) -> None:
+    for node in cluster.nodes:
+        if not node.internal_ip:
+            setting = "its variable muster_internal_ip" if node.inventory_host else "internal_ip in its entry of hosts"
+            raise MusterError(f"Cannot tell which IP address the other nodes reach {node.id} at. Set {setting}.")

@@ -1,0 +1,191 @@
+"""From clusters to Ansible's hosts, variables and groups, for the inventory plugin and the playbooks alike."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._base.context import Context
+from .._base.errors import MusterError
+from .._provision.types import ClusterInfo, Node, Sandbox
+from .._transport.ssh.command import target_of
+from .._transport.ssh.config import known_host_line
+
+SHARED_GROUPS = ("head", "workers")
+
+# Ansible lets a group's `ansible_ssh_user` beat a host's `ansible_user`, so a host carries every spelling.
+_SPELLINGS = {
+    "connection": ("ansible_connection",),
+    "address": ("ansible_host", "ansible_ssh_host"),
+    "port": ("ansible_port", "ansible_ssh_port"),
+    "user": ("ansible_user", "ansible_ssh_user"),
+    "key_file": ("ansible_private_key_file", "ansible_ssh_private_key_file"),
+    "ssh_args": ("ansible_ssh_args",),
+    "more_args": (
+        "ansible_ssh_common_args",
+        "ansible_ssh_extra_args",
+        "ansible_scp_extra_args",
+        "ansible_sftp_extra_args",
+    ),
+    "password": ("ansible_password", "ansible_ssh_pass", "ansible_ssh_password"),
+    "check_host_key": ("ansible_host_key_checking", "ansible_ssh_host_key_checking"),
+    "pipelining": ("ansible_pipelining", "ansible_ssh_pipelining"),
+    "python": ("ansible_python_interpreter",),
+    "shell_type": ("ansible_shell_type",),
+    "shell": ("ansible_shell_executable",),
+    "remote_tmp": ("ansible_remote_tmp",),
+    "async_dir": ("ansible_async_dir",),
+    "become": ("ansible_become", "ansible_become_method", "ansible_become_user"),
+}
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    groups: tuple[str, ...]
+    variables: Mapping[str, Any]
+    node: Node
+    cluster: ClusterInfo
+
+    @property
+    def ours(self) -> bool:
+        """False for a host of the user's own inventory, which keeps its name and connection."""
+        return self.node.inventory_host is None
+
+
+def hosts_of(
+    clusters: Iterable[ClusterInfo],
+    context: Context,
+    shared_groups: Sequence[str] = SHARED_GROUPS,
+    portable: bool = False,
+) -> list[Host]:
+    """`portable` hosts name no file of ours, for an inventory that is saved here and used elsewhere."""
+    hosts = [
+        Host(
+            name=node.inventory_name,
+            groups=_groups(cluster, node, shared_groups),
+            variables={**_connection_variables(cluster, node, context, portable), "muster_host": _facts(cluster, node)},
+            node=node,
+            cluster=cluster,
+        )
+        for cluster in clusters
+        for node in cluster.nodes
+    ]
+    _refuse_duplicates(hosts)
+    _warn_of_mixed_groups(hosts, context)
+    return hosts
+
+
+def cluster_group(name: str) -> str:
+    return _group_name("muster", name)
+
+
+def usable_shared_groups(
+    members: Mapping[str, Iterable[str]], is_ours: Callable[[str], bool], warn: Callable[[str], None]
+) -> tuple[str, ...]:
+    """`head` and `workers`, less any that the user's own hosts are in: their plays must not reach our nodes."""
+    usable = []
+    for group in SHARED_GROUPS:
+        foreign = next((name for name in members.get(group, ()) if not is_ours(name)), None)
+        if foreign is None:
+            usable.append(group)
+        else:
+            warn(f"The group {group} holds your host {foreign}, so it is left alone. Use muster_<name>_{group}.")
+    return tuple(usable)
+
+
+def _group_name(*parts: str) -> str:
+    return re.sub(r"\W", "_", "_".join(parts), flags=re.ASCII)
+
+
+def _groups(cluster: ClusterInfo, node: Node, shared_groups: Sequence[str]) -> tuple[str, ...]:
+    own = cluster_group(cluster.name)
+    role = "head" if node.role == "head" else "workers"
+    groups = [own, f"{own}_{role}"]
+    groups += [_group_name(own, "group", node.group)] if node.role == "worker" else []
+    groups += [role] if role in shared_groups else []
+    groups += [_group_name("muster_provider", cluster.provider), _group_name("muster_state", node.state)]
+    groups += [_group_name("muster_region", region)] if (region := node.region or cluster.region) else []
+    return tuple(groups)
+
+
+def _facts(cluster: ClusterInfo, node: Node) -> dict[str, Any]:
+    return {
+        **node.to_result(),
+        "cluster": cluster.name,
+        "provider": cluster.provider,
+        "owner": cluster.owner,
+        "index": node.index,
+        "region": node.region or cluster.region,
+        "zone": node.zone or cluster.zone,
+        "image": node.image,
+        "cpus": node.hardware.cpus,
+        "memory_gb": node.hardware.memory_gb,
+        "gpus": node.gpus,
+        "gpu_name": node.hardware.gpu_name,
+        "home": node.sandbox.home if node.sandbox else None,
+        "tags": dict(node.tags),
+    }
+
+
+def _connection_variables(cluster: ClusterInfo, node: Node, context: Context, portable: bool) -> dict[str, Any]:
+    if node.inventory_host:
+        return {}
+    # None hides a group's value. False would also outrank the keyword `become: true` in the user's own plays.
+    settings = {"pipelining": True, "shell_type": "sh", "become": None}
+    settings |= _local_settings(node.sandbox) if node.sandbox else _ssh_settings(cluster, node, context, portable)
+    return {name: value for key, value in settings.items() for name in _SPELLINGS[key]}
+
+
+def _local_settings(sandbox: Sandbox) -> dict[str, Any]:
+    return {
+        "connection": "local",
+        "python": sys.executable,
+        "shell": shlex.quote(sandbox.shell),  # Ansible puts this in a command line as it is.
+        "remote_tmp": f"{sandbox.home}/.ansible/tmp",
+        "async_dir": f"{sandbox.home}/.ansible_async",
+    }
+
+
+def _ssh_settings(cluster: ClusterInfo, node: Node, context: Context, portable: bool) -> dict[str, Any]:
+    target = target_of(cluster, node, context)
+    args = target.portable_arguments(context, known_host_line(node, target)) if portable else target.arguments(context)
+    return {
+        "connection": "ssh",
+        "address": target.address,
+        "port": target.port,
+        "user": target.user,
+        "key_file": target.key_file or "",
+        "ssh_args": shlex.join(args),
+        "more_args": "",
+        "password": "",
+        "check_host_key": True,
+        "python": "python3",
+        "shell": "/bin/sh",
+    }
+
+
+def _refuse_duplicates(hosts: Sequence[Host]) -> None:
+    for name, count in Counter(host.name for host in hosts).items():
+        if count > 1:
+            twins = ", ".join(
+                f"{host.node.id} of {host.cluster.name} on {host.cluster.provider} {host.cluster.region or ''}".rstrip()
+                for host in hosts
+                if host.name == name
+            )
+            raise MusterError(
+                f"{count} nodes would be the host {name}: {twins}. Take one down, or list fewer providers or regions."
+            )
+
+
+def _warn_of_mixed_groups(hosts: Sequence[Host], context: Context) -> None:
+    """The group of a cluster called `a-head` has the name of the head's group of a cluster called `a`."""
+    owners = {cluster_group(host.cluster.name): host.cluster.name for host in hosts}
+    mixed = {group for host in hosts for group in host.groups if owners.get(group) not in (None, host.cluster.name)}
+    for group in sorted(mixed):
+        context.warn(f"The group {group} holds cluster {owners[group]} and other hosts too. Select by muster_host.")

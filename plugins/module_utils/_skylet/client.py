@@ -1,0 +1,84 @@
+"""Calls to a node's skylet, over any channel that can run a shell command with input."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from .._base.context import Completed
+from .._base.errors import MusterError
+
+MARKER = b"\n@muster-reply@"
+# The format of the node's folder that this release writes, and the newest that it understands.
+NODE_FORMAT = 1
+NOT_INSTALLED = 86
+SSH_FAILED = 255
+# Login shells vary, so sh does the work.
+COMMAND = "sh -c " + shlex.quote(
+    'c="$HOME/.muster/node/code"; '
+    f'test -x "$c/python" -a -d "$c/current" || {{ cat >/dev/null; exit {NOT_INSTALLED}; }}; '
+    'exec "$c/python" -I -S "$c/current"'
+)
+
+
+class Channel(Protocol):
+    def __call__(self, command: str, stdin: bytes, timeout: float) -> Completed: ...
+
+
+class NodeError(MusterError):
+    """skylet refused or failed; `kind` is that of its SkyletError."""
+
+    def __init__(self, message: str, kind: str = "failed") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class NodeUnreachable(NodeError):
+    """No whole reply came, so the call may or may not have taken effect."""
+
+
+class NotInstalled(NodeError):
+    """The node has no skylet."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    result: dict[str, Any]
+    payload: bytes
+
+
+class NodeCaller:
+    def __init__(self, name: str, channel: Channel) -> None:
+        self.name = name
+        self.channel = channel
+
+    def call(self, verb: str, args: Mapping[str, Any] | None = None, timeout: float = 120) -> dict[str, Any]:
+        return self.exchange(verb, args, timeout=timeout).result
+
+    def exchange(
+        self, verb: str, args: Mapping[str, Any] | None = None, payload: bytes = b"", timeout: float = 120
+    ) -> Reply:
+        """A call with bytes going either way. Both are held in memory, so keep them to a few megabytes."""
+        request = {"verb": verb, "args": dict(args or {}), "format": NODE_FORMAT, "code": self._required_version()}
+        return self._parse(self.channel(COMMAND, json.dumps(request).encode() + b"\n" + payload, timeout))
+
+    def _required_version(self) -> str | None:
+        return None
+
+    def _parse(self, done: Completed) -> Reply:
+        if done.returncode == NOT_INSTALLED:
+            raise NotInstalled(f"{self.name} has not been set up. Launch the cluster first.", "absent")
+        line, complete, payload = done.stdout.partition(MARKER)[2].partition(b"\n")
+        reply = json.loads(line) if complete else None
+        if reply is None or len(payload) < reply["size"]:
+            raise self._unreachable(done)
+        if "error" in reply:
+            raise NodeError(f"{self.name}: {reply['error']}", reply["kind"])
+        return Reply(reply["result"], payload[: reply["size"]])
+
+    def _unreachable(self, done: Completed) -> NodeUnreachable:
+        cause = done.error_text[-500:] or f"exit status {done.returncode}"
+        return NodeUnreachable(f"{self.name} did not answer: {cause}", "unreachable")

@@ -1,0 +1,75 @@
+"""The files that ssh reads for a cluster: each node's host key, and a config for people and editors."""
+
+from __future__ import annotations
+
+import re
+
+from ..._base.context import Context
+from ..._base.files import unwritable, write_if_different
+from ..._provision.types import ClusterInfo, Node
+from .command import address_of, config_path, target_of
+from .target import Target, jump_known_hosts
+
+_HOST_KEY = re.compile(r"[\w@.-]+ [A-Za-z0-9+/=]+")
+_HOST_NAME = re.compile(r"\w[\w.-]*")
+# What an alias in the user's own config stands for. Our config gives the host another name, so it must repeat these.
+_ALIAS_SETTINGS = ("hostname", "user", "port", "identityfile", "proxyjump", "proxycommand")
+
+
+def write_ssh_files(cluster: ClusterInfo, context: Context) -> None:
+    nodes = [node for node in cluster.nodes if node.sandbox is None]
+    if not nodes:
+        return
+    if cluster.connection.jump:
+        jump_known_hosts(context).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    blocks = []
+    for node in nodes:
+        target = target_of(cluster, node, context)
+        _write_pin(node, target)
+        if address_of(cluster, node) and _HOST_NAME.fullmatch(node.name):
+            blocks.append(_host_block(target, context))
+    header = f"# Written by muster.cluster for {cluster.name!r}, and replaced whenever the cluster changes.\n"
+    try:
+        write_if_different(config_path(cluster, context), "\n".join([header, *blocks]))
+    except OSError as error:  # It is for people. Our own calls do not read it.
+        context.warn(unwritable(error))
+
+
+def _write_pin(node: Node, target: Target) -> None:
+    target.known_hosts.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    if node.host_key:
+        line = known_host_line(node, target)
+        write_if_different(target.known_hosts, line and f"{line}\n")
+
+
+def known_host_line(node: Node, target: Target) -> str:
+    """A damaged pin gives no line, and ssh then refuses the node."""
+    return f"{target.key_alias} {node.host_key}" if _HOST_KEY.fullmatch(node.host_key or "") else ""
+
+
+def _host_block(target: Target, context: Context) -> str:
+    options = target.options(context)
+    if target.key_alias:
+        options.insert(0, ("HostName", target.address))
+    else:
+        given = {key.lower() for key, _ in options}
+        settings = [setting for setting in effective_settings(target, context) if setting[0] in _ALIAS_SETTINGS]
+        options += [(key, _quoted(key, value)) for key, value in settings if key not in given]
+    return "".join([f"Host {target.name}\n", *(f"    {key} {value}\n" for key, value in options)])
+
+
+def _quoted(key: str, value: str) -> str:
+    return f'"{value}"' if key == "identityfile" and " " in value else value
+
+
+def effective_settings(target: Target, context: Context) -> list[tuple[str, str]]:
+    """What ssh would use, with the user's own config applied. It makes no connection."""
+    shown = context.run(["ssh", "-G", *target.arguments(context, shared=False), target.address], timeout=20)
+    lines = [line.partition(" ") for line in shown.stdout.decode(errors="replace").splitlines()]
+    return [(key, value) for key, _, value in lines] or [("hostname", target.address)]
+
+
+def learned_host_key(target: Target) -> str | None:
+    """The key that ssh accepted on first use."""
+    lines = target.known_hosts.read_text().splitlines() if target.known_hosts.exists() else []
+    return " ".join(lines[0].split()[1:3]) if lines else None

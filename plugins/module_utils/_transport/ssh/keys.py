@@ -1,0 +1,123 @@
+"""Which key opens a cloud's nodes: the user's file, the keys in ssh-agent, or one that we generate."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+
+from ..._base.context import NOT_FOUND, Context
+from ..._base.errors import MusterError
+
+# AWX and Ansible Automation Platform set the first in every job, and ansible-runner the second in a container.
+_THROWAWAY_HOME_SIGNS = ("AWX_PRIVATE_DATA_DIR", "LAUNCHED_BY_RUNNER")
+_PUBLIC_KEY_PREFIXES = ("ssh-", "ecdsa-", "sk-")
+# sshd gives up after six wrong keys, so later ones in the agent would never be tried.
+_MOST_AGENT_KEYS = 5
+
+
+def generated_key(context: Context) -> Path:
+    return context.state_dir / "ssh" / "id_ed25519"
+
+
+def key_to_offer(given: str | None, context: Context, *, may_be_generated: bool) -> tuple[str | None, bool]:
+    """The key file for a cluster that exists, and whether ssh must keep to it. With none, ssh uses its defaults."""
+    if given:
+        return given, True
+    if not (may_be_generated and generated_key(context).exists()):
+        return None, False
+    # The cluster may want a key of the agent, but ssh offers those first, and too many leave no turn for ours.
+    return str(generated_key(context)), len(_agent_keys(context)) > _MOST_AGENT_KEYS
+
+
+def public_keys_for_launch(given: str | None, context: Context) -> tuple[str, ...]:
+    """The keys that new nodes must accept. A key is generated only where it outlives this run."""
+    if given:
+        return (_public_half(Path(given), context),)
+    if not generated_key(context).exists():
+        if in_agent := _agent_keys(context):
+            return in_agent[:_MOST_AGENT_KEYS]
+        _generate(context)
+    return (_public_half(generated_key(context), context),)
+
+
+def check_key_for_launch(given: str | None, context: Context) -> None:
+    """Raises what public_keys_for_launch would, and generates nothing."""
+    if given:
+        _public_half(Path(given), context)
+    elif not generated_key(context).exists() and not _agent_keys(context):
+        _refuse_throwaway_key(context)
+
+
+def state_is_thrown_away(context: Context) -> bool:
+    """Whoever sets MUSTER_STATE_DIR in such a job has chosen where our files are kept."""
+    in_job = any(context.environ.get(name) for name in _THROWAWAY_HOME_SIGNS)
+    return in_job and not context.environ.get("MUSTER_STATE_DIR")
+
+
+def _refuse_throwaway_key(context: Context) -> None:
+    if state_is_thrown_away(context):
+        raise MusterError(
+            "This job has no SSH key, and a generated one would be destroyed when the job ends, locking everyone out "
+            "of the cluster. Attach a Machine credential with an SSH private key to the job template, or set "
+            "ssh.private_key_file. Nothing was created."
+        )
+
+
+def _agent_keys(context: Context) -> tuple[str, ...]:
+    if not context.environ.get("SSH_AUTH_SOCK"):
+        return ()
+    listed = context.run(["ssh-add", "-L"], timeout=10)
+    return _key_lines(listed.stdout) if listed.returncode == 0 else ()
+
+
+def _key_lines(output: bytes) -> tuple[str, ...]:
+    """Type and key only: a comment is often a path or an address, which need not reach the cloud."""
+    words = [line.split() for line in output.decode(errors="replace").splitlines()]
+    keys = [line[:2] for line in words if len(line) > 1 and line[0].startswith(_PUBLIC_KEY_PREFIXES)]
+    return tuple(f"{kind} {key}" for kind, key in keys if "-cert-" not in kind)
+
+
+def _public_half(private: Path, context: Context) -> str:
+    if not private.is_file():
+        raise MusterError(f"ssh.private_key_file: {private} does not exist. Correct the path, or leave it out.")
+    derived = context.run(["ssh-keygen", "-y", "-P", "", "-f", str(private)], timeout=20)
+    _require_openssh(derived.returncode)
+    if derived.returncode == 0:
+        return _key_lines(derived.stdout)[0]
+    if "UNPROTECTED" in derived.error_text:
+        raise MusterError(f"ssh refuses {private} because others can read it. Run: chmod 600 {private}")
+    if "passphrase" not in derived.error_text:
+        raise MusterError(f"ssh.private_key_file: {private} is not a private key ({derived.error_text}).")
+    return _unlocked_in_agent(private, context)
+
+
+def _unlocked_in_agent(private: Path, context: Context) -> str:
+    """Nobody is there to type a passphrase, so find out now, not after the nodes are billed."""
+    public = private.with_name(private.name + ".pub")
+    keys = _key_lines(public.read_bytes()) if public.is_file() else ()
+    if keys and keys[0] in _agent_keys(context):
+        return keys[0]
+    raise MusterError(f"{private} has a passphrase. Run `ssh-add {private}`, and keep {public.name} beside it.")
+
+
+def _generate(context: Context) -> None:
+    _refuse_throwaway_key(context)
+    key = generated_key(context)
+    key.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with tempfile.TemporaryDirectory(dir=key.parent) as folder:
+        fresh = Path(folder) / key.name
+        made = context.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "muster", "-f", str(fresh)])
+        _require_openssh(made.returncode)
+        if made.returncode:
+            raise MusterError(f"Cannot generate an SSH key in {key.parent}: {made.error_text}")
+        try:
+            os.link(fresh, key)  # Unlike a rename, this never replaces the key that a rival launch has just used.
+        except FileExistsError:
+            return
+    context.progress(f"Generated the SSH key {key}")
+
+
+def _require_openssh(returncode: int) -> None:
+    if returncode == NOT_FOUND:
+        raise MusterError("ssh-keygen is not installed on this machine. Install the OpenSSH client.")

@@ -1,0 +1,60 @@
+"""The plugins' client of a node's skylet, which can also install it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from ...module_utils._base.context import NOT_FOUND, TIMED_OUT
+from ...module_utils._skylet.client import (
+    NODE_FORMAT,
+    SSH_FAILED,
+    Channel,
+    NodeCaller,
+    NodeError,
+    NodeUnreachable,
+    NotInstalled,
+    Reply,
+)
+from . import package
+
+__all__ = ["SSH_FAILED", "Channel", "NodeClient", "NodeError", "NodeUnreachable", "NotInstalled", "Reply"]
+
+
+class NodeClient(NodeCaller):
+    """With `install`, a call first puts this release's skylet on a node that lacks it.
+
+    With `upgrade`, it does so only in the place of another release's, and restarts the daemon. Ray and jobs go on.
+    """
+
+    def __init__(self, name: str, channel: Channel, install: bool = False, upgrade: bool = False) -> None:
+        super().__init__(name, channel)
+        self.install, self.upgrade = install, upgrade
+        self.installed = False
+
+    def exchange(
+        self, verb: str, args: Mapping[str, Any] | None = None, payload: bytes = b"", timeout: float = 120
+    ) -> Reply:
+        try:
+            return super().exchange(verb, args, payload, timeout)
+        except NodeError as error:
+            if error.kind != "outdated" and not (self.install and error.kind == "absent"):
+                raise
+        self._install()
+        if self.upgrade:
+            super().exchange("restart")
+        return super().exchange(verb, args, payload, timeout)
+
+    def _required_version(self) -> str | None:
+        return package.version() if self.install or self.upgrade else None
+
+    def _install(self) -> None:
+        argv = ["python3", "-I", "-S", "-c", package.installer(), package.version(), str(NODE_FORMAT)]
+        done = self.channel(shlex.join(argv), package.archive(), 120)
+        if done.returncode in (SSH_FAILED, TIMED_OUT):
+            raise self._unreachable(done)
+        if done.returncode:
+            cause = "the host has no python3. Install it" if done.returncode == NOT_FOUND else done.error_text
+            raise NodeError(f"{self.name}: cannot install skylet: {cause}")
+        self.installed = True
