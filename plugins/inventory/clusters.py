@@ -92,13 +92,13 @@ from ansible.utils.unsafe_proxy import wrap_var
 
 from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
+from ..module_utils._base.state import state_is_thrown_away
 from ..module_utils._clusters.hosts import SHARED_GROUPS, Host, hosts_of, usable_shared_groups
 from ..module_utils._clusters.listing import account_key, list_provider, query_provider, reach_listed
 from ..module_utils._providers.opening import MissingLibraryError
 from ..module_utils._provision.types import ClusterInfo
 from ..module_utils._spec.model import CLOUDS, ClusterSpec
 from ..module_utils._spec.parse import parse_part
-from ..module_utils._transport.ssh.keys import state_is_thrown_away
 from ..plugin_utils._process import run_process
 
 CACHE_FORMAT = 1

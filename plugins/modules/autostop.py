@@ -108,10 +108,7 @@ from ..module_utils._clusters.autostop import arm_cluster
 from ..module_utils._clusters.clusters import Clusters
 from ..module_utils._clusters.stored_spec import completed, read_record
 from ..module_utils._module import SPEC_OPTIONS, read_options, run_module
-from ..module_utils._provision.types import ClusterInfo, Node
-from ..module_utils._skylet.client import NodeCaller
 from ..module_utils._spec.parse import parse_part
-from ..module_utils._transport.ssh.command import channel_to
 
 SETTINGS = {
     "idle": {"type": "str"},
@@ -123,10 +120,6 @@ SETTINGS = {
 }
 
 
-def caller(cluster: ClusterInfo, node: Node, context: Context) -> NodeCaller:
-    return NodeCaller(node.name, channel_to(cluster, node, context))
-
-
 def set_autostop(params: Mapping[str, Any], context: Context, check: bool) -> dict[str, Any]:
     stated = {key: params[key] for key in SETTINGS if params[key] is not None}
     wanted = parse_part({"autostop": stated if params["state"] == "present" else "off"}).autostop
@@ -136,7 +129,7 @@ def set_autostop(params: Mapping[str, Any], context: Context, check: bool) -> di
     clusters.check_owner(located, cluster, params["force"])
     if cluster.head.state != "running":
         raise MusterError(f"The head of {cluster.name} is {cluster.head.state}. Start the cluster first.")
-    nodes = {node.id: caller(cluster, node, context) for node in cluster.nodes if node.state == "running"}
+    nodes = {node.id: clusters.connect(cluster, node) for node in cluster.nodes if node.state == "running"}
     applied = read_record(nodes[cluster.head.id]).spec
     spec = inputs.resolve(stored=completed(applied, located)) if inputs.by_name_only else located
     return arm_cluster(clusters, replace(spec, autostop=wanted), cluster, nodes, check, params["force"])

@@ -6,17 +6,15 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh import access
-from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.command import (
-    close_connections,
-    node_command,
-)
-from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.wait import Patience, SshError
+from ansible_collections.muster.cluster.plugins.module_utils._transport.interface import LoginError
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh import transport
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.wait import Timeouts
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
 from tests.cloud.controller import REPOSITORY
 from tests.cloud.waiting import wait_until
 from tests.ssh_keys import agent_holding, make_key, public_key
+from tests.unit.access.channels import run_on
 
 pytestmark = pytest.mark.hosts
 
@@ -52,7 +50,7 @@ def test_ansible_reuses_the_launchs_connections_whatever_the_users_variables_say
     theirs = {"ansible_ssh_user": "ann", "ansible_ssh_port": 1, "ansible_ssh_host": "x.invalid", "ansible_become": True}
     theirs |= {"ansible_ssh_common_args": "-J x.invalid", "ansible_become_user": "nobody"}
     own = machine.write("own.yml", {"all": {"vars": theirs}})
-    ours = context.run(node_command(cluster, cluster.head, context, "echo $USER $SSH_CONNECTION")).stdout.decode()
+    ours = run_on(cluster, cluster.head, context, "echo $USER $SSH_CONNECTION").stdout.decode()
     run = machine.run("ansible", "-i", own, "-i", SOURCE, "head", "-m", "shell", "-a", "echo $USER $SSH_CONNECTION")
     assert ours.startswith("ubuntu ")
     assert ours in run.ok().output
@@ -70,7 +68,7 @@ def test_a_restart_from_outside_changes_the_address_and_not_the_trust(cloud, con
     cluster = Clusters(context).launch(spec_of()).cluster
     assert cluster.head.external_ip != before.external_ip
     assert (cluster.head.id, cluster.head.host_key) == (before.id, before.host_key)
-    assert context.run(node_command(cluster, cluster.head, context, "true")).returncode == 0
+    assert run_on(cluster, cluster.head, context, "true").returncode == 0
 
 
 def test_an_empty_home_with_the_key_in_its_agent_gets_in_and_notices_a_changed_host_key(cloud, context, tmp_path):
@@ -82,7 +80,7 @@ def test_an_empty_home_with_the_key_in_its_agent_gets_in_and_notices_a_changed_h
         key.unlink()
         cluster = Clusters(context).launch(spec_of()).cluster
         assert not list(context.state_dir.rglob("id_*"))
-        close_connections(cluster, context)
+        transport.SshTransport(context).close(cluster)
         shutil.rmtree(context.state_dir)
         cloud.controller().run("ansible", "-i", SOURCE, "head", "-m", "ping", env=job).ok()
 
@@ -91,16 +89,16 @@ def test_an_empty_home_with_the_key_in_its_agent_gets_in_and_notices_a_changed_h
         cloud.host(cluster.head.id).reboot()
         ping = cloud.controller().run("ansible", "-i", SOURCE, "head", "-m", "ping", env=job)
         ping.failed("Host key verification failed")
-        with pytest.raises(SshError, match=f"the tag muster-host-key of {cluster.head.id}") as raised:
+        with pytest.raises(LoginError, match=f"the tag muster-host-key of {cluster.head.id}") as raised:
             Clusters(context).launch(spec_of())
         assert raised.value.verdicts == {"train-head": "host key changed"}
 
 
 def test_a_wrong_key_says_what_is_billed_and_down_still_works(cloud, context, tmp_path, monkeypatch):
     head = Clusters(context).launch(spec_of()).cluster.head
-    monkeypatch.setattr(access, "BOOTED", Patience(timeout=3000, denied=0))
+    monkeypatch.setattr(transport, "BOOTED", Timeouts(total=3000, denied=0))
     wrong = spec_of(ssh={"private_key_file": str(make_key(tmp_path / "other"))})
-    with pytest.raises(SshError) as raised:
+    with pytest.raises(LoginError) as raised:
         Clusters(context).launch(wrong)
     assert f"train-head (ubuntu@{head.external_ip} port 22): denied" in str(raised.value)
     assert f"an hour: {head.id}." in str(raised.value)
@@ -122,4 +120,4 @@ def test_private_nodes_behind_a_jump_host_and_a_colleague_who_grows_the_cluster(
     assert Clusters(context).launch(spec_with(mine, 1)).cluster.head.external_ip is None
     Clusters(Context(run_process, state_dir=tmp_path / "theirs")).launch(spec_with(theirs, 2))
     cluster = Clusters(context).require(spec_of(ssh={"private_key_file": str(mine)}))
-    assert context.run(node_command(cluster, cluster.workers[0], context, "true")).returncode == 0
+    assert run_on(cluster, cluster.workers[0], context, "true").returncode == 0

@@ -9,16 +9,14 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.command import (
-    login_command,
-    node_command,
-    target_of,
-)
-from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.wait import SshError
+from ansible_collections.muster.cluster.plugins.module_utils._transport.interface import LoginError
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.route import target_of
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.transport import SshTransport
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
 from tests.cloud.controller import REPOSITORY
 from tests.ssh_keys import make_key, public_key
+from tests.unit.access.channels import run_on
 
 pytestmark = pytest.mark.hosts
 
@@ -45,13 +43,12 @@ def spec_of(*hosts, name="lab", **ssh):
 
 
 def host_names(cluster, context):
-    commands = [node_command(cluster, node, context, "hostname") for node in cluster.nodes]
-    return [context.run(command).stdout.decode().strip() for command in commands]
+    return [run_on(cluster, node, context, "hostname").stdout.decode().strip() for node in cluster.nodes]
 
 
 def failure(spec, context, timeout=None):
     clusters = Clusters(context)
-    with pytest.raises(SshError) as raised:
+    with pytest.raises(LoginError) as raised:
         clusters.wait(spec, clusters.find(spec), timeout=timeout)
     return raised.value
 
@@ -60,6 +57,14 @@ def test_long_names_and_a_deep_home_leave_a_shared_connection(outer, context):
     cluster = Clusters(context).launch(spec_of(outer, name="n" * 60)).cluster
     assert target_of(cluster, cluster.head, context).control_path.is_socket()
     assert host_names(cluster, context) == [outer.name]
+
+
+def test_a_channel_tells_no_answer_from_a_command_that_failed(outer, context):
+    cluster = Clusters(context).find(spec_of(outer))
+    failed = run_on(cluster, cluster.head, context, "exit 3")
+    assert (failed.returncode, failed.no_answer) == (3, False)
+    closed = Clusters(context).find(spec_of(outer, port=2222))
+    assert run_on(closed, closed.head, context, "true").no_answer
 
 
 def test_refused_and_timed_out_are_told_apart(outer, hidden, context):
@@ -101,7 +106,7 @@ def test_it_waits_through_a_boot_and_a_key_that_comes_late(cloud, context, tmp_p
 def test_the_controller_reaches_only_the_head_and_jumps_through_it(outer, hidden, context):
     cluster = Clusters(context).launch(spec_of(outer, hidden, jump=f"ubuntu@{outer.address}")).cluster
     assert host_names(cluster, context) == [outer.name, hidden.name]
-    pasted = login_command(cluster, cluster.workers[0], context, "hostname")
+    pasted = SshTransport(context).login_command(cluster, cluster.workers[0], "hostname")
     assert context.run(["sh", "-c", pasted]).stdout.decode().strip() == hidden.name
 
 

@@ -4,14 +4,15 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from unittest import mock
 
-from ansible_collections.muster.cluster.plugins.module_utils import _clusters
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils._clusters import clusters as clusters_module
 from ansible_collections.muster.cluster.plugins.module_utils._outputs import keeper, targets
 from ansible_collections.muster.cluster.plugins.module_utils._provision.billing import billed_on_error
 from ansible_collections.muster.cluster.plugins.module_utils._provision.options import LaunchOptions
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node, PowerOff
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import ClusterSpec
-from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh import access, keys, probe
+from ansible_collections.muster.cluster.plugins.module_utils._transport import registry
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.transport import SshTransport
 
 from tests.soak.disks import Disks, Skylet
 from tests.soak.worlds import World
@@ -21,6 +22,38 @@ KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGZvciB0ZXN0cyBvbmx5LCBvcGVucyBub3Roa
 
 class NoLogin(MusterError):
     """A node that was listed as running is not."""
+
+
+class ModelledSsh(SshTransport):
+    """Every machine that really runs lets us in, and no program is started."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__(world.context)
+        self.world = world
+
+    def prepare_launch(self, spec):
+        return (f"{KEY} test",)
+
+    def reach(self, spec, cluster):
+        return cluster
+
+    def answers(self, spec, cluster):
+        running = {machine.id for machine in self.world.machines() if machine.state == "running"}
+        return all(node.id in running for node in cluster.nodes if node.state == "running")
+
+    def wait(self, cluster, started=(), timeout=None):
+        if not self.answers(None, cluster):
+            raise NoLogin("A node does not accept SSH.")
+        return {}
+
+    def keys_to_pin(self, cluster):
+        return {node.id: KEY for node in cluster.nodes if node.state == "running" and not node.host_key}
+
+    def update_authorized_keys(self, spec, cluster, own_keys, joined):
+        return False
+
+    def close(self, cluster):
+        """No connection was opened."""
 
 
 class Commands:
@@ -46,24 +79,10 @@ class Commands:
                 disks.in_use -= ids
                 disks.give_up(ids if "unsaved" in self.force else ())
 
-        for module, names in {
-            _clusters: {
-                "Keeper": Releasing,
-                "open_for": lambda spec, *_: world.open(spec),
-                "apply_authorized_keys": lambda *_: False,
-                "close_connections": lambda *_: None,
-            },
-            keeper: {"close_connections": lambda *_: None},
-            keys: {"public_keys_for_launch": lambda *_: (f"{KEY} test",)},
-            probe: {"nodes_answer": lambda _spec, cluster, _context: self._answers(cluster)},
-            access: {
-                "check_route": lambda *_: None,
-                "reach": lambda _spec, cluster, _context: cluster,
-                "wait_for_nodes": self._log_in,
-                "keys_to_pin": lambda cluster, _: {n.id: KEY for n in cluster.nodes if self._lacks_pin(n)},
-            },
-        }.items():
-            cleanup.enter_context(mock.patch.multiple(module, **names))
+        cleanup.enter_context(
+            mock.patch.multiple(clusters_module, Keeper=Releasing, open_for=lambda spec, *_: world.open(spec))
+        )
+        cleanup.enter_context(mock.patch.dict(registry.TRANSPORTS, ssh=lambda _context: ModelledSsh(world)))
 
     def provision(self, spec: ClusterSpec, force: Collection[str], found: ClusterInfo | None = None) -> ClusterInfo:
         return self._clusters().launch(spec, LaunchOptions(force, found=found)).cluster
@@ -89,23 +108,10 @@ class Commands:
         clusters.keeper(spec, found, force, spec.outputs).fetch()
         return found
 
-    def _clusters(self) -> _clusters.Clusters:
-        clusters = _clusters.Clusters(self.world.context)
+    def _clusters(self) -> clusters_module.Clusters:
+        clusters = clusters_module.Clusters(self.world.context)
         clusters.connect = lambda _cluster, node: Skylet(self.disks, node)
         return clusters
-
-    def _answers(self, cluster: ClusterInfo) -> bool:
-        running = {machine.id for machine in self.world.machines() if machine.state == "running"}
-        return all(node.id in running for node in cluster.nodes if node.state == "running")
-
-    def _log_in(self, cluster: ClusterInfo, *_patience: object) -> dict:
-        if not self._answers(cluster):
-            raise NoLogin("A node does not accept SSH.")
-        return {}
-
-    @staticmethod
-    def _lacks_pin(node: Node) -> bool:
-        return node.state == "running" and not node.sandbox and not node.host_key
 
     def _set_up(self, spec: ClusterSpec, cluster: ClusterInfo) -> ClusterInfo:
         targets.remember(spec, self.world.context)

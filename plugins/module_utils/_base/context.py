@@ -15,9 +15,12 @@ NOT_FOUND = 127
 
 @dataclass(frozen=True)
 class Completed:
+    """The result of a program, or of a command on a node."""
+
     returncode: int
     stdout: bytes
     stderr: bytes
+    no_answer: bool = False  # set by a channel that lost its node or ran out of time; `returncode` then means nothing
 
     @property
     def error_text(self) -> str:

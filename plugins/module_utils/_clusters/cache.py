@@ -15,6 +15,7 @@ from typing import Any
 from .._base.context import Context
 from .._base.errors import MusterError
 from .._base.files import unwritable, write_if_different
+from .._base.state import cluster_folder as cluster_folder
 from .._providers.registry import ACCOUNTS
 from .._spec.model import ClusterSpec
 from .._spec.parse import spec_to_mapping
@@ -34,12 +35,6 @@ class Entry:
     spec: Mapping[str, Any]  # a valid part of a cluster file
     region: str | None = None
     matches: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)  # the hosts of each inventory pattern
-
-
-def cluster_folder(context: Context, provider: str, name: str) -> Path:
-    """Holds the entry, the host keys and the ssh config of one cluster. A name from a tag may be any text."""
-    safe = "".join(letter if letter.isalnum() or letter in "-_" else f"={ord(letter):x}" for letter in name)
-    return context.state_dir / "clusters" / provider / safe
 
 
 def locating_part(spec: ClusterSpec) -> dict[str, Any]:

@@ -20,10 +20,9 @@ from .._provision.protocol import Provider, Provisioner
 from .._provision.types import ClusterInfo, Node, PowerOff, ProvisionRecord
 from .._skylet.client import NodeCaller
 from .._spec.inputs import Inputs
-from .._spec.model import CLOUDS, ClusterSpec, Output
-from .._transport.ssh import access, keys, probe
-from .._transport.ssh.authorized import apply_authorized_keys
-from .._transport.ssh.command import channel_to, close_connections
+from .._spec.model import ClusterSpec, Output
+from .._transport.interface import Transport
+from .._transport.registry import transport_for
 from . import cache
 from .listing import list_all, list_provider
 
@@ -39,7 +38,7 @@ class Clusters:
         self._matches: dict[str, Sequence[InventoryHost]] = {}
         self._opened: list[tuple[ClusterSpec, Provider]] = []
         # How a save reaches a node. A caller that can do more, such as upgrade skylet, puts its own here.
-        self.connect: Connect = lambda cluster, node: NodeCaller(node.name, channel_to(cluster, node, context))
+        self.connect: Connect = self._connect
 
     def locate(self, inputs: Inputs) -> ClusterSpec:
         """The spec; a name alone is completed from the cache. A file with no provider always means this machine."""
@@ -105,19 +104,14 @@ class Clusters:
         return plan.rank_offers(self._provider(spec), spec, self._context)
 
     def plan(self, spec: ClusterSpec, options: LaunchOptions = _NO_OPTIONS) -> plan.Plan:
-        if spec.provider in CLOUDS:
-            access.check_route(spec, self._context)
-            keys.check_key_for_launch(spec.ssh.private_key_file, self._context)
+        self._transport(spec).check_launch(spec)
         options = replace(options, hint=options.hint or self._hint(spec), answers=self._answers(spec))
         return plan.plan(self._provider(spec), spec, self._context, options)
 
     def launch(self, spec: ClusterSpec, options: LaunchOptions = _NO_OPTIONS) -> ProvisionRecord:
         """Converges the nodes to the spec, and returns once each of them runs a command."""
-        provider = self._provider(spec)
-        own_keys: tuple[str, ...] = ()
-        if spec.provider in CLOUDS:
-            access.check_route(spec, self._context)
-            own_keys = keys.public_keys_for_launch(spec.ssh.private_key_file, self._context)
+        provider, transport = self._provider(spec), self._transport(spec)
+        own_keys = transport.prepare_launch(spec)
 
         def save_nodes(cluster: ClusterInfo, nodes: Sequence[Node]) -> None:
             self.keeper(spec, self.reach(spec, cluster), options.force).before_deleting(nodes)
@@ -129,7 +123,7 @@ class Clusters:
         cluster = self._enter(spec, record)
         joined = () if record.is_new else record.created
         with billed_on_error(cluster):
-            authorized = apply_authorized_keys(cluster, self._context, spec.ssh.authorized_keys, own_keys, joined)
+            authorized = transport.update_authorized_keys(spec, cluster, own_keys, joined)
         return replace(record, cluster=cluster, updated=record.updated or authorized)
 
     def resume(
@@ -148,7 +142,7 @@ class Clusters:
             self.check_owner(spec, found, force)
             guards.check_can_stop(found)
             self.keeper(spec, found, force, spec.outputs).before_stopping()
-            close_connections(found, self._context)
+            self._transport(spec).close(found)
         record = lifecycle.stop(self._provider(spec), spec, self._context, force, check, self._hint(spec), found)
         return replace(record, cluster=self.reach(spec, record.cluster))
 
@@ -164,7 +158,7 @@ class Clusters:
             found = keeper.cluster
         record = teardown.terminate(self._provider(spec), spec, self._context, force, check, self._hint(spec), found)
         if not check:
-            close_connections(found, self._context)
+            self._transport(spec).close(found)
             self.forget(spec)
         return record
 
@@ -202,7 +196,7 @@ class Clusters:
         lifecycle.clear_power_off(self._provider(spec), cluster)
 
     def reach(self, spec: ClusterSpec, cluster: ClusterInfo) -> ClusterInfo:
-        return access.reach(spec, cluster, self._context)
+        return self._transport(spec).reach(spec, cluster)
 
     def wait(
         self, spec: ClusterSpec, cluster: ClusterInfo, started: Collection[str] = (), timeout: float | None = None
@@ -210,7 +204,7 @@ class Clusters:
         """Returns once every running node runs a command. Changes nothing in the cloud."""
         cluster = self.reach(spec, cluster)
         with billed_on_error(cluster):
-            seen_at = access.wait_for_nodes(cluster, self._context, started, timeout)
+            seen_at = self._transport(spec).wait(cluster, started, timeout)
         return replace(cluster, nodes=tuple(_with_own_address(node, seen_at.get(node.id)) for node in cluster.nodes))
 
     def forget(self, spec: ClusterSpec) -> None:
@@ -237,7 +231,7 @@ class Clusters:
         if static:
             _require_internal_ips(cluster)
             self._remember(spec, None)
-        elif first_seen := access.keys_to_pin(cluster, self._context):
+        elif first_seen := self._transport(spec).keys_to_pin(cluster):
             with billed_on_error(cluster):
                 pinned = lifecycle.pin_host_keys(self._provider(spec), cluster, first_seen, self._context)
             cluster = self.reach(spec, pinned)
@@ -248,7 +242,7 @@ class Clusters:
         cache.remember(self._context, cache.Entry(cache.locating_part(spec), region, matches))
 
     def _answers(self, spec: ClusterSpec) -> search.Answers:
-        return lambda cluster: probe.nodes_answer(spec, cluster, self._context)
+        return lambda cluster: self._transport(spec).answers(spec, cluster)
 
     def _hint(self, spec: ClusterSpec) -> str | None:
         entry = cache.entry_of(self._context, spec.provider, spec.name)
@@ -261,6 +255,12 @@ class Clusters:
             provider = open_for(spec, self._context, self._resolve if self._resolve_pattern else None)
             self._opened.append((spec, provider))
         return provider
+
+    def _transport(self, spec: ClusterSpec) -> Transport:
+        return transport_for(spec.provider, self._context)
+
+    def _connect(self, cluster: ClusterInfo, node: Node) -> NodeCaller:
+        return NodeCaller(node.name, transport_for(cluster.provider, self._context).channel(cluster, node))
 
     def _resolve(self, pattern: str) -> Sequence[InventoryHost]:
         self._matches[pattern] = self._resolve_pattern(pattern) if self._resolve_pattern else ()

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,36 +10,11 @@ from typing import Any
 
 from .._base.context import Context
 from .._base.errors import MusterError
-from .._provision.types import ClusterInfo, Node, Sandbox
-from .._transport.ssh.command import target_of
-from .._transport.ssh.config import known_host_line
+from .._provision.types import ClusterInfo, Node
+from .._transport.interface import Transport
+from .._transport.registry import transport_for
 
 SHARED_GROUPS = ("head", "workers")
-
-# Ansible lets a group's `ansible_ssh_user` beat a host's `ansible_user`, so a host carries every spelling.
-_SPELLINGS = {
-    "connection": ("ansible_connection",),
-    "address": ("ansible_host", "ansible_ssh_host"),
-    "port": ("ansible_port", "ansible_ssh_port"),
-    "user": ("ansible_user", "ansible_ssh_user"),
-    "key_file": ("ansible_private_key_file", "ansible_ssh_private_key_file"),
-    "ssh_args": ("ansible_ssh_args",),
-    "more_args": (
-        "ansible_ssh_common_args",
-        "ansible_ssh_extra_args",
-        "ansible_scp_extra_args",
-        "ansible_sftp_extra_args",
-    ),
-    "password": ("ansible_password", "ansible_ssh_pass", "ansible_ssh_password"),
-    "check_host_key": ("ansible_host_key_checking", "ansible_ssh_host_key_checking"),
-    "pipelining": ("ansible_pipelining", "ansible_ssh_pipelining"),
-    "python": ("ansible_python_interpreter",),
-    "shell_type": ("ansible_shell_type",),
-    "shell": ("ansible_shell_executable",),
-    "remote_tmp": ("ansible_remote_tmp",),
-    "async_dir": ("ansible_async_dir",),
-    "become": ("ansible_become", "ansible_become_method", "ansible_become_user"),
-}
 
 
 @dataclass(frozen=True)
@@ -65,17 +38,13 @@ def hosts_of(
     portable: bool = False,
 ) -> list[Host]:
     """`portable` hosts name no file of ours, for an inventory that is saved here and used elsewhere."""
-    hosts = [
-        Host(
-            name=node.inventory_name,
-            groups=_groups(cluster, node, shared_groups),
-            variables={**_connection_variables(cluster, node, context, portable), "muster_host": _facts(cluster, node)},
-            node=node,
-            cluster=cluster,
-        )
-        for cluster in clusters
-        for node in cluster.nodes
-    ]
+    hosts = []
+    for cluster in clusters:
+        transport = transport_for(cluster.provider, context)
+        for node in cluster.nodes:
+            connection = {} if node.inventory_host else transport.ansible_variables(cluster, node, portable)
+            variables = {**connection, "muster_host": _facts(cluster, node, transport)}
+            hosts.append(Host(node.inventory_name, _groups(cluster, node, shared_groups), variables, node, cluster))
     _refuse_duplicates(hosts)
     _warn_of_mixed_groups(hosts, context)
     return hosts
@@ -114,7 +83,7 @@ def _groups(cluster: ClusterInfo, node: Node, shared_groups: Sequence[str]) -> t
     return tuple(groups)
 
 
-def _facts(cluster: ClusterInfo, node: Node) -> dict[str, Any]:
+def _facts(cluster: ClusterInfo, node: Node, transport: Transport) -> dict[str, Any]:
     return {
         **node.to_result(),
         "cluster": cluster.name,
@@ -128,45 +97,8 @@ def _facts(cluster: ClusterInfo, node: Node) -> dict[str, Any]:
         "memory_gb": node.hardware.memory_gb,
         "gpus": node.gpus,
         "gpu_name": node.hardware.gpu_name,
-        "home": node.sandbox.home if node.sandbox else None,
+        "home": transport.home(node),
         "tags": dict(node.tags),
-    }
-
-
-def _connection_variables(cluster: ClusterInfo, node: Node, context: Context, portable: bool) -> dict[str, Any]:
-    if node.inventory_host:
-        return {}
-    # None hides a group's value. False would also outrank the keyword `become: true` in the user's own plays.
-    settings = {"pipelining": True, "shell_type": "sh", "become": None}
-    settings |= _local_settings(node.sandbox) if node.sandbox else _ssh_settings(cluster, node, context, portable)
-    return {name: value for key, value in settings.items() for name in _SPELLINGS[key]}
-
-
-def _local_settings(sandbox: Sandbox) -> dict[str, Any]:
-    return {
-        "connection": "local",
-        "python": sys.executable,
-        "shell": shlex.quote(sandbox.shell),  # Ansible puts this in a command line as it is.
-        "remote_tmp": f"{sandbox.home}/.ansible/tmp",
-        "async_dir": f"{sandbox.home}/.ansible_async",
-    }
-
-
-def _ssh_settings(cluster: ClusterInfo, node: Node, context: Context, portable: bool) -> dict[str, Any]:
-    target = target_of(cluster, node, context)
-    args = target.portable_arguments(context, known_host_line(node, target)) if portable else target.arguments(context)
-    return {
-        "connection": "ssh",
-        "address": target.address,
-        "port": target.port,
-        "user": target.user,
-        "key_file": target.key_file or "",
-        "ssh_args": shlex.join(args),
-        "more_args": "",
-        "password": "",
-        "check_host_key": True,
-        "python": "python3",
-        "shell": "/bin/sh",
     }
 
 

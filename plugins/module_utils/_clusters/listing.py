@@ -17,7 +17,7 @@ from .._provision.search import Listing, find_cluster, list_clusters, not_of_job
 from .._provision.types import ClusterInfo
 from .._spec.model import ANY_REGION, ClusterSpec, merge_mappings
 from .._spec.parse import parse_part, spec_to_mapping
-from .._transport.ssh.access import reach
+from .._transport.registry import transport_for
 from . import cache
 
 _ACCOUNT_VARIABLES = tuple(prefix for account in ACCOUNTS.values() for prefix in account.variable_prefixes)
@@ -54,7 +54,7 @@ def reach_listed(spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> C
     if entry and "ssh" in entry.spec:
         ssh = merge_mappings(entry.spec["ssh"], spec_to_mapping(spec).get("ssh", {}))
         spec = replace(spec, ssh=parse_part({"ssh": ssh}, context.state_dir).ssh)
-    return reach(spec, cluster, context)
+    return transport_for(cluster.provider, context).reach(spec, cluster)
 
 
 def list_provider(
@@ -110,4 +110,5 @@ def _static_cluster(entry: cache.Entry, context: Context, resolve_pattern: Patte
         return live or [InventoryHost(**host) for host in entry.matches.get(pattern, ())]
 
     spec = parse_part(entry.spec, context.state_dir)
-    return reach(spec, find_cluster(open_for(spec, context, resolve), spec.name, context), context)
+    cluster = find_cluster(open_for(spec, context, resolve), spec.name, context)
+    return transport_for(spec.provider, context).reach(spec, cluster)

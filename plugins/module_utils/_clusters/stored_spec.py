@@ -12,13 +12,14 @@ from typing import Any
 from .._base.context import Context
 from .._base.errors import MusterError
 from .._base.files import write_if_different
+from .._base.state import cluster_folder
 from .._providers.registry import ACCOUNTS
 from .._provision import tags
 from .._provision.types import ClusterInfo, Node
 from .._skylet.client import NodeCaller, NotInstalled
 from .._spec.model import ClusterSpec, merge_mappings
 from .._spec.parse import parse_part, spec_to_mapping, stored_mapping
-from .cache import cluster_folder, locating_part
+from .cache import locating_part
 
 # They say how one controller gets in, or which of its credentials to send. A proxy command would run on it.
 _CONTROLLERS_OWN = {

@@ -21,8 +21,7 @@ from .._provision.guards import check_owner
 from .._provision.protocol import Provider, Provisioner
 from .._provision.types import ClusterInfo, Node
 from .._spec.model import ClusterSpec, Output
-from .._transport.ssh import access
-from .._transport.ssh.command import close_connections, uses_our_ssh
+from .._transport.registry import transport_for
 from . import targets
 from .fetch import KEPT_CHANGING, Fetcher
 from .saving import Connect, Save
@@ -48,6 +47,7 @@ class Keeper:
         force: Collection[str] = (),
     ) -> None:
         self.provider, self.spec, self.context, self.stated, self.force = provider, spec, context, stated, force
+        self.transport = transport_for(cluster.provider, context)
         self.save = Save(cluster, connect, context)
         self.folders = targets.with_others([out for out in stated if out.is_local], targets.recall(spec, context))
 
@@ -136,8 +136,7 @@ class Keeper:
             self._look_again(Fleet(self.provider, self.cluster.name, self.context).query([self.cluster.region]))
 
     def _was_entered(self, node: Node) -> bool:
-        """A rented node's host key is pinned at the first login, before anything is put on it."""
-        return bool(node.host_key) or not (self.provider.traits.sells_hardware and uses_our_ssh(node))
+        return not self.transport.was_never_entered(self.cluster, node)
 
     def _save_or_refuse(self, nodes: Sequence[Node], losing_disks: Sequence[Node], fate: str) -> None:
         """A job is ended only when a refusal is unlikely, and then saved again: it may write as it ends."""
@@ -257,7 +256,7 @@ class Keeper:
             fleet.start(stopped)
             self._look_again(fleet.wait_running(self._now(off)))
             booted = tuple(self._now(off))
-            access.wait_for_nodes(replace(self.cluster, nodes=booted), self.context, [node.id for node in booted])
+            self.transport.wait(replace(self.cluster, nodes=booted), [node.id for node in booted])
         except MusterError as error:
             self.save.silent |= {node.id: f"it cannot be started: {error.problem}" for node in off}
         else:
@@ -271,7 +270,7 @@ class Keeper:
             return
         if nodes:
             self.context.progress(f"Stopping {name_nodes(nodes)} again")
-        close_connections(replace(self.cluster, nodes=tuple(nodes)), self.context)
+        self.transport.close(replace(self.cluster, nodes=tuple(nodes)))
         try:
             self._look_again(fleet.query(node.region for node in nodes))
             self._look_again(fleet.wait_steady(self._now(nodes)))
@@ -295,7 +294,7 @@ class Keeper:
         if listing:
             nodes = {node.id: node for node in (*self.cluster.nodes, *self.cluster.strays, *listing)}
             found = get_cluster_info(self.provider, self.cluster.name, list(nodes.values()))
-            self.save.cluster = access.reach(self.spec, found, self.context)
+            self.save.cluster = self.transport.reach(self.spec, found)
 
 
 def _why_off(node: Node) -> str:

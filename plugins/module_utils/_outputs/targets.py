@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .._base.context import Context
 from .._base.files import write_if_different
-from .._clusters.cache import cluster_folder
+from .._base.state import cluster_folder
 from .._clusters.stored_spec import own_paths
 from .._spec.model import ClusterSpec, Output
 

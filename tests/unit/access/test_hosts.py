@@ -8,8 +8,9 @@ from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters 
 from ansible_collections.muster.cluster.plugins.module_utils._clusters.hosts import hosts_of
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Connection, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.access import reach
-from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.command import config_path, node_command
+from ansible_collections.muster.cluster.plugins.module_utils._transport.registry import transport_for
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.config import config_path
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.route import target_of
 
 PIN = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGb"
 
@@ -22,7 +23,7 @@ def cluster(name="my-run", **connection):
 
 
 def reached(found, context, **keys):
-    return reach(parse_spec({"name": found.name, "provider": "aws", **keys}), found, context)
+    return transport_for("aws", context).reach(parse_spec({"name": found.name, "provider": "aws", **keys}), found)
 
 
 def settings(context, *arguments):
@@ -33,7 +34,7 @@ def settings(context, *arguments):
 
 
 def settings_of_head(found, context):
-    return settings(context, *node_command(found, found.head, context, "true")[1:])
+    return settings(context, *target_of(found, found.head, context).command(context, "true")[1:])
 
 
 def test_names_and_groups(context):

@@ -11,7 +11,9 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.parallel impo
 from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
 from ansible_collections.muster.cluster.plugins.module_utils._providers.local.provider import LocalProvider
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.command import node_command
+from ansible_collections.muster.cluster.plugins.module_utils._transport.registry import transport_for
+
+from tests.unit.access.channels import run_on
 
 STORED = (Path(__file__).parents[2] / "fixtures" / "formats" / "local-node-1.json").read_text()
 ONE = parse_spec({"name": "one"})
@@ -32,7 +34,7 @@ def test_a_command_runs_in_the_nodes_own_home(clusters, context, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "the-users-own:6379")
     cluster = clusters.launch(TWO).cluster
     for node in cluster.nodes:
-        done = context.run(node_command(cluster, node, context, 'echo ~ "$PWD" $RAY_ADDRESS; cat ray_bootstrap*'))
+        done = run_on(cluster, node, context, 'echo ~ "$PWD" $RAY_ADDRESS; cat ray_bootstrap*')
         assert done.stdout.decode().split() == [node.sandbox.home, node.sandbox.home, "{}"]
 
 
@@ -67,7 +69,7 @@ def test_a_node_keeps_this_machines_package_index(clusters, context, tmp_path, m
     monkeypatch.setenv("HOME", str(tmp_path / "my home"))
     monkeypatch.delenv("UV_CONFIG_FILE", raising=False)
     cluster = clusters.launch(ONE).cluster
-    done = context.run(node_command(cluster, cluster.head, context, 'printf %s "$UV_CONFIG_FILE"'))
+    done = run_on(cluster, cluster.head, context, 'printf %s "$UV_CONFIG_FILE"')
     assert done.stdout.decode() == str(tmp_path / "my home/.config/uv/uv.toml")
 
 
@@ -157,3 +159,11 @@ def test_format_1_opens_and_a_newer_one_is_refused(clusters, context):
     write_atomically(record, STORED.replace('"format": 1', '"format": 2'))
     with pytest.raises(MusterError, match=r"newer muster.cluster"):
         clusters.find(parse_spec({"name": "old"}))
+
+
+def test_a_channel_tells_no_answer_from_a_command_that_failed(clusters, context):
+    cluster = clusters.launch(ONE).cluster
+    channel = transport_for("local", context).channel(cluster, cluster.head)
+    failed = channel("cat; exit 255", b"input", 60)
+    assert (failed.stdout, failed.returncode, failed.no_answer) == (b"input", 255, False)
+    assert channel("exec sleep 30", b"", 0.2).no_answer

@@ -3,7 +3,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.errors import
 from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
 from ansible_collections.muster.cluster.plugins.module_utils._providers.static.provider import InventoryHost
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.command import target_of
+from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.route import target_of
 
 pytestmark = pytest.mark.isolated
 

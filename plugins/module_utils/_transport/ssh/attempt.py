@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..._base.context import NOT_FOUND, TIMED_OUT, Completed, Context
-from .command import close_connection
-from .config import effective_settings
 from .target import Target
 
 Verdict = Literal["ready", "refused", "timed out", "denied", "host key changed", "unknown name", "cannot run", "failed"]
@@ -32,6 +30,8 @@ _SIGNS: tuple[tuple[Verdict, str], ...] = (
 
 @dataclass(frozen=True)
 class Attempt:
+    """The outcome of one try."""
+
     verdict: Verdict
     detail: str = ""
     server_ip: str | None = None  # the node's own address at its end of the connection
@@ -46,6 +46,7 @@ class Login:
         self._direct = None if target.jump or target.proxy_command else self._direct_address()
 
     def attempt(self) -> Attempt:
+        """Tries once to run a command. If that works, the shared connection stays open."""
         target = self._target
         if self._direct and not target.control_path.exists() and (failure := _probe_banner(*self._direct)):
             return failure
@@ -53,7 +54,7 @@ class Login:
         attempt = self._run(shared=True)
         if attempt.verdict == "ready":
             return attempt
-        close_connection(target, self._context)
+        target.close(self._context)
         if not self._direct and attempt.verdict in ("failed", "timed out"):
             # ssh hides a proxy's errors when the connection is to persist.
             second = self._run(shared=False)
@@ -65,16 +66,16 @@ class Login:
 
     def _run(self, *, shared: bool) -> Attempt:
         argv = self._target.command(self._context, _COMMAND, shared=shared)
-        return judge(self._context.run(argv, timeout=_LOGIN_TIMEOUT))
+        return _classify(self._context.run(argv, timeout=_LOGIN_TIMEOUT))
 
     def _direct_address(self) -> tuple[str, int] | None:
-        settings = dict(effective_settings(self._target, self._context))
+        settings = dict(self._target.effective_settings(self._context))
         if "proxycommand" in settings or "proxyjump" in settings or "port" not in settings:
             return None
         return settings["hostname"], int(settings["port"])
 
 
-def judge(done: Completed) -> Attempt:
+def _classify(done: Completed) -> Attempt:
     output = done.stdout.decode(errors="replace")
     if done.returncode == 0 and _MARK in output:
         words = output.rpartition(_MARK)[2].split()
@@ -91,7 +92,7 @@ def judge(done: Completed) -> Attempt:
 
 
 def _probe_banner(host: str, port: int) -> Attempt | None:
-    """None when it is worth starting ssh."""
+    """The failure that a plain socket shows, or None when it is worth starting ssh."""
     try:
         connection = socket.create_connection((host, port), _PROBE_TIMEOUT)
     except ConnectionRefusedError:
@@ -104,7 +105,7 @@ def _probe_banner(host: str, port: int) -> Attempt | None:
         try:
             greeting = connection.recv(256)
         except TimeoutError:
-            return None  # A busy sshd is slow to greet, and ssh has more patience.
+            return None  # A busy sshd is slow to greet, and ssh waits longer.
         except OSError:
             greeting = b""
     return None if greeting else Attempt("failed", "the connection was closed before any SSH banner")

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from ..._base.context import Context
 from ..._base.errors import MusterError
 from ..._base.parallel import in_parallel
 from ..._provision.types import ClusterInfo, Node
-from .command import node_command, uses_our_ssh
+from ..channel import Channel
+from ..registry import transport_for
 
 MARK = " muster-authorized"
 
@@ -23,37 +25,60 @@ _WRITE = (
 )
 
 
-def apply_authorized_keys(
-    cluster: ClusterInfo, context: Context, wanted: Sequence[str], own: Collection[str], joined: Collection[str]
+@dataclass(frozen=True)
+class KeysFile:
+    """The authorized_keys of one node's login user. Its methods raise MusterError if the node fails to answer."""
+
+    node: Node
+    channel: Channel
+
+    def read(self) -> list[str]:
+        return self._run(_READ).partition(_START)[2].splitlines()
+
+    def write(self, lines: Sequence[str]) -> None:
+        self._run(_WRITE, "\n".join([*lines, _END, ""]))
+
+    def _run(self, command: str, text: str = "") -> str:
+        done = self.channel(command, text.encode(errors="surrogateescape"), 60)
+        if done.returncode:
+            raise MusterError(f"{self.node.name}: cannot update ~/.ssh/authorized_keys: {done.error_text}")
+        return done.stdout.decode(errors="surrogateescape")
+
+
+def update(
+    files: Sequence[KeysFile], wanted: Sequence[str], own: Collection[str], joined: Collection[str], *, take_over: bool
 ) -> bool:
-    """`own` keys are never removed. Nodes that `joined` accept whoever the head does. Returns whether any changed."""
-    nodes = [node for node in cluster.nodes if uses_our_ssh(node) and node.state == "running"]
-    if not nodes or not (wanted or joined):
+    """Converges each file, and returns whether any changed. Nodes that `joined` also get the keys of the first."""
+    if not files or not (wanted or joined):
         return False
-    present = in_parallel(lambda node: _run(cluster, node, context, _READ).partition(_START)[2].splitlines(), nodes)
+    present = in_parallel(KeysFile.read, files)
     edits = []
-    for node, lines in zip(nodes, present, strict=True):
-        edited = _with_missing(lines, present[0]) if node.id in joined else lines
+    for file, lines in zip(files, present, strict=True):
+        edited = _with_missing(lines, present[0]) if file.node.id in joined else lines
         if wanted:
-            edited = converge(edited, wanted, own, take_over=cluster.provider != "static")
+            edited = converge(edited, wanted, own, take_over=take_over)
         if edited != lines:
-            edits.append((node, "\n".join([*edited, _END, ""])))
-    in_parallel(lambda edit: _run(cluster, edit[0], context, _WRITE, edit[1]), edits)
+            edits.append((file, edited))
+    in_parallel(lambda edit: KeysFile.write(*edit), edits)
     return bool(edits)
 
 
+def add(files: Sequence[KeysFile], keys: Sequence[str]) -> None:
+    """Adds the keys with no mark, as if they had come by user data, so that no later launch removes them."""
+    in_parallel(lambda file: file.write(_with_missing(file.read(), keys)), files)
+
+
 def add_keys(cluster: ClusterInfo, context: Context, keys: Sequence[str]) -> None:
-    """Unmarked, as if they had come by user data, so that no later launch removes them."""
-
-    def add(node: Node) -> None:
-        lines = _run(cluster, node, context, _READ).partition(_START)[2].splitlines()
-        _run(cluster, node, context, _WRITE, "\n".join([*_with_missing(lines, keys), _END, ""]))
-
-    in_parallel(add, cluster.nodes)
+    """To be deleted: use `Transport.authorize_own_key`."""
+    transport = transport_for(cluster.provider, context)
+    add([KeysFile(node, transport.channel(cluster, node)) for node in cluster.nodes], keys)
 
 
 def converge(lines: Sequence[str], wanted: Sequence[str], own: Collection[str], *, take_over: bool) -> list[str]:
-    """Only marked lines are ever removed. With `take_over`, a wanted key that came by user data gets the mark."""
+    """The lines with the wanted keys added and marked, and without marked keys that are neither wanted nor our own.
+
+    With `take_over`, a wanted key that came by user data gets the mark too.
+    """
     wanted_keys = {_key(line) for line in wanted}
     kept_keys = wanted_keys | {_key(line) for line in own}
     kept = [line for line in lines if not line.endswith(MARK) or _key(line) in kept_keys]
@@ -70,10 +95,3 @@ def _with_missing(lines: Sequence[str], more: Sequence[str]) -> list[str]:
 def _key(line: str) -> str | None:
     found = re.search(r"(?<!\S)AAAA[A-Za-z0-9+/=]+", line)
     return found[0] if found and not line.lstrip().startswith("#") else None
-
-
-def _run(cluster: ClusterInfo, node: Node, context: Context, command: str, text: str = "") -> str:
-    done = context.run(node_command(cluster, node, context, command), stdin=text.encode(errors="surrogateescape"))
-    if done.returncode:
-        raise MusterError(f"{node.name}: cannot update ~/.ssh/authorized_keys: {done.error_text}")
-    return done.stdout.decode(errors="surrogateescape")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 
 from ..._base.context import Context
 from ..._base.files import unwritable, write_if_different
+from ..._base.state import cluster_folder
 from ..._provision.types import ClusterInfo, Node
-from .command import address_of, config_path, target_of
+from .route import address_of, target_of
 from .target import Target, jump_known_hosts
 
 _HOST_KEY = re.compile(r"[\w@.-]+ [A-Za-z0-9+/=]+")
@@ -16,14 +18,17 @@ _HOST_NAME = re.compile(r"\w[\w.-]*")
 _ALIAS_SETTINGS = ("hostname", "user", "port", "identityfile", "proxyjump", "proxycommand")
 
 
+def config_path(cluster: ClusterInfo, context: Context) -> Path:
+    """The ssh config that has a `Host` entry for each of the cluster's nodes."""
+    return cluster_folder(context, cluster.provider, cluster.name) / "ssh_config"
+
+
 def write_ssh_files(cluster: ClusterInfo, context: Context) -> None:
-    nodes = [node for node in cluster.nodes if node.sandbox is None]
-    if not nodes:
-        return
+    """Writes the pinned host keys and the ssh config, where they differ from what is there."""
     if cluster.connection.jump:
         jump_known_hosts(context).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     blocks = []
-    for node in nodes:
+    for node in cluster.nodes:
         target = target_of(cluster, node, context)
         _write_pin(node, target)
         if address_of(cluster, node) and _HOST_NAME.fullmatch(node.name):
@@ -43,7 +48,7 @@ def _write_pin(node: Node, target: Target) -> None:
 
 
 def known_host_line(node: Node, target: Target) -> str:
-    """A damaged pin gives no line, and ssh then refuses the node."""
+    """The node's pinned key as a line of known_hosts. A damaged pin gives none, and ssh then refuses the node."""
     return f"{target.key_alias} {node.host_key}" if _HOST_KEY.fullmatch(node.host_key or "") else ""
 
 
@@ -53,23 +58,10 @@ def _host_block(target: Target, context: Context) -> str:
         options.insert(0, ("HostName", target.address))
     else:
         given = {key.lower() for key, _ in options}
-        settings = [setting for setting in effective_settings(target, context) if setting[0] in _ALIAS_SETTINGS]
+        settings = [setting for setting in target.effective_settings(context) if setting[0] in _ALIAS_SETTINGS]
         options += [(key, _quoted(key, value)) for key, value in settings if key not in given]
     return "".join([f"Host {target.name}\n", *(f"    {key} {value}\n" for key, value in options)])
 
 
 def _quoted(key: str, value: str) -> str:
     return f'"{value}"' if key == "identityfile" and " " in value else value
-
-
-def effective_settings(target: Target, context: Context) -> list[tuple[str, str]]:
-    """What ssh would use, with the user's own config applied. It makes no connection."""
-    shown = context.run(["ssh", "-G", *target.arguments(context, shared=False), target.address], timeout=20)
-    lines = [line.partition(" ") for line in shown.stdout.decode(errors="replace").splitlines()]
-    return [(key, value) for key, _, value in lines] or [("hostname", target.address)]
-
-
-def learned_host_key(target: Target) -> str | None:
-    """The key that ssh accepted on first use."""
-    lines = target.known_hosts.read_text().splitlines() if target.known_hosts.exists() else []
-    return " ".join(lines[0].split()[1:3]) if lines else None

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from ..._base.context import NOT_FOUND, Context
 from ..._base.errors import MusterError
+from ..._base.state import state_is_thrown_away as state_is_thrown_away
 
-# AWX and Ansible Automation Platform set the first in every job, and ansible-runner the second in a container.
-_THROWAWAY_HOME_SIGNS = ("AWX_PRIVATE_DATA_DIR", "LAUNCHED_BY_RUNNER")
 _PUBLIC_KEY_PREFIXES = ("ssh-", "ecdsa-", "sk-")
 # sshd gives up after six wrong keys, so later ones in the agent would never be tried.
 _MOST_AGENT_KEYS = 5
 
 
 def generated_key(context: Context) -> Path:
+    """Where the private key is kept that we generate for a user who has none."""
     return context.state_dir / "ssh" / "id_ed25519"
 
 
@@ -31,7 +31,11 @@ def key_to_offer(given: str | None, context: Context, *, may_be_generated: bool)
 
 
 def public_keys_for_launch(given: str | None, context: Context) -> tuple[str, ...]:
-    """The keys that new nodes must accept. A key is generated only where it outlives this run."""
+    """The keys that new nodes must accept: that of the given file, or else the generated one, or else the agent's.
+
+    With none of them it generates one. Raises MusterError if the file cannot be used, or if a generated key would
+    not outlive this run.
+    """
     if given:
         return (_public_half(Path(given), context),)
     if not generated_key(context).exists():
@@ -47,12 +51,6 @@ def check_key_for_launch(given: str | None, context: Context) -> None:
         _public_half(Path(given), context)
     elif not generated_key(context).exists() and not _agent_keys(context):
         _refuse_throwaway_key(context)
-
-
-def state_is_thrown_away(context: Context) -> bool:
-    """Whoever sets MUSTER_STATE_DIR in such a job has chosen where our files are kept."""
-    in_job = any(context.environ.get(name) for name in _THROWAWAY_HOME_SIGNS)
-    return in_job and not context.environ.get("MUSTER_STATE_DIR")
 
 
 def _refuse_throwaway_key(context: Context) -> None:

@@ -24,6 +24,8 @@ _HOP = re.compile(rf"(?:ssh://)?(?:(?P<user>{_USER})@)?(?P<host>\w[\w.-]*|\[[0-9
 
 @dataclass(frozen=True)
 class Hop:
+    """One jump host."""
+
     host: str
     user: str | None = None
     port: int | None = None
@@ -34,6 +36,7 @@ class Hop:
 
 
 def parse_jump(text: str) -> list[Hop]:
+    """Reads the value of `ssh.jump`. Raises MusterError if it is malformed."""
     hops = []
     for part in text.split(","):
         found = _HOP.fullmatch(part.strip())
@@ -44,6 +47,7 @@ def parse_jump(text: str) -> list[Hop]:
 
 
 def check_login(user: object, port: object, jump: object) -> None:
+    """Raises MusterError unless each value is None or safe to give to ssh. Those from a tag may be of any type."""
     for key, value, pattern in (("user", user, _USER), ("port", port, r"\d+")):
         if value is not None and not re.fullmatch(pattern, str(value)):
             raise MusterError(f"ssh.{key}: {value!r} cannot be an SSH {key}.")
@@ -53,6 +57,8 @@ def check_login(user: object, port: object, jump: object) -> None:
 
 @dataclass(frozen=True)
 class Target:
+    """Where ssh goes for one node, as whom, and which host key it expects there."""
+
     name: str
     address: str
     known_hosts: Path  # of this destination alone, so that concurrent runs never rewrite each other's keys
@@ -72,6 +78,7 @@ class Target:
 
     @property
     def control_path(self) -> Path:
+        """The socket of the shared connection."""
         route = (self.known_hosts, self.address, self.port, self.user, self.key_file, self.jump, self.proxy_command)
         return socket_root() / f"{short_name(*route)}.ssh"
 
@@ -88,17 +95,18 @@ class Target:
         return [*options, ("ServerAliveInterval", "15"), ("ServerAliveCountMax", "4")]
 
     def arguments(self, context: Context, *, shared: bool = True) -> list[str]:
-        """For unattended use. A shared connection stays open for whoever comes next, Ansible included."""
+        """ssh's arguments for unattended use. A `shared` connection stays open for later calls and for Ansible."""
         sharing = [*_SHARING, ("ControlPath", str(self.control_path))] if shared else [("ControlPath", "none")]
         return _as_arguments([*self.options(context), *sharing, *_UNATTENDED])
 
     def portable_arguments(self, context: Context, known_host: str) -> list[str]:
-        """For Ansible on a machine that has none of our files. `known_host` is the pinned line, if there is one."""
+        """ssh's arguments for a machine that has none of our files. `known_host` is the pinned line, or empty."""
         pin = [("KnownHostsCommand", f"/bin/echo {known_host}")] if known_host else []
         options = [option for option in self.options(context) if option[0] != "UserKnownHostsFile"]
         return _as_arguments([*options, ("UserKnownHostsFile", "/dev/null"), *pin, *_SHARING, *_UNATTENDED])
 
     def command(self, context: Context, shell_command: str, *, shared: bool = True) -> list[str]:
+        """The program and arguments that run a shell command there."""
         return ["ssh", "-T", *self.arguments(context, shared=shared), self.address, shell_command]
 
     def without_our_files(self) -> list[str]:
@@ -109,11 +117,29 @@ class Target:
         return [*port, *route, f"{self.user}@{self.address}" if self.user else self.address]
 
     def pasteable(self, context: Context) -> str:
+        """A command with which a person can repeat our login."""
         options = [option for option in self.options(context) if not option[0].startswith("ServerAlive")]
         return shlex.join(["ssh", *_as_arguments(options), self.address])
 
+    def effective_settings(self, context: Context) -> Options:
+        """The settings that ssh would use, with the user's own config applied. It makes no connection."""
+        shown = context.run(["ssh", "-G", *self.arguments(context, shared=False), self.address], timeout=20)
+        lines = [line.partition(" ") for line in shown.stdout.decode(errors="replace").splitlines()]
+        return [(key, value) for key, _, value in lines] or [("hostname", self.address)]
+
+    def learned_host_key(self) -> str | None:
+        """The host key that ssh accepted on first use."""
+        lines = self.known_hosts.read_text().splitlines() if self.known_hosts.exists() else []
+        return " ".join(lines[0].split()[1:3]) if lines else None
+
+    def close(self, context: Context) -> None:
+        """Ends the shared connection, if there is one."""
+        if self.control_path.exists():
+            context.run(["ssh", "-F", "none", "-S", str(self.control_path), "-O", "exit", self.address], timeout=10)
+
 
 def jump_known_hosts(context: Context) -> Path:
+    """The file where ssh keeps the host keys of jump hosts."""
     return context.state_dir / "ssh" / "jump_known_hosts"
 
 

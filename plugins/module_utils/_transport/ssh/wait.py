@@ -9,15 +9,15 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from ..._base.context import Context
-from ..._base.errors import MusterError
 from ..._base.table import format_duration
+from ..interface import LoginError
 from .attempt import Attempt, Login, Verdict
 from .target import Target, jump_known_hosts
 
 _PROGRESS_EVERY = 10
 _MOST_THREADS = 256
 _MOST_DESCRIBED = 5
-_HOPELESS = ("host key changed", "cannot run")
+_PERMANENT = ("host key changed", "cannot run")
 _ADVICE: dict[Verdict, str] = {
     "refused": "The machine answers, but nothing listens on that port. Check ssh.port, and that sshd runs.",
     "timed out": (
@@ -32,19 +32,18 @@ _ADVICE: dict[Verdict, str] = {
 
 
 @dataclass(frozen=True)
-class Patience:
-    timeout: float
+class Timeouts:
+    """How many seconds to keep trying."""
+
+    total: float
     denied: float  # sshd starts before a new node has its key, so a rejection is believed only after this long
 
 
-class SshError(MusterError):
-    def __init__(self, message: str, verdicts: dict[str, Verdict]) -> None:
-        super().__init__(message)
-        self.verdicts = verdicts  # by destination's name
+def wait_for_logins(targets: Sequence[Target], context: Context, timeouts: Timeouts) -> list[Attempt]:
+    """Returns the successful attempt for each destination, and leaves a shared connection open to it.
 
-
-def wait_for_logins(targets: Sequence[Target], context: Context, patience: Patience) -> list[Attempt]:
-    """Leaves a shared connection open to each destination. One that cannot succeed ends the wait for all."""
+    Raises LoginError when the time is up, or as soon as one destination cannot succeed.
+    """
     started = context.monotonic()
     latest: dict[int, Attempt] = {}
     give_up = threading.Event()
@@ -56,12 +55,12 @@ def wait_for_logins(targets: Sequence[Target], context: Context, patience: Patie
             now = context.monotonic()
             if attempt.verdict == "denied" and denied_since is None:
                 denied_since = now
-            if attempt.verdict == "ready" or give_up.is_set() or now - started >= patience.timeout:
+            if attempt.verdict == "ready" or give_up.is_set() or now - started >= timeouts.total:
                 return
             rejected = (
-                attempt.verdict == "denied" and denied_since is not None and now - denied_since >= patience.denied
+                attempt.verdict == "denied" and denied_since is not None and now - denied_since >= timeouts.denied
             )
-            if rejected or attempt.verdict in _HOPELESS:
+            if rejected or attempt.verdict in _PERMANENT:
                 give_up.set()
                 return
             context.sleep(min(3.0, (1.0 if attempt.verdict == "denied" else 0.2) + (now - started) / 60))
@@ -78,7 +77,7 @@ def wait_for_logins(targets: Sequence[Target], context: Context, patience: Patie
     failures = [(target, latest[number]) for number, target in enumerate(targets) if latest[number].verdict != "ready"]
     if failures:
         verdicts = {target.name: attempt.verdict for target, attempt in failures}
-        raise SshError(_report(failures, context.monotonic() - started, context), verdicts)
+        raise LoginError(_report(failures, context.monotonic() - started, context), verdicts)
     return [latest[number] for number in range(len(targets))]
 
 
