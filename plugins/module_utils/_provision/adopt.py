@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from .._base.context import Context
@@ -36,11 +37,17 @@ def check_no_foreign_twin(provider: Provider, name: str) -> None:
 
 
 def adopt(
-    provider: Provider, spec: ClusterSpec, context: Context, source: str | None = None, check: bool = False
+    provider: Provider,
+    spec: ClusterSpec,
+    context: Context,
+    source: str | None = None,
+    check: bool = False,
+    adopters: Sequence[str] = ("aws",),
 ) -> Adoption:
     """`source` is the name in the other tool's tags, where the cluster's new name does not tell it."""
     if not isinstance(provider, Adopts) or not isinstance(provider, Provisioner):
-        raise RequestError(f"Provider {provider.name} has no clusters to adopt. State muster_provider=aws.")
+        instead = " or ".join(f"muster_provider={name}" for name in adopters)
+        raise RequestError(f"Provider {provider.name} has no clusters to adopt. State {instead}.")
     check_spec(provider, spec)
     ours = find_cluster(provider, spec.name, context)
     check_owner(provider, spec, ours)
@@ -57,7 +64,7 @@ def adopt(
     for note in foreign.notes:
         context.warn(note)
     owner = spec.owner or (provider.identity() if isinstance(provider, Identifies) else None)
-    new_tags = _new_tags(spec, owner, foreign)
+    new_tags = _new_tags(provider, spec, owner, foreign)
     if not check:
         provider.adopt_instances(foreign, new_tags)
     nodes = [replace(n, cluster=spec.name, ssh_user=None, tags={**n.tags, **new_tags[n.id]}) for n in foreign.nodes]
@@ -88,11 +95,13 @@ def _choose(found: list[ForeignCluster], name: str, survey: Survey[ForeignCluste
     return matches[0]
 
 
-def _new_tags(spec: ClusterSpec, owner: str | None, foreign: ForeignCluster) -> dict[str, dict[str, str]]:
+def _new_tags(
+    provider: Provider, spec: ClusterSpec, owner: str | None, foreign: ForeignCluster
+) -> dict[str, dict[str, str]]:
     counts = Counter(node.group for node in foreign.nodes)
     samples = {node.group: node for node in foreign.nodes}
     groups = [GroupRecord(name, counts[name], node.instance_type, node.image) for name, node in samples.items()]
-    common = tags.cluster_tags(owner, connection_of(spec), groups)
+    common = tags.cluster_tags(owner, connection_of(provider.description, spec), groups)
     launch_id = f"adopted-{uuid.uuid4().hex[:8]}"
     result = {}
     for node in foreign.nodes:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from .._spec.model import ANY_REGION, ClusterSpec, NodeGroup
 from . import tags
 from .cluster_info import free_indices
+from .description import ProviderDescription, Traits
 from .errors import ClusterConflictError
 from .fleet import name_nodes
 from .needs import unmet_needs
-from .protocol import Traits
 from .types import ClusterInfo, Connection, GroupRecord, Node, Offer, ProvisionConfig
 
 
@@ -75,7 +75,11 @@ def find_changes(spec: ClusterSpec, cluster: ClusterInfo, traits: Traits) -> Cha
 
 
 def wanted_tags(
-    spec: ClusterSpec, owner: str | None, cluster: ClusterInfo, chosen: Mapping[str, Offer] | None = None
+    provider: ProviderDescription,
+    spec: ClusterSpec,
+    owner: str | None,
+    cluster: ClusterInfo,
+    chosen: Mapping[str, Offer] | None = None,
 ) -> dict[str, str]:
     """The cluster's tags under this spec, with `chosen` for the groups that are about to get nodes."""
     groups = []
@@ -85,19 +89,20 @@ def wanted_tags(
         groups.append(GroupRecord(group.name, group.count, *((source.instance_type, source.image) if source else ())))
     outputs = {tags.OUTPUTS: "yes"} if spec.outputs or tags.have_outputs(cluster.nodes) else {}
     mounts = {tags.MOUNTS: "yes"} if spec.holds_results and not outputs else {}
-    rights = {tags.RIGHTS: digest} if (digest := tags.rights_digest(spec)) else {}
-    return {**tags.cluster_tags(owner, connection_of(spec), groups), **outputs, **mounts, **rights}
+    rights = {tags.RIGHTS: digest} if (digest := provider.rights_digest(spec)) else {}
+    return {**tags.cluster_tags(owner, connection_of(provider, spec), groups), **outputs, **mounts, **rights}
 
 
-def settled_tags(config: ProvisionConfig, cluster: ClusterInfo) -> dict[str, str]:
+def settled_tags(provider: ProviderDescription, config: ProvisionConfig, cluster: ClusterInfo) -> dict[str, str]:
     """What every node has once a launch is done."""
     controls = {tags.CONTROLS: "yes"} if config.controls_clusters else {}
-    return {**wanted_tags(config.spec, config.owner, cluster), **controls, tags.TENTATIVE: ""}
+    return {**wanted_tags(provider, config.spec, config.owner, cluster), **controls, tags.TENTATIVE: ""}
 
 
-def connection_of(spec: ClusterSpec) -> Connection:
-    ssh = spec.ssh
-    return Connection(ssh.user, ssh.port, ssh.jump, bool(ssh.internal_ips), bool(spec.aws.ssm), bool(ssh.proxy_command))
+def connection_of(provider: ProviderDescription, spec: ClusterSpec) -> Connection:
+    """Returns the part of the way in that every control machine shares, and that the tags record."""
+    ssh, tunnel = spec.ssh, bool(provider.states_tunnel(spec))
+    return Connection(ssh.user, ssh.port, ssh.jump, bool(ssh.internal_ips), tunnel, bool(ssh.proxy_command))
 
 
 def _recorded(group: NodeGroup, nodes: Sequence[Node], records: Sequence[GroupRecord]) -> GroupRecord | None:

@@ -93,7 +93,7 @@ class Failover:
     def _batches(self, config: ProvisionConfig, candidate: Candidate) -> Iterator[Batch]:
         provider, spec = self.ledger.fleet.provider, config.spec
         common: Mapping[str, str] = {
-            **wanted_tags(spec, config.owner, self.cluster, candidate.offers),
+            **wanted_tags(provider.description, spec, config.owner, self.cluster, candidate.offers),
             **({tags.TENTATIVE: "yes"} if isinstance(provider, Retags) else {}),
         }
         for demand, offer in candidate.choices:

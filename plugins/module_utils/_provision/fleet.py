@@ -46,7 +46,7 @@ class Fleet:
     @property
     def cost(self) -> str:
         """Completes "Still ..." for nodes that are left behind."""
-        return "billed" if self.provider.traits.sells_hardware else "there"
+        return "billed" if self.provider.traits.is_billed else "there"
 
     def ticks(self, waiting_for: str, timeout: float) -> Iterator[float]:
         """Yields the seconds waited so far, at once and then after growing pauses, until the time is up."""

@@ -277,7 +277,7 @@ class _Launch:
 
     def _settle(self, cluster: ClusterInfo, nodes: Sequence[Node], config: ProvisionConfig) -> tuple[ClusterInfo, bool]:
         """Records the spec in the tags. From here on, no launch may take these nodes for a rival's."""
-        wanted = settled_tags(config, cluster)
+        wanted = settled_tags(self.provider.description, config, cluster)
         stale = tags.lacking(nodes, wanted) if isinstance(self.provider, Retags) else []
         self.fleet.tag(stale, wanted)
         fresh = {node.id: replace(node, tags={**node.tags, **wanted}, tentative=False) for node in stale}

@@ -104,9 +104,11 @@ def plan(provider: Provider, spec: ClusterSpec, context: Context, options: Launc
         *([f"Terminate {name_nodes(removed)}"] if removed else []),
     ]
     config = provision_config(provider, spec, cluster, options)
-    planned = _planned(spec, replace(cluster, owner=config.owner), changes, ranking.best) if actions else cluster
+    planned = (
+        _planned(provider, spec, replace(cluster, owner=config.owner), changes, ranking.best) if actions else cluster
+    )
     if changes.keep:
-        wanted = settled_tags(config, cluster)
+        wanted = settled_tags(provider.description, config, cluster)
         retag = not actions and isinstance(provider, Retags) and tags.lacking(changes.keep, wanted)
         if retag or update_in_place(provider, config, changes.keep, check=True):
             actions.append("Update ports, tags or rights")
@@ -124,7 +126,9 @@ def _rank(provider: Provisioner, spec: ClusterSpec, cluster: ClusterInfo, demand
     )
 
 
-def _planned(spec: ClusterSpec, cluster: ClusterInfo, changes: Changes, best: Candidate | None) -> ClusterInfo:
+def _planned(
+    provider: Provider, spec: ClusterSpec, cluster: ClusterInfo, changes: Changes, best: Candidate | None
+) -> ClusterInfo:
     nodes = [node if node.state == "running" else replace(node, state="planned") for node in changes.keep]
     for demand, offer in best.choices if best else ():
         facts = {key: getattr(offer, key) for key in ("region", "zone", "instance_type", "image", "spot", "price")}
@@ -142,5 +146,5 @@ def _planned(spec: ClusterSpec, cluster: ClusterInfo, changes: Changes, best: Ca
         place.zone,
         cluster.owner,
         tuple(nodes),
-        connection_of(spec),
+        connection_of(provider.description, spec),
     )

@@ -6,43 +6,38 @@ has the one region None.
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from .._spec.model import ClusterSpec, NodeGroup
+from .description import ProviderDescription, Traits
 from .types import Batch, ClusterInfo, ForeignCluster, GroupRecord, Node, Offer, PowerOff, ProvisionConfig, Resource
 
 
-@dataclass(frozen=True)
-class Traits:
-    read_lag: float = 0  # for how many seconds a listing may miss a new node
-    poll_interval: float = 1  # the longest pause between two looks at a changing node
-    state_timeout: float = 600  # how long a node may take to start, stop or end
-    sells_hardware: bool = True  # False: the spec's place, type, image and market mean nothing here
-    max_name_length: int = 63  # of a cluster
-    default_user: str | None = None  # the login, where an offer names none
-    zonal_resources: bool = False  # what bootstrap_instances makes serves one zone, so it goes before the next is tried
-    atomic_batch: int = 0  # run_instances takes at most this many nodes and makes all or none; 0: no such promise
-    explains_stops: bool = False  # a stopped node has an `end_reason`, which is POWERED_OFF if it stopped itself
-
-
 class Provider(Protocol):
-    """Knows which nodes exist. That is all that a provider of fixed hosts does."""
+    """Knows which nodes exist, which is all that a provider of fixed hosts does. Every provider inherits from this."""
+
+    description: ProviderDescription
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        return self.description.name
 
     @property
-    def traits(self) -> Traits: ...
+    def traits(self) -> Traits:
+        return self.description.traits
 
+    @abstractmethod
     def listed_regions(self) -> Sequence[str | None]:
         """Where the spec launches, in the user's order. A search starts there."""
 
+    @abstractmethod
     def enabled_regions(self) -> Sequence[str | None]:
         """Everywhere that a cluster could be."""
 
+    @abstractmethod
     def query_instances(self, region: str | None, cluster: str | None) -> Sequence[Node]:
         """The nodes of one cluster, or of all, in any state. Changes nothing. See tags.node_from_tags."""
 

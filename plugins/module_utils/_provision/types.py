@@ -19,6 +19,7 @@ STOPPABLE = "muster-stoppable"  # on a spot node that can stop: "yes", and ENDIN
 ENDING = "ending"
 STOP_ASKED = "muster-stop-asked"  # a command stopped it; only where the provider does not tell who did
 
+GUESSED_INTERNAL_IP = "internal_ip_guessed"  # in Node.details: its address for Ray is a guess from the one for SSH
 POWERED_OFF = "it powered itself off"  # as Node.end_reason
 
 _RESULT_KEYS = ("id", "name", "role", "group", "state", "instance_type", "spot", "internal_ip", "external_ip", "price")
@@ -45,12 +46,18 @@ class Connection:
     port: int | None = None
     jump: str | None = None
     internal_ips: bool = False
-    ssm: bool = False
+    tunnel: bool = False  # SSH goes through the provider's own tunnel, to the node's ID
     needs_proxy_command: bool = False
     # The controller fills in the rest. A command must never come from a tag: it would run here.
     proxy_command: str | None = None
     private_key_file: str | None = None
     identities_only: bool = False
+    ssm: bool = False
+
+    def __post_init__(self) -> None:
+        either = self.tunnel or self.ssm
+        object.__setattr__(self, "tunnel", either)
+        object.__setattr__(self, "ssm", either)
 
 
 @dataclass(frozen=True)

@@ -18,15 +18,13 @@ from ..._provision.errors import (
     QuotaError,
     RequestError,
 )
+from .description import MAX_IDS
 from .errors import THROTTLED, classify
 
 Json = dict[str, Any]
 Value = TypeVar("Value")
 
 FALLBACK_REGION = "us-east-1"
-MAX_IDS = 1000
-READ_LAG = 5.0  # seconds that we allow for a write to show in reads
-STATE_TIMEOUT = 900.0
 _TRIES_UNANSWERED = 4
 _THROTTLED_FOR = 120.0
 _REMEMBER_FOR = 300.0

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from ..._provision.errors import RegionError
 from .api import Api
 from .catalog import ARM, X86, InstanceType
-
-DEFAULT_USER = "ubuntu"
+from .description import DEFAULT_USER
 
 # Public parameters under /aws/service/, by architecture and by whether the type has an NVIDIA GPU.
 _STOCK = {

@@ -10,7 +10,7 @@ from functools import partial
 from ..._base.context import Context
 from ..._base.parallel import in_parallel
 from ..._provision.errors import DeniedError, NotYetError, RegionError, RequestError
-from ..._provision.protocol import Traits
+from ..._provision.protocol import Provider
 from ..._provision.types import (
     Batch,
     ClusterInfo,
@@ -24,7 +24,8 @@ from ..._provision.types import (
 )
 from ..._spec.model import ANY_REGION, ClusterSpec, NodeGroup
 from . import autostop, catalog, checks, foreign, iam, images, instances, roles, security_groups, spot
-from .api import FALLBACK_REGION, MAX_IDS, READ_LAG, STATE_TIMEOUT, Api
+from .api import FALLBACK_REGION, Api
+from .description import AWS
 from .network import Network, check_same_network, read_network
 from .offers import OfferSearch, read_reservation
 from .request import Surroundings, instance_tags, run_instances_request
@@ -34,15 +35,8 @@ from .user_tags import update_user_tags
 _ASSUMED_ROLE = re.compile(r"arn:([^:]+):sts::(\d+):assumed-role/([^/]+)/.*")
 
 
-class AwsProvider:
-    name = "aws"
-    traits = Traits(
-        read_lag=READ_LAG,
-        state_timeout=STATE_TIMEOUT,
-        default_user=images.DEFAULT_USER,
-        atomic_batch=MAX_IDS,
-        explains_stops=True,
-    )
+class AwsProvider(Provider):
+    description = AWS
 
     def __init__(self, spec: ClusterSpec, context: Context) -> None:
         self._spec = spec

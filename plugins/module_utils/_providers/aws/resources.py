@@ -7,7 +7,8 @@ from ..._provision import tags
 from ..._provision.errors import DeniedError
 from ..._provision.types import ProvisionConfig, Resource
 from . import iam, security_groups, spot
-from .api import READ_LAG, Api, Json, tag_list, tags_of
+from .api import Api, Json, tag_list, tags_of
+from .description import READ_LAG
 from .instances import ours
 from .roles import Roles
 

@@ -14,7 +14,8 @@ from ..._provision import tags
 from ..._provision.errors import DeniedError, NoAnswerError, NotYetError, ProvisionError, RequestError
 from ..._provision.types import Node, ProvisionConfig
 from . import autostop, instances, job_controller
-from .api import READ_LAG, Api, Json, chunks, filters, tags_of
+from .api import Api, Json, chunks, filters, tags_of
+from .description import READ_LAG
 
 _LIVE = ("open", "active", "disabled")
 _GONE = ("InvalidSpotInstanceRequestID.NotFound",)

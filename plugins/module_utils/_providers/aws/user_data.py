@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ..._provision.errors import RequestError
 from ..._spec.model import ClusterSpec
 from ..boot_timers import boot_timers
-from .api import STATE_TIMEOUT
+from .description import STATE_TIMEOUT
 
 _MAX_BYTES = 16384
 # They would take the dpkg lock while setup runs.

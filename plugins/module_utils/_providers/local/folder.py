@@ -24,12 +24,10 @@ _DROPPED = (
     "XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_STATE_HOME MUSTER_STATE_DIR VIRTUAL_ENV PYTHONHOME "
     "RAY_ADDRESS RAY_AUTH_MODE RAY_AUTH_TOKEN RAY_AUTH_TOKEN_PATH RAY_TMPDIR"
 )
-# The node is this machine, so it keeps this machine's package index and cloud profiles.
+# The node is this machine, so it keeps this machine's package index, and every provider's credential files.
 _KEPT_SETTINGS = {
     "PIP_CONFIG_FILE": (".config/pip/pip.conf", ".pip/pip.conf"),
     "UV_CONFIG_FILE": (".config/uv/uv.toml",),
-    "AWS_CONFIG_FILE": (".aws/config",),
-    "AWS_SHARED_CREDENTIALS_FILE": (".aws/credentials",),
 }
 # Actions such as copy expand `~` by asking for `~user`, which would send the file to the user's own home.
 _OWN_TILDE = """case $2 in "echo ~"*)
@@ -126,11 +124,11 @@ class NodeFolder:
             sandbox=sandbox,
         )
 
-    def switch_on(self, record: Record, taken_ports: Collection[int]) -> Record:
+    def switch_on(self, record: Record, taken_ports: Collection[int], credential_files: Mapping[str, str]) -> Record:
         """Also repairs a running node, whose socket folder and claim a reboot of this machine removes."""
         self.home.mkdir(parents=True, exist_ok=True, mode=0o700)
         self.socket_dir.mkdir(exist_ok=True, mode=0o700)
-        write_atomically(self.path / "shell", self._shell_script(), 0o700)
+        write_atomically(self.path / "shell", self._shell_script(credential_files), 0o700)
         write_atomically(self.path / "poweroff", _POWER_SWITCH, 0o700)
         # Without this file a Ray head asks the cloud metadata address where it is running.
         write_atomically(self.home / "ray_bootstrap_config.yaml", "{}\n")
@@ -159,10 +157,11 @@ class NodeFolder:
         """Through sh: a file that was just written cannot be run while another thread's fork still holds it open."""
         return ("/bin/sh", str(self.path / "poweroff"), verb, str(self.socket_dir))
 
-    def _shell_script(self) -> str:
+    def _shell_script(self, credential_files: Mapping[str, str]) -> str:
         lines = ["#!/bin/sh", f"unset {_DROPPED}", f"export HOME={shlex.quote(str(self.home))}"]
         user_home = Path(self.context.environ.get("HOME") or Path.home())
-        for variable, places in _KEPT_SETTINGS.items():
+        kept = {**_KEPT_SETTINGS, **{variable: (place,) for variable, place in credential_files.items()}}
+        for variable, places in kept.items():
             found = [str(user_home / place) for place in places if (user_home / place).is_file()]
             lines += [f'[ -n "${variable}" ] || export {variable}={shlex.quote(file)}' for file in found]
         return "\n".join([*lines, _OWN_TILDE, 'cd "$HOME" || exit', 'exec /bin/sh "$@"', ""])

@@ -14,22 +14,23 @@ from ..._base.context import Context
 from ..._base.parallel import in_parallel
 from ..._provision import tags
 from ..._provision.errors import ProvisionError, RequestError
-from ..._provision.protocol import Traits
+from ..._provision.protocol import Provider
 from ..._provision.types import Batch, ClusterInfo, GroupRecord, Node, Offer, PowerOff, ProvisionConfig, Resource
 from ..._spec.model import ClusterSpec, NodeGroup
 from . import ports
+from .description import LOCAL, nodes_folder
 from .folder import NodeFolder, Record
 
 _LOCK_WAIT = 600  # seconds; a launch that removes nodes holds the lock while their processes end
 
 
-class LocalProvider:
-    name = "local"
-    traits = Traits(sells_hardware=False, poll_interval=0.05, state_timeout=120)
+class LocalProvider(Provider):
+    description = LOCAL
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, credential_files: Mapping[str, str]) -> None:
         self._context = context
-        self._root = context.state_dir / "local"
+        self._credential_files = credential_files
+        self._root = nodes_folder(context)
 
     def listed_regions(self) -> Sequence[str | None]:
         return [None]
@@ -127,7 +128,8 @@ class LocalProvider:
 
     def _switch_on(self, folder: NodeFolder, record: Record) -> Record:
         others = (other for at, other in self._recorded(None) if at.path != folder.path and at.state == "running")
-        return folder.switch_on(record, {other.first_port for other in others if other.first_port})
+        taken_ports = {other.first_port for other in others if other.first_port}
+        return folder.switch_on(record, taken_ports, self._credential_files)
 
     def _folder(self, node: Node) -> NodeFolder:
         return NodeFolder(self._root / node.cluster / node.id, self._context)

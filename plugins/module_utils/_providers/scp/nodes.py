@@ -12,12 +12,10 @@ from ..._provision.types import Batch, Node, NodeState, ProvisionConfig
 from ..._spec.model import HEAD, Autostop
 from ..boot_timers import boot_timers
 from .client import Client, Json, Refused
+from .description import LOGIN, STATE_TIMEOUT
 from .names import parse_server_name
 from .servers import ENDING, SERVER_DETAILS, SERVERS, state_of
 from .tagging import as_request, encode, read_tags
-
-LOGIN = "root"
-STATE_TIMEOUT = 3600.0
 
 # Every other state, such as CREATING, EDITING or RESTARTING, is on the way to one of these.
 _STATES: dict[str, NodeState] = {

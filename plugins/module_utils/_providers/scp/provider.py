@@ -9,7 +9,7 @@ from ..._base.context import Context
 from ..._base.parallel import in_parallel
 from ..._provision import tags
 from ..._provision.errors import ProvisionError, RegionError, ZoneError
-from ..._provision.protocol import Traits
+from ..._provision.protocol import Provider
 from ..._provision.types import (
     Batch,
     ClusterInfo,
@@ -27,6 +27,7 @@ from .autostop import head_power_off, power_off_of_worker
 from .catalog import default_image, hardware_of
 from .client import Client, Json
 from .credentials import load_credentials
+from .description import SCP
 from .failures import translated
 from .names import digest, new_server_name
 from .networks import Network, list_networks, list_zones
@@ -39,11 +40,8 @@ from .transport import Transport, send
 _GROUP, _RULES = "security group", "firewall rules"
 
 
-class ScpProvider:
-    name = "scp"
-    traits = Traits(
-        read_lag=5, poll_interval=10, state_timeout=nodes.STATE_TIMEOUT, zonal_resources=True, default_user=nodes.LOGIN
-    )
+class ScpProvider(Provider):
+    description = SCP
 
     def __init__(self, spec: ClusterSpec, context: Context, transport: Transport = send) -> None:
         self._spec, self._context, self._transport = spec, context, transport

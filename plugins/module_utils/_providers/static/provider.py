@@ -4,32 +4,23 @@ from __future__ import annotations
 
 import ipaddress
 import socket
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from ..._base.parallel import in_parallel
+from ..._provision.description import InventoryHost as InventoryHost
+from ..._provision.description import PatternResolver as PatternResolver
 from ..._provision.errors import RequestError
-from ..._provision.protocol import Traits
-from ..._provision.types import Node
+from ..._provision.protocol import Provider
+from ..._provision.types import GUESSED_INTERNAL_IP, Node
 from ..._spec.model import DEFAULT_WORKER_GROUP, HEAD, ClusterSpec, HostPatterns, StaticHost
+from .description import STATIC
 
-# Set in a node's details when its address for Ray is only our guess from the address for SSH.
-GUESSED = "internal_ip_guessed"
-
-
-@dataclass(frozen=True)
-class InventoryHost:
-    name: str
-    address: str | None = None
-    internal_ip: str | None = None
+GUESSED = GUESSED_INTERNAL_IP
 
 
-PatternResolver = Callable[[str], Sequence[InventoryHost]]
-
-
-class StaticProvider:
-    name = "static"
-    traits = Traits(sells_hardware=False)
+class StaticProvider(Provider):
+    description = STATIC
 
     def __init__(self, spec: ClusterSpec, resolve_pattern: PatternResolver | None = None) -> None:
         self._spec = spec
@@ -100,7 +91,7 @@ class StaticProvider:
 def _with_internal_ip(node: Node, *, alone: bool) -> Node:
     if node.internal_ip or not node.external_ip:
         return node
-    return replace(node, internal_ip=_ip_of(node.external_ip, alone), details={GUESSED: "yes"})
+    return replace(node, internal_ip=_ip_of(node.external_ip, alone), details={GUESSED_INTERNAL_IP: "yes"})
 
 
 def _ip_of(address: str, alone: bool) -> str | None:

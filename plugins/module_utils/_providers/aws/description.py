@@ -1,0 +1,128 @@
+"""What the AWS provider says of itself."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import shlex
+import shutil
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ..._base.errors import MusterError
+from ..._provision.description import (
+    Account,
+    ControlMachine,
+    Finding,
+    Library,
+    ProviderDescription,
+    StorageScheme,
+    Traits,
+)
+from ..._spec.model import ANY_REGION, Aws, ClusterSpec, GroupSettings
+
+if TYPE_CHECKING:
+    from ..._base.context import Context
+    from ..._provision.protocol import Provider
+
+DEFAULT_USER = "ubuntu"
+MAX_IDS = 1000  # in one call to EC2
+READ_LAG = 5.0  # seconds that we allow for a write to show in reads
+STATE_TIMEOUT = 900.0
+
+
+class AwsDescription(ProviderDescription):
+    name = "aws"
+    traits = Traits(
+        adopts=True,
+        has_spot_notices=True,
+        lowercase_places=True,
+        read_lag=READ_LAG,
+        state_timeout=STATE_TIMEOUT,
+        default_user=DEFAULT_USER,
+        atomic_batch=MAX_IDS,
+        explains_stops=True,
+    )
+    account = Account(
+        keys=("profile",),
+        control_machine_keys=("profile",),
+        variable_prefixes=("AWS_PROFILE", "AWS_ENDPOINT_URL"),
+        credential_prefixes=("AWS_",),
+        credential_files={"AWS_CONFIG_FILE": ".aws/config", "AWS_SHARED_CREDENTIALS_FILE": ".aws/credentials"},
+    )
+    libraries = (Library("boto3", "boto3>=1.34"), Library("botocore"))
+    storage = (
+        StorageScheme("s3", "S3", r"[a-z0-9][a-z0-9._-]+", "a bucket's name, as in s3://bucket/folder"),
+        StorageScheme("efs", "EFS", r"fs-[0-9a-f]+", "a file system's ID, as in efs://fs-0123", is_file_system=True),
+    )
+    registries = (r"\d{12}\.dkr\.ecr(-fips)?\.[a-z0-9-]+\.amazonaws\.com(\.cn)?",)
+    reserved_tag_prefixes = ("aws:",)
+    network_keys = ("vpc", "subnets", "ssm")
+    delegates = True
+
+    def open(self, spec: ClusterSpec, context: Context, machine: ControlMachine) -> Provider:
+        from .provider import AwsProvider
+
+        return AwsProvider(spec, context)
+
+    def check(self, spec: ClusterSpec) -> Iterator[Finding]:
+        if spec.aws.ssm and (spec.ssh.jump or spec.ssh.proxy_command):
+            yield (self.name, "ssm"), "cannot be used with `ssh.jump` or `ssh.proxy_command`; keep one of them"
+        yield from _check_places(spec)
+        head_can_stop = not spec.groups[0].spot or spec.holds_results  # Then it is requested so that it can.
+        if not head_can_stop and spec.autostop and spec.autostop.enabled and not spec.autostop.down:
+            yield ("autostop",), "a spot head cannot stop; add `down: true`, or set `head: {spot: false}`"
+
+    def rights_digest(self, spec: ClusterSpec) -> str:
+        mounts = {f"{mount.mode} {mount.source}" for mount in spec.file_mounts if not mount.is_local}
+        buckets = {output.target for output in spec.outputs if not output.is_local}
+        groups = [
+            [group.docker and group.docker.image, group.aws.instance_profile, group.aws.run_instances]
+            for group in spec.groups
+        ]
+        parts = [*groups, sorted(mounts | buckets), bool(spec.aws.ssm)]
+        text = "".join(sorted({json.dumps(part, sort_keys=True) for part in parts}))
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    def states_tunnel(self, spec: ClusterSpec) -> bool | None:
+        return spec.aws.ssm
+
+    def tunnel_command(self, spec: ClusterSpec, region: str | None) -> str:
+        profile = spec.aws.profile
+        where = [*(["--region", region] if region else []), *(["--profile", profile] if profile else [])]
+        start = shlex.join(["aws", "ssm", "start-session", *where]).replace("%", "%%")
+        return f"{start} --target %h --document-name AWS-StartSSHSession --parameters portNumber=%p"
+
+    def check_route(self, spec: ClusterSpec, context: Context) -> None:
+        if spec.aws.ssm and not shutil.which("aws", path=context.environ.get("PATH")):
+            raise MusterError("aws.ssm: install the AWS CLI and its Session Manager plugin on this machine first.")
+
+    def from_job_controller(self, spec: ClusterSpec) -> ClusterSpec:
+        return replace(spec, aws=replace(spec.aws, profile=None, ssm=None))
+
+    def without_spot_options(self, spec: ClusterSpec) -> ClusterSpec:
+        def cleared(group: GroupSettings) -> GroupSettings:
+            return replace(group, aws=_without_market_options(group.aws))
+
+        workers = {name: cleared(group) for name, group in spec.workers.items()}
+        return replace(spec, head=cleared(spec.head), workers=workers, aws=_without_market_options(spec.aws))
+
+
+def _without_market_options(settings: Aws) -> Aws:
+    kept = {key: value for key, value in settings.run_instances.items() if key != "InstanceMarketOptions"}
+    return replace(settings, run_instances=kept)
+
+
+def _check_places(spec: ClusterSpec) -> Iterator[Finding]:
+    regions = [region for region in spec.regions if region != ANY_REGION]
+    for region in regions:
+        if region[-1].isalpha() and region[-2:-1].isdigit():
+            yield ("regions",), f"{region} is a zone; put it in `zones`, and {region[:-1]} here"
+    for zone in spec.zones:
+        is_zone_id = "-az" in zone
+        if regions and ANY_REGION not in spec.regions and not is_zone_id and not zone.startswith(tuple(regions)):
+            yield ("zones",), f"{zone} is in none of `regions` ({', '.join(regions)})"
+
+
+AWS = AwsDescription()
