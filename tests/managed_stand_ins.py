@@ -9,9 +9,10 @@ from typing import Any
 
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import ClusterSpec
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.hosts import SetupFailure, Sighting
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.requests import Requests
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import JobFolder, Store
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed import protocol
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server import requests
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.hosts import PollResult, SetupFailure
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.store import JobFolder, Store
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeUnreachable
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.jobs import Job
 
@@ -23,10 +24,8 @@ def submit(store: Store, name: str = "train", max_lifetime: float | None = None,
         archive.addfile(tarfile.TarInfo("files/empty"), io.BytesIO())
     defaults = {"provider": "aws", "regions": ["us-east-1"], "instance_type": "m6i.large", "spot": True, "run": "x"}
     defaults["autostop"] = {"idle": "1h", "down": True}
-    reply = Requests(store).submit(
-        upload.name, name, {**defaults, **spec}, upload.name, {}, resources="", name_limit=63, max_lifetime=max_lifetime
-    )
-    return int(reply["job"]["id"])
+    request = protocol.Submit(upload.name, name, {**defaults, **spec}, upload.name, {}, "", 63, max_lifetime)
+    return requests.submit(store, request)["job"]["id"]
 
 
 @dataclass
@@ -83,7 +82,7 @@ class TimedHosts:
     def _goes_on(self, run: Run) -> bool:
         return self.clock() < run.ends and self.is_running(run.cluster.head.id)
 
-    def look(self, cluster: ClusterInfo, job_id: int, offset: int) -> Sighting:
+    def poll(self, cluster: ClusterInfo, job_id: int, offset: int) -> PollResult:
         self._reach(cluster.head)
         run = self.runs[job_id]
         ended = self.clock() >= run.ends
@@ -92,7 +91,7 @@ class TimedHosts:
         times = (run.started, run.started, run.ends if ended else None, min(self.clock(), run.ends) - run.started)
         job = Job(job_id, None, *state, None, *times, [], {}, False, None)
         noticed = frozenset(node.id for node in cluster.nodes if self.is_noticed(node.id))
-        return Sighting(job, log.encode()[offset:], False, noticed)
+        return PollResult(job, log.encode()[offset:], False, noticed)
 
     def ask_to_end(self, cluster: ClusterInfo, grace: float, reason: str) -> bool:
         self._reach(cluster.head)

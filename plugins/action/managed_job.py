@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ansible.utils.unsafe_proxy import wrap_var
@@ -12,8 +12,33 @@ from ..module_utils._base.errors import MusterError
 from ..plugin_utils._ansible.action import plain
 from ..plugin_utils._commands import managed
 from ..plugin_utils._commands.session import Report
-from ..plugin_utils._managed.options import MANAGED_JOB, WHICH, as_variables
 from .command import ActionModule as CommandAction
+
+WHICH = {
+    "provider": {"type": "str"},
+    "controller": {"type": "raw"},
+    "id": {"type": "int"},
+    "name": {"type": "str"},
+    "all": {"type": "bool", "default": False},
+}
+MANAGED_JOB = {
+    **WHICH,
+    "state": {"type": "str", "choices": ["submitted", "cancelled"], "default": "submitted"},
+    "file": {"type": "path"},
+    "spec": {"type": "raw"},
+    "secrets": {"type": "dict"},
+    "idempotency_key": {"type": "str", "no_log": False},
+    "wait": {"type": "bool", "default": True},
+}
+_RENAMED = {"id": "job_id", "name": "job_name"}
+_NOT_VARIABLES = ("state", "idempotency_key", "wait")
+
+
+def as_variables(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a module's options as the variables that its playbook reads."""
+    given = {_RENAMED.get(name, name): value for name, value in options.items() if name not in _NOT_VARIABLES}
+    given["detach"] = not options.get("wait", True)
+    return {f"muster_{name}": value for name, value in given.items() if value is not None}
 
 
 class ActionModule(CommandAction):

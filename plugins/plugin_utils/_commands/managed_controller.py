@@ -1,4 +1,4 @@
-"""Finding the controller of managed jobs, and the first play of their playbooks, which brings it up."""
+"""Finding the job controller, and the first play of the managed playbooks, which brings it up."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from ...module_utils._spec.inputs import read_inputs
 from ...module_utils._spec.local import check_local_inputs, secret_values
 from ...module_utils._spec.model import CLOUDS, ClusterSpec
 from ...module_utils._spec.parse import parse_spec, spec_to_mapping, stored_mapping
-from .._managed import memory, specs
-from .._managed.memory import Memory
+from .._managed.client import cache, specs
 from .._setup import jobs
 from . import launch, static_hosts, stored
 from .session import Session
@@ -27,7 +26,7 @@ SUBMISSION_LEASE = 300
 class Controller:
     spec: ClusterSpec
     cluster: ClusterInfo
-    memory: Memory
+    cached: cache.CachedController
 
     @property
     def is_running(self) -> bool:
@@ -54,7 +53,7 @@ def find_controller(session: Session, job: ClusterSpec | None = None) -> Control
     inputs, given = session.inputs, session.controls.controller
     knows_provider = bool(job or inputs.provider or not inputs.by_name_only)
     account = job or inputs.resolve(stored={"name": "all"})
-    known = memory.recall(session.context, account.provider if knows_provider else None)
+    known = cache.load(session.context, account.provider if knows_provider else None)
     if known and not given and (known.custom or not knows_provider):
         spec = parse_spec(known.controller)
     else:
@@ -67,7 +66,7 @@ def find_controller(session: Session, job: ClusterSpec | None = None) -> Control
     if spec.name == specs.NAME and spec.provider in CLOUDS and "name" not in given:
         spec = replace(spec, name=specs.default_name(owner_of(session, spec)))
     if not known or (known.controller["name"], known.controller["provider"]) != (spec.name, spec.provider):
-        known = Memory(account.provider, {}, custom=False)
+        known = cache.CachedController(account.provider, {}, custom=False)
     known = replace(known, controller=spec_to_mapping(spec), custom=known.custom or bool(given))
     return Controller(spec, static_hosts.as_it_is(session, session.clusters.find(spec)), known)
 
@@ -82,7 +81,7 @@ def bring_up_controller(session: Session) -> None:
     has_job = "run" not in session.playbook.variable("ansible_skip_tags", [])
     controller = find_controller(session, job_spec(session) if has_job else None)
     if not session.check:
-        memory.remember(session.context, controller.memory)
+        cache.save(session.context, controller.cached)
     record, is_healthy = _examine(session, controller)
     is_changed = bool(session.controls.controller) and _differs(controller.spec, record)
     if is_healthy and record.recorded and not is_changed:
@@ -123,7 +122,7 @@ def _bring_up(session: Session, controller: Controller, as_it_was: bool) -> None
     spec, controls = controller.spec, session.controls
     if controller.cluster.region and "regions" not in controls.controller:
         spec = replace(spec, regions=(controller.cluster.region,))
-    session.say(f"The controller {spec.name} {'is started' if controller.cluster.exists else 'is made'} first.")
+    session.say(f"The job controller {spec.name} {'is started' if controller.cluster.exists else 'is made'} first.")
     own_secrets = {name: value for name, value in controls.secrets.items() if name in spec.secrets}
     inputs = read_inputs({"muster_spec": spec_to_mapping(spec)}, session.playbook.cwd)
     kept = replace(inputs.controls, force=controls.force, retry_until_up=controls.retry_until_up, secrets=own_secrets)

@@ -14,7 +14,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._commands.managed_c
     job_spec,
 )
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.session import Report
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed import memory, specs
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.client import cache, specs
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
 
@@ -46,7 +46,7 @@ def test_the_default_controller_is_small_on_demand_and_reached_as_the_job_is(con
 def test_the_command_that_a_launch_prints_finds_the_same_controller(context: Context) -> None:
     job = {"name": "a", "provider": "aws", "owner": "ml", "aws": {"profile": "p"}, "ssh": {"private_key_file": "/k"}}
     made = find_controller(session_for(context, spec=job), parse_spec(job))
-    memory.remember(context, made.memory)
+    cache.save(context, made.cached)
     assert find_controller(session_for(context, provider="aws", job_id=1)).spec == made.spec
     assert find_controller(session_for(context, provider="aws", owner="others")).spec.name != made.spec.name
 

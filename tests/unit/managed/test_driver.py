@@ -13,16 +13,17 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.context impor
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.cloud import LISTING_SECONDS, Cloud
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.course import Tools
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.driver import SAVE_PATIENCE, Driver
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.hosts import SetupFailure
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.model import ManagedJob
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.requests import Requests
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.service import Service
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import Store
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.table import format_jobs
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.watching import SILENCE_LIMIT
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed import protocol
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.client.table import format_jobs
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server import requests
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.cloud import LISTING_SECONDS, Cloud
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.driver import SAVE_TIMEOUT, Driver
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.hosts import SetupFailure
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.record import JobRecord
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.run import Shared
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.service import Service
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.store import Store
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.watching import SILENCE_LIMIT
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
 from tests.managed_stand_ins import TimedHosts, submit
@@ -44,7 +45,7 @@ class Bench:
         self.probes = ThreadPoolExecutor(1)
         self.plans: list[tuple[Callable[[], object], Callable[[], object]]] = []
         self.states: list[tuple[str, float]] = []
-        self.before_save: Callable[[ManagedJob], None] = lambda _job: None
+        self.before_save: Callable[[JobRecord], None] = lambda _job: None
         self._save, self.store.save = self.store.save, self._watch_save  # type: ignore[method-assign]
 
     def _is_running(self, instance_id: str) -> bool:
@@ -53,7 +54,7 @@ class Bench:
     def _is_noticed(self, instance_id: str) -> bool:
         return self._is_running(instance_id) and self.aws.instance(instance_id).preempt_at is not None
 
-    def _watch_save(self, job: ManagedJob) -> None:
+    def _watch_save(self, job: JobRecord) -> None:
         self.before_save(job)
         if not self.states or self.states[-1][0] != job.status:
             self.states.append((job.status, self.clock()))
@@ -66,9 +67,9 @@ class Bench:
         if self.plans and self.plans[0][0]():
             self.plans.pop(0)[1]()
 
-    def tools(self) -> Tools:
+    def shared(self) -> Shared:
         cloud, slots = Cloud(self.context), threading.Semaphore(1)
-        return Tools(self.store, cloud, self.hosts, self.context, self.probes, slots, lambda: 1e9 + self.clock())
+        return Shared(self.store, cloud, self.hosts, self.context, self.probes, slots, lambda: 1e9 + self.clock())
 
     def when(self, condition: Callable[[], object], action: Callable[[], object]) -> None:
         self.plans.append((condition, action))
@@ -83,16 +84,16 @@ class Bench:
     def submit(self, **spec: Any) -> None:
         self.id = submit(self.store, **{"nodes": 2, "zones": ZONES, **spec})
 
-    def run(self, **spec: Any) -> ManagedJob:
+    def run(self, **spec: Any) -> JobRecord:
         self.submit(**spec)
         return self.drive()
 
-    def drive(self) -> ManagedJob:
+    def drive(self) -> JobRecord:
         """As a controller that has just started would."""
-        self.driver = Driver(self.tools(), self.id)
+        self.driver = Driver(self.shared(), self.id)
         if self.store.unsettled()[self.id]:
             self.driver.cancelled.set()
-        self.driver.run()
+        self.driver.drive()
         assert self.plans == []
         assert self.aws.instances("pending", "running") == []
         assert self.job.kept or self.aws.leftovers() == []
@@ -104,7 +105,7 @@ class Bench:
         self.driver.cancelled.set()
 
     @property
-    def job(self) -> ManagedJob:
+    def job(self) -> JobRecord:
         return self.store.load(self.id)
 
     @property
@@ -327,11 +328,11 @@ def refuse_to_save(*_arguments: object) -> None:
 
 def test_outputs_that_cannot_be_saved_are_tried_again(bench: Bench, monkeypatch: pytest.MonkeyPatch) -> None:
     def mend() -> None:
-        assert (bench.job.setback, len(bench.aws.instances("running"))) == ("No space left on device", 2)
+        assert (bench.job.last_error, len(bench.aws.instances("running"))) == ("No space left on device", 2)
         monkeypatch.delattr(bench.hosts, "save_outputs")
 
     bench.hosts.save_outputs = refuse_to_save
-    bench.when(lambda: bench.clock() > SAVE_PATIENCE, mend)
+    bench.when(lambda: bench.clock() > SAVE_TIMEOUT, mend)
     assert (bench.run(outputs={"kept/out": "out"}).status, len(bench.hosts.saved)) == ("succeeded", 1)
 
 
@@ -346,12 +347,12 @@ def test_a_cluster_that_cannot_save_is_stopped_until_someone_asks_again(bench: B
     assert job.reason.endswith("its outputs are not all saved: No space left on device")
     assert (job.settled, job.price, len(bench.aws.instances("stopped"))) == (True, 0, 2)
     assert "is stopped with the outputs" in format_jobs([bench.store.describe(job.id, 0)], full=False)
-    Service(bench.tools()).sweep()
+    Service(bench.shared()).sweep()
     assert bench.job.settled
     [mark] = bench.store.folder(job.id).path.glob(f"kept-cluster.{job.spec['name']}")
 
     del bench.hosts.save_outputs
-    Requests(bench.store).save_kept(job.id)
+    requests.retry_save(bench.store, protocol.RetrySave(job.id))
     job = bench.drive()
     assert (job.status, job.kept, len(bench.hosts.saved)) == (ending, False, 1)
     assert "not all saved" not in (job.reason or "")
@@ -369,13 +370,13 @@ def test_outputs_on_spot_nodes_that_cannot_stop_go_to_the_controller(bench: Benc
     bench.hosts.save_outputs = save_only_here
     job = bench.run(outputs={"s3://results/run": "out"}, autostop="off")
     assert (job.status, job.kept) == ("failed_controller", False)
-    assert job.reason.endswith("the controller has copied them: download the job's logs")
+    assert job.reason.endswith("the job controller has copied them: download the job's logs")
     assert asked[-1] == str(bench.store.folder(job.id).kept / "outputs/not-uploaded-1")
 
 
 def test_a_fault_of_ours_does_not_cost_the_outputs(bench: Bench) -> None:
     bench.hosts.save_outputs = refuse_to_save
-    bench.once_running(lambda: setattr(bench.hosts, "look", lambda *_: 1 / 0))
+    bench.once_running(lambda: setattr(bench.hosts, "poll", lambda *_: 1 / 0))
     assert bench.run(outputs={"kept/out": "out"}).status == "failed_controller"
     assert len(bench.aws.instances("stopped")) == 2
 
@@ -455,7 +456,15 @@ def test_killed_at_every_write_the_job_still_ends_right_with_one_cluster(bench: 
     bench.submit(outputs={"kept/out": "out"})
     bench.before_save = lambda job: kill_once(
         repr(
-            [job.status, job.recoveries, job.outcome, job.settled, job.attempt_id, len(job.doomed), bool(job.cluster)]
+            [
+                job.status,
+                job.recoveries,
+                job.outcome,
+                job.settled,
+                job.attempt_id,
+                len(job.to_terminate),
+                bool(job.cluster),
+            ]
         ),
         bench.job.status,
     )
@@ -484,15 +493,15 @@ def test_killed_at_every_write_the_job_still_ends_right_with_one_cluster(bench: 
 def test_a_node_that_turns_up_after_its_job_has_ended_is_deleted(bench: Bench) -> None:
     bench.hosts.seconds = 1
     bench.run()
-    tools = bench.tools()
-    tools.cloud.provision(bench.driver.course.spec, [], None, bench.context)
-    Service(tools).sweep()
+    shared = bench.shared()
+    shared.cloud.provision(bench.driver.run.spec, [], None, bench.context)
+    Service(shared).sweep()
     assert list(bench.store.unsettled()) == [bench.id]
     assert bench.drive().status == "succeeded"
 
 
 def test_polling_calls_grow_with_regions_and_not_with_jobs(bench: Bench) -> None:
-    cloud = bench.tools().cloud
+    cloud = bench.shared().cloud
     spec = parse_spec({"name": "any", "provider": "aws", "regions": ["us-east-1"]})
     clusters = [ClusterInfo(f"job-{n}", "aws", "up", ("us-east-1", "us-west-2")[n % 2]) for n in range(200)]
     for _ in range(3):

@@ -11,11 +11,12 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed import memory, table
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.course import Course
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.requests import Requests, answer
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.service import make_tools
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import Store
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed import protocol
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.client import cache, table
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server import requests
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.run import JobRun
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.service import make_shared
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.store import Store
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
 FORMATS = Path(__file__).parents[2] / "fixtures" / "formats"
@@ -29,7 +30,9 @@ def root(tmp_path: Path) -> Path:
 
 
 def test_the_first_database_format_opens_and_a_newer_one_is_refused(root: Path) -> None:
-    shown = table.format_jobs(Requests(Store(root)).list_jobs(job_id=1)["jobs"], full=True).split("\n")[1]
+    shown = table.format_jobs(requests.list_jobs(Store(root), protocol.ListJobs(job_id=1))["jobs"], full=True).split(
+        "\n"
+    )[1]
     assert re.search(r"1h 12m +1h 4m +2 \(3 attempts\) +\$0.09 +succeeded .* train-1-3fa2 +us-east-1b", shown)
     with closing(sqlite3.connect(root / "jobs.db")) as database:
         database.execute("PRAGMA user_version = 3")
@@ -38,16 +41,16 @@ def test_the_first_database_format_opens_and_a_newer_one_is_refused(root: Path) 
 
 
 def test_a_job_of_the_first_format_is_taken_up_in_the_midst_of_a_recovery(root: Path) -> None:
-    tools = make_tools(root, Context(run_process, state_dir=root))
-    (job_id,) = tools.store.unsettled()
-    course = Course(tools, job_id)
-    assert (course.spec.name, course.cluster.head.id, course.attempt.cluster) == (
+    shared = make_shared(root, Context(run_process, state_dir=root))
+    (job_id,) = shared.store.unsettled()
+    run = JobRun(shared, job_id)
+    assert (run.spec.name, run.job.cluster.head.id, run.job.attempt_on) == (
         "tune-2-3fa2",
         "i-0a1",
-        course.cluster,
+        run.job.cluster,
     )
-    assert [node.id for node in course.doomed] == ["i-0b2"]
-    assert course.job.attempted
+    assert [node.id for node in run.job.to_terminate] == ["i-0b2"]
+    assert run.job.attempted
 
 
 def test_the_migration_keeps_every_field_and_gives_the_second_format(root: Path, tmp_path: Path) -> None:
@@ -71,8 +74,8 @@ def test_a_submission_of_the_first_format_is_taken_and_a_newer_one_is_refused(ro
     (root / "incoming").mkdir()
     with tarfile.open(root / "incoming" / request["args"]["upload"], "w") as archive:
         archive.addfile(tarfile.TarInfo("files/workdir/train.py"))
-    assert "has format 2" in json.loads(answer(root, {**request, "format": 2}))["error"]
-    job = json.loads(answer(root, request))["result"]["job"]
+    assert "has format 2" in json.loads(requests.answer(root, json.dumps({**request, "format": 2}).encode()))["error"]
+    job = json.loads(requests.answer(root, json.dumps(request).encode()))["result"]["job"]
     assert (job["id"], job["status"]) == (3, "pending")
     assert Path(Store(root).load(3).spec["workdir"], "train.py").exists()
 
@@ -82,9 +85,9 @@ def test_the_first_cache_format_opens_and_a_newer_one_is_refused(tmp_path: Path)
     file = tmp_path / "managed/aws.json"
     file.parent.mkdir()
     file.write_text(text)
-    known = memory.recall(context, None)
+    known = cache.load(context, None)
     assert parse_spec(known.controller).provider == "aws"
     assert "2 (3 attempts)" in table.format_jobs(known.jobs, full=False)
     file.write_text(text.replace('"format": 1', '"format": 2'))
     with pytest.raises(MusterError, match="newer"):
-        memory.recall(context, "aws")
+        cache.load(context, "aws")

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed import bundle
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed import protocol
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.client import bundle
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.model import RETIRED, cluster_name
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.requests import Requests
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import Store
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server import requests
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.store import Store
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.requirements import Requirements
 
@@ -26,8 +27,8 @@ def hand_over(folder: Path, **keys):
     (store.root / "incoming").mkdir(exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=store.root / "incoming", delete=False) as archive:
         mapping = bundle.pack(spec, archive, folder, Context(run_process, state_dir=folder / "state"))
-    arguments = {"spec": mapping, "upload": Path(archive.name).name, "secrets": {}, "resources": "", "name_limit": 63}
-    first, again = (Requests(store).submit("key", "train", **arguments) for _ in range(2))
+    request = protocol.Submit("key", "train", mapping, Path(archive.name).name, {}, resources="", name_limit=63)
+    first, again = (requests.submit(store, request) for _ in range(2))
     assert (first["created"], again["created"], again["job"]["id"]) == (True, False, 1)
     return parse_spec(store.load(1).spec)
 
@@ -87,12 +88,11 @@ def test_the_newest_few_come_with_every_unfinished_job(tmp_path: Path) -> None:
     for job in [store.load(submit(store)) for _ in range(5)][1:]:
         job.status, job.settled = "succeeded", True
         store.save(job)
-    assert [job["id"] for job in Requests(store).list_jobs(2)["jobs"]] == [5, 4, 1]
+    assert [job["id"] for job in requests.list_jobs(store, protocol.ListJobs(2))["jobs"]] == [5, 4, 1]
 
 
 @pytest.mark.parametrize(("tail", "expected"), [(0, b""), (2, b"b\nc\n"), (3, b"a\nb\nc\n"), (9, b"a\nb\nc\n")])
 def test_the_tail_of_a_log(tmp_path: Path, tail: int, expected: bytes) -> None:
-    requests = Requests(Store(tmp_path))
-    requests.store.folder(submit(requests.store)).append("job", b"a\nb\nc\n")
-    requests.log(1, "job", tail=tail)
-    assert requests.payload == expected
+    store = Store(tmp_path)
+    store.folder(submit(store)).append("job", b"a\nb\nc\n")
+    assert requests.read_log(store, protocol.ReadLog(1, "job", tail=tail))[1] == expected

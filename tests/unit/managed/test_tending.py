@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.client import ControllerClient
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import Store
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.client.api import JobControllerClient
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.store import Store
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
 from skylet import managed, processes
 from skylet.autostop import leases
@@ -24,7 +24,7 @@ from tests.managed_stand_ins import submit
 def node(tmp_path: Path) -> Iterator[FolderNode]:
     node = FolderNode(tmp_path)
     write_json(node.layout.environment, {"interpreter": sys.executable})
-    ControllerClient(node.client, node.context).install({})
+    JobControllerClient(node.client, node.context).install({})
     yield node
     node.close()
 

@@ -1,4 +1,4 @@
-"""The controller's dealings with a job's nodes."""
+"""The job controller's dealings with a job's nodes."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
-from ...module_utils._base.context import Context
-from ...module_utils._base.errors import MusterError
-from ...module_utils._base.parallel import in_parallel, try_in_parallel
-from ...module_utils._outputs.saving import Save
-from ...module_utils._provision.types import ClusterInfo, Node
-from ...module_utils._spec.model import ClusterSpec
-from ...module_utils._spec.parse import spec_to_mapping
-from ...module_utils._transport.ssh.command import channel_to
-from .._setup import jobs
-from .._setup.client import NodeClient
+from ....module_utils._base.context import Context
+from ....module_utils._base.errors import MusterError
+from ....module_utils._base.parallel import in_parallel, try_in_parallel
+from ....module_utils._outputs.saving import Save
+from ....module_utils._provision.types import ClusterInfo, Node
+from ....module_utils._spec.model import ClusterSpec
+from ....module_utils._spec.parse import spec_to_mapping
+from ....module_utils._transport.ssh.command import channel_to
+from ..._setup import jobs
+from ..._setup.client import NodeClient
 from .playbook import run_launch
 from .store import JobFolder
 
@@ -34,7 +34,7 @@ class SetupFailure:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class PollResult:
     job: jobs.Job
     output: bytes
     more: bool  # the log has more than `output`
@@ -51,7 +51,7 @@ class Hosts(Protocol):
 
     def submit(self, spec: ClusterSpec, cluster: ClusterInfo, key: str, env: Mapping[str, str]) -> int: ...
 
-    def look(self, cluster: ClusterInfo, job_id: int, offset: int) -> Sighting: ...
+    def poll(self, cluster: ClusterInfo, job_id: int, offset: int) -> PollResult: ...
 
     def ask_to_end(self, cluster: ClusterInfo, grace: float, reason: str) -> bool:
         """Says whether nothing is left to end."""
@@ -96,12 +96,14 @@ class RealHosts:
         request = {**jobs.request_for(spec, env), "key": key}
         return int(self._client(cluster, cluster.head).call("job_submit", request, CALL_SECONDS)["job"]["id"])
 
-    def look(self, cluster: ClusterInfo, job_id: int, offset: int) -> Sighting:
+    def poll(self, cluster: ClusterInfo, job_id: int, offset: int) -> PollResult:
         request = {"id": job_id, "offset": offset, "size": LOG_CHUNK}
         reply = self._client(cluster, cluster.head).exchange("job_log", request, timeout=CALL_SECONDS)
         noticed = frozenset(notice["instance"] for notice in reply.result["notices"].values())
         more = reply.result["offset"] < reply.result["size"]
-        return Sighting(jobs.Job.from_reply(reply.result["job"]), reply.payload, more, noticed, reply.result["offset"])
+        return PollResult(
+            jobs.Job.from_reply(reply.result["job"]), reply.payload, more, noticed, reply.result["offset"]
+        )
 
     def ask_to_end(self, cluster: ClusterInfo, grace: float, reason: str) -> bool:
         reply = self._client(cluster, cluster.head).call("job_cancel", {"grace": grace, "reason": reason}, CALL_SECONDS)

@@ -13,11 +13,11 @@ from typing import Any
 
 import yaml
 
-from ...module_utils._base.context import Context
-from .._setup.log_lines import printable
-from .._setup.package import FILES
+from ....module_utils._base.context import Context
+from ..._setup.log_lines import printable
+from ..._setup.package import FILES
 
-COLLECTIONS = Path(__file__).absolute().parents[6]
+COLLECTIONS = Path(__file__).absolute().parents[7]
 TREE = "MUSTER_TREE"
 CONFIG = "[defaults]\nforks = 16\nlocalhost_warning = false\n[inventory]\ninventory_unparsed_warning = false\n"
 
@@ -42,7 +42,7 @@ def run_launch(
         "muster_file": str(scratch / "cluster.yml"),
         "muster_result_file": str(result),
         "muster_secrets": secrets,
-        # The controller saves the outputs itself, also from nodes that cannot stop.
+        # The job controller saves the outputs itself, also from nodes that cannot stop.
         "muster_force": "unsaved",
     }
     (scratch / "variables.yml").write_text(_as_yaml(variables), encoding="utf-8")
@@ -78,7 +78,7 @@ def _environment(scratch: Path, temporary: Path, tree: str, context: Context) ->
         "ANSIBLE_COLLECTIONS_PATH": str(COLLECTIONS),
         "ANSIBLE_LOCAL_TEMP": str(temporary),
         "ANSIBLE_NOCOLOR": "1",
-        # Ansible refuses to start with a locale that the controller lacks, as one forwarded by ssh may be.
+        # Ansible refuses to start with a locale that the job controller lacks, as one forwarded by ssh may be.
         "LC_ALL": "C.UTF-8",
         "MUSTER_STATE_DIR": str(context.state_dir),
         TREE: tree,

@@ -1,4 +1,4 @@
-"""A managed job in the hands of the controller: its record, its nodes, and the turns that it can take."""
+"""A managed job in the hands of the job controller: its record, its nodes, and the turns that it can take."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ...module_utils._base.context import Context
-from ...module_utils._base.errors import MusterError
-from ...module_utils._provision.types import ClusterInfo, Node
-from ...module_utils._spec.model import ClusterSpec
-from ...module_utils._spec.parse import parse_spec
+from ....module_utils._base.context import Context
+from ....module_utils._base.errors import MusterError
+from ....module_utils._provision.types import ClusterInfo, Node
+from ....module_utils._spec.model import Aws, ClusterSpec, GroupSettings
+from ....module_utils._spec.parse import parse_spec
+from ..model import JobStatus
 from .attempt import Attempt
 from .cloud import Cloud
 from .hosts import Hosts
-from .model import on_demand
 from .store import Store
 
 CLOUD_LAG = 10.0  # a job can die of a preemption this long before the cloud reports it
@@ -31,7 +31,7 @@ class Cancelled(BaseException):
 
 
 @dataclass(frozen=True)
-class Tools:
+class Shared:
     """What the drivers of all jobs share."""
 
     store: Store
@@ -43,13 +43,13 @@ class Tools:
     now: Callable[[], float] = time.time
 
 
-class Course:
-    def __init__(self, tools: Tools, job_id: int) -> None:
-        self.tools, self.cloud, self.hosts, self.now = tools, tools.cloud, tools.hosts, tools.now
-        self.job, self.folder = tools.store.load(job_id), tools.store.folder(job_id)
+class JobRun:
+    def __init__(self, shared: Shared, job_id: int) -> None:
+        self.shared, self.cloud, self.hosts, self.now = shared, shared.cloud, shared.hosts, shared.now
+        self.job, self.folder = shared.store.load(job_id), shared.store.folder(job_id)
         self.cancelled = threading.Event()
         self.log = partial(self.folder.record, "controller")
-        self.context = replace(tools.context, progress=partial(self.folder.record, "provision"), warn=self.log)
+        self.context = replace(shared.context, progress=partial(self.folder.record, "provision"), warn=self.log)
         self.attempt = Attempt(self.job, self.folder, self.hosts, self.context, self.now)
         self._asked_spec = parse_spec(self.job.spec)
         self.watched_since = self.context.monotonic()
@@ -61,10 +61,6 @@ class Course:
         return on_demand(self._asked_spec) if limit and self.job.preemptions >= limit else self._asked_spec
 
     @property
-    def cluster(self) -> ClusterInfo | None:
-        return ClusterInfo.from_mapping(self.job.cluster) if self.job.cluster else None
-
-    @property
     def is_past_lifetime(self) -> bool:
         limit = self.job.max_lifetime
         return limit is not None and self.job.held_at(self.now()) >= limit
@@ -73,14 +69,14 @@ class Course:
     def must_end(self) -> bool:
         return self.cancelled.is_set() or self.is_past_lifetime
 
-    def save(self, status: str | None = None) -> None:
+    def save(self, status: JobStatus | None = None) -> None:
         """Saving means that there was progress, so a setback is over."""
         job = self.job
-        if status and status != job.status:
+        if status and status is not job.status:
             job.status = status
-            self.log(f"{status}: {job.reason}" if job.reason else status)
-        job.setback = job.setback_since = None
-        self.tools.store.save(job)
+            self.log(f"{status}: {job.reason}" if job.reason else str(status))
+        job.last_error = job.failing_since = None
+        self.shared.store.save(job)
 
     def sleep(self, seconds: float) -> None:
         """Until then, or until the job must end."""
@@ -89,16 +85,12 @@ class Course:
             left = until - self.context.monotonic()
             if left <= 0:
                 return
-            self.tools.context.sleep(min(left, 1))
+            self.shared.context.sleep(min(left, 1))
         raise Cancelled
 
     def next_pause(self) -> float:
         self.pause = min(self.pause * 2 or 5, 60)
         return self.pause
-
-    @property
-    def doomed(self) -> list[Node]:
-        return list(map(Node.from_mapping, self.job.doomed))
 
     def head_is_gone(self, cluster: ClusterInfo) -> bool:
         with suppress(MusterError):
@@ -127,7 +119,7 @@ class Course:
         job, preempted = self.job, any(node.preempted for node in lost)
         job.lost, job.unexplained, job.broken_setups = [node.id for node in lost], 0, 0
         job.replace_all = any(node.state == "error" for node in lost)
-        if cluster := self.cluster:
+        if cluster := self.job.cluster:
             left = tuple(node for node in cluster.nodes if node.id not in job.lost)
             job.set_price(replace(cluster, nodes=left).price, self.now())
         if job.attempt_on and any(node.role == "head" for node in lost):
@@ -143,9 +135,9 @@ class Course:
         if self.spec != before:
             job.replace_all, job.reason = True, f"{reason}; moving to on-demand nodes"
         self.log(f"recovery {job.recoveries}: {job.reason}")
-        self.save("recovering")
+        self.save(JobStatus.RECOVERING)
 
-    def decide(self, outcome: str, reason: str | None) -> None:
+    def decide(self, outcome: JobStatus, reason: str | None) -> None:
         self.job.outcome, self.job.reason = outcome, reason
         self.save()
 
@@ -160,11 +152,23 @@ class Course:
 
     def delete_cluster(self) -> None:
         job = self.job
-        self.cloud.terminate_nodes(self.spec, self.doomed, self.context)
-        self.cloud.delete(self.spec, self.cluster, job.region, self.context)
-        job.cluster, job.doomed, job.lost, job.replace_all = None, [], [], False
-        job.set_price(0, self.now())
-        job.set_held(False, self.now())
+        self.cloud.terminate_nodes(self.spec, self.job.to_terminate, self.context)
+        self.cloud.delete(self.spec, self.job.cluster, job.region, self.context)
+        job.cluster, job.to_terminate, job.lost, job.replace_all = None, [], [], False
+        job.release_nodes(self.now())
+
+
+def on_demand(spec: ClusterSpec) -> ClusterSpec:
+    def inheriting(group: GroupSettings) -> GroupSettings:
+        return replace(group, spot=None, aws=_without_spot_options(group.aws))
+
+    workers = {name: inheriting(group) for name, group in spec.workers.items()}
+    return replace(spec, spot=False, head=inheriting(spec.head), workers=workers, aws=_without_spot_options(spec.aws))
+
+
+def _without_spot_options(aws: Aws) -> Aws:
+    kept = {key: value for key, value in aws.run_instances.items() if key != "InstanceMarketOptions"}
+    return replace(aws, run_instances=kept)
 
 
 def names_of(nodes: Sequence[Node]) -> str:

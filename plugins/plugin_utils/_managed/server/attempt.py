@@ -5,33 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...module_utils._base.context import Context
-from ...module_utils._base.errors import MusterError
-from ...module_utils._provision.types import ClusterInfo
-from ...module_utils._spec.model import ClusterSpec
-from .._setup.jobs import Job
-from .hosts import Hosts, Sighting
-from .model import ManagedJob
+from ....module_utils._base.context import Context
+from ....module_utils._base.errors import MusterError
+from ....module_utils._provision.types import ClusterInfo
+from ....module_utils._spec.model import ClusterSpec
+from ..._setup.jobs import Job
+from .hosts import Hosts, PollResult
+from .record import JobRecord
 from .store import JobFolder
 
 # Beyond its grace, this long for the head to say that an attempt has ended.
 END_PATIENCE = 120.0
 FLUSH_SECONDS = 60.0
-RECORD_EVERY = 60.0  # seconds of running time that a controller which is killed may forget
+RECORD_EVERY = 60.0  # seconds of running time that a job controller which is killed may forget
 
 
 class Attempt:
     """It changes the job's record, and leaves saving it to the caller."""
 
     def __init__(
-        self, job: ManagedJob, folder: JobFolder, hosts: Hosts, context: Context, now: Callable[[], float]
+        self, job: JobRecord, folder: JobFolder, hosts: Hosts, context: Context, now: Callable[[], float]
     ) -> None:
         self.job, self.folder, self.hosts, self.context, self.now = job, folder, hosts, context, now
-
-    @property
-    def cluster(self) -> ClusterInfo | None:
-        """None when no attempt is open."""
-        return ClusterInfo.from_mapping(self.job.attempt_on) if self.job.attempt_on else None
 
     @property
     def offset(self) -> int:
@@ -50,12 +45,12 @@ class Attempt:
         env["MUSTER_RUN_ID"] = self.job.run_id or str(self.job.id)
         return self.hosts.submit(spec, cluster, f"attempt-{self.job.attempts}", env)
 
-    def take_in(self, sighting: Sighting) -> bool:
+    def take_in(self, poll: PollResult) -> bool:
         """Says whether the record changed."""
-        self.folder.append("job", sighting.output)
-        if sighting.offset is not None:  # The head may have pruned some, or this disk refused them.
-            self.job.log_start = self.folder.size("job") - sighting.offset
-        job, duration = self.job, sighting.job.duration
+        self.folder.append("job", poll.output)
+        if poll.offset is not None:  # The head may have pruned some, or this disk refused them.
+            self.job.log_start = self.folder.size("job") - poll.offset
+        job, duration = self.job, poll.job.duration
         if duration is None:
             return False
         is_due = job.running_since is None or duration // RECORD_EVERY != job.seen_running // RECORD_EVERY
@@ -74,14 +69,14 @@ class Attempt:
         self.job.attempt_on = self.job.attempt_id = None
 
     def ask_to_end(self, grace: float) -> None:
-        cluster = self.cluster
+        cluster = self.job.attempt_on
         if cluster and cluster.head.id not in self.job.lost:
             with suppress(MusterError):
                 self.hosts.ask_to_end(cluster, grace, self.job.reason or "the managed job was cancelled")
 
     def end(self, spec: ClusterSpec, grace: float, head_is_gone: Callable[[ClusterInfo], bool]) -> bool:
         """Ends it and keeps the rest of its log. False if it may still be running."""
-        cluster = self.cluster
+        cluster = self.job.attempt_on
         if not cluster:
             return True
         deadline, seen, ended = self.context.monotonic() + grace + END_PATIENCE, None, cluster.head.id in self.job.lost
@@ -100,10 +95,10 @@ class Attempt:
 
     def _copy_log(self, cluster: ClusterInfo) -> Job | None:
         while self.job.attempt_id is not None:
-            sighting = self.hosts.look(cluster, self.job.attempt_id, self.offset)
-            self.take_in(sighting)
-            if not sighting.more or not sighting.job.finished:
-                return sighting.job
+            poll = self.hosts.poll(cluster, self.job.attempt_id, self.offset)
+            self.take_in(poll)
+            if not poll.more or not poll.job.finished:
+                return poll.job
         return None
 
     def _flush(self, spec: ClusterSpec, cluster: ClusterInfo) -> None:

@@ -1,4 +1,4 @@
-"""The controller's dealings with providers. All jobs in a region share one listing of it."""
+"""The job controller's dealings with providers. All jobs in a region share one listing of it."""
 
 from __future__ import annotations
 
@@ -7,22 +7,22 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from ...module_utils._base.context import Context
-from ...module_utils._base.errors import MusterError
-from ...module_utils._clusters import cache
-from ...module_utils._clusters.listing import account_of
-from ...module_utils._providers.opening import open_for
-from ...module_utils._providers.registry import ACCOUNTS
-from ...module_utils._provision import launch, lifecycle, tags, teardown
-from ...module_utils._provision.errors import ClusterNotFoundError
-from ...module_utils._provision.fleet import Fleet
-from ...module_utils._provision.options import LaunchOptions
-from ...module_utils._provision.protocol import Provider, Provisioner
-from ...module_utils._provision.types import ClusterInfo, Node
-from ...module_utils._spec.model import ClusterSpec
-from ...module_utils._transport.ssh import access, keys
-from ...module_utils._transport.ssh.command import close_connections
-from .model import RETIRED
+from ....module_utils._base.context import Context
+from ....module_utils._base.errors import MusterError
+from ....module_utils._clusters import cache
+from ....module_utils._clusters.listing import account_of
+from ....module_utils._providers.opening import open_for
+from ....module_utils._providers.registry import ACCOUNTS
+from ....module_utils._provision import launch, lifecycle, tags, teardown
+from ....module_utils._provision.errors import ClusterNotFoundError
+from ....module_utils._provision.fleet import Fleet
+from ....module_utils._provision.options import LaunchOptions
+from ....module_utils._provision.protocol import Provider, Provisioner
+from ....module_utils._provision.types import ClusterInfo, Node
+from ....module_utils._spec.model import ClusterSpec
+from ....module_utils._transport.ssh import access, keys
+from ....module_utils._transport.ssh.command import close_connections
+from ..model import RETIRED
 
 LISTING_SECONDS = 4.0
 _WORKING = ("running", "pending")
@@ -50,7 +50,7 @@ class Cloud:
         key = (spec.provider, *(getattr(getattr(spec, spec.provider), name) for name in names))
         with self._lock:
             if key not in self._accounts:
-                # A controller in the cloud has no default region to start from.
+                # A job controller in the cloud has no default region to start from.
                 self._accounts[key] = open_for(replace(account_of(spec), regions=spec.regions), self.context)
         provider = self._accounts[key]
         if not isinstance(provider, Provisioner):

@@ -1,0 +1,190 @@
+"""The control machine's client of the job controller."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import IO, Generic
+
+from ....module_utils._base.context import Context
+from ....module_utils._base.errors import MusterError
+from ....module_utils._outputs.fetch import Fetcher
+from ....module_utils._skylet.reconnect import exchange
+from ....module_utils._spec.model import ClusterSpec, Output
+from ..._setup.client import NodeClient, NodeError
+from ..._setup.log_lines import LineSplitter
+from .. import protocol
+from ..model import UNFINISHED, JobInfo, JobStatus, decode_job, is_settled
+from ..protocol import ReplyT
+from . import bundle
+from .table import describe_state
+
+UPLOAD_CHUNK = 8 << 20
+CALL_TIMEOUT = 900
+LONG_POLL = 10
+SETTLE_TIMEOUT = 1800.0
+REPEAT_STATE_SECONDS = 60
+
+
+class ServiceDownError(MusterError):
+    """The job controller answers, but the service that watches its jobs does not run."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(
+            f"The job controller is not working, so its jobs are not being watched: {problem}\n"
+            "Add -e muster_wake=true to start it again."
+        )
+
+
+@dataclass(frozen=True)
+class NewJob:
+    """A job to submit. The fields but `spec` are those of protocol.Submit."""
+
+    key: str
+    name: str
+    spec: ClusterSpec  # as the job controller must launch it
+    secrets: Mapping[str, str]
+    resources: str
+    name_limit: int
+    max_lifetime: float | None
+
+
+@dataclass(frozen=True)
+class JobList:
+    jobs: list[JobInfo]  # newest first
+    service_problem: str | None = None  # why the service is not running
+
+
+@dataclass(frozen=True)
+class _Answer(Generic[ReplyT]):
+    reply: ReplyT
+    payload: bytes
+    service_problem: str | None
+
+
+class JobControllerClient:
+    """Each method retries a dropped connection, and raises NodeError if the job controller refuses or stays silent."""
+
+    def __init__(self, head: NodeClient, context: Context) -> None:
+        self.head, self.context = head, context
+
+    def install(self, env: Mapping[str, str]) -> None:
+        """Has the service run this release with `env`. If that is a change, it restarts and takes up its jobs again."""
+        files = bundle.collection_files()
+        settings = {"format": protocol.STORE_FORMAT, "code": bundle.version_of(files), "env": dict(env)}
+        if exchange(self.head, "managed_install", settings, self.context).result["lacks_code"]:
+            upload = self._upload(bundle.zipped(files))
+            exchange(self.head, "managed_install", {**settings, "upload": upload}, self.context)
+
+    def submit(self, job: NewJob, base_dir: Path) -> tuple[JobInfo, bool]:
+        """Uploads the job's local files and submits it. Returns the job, and whether it is new."""
+        with tempfile.TemporaryFile() as archive:
+            spec = bundle.pack(job.spec, archive, base_dir, self.context)
+            upload = self._upload(archive)
+        request = protocol.Submit(
+            job.key, job.name, spec, upload, dict(job.secrets), job.resources, job.name_limit, job.max_lifetime
+        )
+        reply = self._ask(request).reply
+        return decode_job(reply["job"]), reply["created"]
+
+    def _upload(self, file: IO[bytes]) -> str:
+        name, size, reported = uuid.uuid4().hex, file.seek(0, os.SEEK_END), self.context.monotonic()
+        for offset in range(0, size, UPLOAD_CHUNK):
+            file.seek(offset)
+            place = {"name": name, "offset": offset}
+            exchange(self.head, "managed_upload", place, self.context, CALL_TIMEOUT, file.read(UPLOAD_CHUNK))
+            if self.context.monotonic() > reported + 5:
+                reported = self.context.monotonic()
+                self.context.progress(f"Copying files to the job controller: {offset >> 20} of {size >> 20} MiB")
+        return name
+
+    def list_jobs(self, request: protocol.ListJobs) -> JobList:
+        """Lists jobs. A job controller that was never given a job has none."""
+        try:
+            answer = self._ask(request)
+        except NodeError as error:
+            if error.kind != "no_controller" or request.job_id:
+                raise
+            return JobList([])
+        return JobList(list(map(decode_job, answer.reply["jobs"])), answer.service_problem)
+
+    def cancel(self, ids: Sequence[int]) -> list[JobInfo]:
+        """Cancels jobs, and returns before they have ended."""
+        return list(map(decode_job, self._ask(protocol.Cancel(ids)).reply["jobs"]))
+
+    def retry_save(self, job_id: int) -> JobInfo:
+        """Starts the job's stopped cluster, and waits. It is deleted if its outputs get saved, else stopped again."""
+        self._ask(protocol.RetrySave(job_id))
+        return self.await_settled(job_id)
+
+    def await_settled(self, job_id: int) -> JobInfo:
+        """Waits until the job's cluster is deleted or stopped. Raises MusterError after SETTLE_TIMEOUT."""
+        deadline = self.context.monotonic() + SETTLE_TIMEOUT
+
+        def on_state(job: JobInfo) -> None:
+            self.context.progress(describe_state(job))
+            if self.context.monotonic() > deadline:
+                raise MusterError(
+                    f"Job {job_id} has not ended yet. The job controller keeps trying: see managed_status."
+                )
+
+        return self.follow(job_id, "job", lambda _line: None, on_state, tail=0)
+
+    def follow(
+        self,
+        job_id: int,
+        kind: str,
+        on_line: Callable[[str], None],
+        on_state: Callable[[JobInfo], None] | None = None,
+        tail: int | None = None,
+    ) -> JobInfo:
+        """Passes each line of a log to `on_line`, and returns the job as it last was.
+
+        Without `on_state`, it returns at the log's present end. With it, it goes on until the job is settled, and
+        raises MusterError if the service is down or cannot take the job's cluster down.
+        """
+        lines, state, reported = LineSplitter(on_line), None, 0.0
+        request = protocol.ReadLog(job_id, kind, tail=tail)
+        while True:
+            answer = self._ask(replace(request, wait=LONG_POLL if on_state and state else 0))
+            job, request = decode_job(answer.reply["job"]), protocol.ReadLog(job_id, kind, answer.reply["offset"])
+            lines.feed(answer.payload)
+            if answer.reply["offset"] < answer.reply["size"]:
+                continue
+            is_running = job["status"] is JobStatus.RUNNING
+            if not answer.payload or "\r" in lines.partial or not on_state or not is_running:
+                lines.flush()
+            if not on_state or is_settled(job):
+                return job
+            _check_can_settle(job, answer.service_problem)
+            is_due = not is_running and self.context.monotonic() > reported + REPEAT_STATE_SECONDS
+            if state != (state := describe_state(job)) or is_due:
+                on_state(job)
+                reported = self.context.monotonic()
+
+    def log_kinds(self, job_id: int) -> list[str]:
+        """Returns the kinds of log that the job has, oldest first."""
+        return self._ask(protocol.ListKeptFiles(job_id)).reply["logs"]
+
+    def fetch(self, job_id: int, targets: Mapping[str, str]) -> Fetcher:
+        """Downloads what the job controller keeps of a job. `targets` maps paths in that folder to local folders."""
+        folder = self._ask(protocol.ListKeptFiles(job_id)).reply["folder"]
+        outputs = [Output(target, f"{folder}/{path}") for path, target in targets.items()]
+        head = NodeClient(self.head.name, self.head.channel, upgrade=True)
+        return Fetcher([head], self.context).fetch(outputs)
+
+    def _ask(self, request: protocol.Request[ReplyT]) -> _Answer[ReplyT]:
+        message = {"format": protocol.REQUEST_FORMAT, "method": request.method, "acts": request.acts}
+        reply = exchange(self.head, "managed_ask", {**message, "args": asdict(request)}, self.context, CALL_TIMEOUT)
+        return _Answer(reply.result, reply.payload, reply.result["trouble"])  # type: ignore[arg-type]
+
+
+def _check_can_settle(job: JobInfo, service_problem: str | None) -> None:
+    if service_problem:
+        raise ServiceDownError(service_problem)
+    if job["setback"] and job["status"] not in UNFINISHED:
+        raise MusterError(f"{describe_state(job)}\nIts cluster {job['cluster']} may still be billed.")

@@ -1,0 +1,173 @@
+"""Takes one managed job from whatever its record says to its end.
+
+Every step is safe to repeat, and an intention is saved before it is acted on, so the service may be killed anywhere.
+"""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from ....module_utils._base.errors import MusterError
+from ....module_utils._base.table import format_duration
+from ....module_utils._provision.types import ClusterInfo, Node
+from ....module_utils._spec.model import Output
+from ..model import LAUNCHING, JobStatus
+from .run import GRACE, Cancelled, JobRun, Shared, names_of
+from .starting import Starter
+from .watching import Watcher
+
+RETRY_TIMEOUT = 1800.0
+# For how long a cluster stays up, and is billed, while its outputs cannot be saved.
+SAVE_TIMEOUT = 600.0
+
+
+class Driver:
+    def __init__(self, shared: Shared, job_id: int) -> None:
+        self.run = JobRun(shared, job_id)
+        self.job, self.cancelled = self.run.job, self.run.cancelled
+
+    def drive(self) -> None:
+        while not self.job.settled:
+            with suppress(Cancelled):
+                try:
+                    self._step()
+                except (MusterError, OSError) as error:
+                    self._retry_after(str(error))
+                except Exception:
+                    self.run.log(traceback.format_exc())
+                    self._retry_after("a fault in muster.cluster; see the controller log", timeout=0)
+
+    def _step(self) -> None:
+        run, job = self.run, self.job
+        if job.finished:
+            self._clean_up()
+        elif job.outcome:
+            self._conclude(job.outcome)
+        elif run.must_end:
+            self._cancel()
+        elif job.status is JobStatus.RUNNING and (cluster := run.job.attempt_on):
+            Watcher(run).watch(cluster)
+        else:
+            Starter(run).step()
+
+    def _retry_after(self, problem: str, timeout: float = RETRY_TIMEOUT) -> None:
+        """Keep trying. Only a job that cannot be started is given up, or one that meets a fault of ours."""
+        run, job = self.run, self.job
+        run.log(f"will retry after: {problem}")
+        job.last_error, job.failing_since = problem, job.failing_since or run.now()
+        is_stuck = job.status in LAUNCHING and not job.outcome
+        if not job.finished and (is_stuck or not timeout) and run.now() >= job.failing_since + timeout:
+            job.reason, job.ended, job.status = problem, run.now(), JobStatus.FAILED_CONTROLLER
+            job.kept, job.outcome = self._may_hold_results, None
+            run.attempt.close()
+        with suppress(MusterError):
+            run.shared.store.save(job)
+        (run.context.sleep if run.must_end else run.sleep)(run.next_pause())
+
+    def _cancel(self) -> None:
+        run, job = self.run, self.job
+        limit = f"it reached autostop.max_lifetime, {format_duration(job.max_lifetime or 0)} over all attempts"
+        job.reason = None if self.cancelled.is_set() else limit
+        run.save(JobStatus.CANCELLING)
+        run.attempt.end(run.spec, GRACE, run.head_is_gone)
+        run.decide(JobStatus.CANCELLED, job.reason)
+
+    @property
+    def _may_hold_results(self) -> bool:
+        return bool(self.job.cluster and self.job.attempted and self.run.spec.holds_results)
+
+    def _conclude(self, outcome: JobStatus) -> None:
+        """Outputs that cannot be saved are tried for a while. After that their cluster is stopped, and kept."""
+        run, job = self.run, self.job
+        run.attempt.end(run.spec, GRACE, run.head_is_gone)
+        problem, lost = self._save_results() if self._may_hold_results else (None, [])
+        if outcome is JobStatus.SUCCEEDED and not run.must_end and any(node.preempted for node in lost):
+            job.outcome = job.exit_code = None
+            run.recover_from_loss(lost)
+            return
+        if problem and not run.must_end and run.now() < (job.failing_since or run.now()) + SAVE_TIMEOUT:
+            raise MusterError(problem)
+        job.kept = problem is not None or any(node.alive for node in lost)
+        if problem := problem or (f"{names_of(lost)} went away first" if lost else None):
+            job.note_unsaved(problem)
+            outcome = JobStatus.FAILED_CONTROLLER if outcome is JobStatus.SUCCEEDED else outcome
+        job.ended = run.now()
+        run.save(outcome)
+
+    def _save_results(self) -> tuple[str | None, list[Node]]:
+        """What went wrong on the nodes that run, and the nodes that do not."""
+        run = self.run
+        cluster = run.job.cluster
+        if not cluster:
+            return None, []
+        lost = run.lost_nodes(cluster)
+        try:
+            if any(node.state in ("stopping", "stopped") and not node.preempted for node in lost):
+                cluster = run.cloud.resume(run.spec, cluster, run.context)
+                run.job.cluster = cluster
+                lost = [node for node in lost if node.id not in {n.id for n in cluster.nodes if n.state == "running"}]
+            nodes = [node for node in cluster.nodes if node.id not in {each.id for each in lost}]
+            run.hosts.save_outputs(run.spec, cluster, nodes, run.folder)
+        except MusterError as error:
+            return str(error), lost
+        return None, lost
+
+    def _clean_up(self) -> None:
+        run, job = self.run, self.job
+        if job.kept:
+            self._save_kept()
+        if job.kept:
+            self._stop_cluster()
+        elif job.began:
+            run.delete_cluster()
+        run.folder.drop_inputs()
+        job.settled = True
+        run.log("its cluster is stopped" if job.kept else "its cluster is gone")
+        try:
+            run.save()
+        except MusterError:
+            job.settled = False
+            raise
+
+    def _save_kept(self) -> None:
+        run, job = self.run, self.job
+        problem, lost = self._save_results()
+        job.kept = problem is not None or any(node.alive for node in lost)
+        if not job.kept and not lost and job.outcome:
+            job.status = job.outcome
+            job.clear_unsaved()
+        if job.kept and (cluster := run.job.cluster) and not all(node.can_stop for node in cluster.nodes):
+            job.kept, job.reason = False, f"{job.reason}; {self._rescue(cluster, lost)}"
+        # An empty file, which also fits on a full disk. skylet reads it, to keep `down` from deleting the only key.
+        mark = run.folder.path / f"kept-cluster.{run.spec.name}"
+        with suppress(OSError):
+            if job.kept:
+                mark.touch()
+            else:
+                mark.unlink(missing_ok=True)
+        run.save()
+
+    def _rescue(self, cluster: ClusterInfo, lost: Sequence[Node]) -> str:
+        """Spot nodes that cannot stop must not run for ever, so the job controller's disk is the last place to try."""
+        run = self.run
+        folder, outputs = run.folder.kept / "outputs", run.spec.outputs
+        here = [
+            output if output.is_local else Output(str(folder / f"not-uploaded-{number}"), output.source)
+            for number, output in enumerate(outputs, 1)
+        ]
+        nodes = [node for node in cluster.nodes if node.id not in {each.id for each in lost}]
+        try:
+            run.hosts.save_outputs(replace(run.spec, outputs=tuple(here)), cluster, nodes, run.folder)
+        except MusterError as error:
+            return f"its spot nodes cannot stop, and were deleted with this: {error}"
+        return "its spot nodes cannot stop, so the job controller has copied them: download the job's logs"
+
+    def _stop_cluster(self) -> None:
+        run, job = self.run, self.job
+        run.cloud.terminate_nodes(run.spec, run.job.to_terminate, run.context)
+        run.cloud.stop(run.spec, run.job.cluster, job.region, run.context)
+        job.to_terminate = []
+        job.release_nodes(run.now())

@@ -1,0 +1,175 @@
+"""A managed job as the job controller stores it. The record holds all that a restarted service must know."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from enum import Enum
+from typing import Any
+
+from ....module_utils._provision.types import ClusterInfo, Node
+from ..model import UNFINISHED, JobInfo, JobStatus
+
+# The fields that the database has under another name.
+_STORED_AS = {"last_error": "setback", "failing_since": "setback_since", "to_terminate": "doomed"}
+_UNSAVED = "its outputs are not all saved"
+
+
+class WaitReason(Enum):
+    """Why a job that needs nodes has none. The value is the text for the user."""
+
+    LAUNCH_SLOT = "waiting for its turn to launch"
+    CAPACITY = "waiting for capacity"
+
+
+@dataclass
+class JobRecord:
+    """One row of the database. Times are seconds since the epoch."""
+
+    id: int
+    name: str
+    spec: dict[str, Any]  # the user's cluster file, with the cluster's name and with paths on the job controller
+    submitted: float
+    resources: str = ""
+    run_id: str | None = None
+    max_lifetime: float | None = None  # seconds for which it may have nodes, over all attempts
+    status: JobStatus = JobStatus.PENDING
+    reason: str | None = None
+    exit_code: int | None = None
+    ended: float | None = None
+    outcome: JobStatus | None = None  # the status that it gets once its outputs are saved
+    began: bool = False  # it may have had nodes
+    settled: bool = False  # it has ended, and its cluster is gone or kept
+    kept: bool = False  # its cluster is stopped and not deleted, since its outputs are not saved
+    last_error: str | None = None  # of a step that is being retried
+    failing_since: float | None = None
+
+    recoveries: int = 0
+    preemptions: int = 0
+    restarts: int = 0
+    unexplained: int = 0  # attempts in a row that broke though the cloud saw nothing wrong
+    broken_setups: int = 0  # the same for setups, where no step failed either
+    waiting_since: float | None = None  # for capacity
+
+    cluster: ClusterInfo | None = None  # whose nodes are watched
+    region: str | None = None
+    zone: str | None = None
+    hardware: str | None = None
+    zones_last: list[str] = field(default_factory=list)  # zones to try after all others
+    replace_all: bool = False  # the next launch deletes the whole cluster first
+    lost: list[str] = field(default_factory=list)  # IDs of nodes that have stopped running
+    to_terminate: list[Node] = field(default_factory=list)
+
+    attempt_on: ClusterInfo | None = None  # where an attempt may still run
+    attempt_id: int | None = None  # in that head's queue
+    attempted: bool = False  # `run` may have begun, so its nodes may have results
+    log_start: int = 0  # where that attempt begins in the job's log
+    running_since: float | None = None
+    seen_running: float = 0  # how long that attempt had run when its head last answered
+    held_since: float | None = None
+    held: float = 0  # seconds for which it had nodes, before `held_since`
+    ran: float = 0  # seconds, over the attempts that have ended
+
+    cost: float = 0  # US dollars until `priced_at`
+    price: float | None = 0  # an hour since then; None if the provider names none
+    priced_at: float = 0
+    unpriced: bool = False
+
+    def to_json(self) -> str:
+        """Returns the text that the database stores."""
+        state = asdict(self)
+        for name in ("cluster", "attempt_on"):
+            state[name] = cluster.to_mapping() if (cluster := getattr(self, name)) else None
+        state["to_terminate"] = [node.to_mapping() for node in self.to_terminate]
+        return json.dumps({_STORED_AS.get(name, name): value for name, value in state.items()})
+
+    @classmethod
+    def from_json(cls, text: str) -> JobRecord:
+        """Reads what `to_json` of this or an earlier release wrote."""
+        state = json.loads(text)
+        for name, stored in _STORED_AS.items():
+            state[name] = state.pop(stored)
+        for name in ("status", "outcome"):
+            state[name] = JobStatus(state[name]) if state[name] else None
+        for name in ("cluster", "attempt_on"):
+            state[name] = ClusterInfo.from_mapping(state[name]) if state[name] else None
+        state["to_terminate"] = list(map(Node.from_mapping, state["to_terminate"]))
+        return cls(**state)
+
+    @property
+    def finished(self) -> bool:
+        return self.status not in UNFINISHED
+
+    @property
+    def attempts(self) -> int:
+        return self.recoveries + 1
+
+    @property
+    def waiting_for(self) -> WaitReason | None:
+        if not self.began:
+            return WaitReason.LAUNCH_SLOT
+        return WaitReason.CAPACITY if self.waiting_since else None
+
+    def note_unsaved(self, problem: str) -> None:
+        """Adds to the job's reason why its outputs are not saved."""
+        self.reason = "; ".join(filter(None, [self.reason, f"{_UNSAVED}: {problem}"]))
+
+    def clear_unsaved(self) -> None:
+        """Undoes `note_unsaved`. The stored format has one field for both texts."""
+        self.reason = (self.reason or "").partition(_UNSAVED)[0].rstrip("; ") or None
+
+    def cost_at(self, now: float) -> float:
+        """Returns what its instances have cost until `now`, in US dollars."""
+        return self.cost + (self.price or 0) * max(now - self.priced_at, 0) / 3600
+
+    def set_price(self, price: float | None, now: float) -> None:
+        """Records what its instances cost an hour from `now` on."""
+        self.cost, self.price, self.priced_at = self.cost_at(now), price, now
+        self.unpriced |= price is None
+
+    def held_at(self, now: float) -> float:
+        """Returns for how many seconds it has had nodes, which is what `max_lifetime` limits."""
+        return self.held + (max(now - self.held_since, 0) if self.held_since is not None else 0)
+
+    def hold_nodes(self, price: float | None, now: float) -> None:
+        """Starts counting time and cost for running nodes."""
+        self.set_price(price, now)
+        self.held, self.held_since = self.held_at(now), now
+
+    def release_nodes(self, now: float) -> None:
+        """Stops counting time and cost, since no node runs."""
+        self.set_price(0, now)
+        self.held, self.held_since = self.held_at(now), None
+
+    def duration_at(self, now: float) -> float:
+        """Returns for how many seconds it has run. An interrupted attempt counts for as long as it was seen to run."""
+        if self.running_since is None:
+            return self.ran
+        return self.ran + (max(now - self.running_since, 0) if self.status is JobStatus.RUNNING else self.seen_running)
+
+    def describe(self, now: float, cancelled: bool) -> JobInfo:
+        """Returns what users are told of the job."""
+        return JobInfo(
+            id=self.id,
+            name=self.name,
+            run_id=self.run_id,
+            status=JobStatus.CANCELLING if cancelled and not self.finished else self.status,
+            reason=self.reason,
+            setback=self.last_error,
+            exit_code=self.exit_code,
+            recoveries=self.recoveries,
+            attempts=self.attempts,
+            resources=self.resources,
+            hardware=self.hardware,
+            provider=self.spec["provider"],
+            region=self.region,
+            zone=self.zone,
+            cluster=self.spec["name"],
+            cluster_deleted=self.settled and not self.kept,
+            cluster_stopped=self.settled and self.kept,
+            submitted=self.submitted,
+            ended=self.ended,
+            total_time=round((self.ended or now) - self.submitted, 3),
+            duration=round(self.duration_at(now), 3),
+            cost=None if self.unpriced else round(self.cost_at(now), 4),
+        )

@@ -1,0 +1,140 @@
+"""Answers the requests of protocol.py. skylet starts a process for each, so they work while the service is down."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tarfile
+import tempfile
+import time
+import uuid
+from pathlib import Path
+
+from ....module_utils._base.errors import MusterError
+from ....module_utils._base.files import write_atomically
+from .. import protocol
+from ..model import JobInfo, JobStatus, cluster_name, is_settled
+from .record import JobRecord
+from .store import Store
+
+LOG_CHUNK = 1 << 20
+
+
+def answer(root: Path, text: bytes) -> bytes:
+    """Answers a request in JSON with a line of JSON, which holds `result` or `error`, and then any bytes of a log."""
+    request = json.loads(text)
+    try:
+        if request["format"] > protocol.REQUEST_FORMAT:
+            raise MusterError(
+                f"the request has format {request['format']}, and this job controller reads up to "
+                f"{protocol.REQUEST_FORMAT}. The next job that managed_launch submits brings it to your release."
+            )
+        result, payload = _dispatch(Store(root), protocol.REQUESTS[request["method"]](**request["args"]))
+    except (MusterError, OSError) as error:
+        return json.dumps({"error": str(error)}).encode() + b"\n"
+    return json.dumps({"result": result}).encode() + b"\n" + payload
+
+
+def _dispatch(store: Store, request: protocol.AnyRequest) -> tuple[protocol.AnyReply, bytes]:
+    match request:
+        case protocol.Submit():
+            return submit(store, request), b""
+        case protocol.ListJobs():
+            return list_jobs(store, request), b""
+        case protocol.Cancel():
+            return cancel(store, request), b""
+        case protocol.RetrySave():
+            return retry_save(store, request), b""
+        case protocol.ListKeptFiles():
+            return list_kept_files(store, request), b""
+        case protocol.ReadLog():
+            return read_log(store, request)
+
+
+def submit(store: Store, request: protocol.Submit) -> protocol.SubmitReply:
+    """Unpacks the job's files and adds its record. Raises MusterError for a spec that is not valid."""
+    if known := store.id_of_key(request.key):
+        return {"job": _describe(store, known), "created": False}
+    archive = store.root / "incoming" / request.upload
+    with tempfile.TemporaryDirectory(dir=archive.parent) as unpacked:
+        _unpack(archive, unpacked)
+        files = Path(unpacked, "files")
+        job_id, created = store.add(request.key, request.name, lambda new: _new_job(store, new, request, files))
+    archive.unlink(missing_ok=True)
+    return {"job": _describe(store, job_id), "created": created}
+
+
+def _unpack(archive: Path, target: str) -> None:
+    # The login user sent it, and may write anywhere that it could. Its links may lead anywhere, as a workdir's do.
+    with tarfile.open(archive) as file:
+        file.extraction_filter = getattr(tarfile, "tar_filter", None)
+        file.extractall(target)
+
+
+def _new_job(store: Store, job_id: int, request: protocol.Submit, files: Path) -> JobRecord:
+    from ....module_utils._spec.parse import parse_spec, spec_to_mapping
+
+    folder = store.folder(job_id)
+    shutil.rmtree(folder.path, ignore_errors=True)  # left by a submission that was cut off
+    folder.kept.mkdir(parents=True)
+    files.rename(folder.files)
+    name = cluster_name(request.name, job_id, store.token, request.name_limit)
+    spec = spec_to_mapping(parse_spec({**request.spec, "name": name}, folder.path))
+    write_atomically(folder.secrets, json.dumps(request.secrets))
+    return JobRecord(job_id, request.name, spec, time.time(), request.resources, uuid.uuid4().hex, request.max_lifetime)
+
+
+def list_jobs(store: Store, request: protocol.ListJobs) -> protocol.JobsReply:
+    """Lists the jobs that the request selects. Raises MusterError for an ID that no job has."""
+    if request.job_id is not None:
+        ids = [request.job_id]
+    elif request.key is not None:
+        ids = list(filter(None, [store.id_of_key(request.key)]))
+    else:
+        ids = store.recent(request.limit) if request.name is None else store.named(request.name)
+    return {"jobs": [_describe(store, job_id) for job_id in ids]}
+
+
+def cancel(store: Store, request: protocol.Cancel) -> protocol.JobsReply:
+    """Marks the jobs as cancelled. The service ends them."""
+    for job_id in request.ids:
+        store.cancel(job_id)
+    return {"jobs": [_describe(store, job_id) for job_id in request.ids]}
+
+
+def retry_save(store: Store, request: protocol.RetrySave) -> protocol.JobReply:
+    """Hands a job whose cluster is stopped back to the service. Any other job is left as it is."""
+    job = store.load(request.job_id)
+    if job.kept and job.settled:  # Then no driver has it, and nothing else writes its record.
+        job.settled = False
+        store.save(job)
+    return {"job": _describe(store, job.id)}
+
+
+def read_log(store: Store, request: protocol.ReadLog) -> tuple[protocol.LogReply, bytes]:
+    """Returns the job's state and the next piece of one of its logs."""
+    folder, kind, deadline = store.folder(request.job_id), request.kind, time.monotonic() + request.wait
+    job = before = _describe(store, request.job_id)
+    offset = request.offset if request.tail is None else folder.start_of_tail(kind, request.tail)
+    while time.monotonic() < deadline and folder.size(kind) <= offset and _state(job) == _state(before):
+        if is_settled(job):
+            break
+        time.sleep(0.2)
+        job = _describe(store, request.job_id)
+    data, offset = folder.read(kind, offset, LOG_CHUNK)
+    return {"job": job, "offset": offset, "size": folder.size(kind)}, data
+
+
+def _state(job: JobInfo) -> tuple[JobStatus, str | None, str | None, int]:
+    return job["status"], job["reason"], job["setback"], job["recoveries"]
+
+
+def list_kept_files(store: Store, request: protocol.ListKeptFiles) -> protocol.KeptFilesReply:
+    """Says where the job's logs and outputs are, and which logs it has."""
+    folder = store.folder(request.job_id).kept
+    logs = sorted(folder.glob("*.log"), key=lambda path: path.stat().st_mtime)
+    return {"folder": str(folder), "logs": [path.stem for path in logs]}
+
+
+def _describe(store: Store, job_id: int) -> JobInfo:
+    return store.describe(job_id, time.time())

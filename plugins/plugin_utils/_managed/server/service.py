@@ -1,0 +1,119 @@
+"""The job controller's one process: a thread for each job that is not settled, and a sweep for clusters left behind."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from ....module_utils._base.context import Context
+from ....module_utils._base.errors import MusterError
+from ....module_utils._provision.protocol import Provider
+from ....module_utils._spec.model import ANY_REGION
+from ....module_utils._spec.parse import parse_spec
+from ..._process import run_process
+from ..model import RETIRED
+from .cloud import Cloud
+from .driver import Driver
+from .hosts import Hosts, RealHosts
+from .run import Shared
+from .store import Store
+
+TICK_SECONDS = 0.5
+SWEEP_SECONDS = 300.0
+SWEPT_JOBS = 1000
+PROBES_AT_ONCE = 32
+MEMORY_PER_LAUNCH = 600 << 20
+
+
+class Service:
+    def __init__(self, shared: Shared) -> None:
+        self.shared = shared
+        self.drivers: dict[int, tuple[Driver, threading.Thread]] = {}
+
+    def tick(self) -> None:
+        self.drivers = {job_id: entry for job_id, entry in self.drivers.items() if entry[1].is_alive()}
+        for job_id, cancelled in self.shared.store.unsettled().items():
+            if job_id not in self.drivers:
+                self._take_up(job_id, cancelled)
+            elif cancelled:
+                self.drivers[job_id][0].cancelled.set()
+
+    def _take_up(self, job_id: int, cancelled: bool) -> None:
+        try:
+            driver = Driver(self.shared, job_id)
+        except MusterError as error:
+            self.shared.context.warn(f"Cannot take up job {job_id}: {error}")
+            return
+        if cancelled:
+            driver.cancelled.set()
+        self.drivers[job_id] = driver, threading.Thread(target=driver.drive, name=f"job-{job_id}", daemon=True)
+        self.drivers[job_id][1].start()
+
+    def sweep(self) -> None:
+        """A node can appear after its job's cluster was seen to be gone, as when a lost request arrives late."""
+        store = self.shared.store
+        for (provider, region), names in self._places_of_ended_jobs().items():
+            with suppress(MusterError):
+                found = {node.cluster for node in provider.query_instances(region, None) if node.alive}
+                for name in {name.removesuffix(RETIRED) for name in found} & names.keys():
+                    job = store.load(names[name])
+                    store.folder(job.id).record("controller", "found nodes of its cluster after it had ended")
+                    job.began, job.settled = True, False
+                    job.to_terminate = list(provider.query_instances(region, name + RETIRED))
+                    store.save(job)
+
+    def _places_of_ended_jobs(self) -> dict[tuple[Provider, str | None], dict[str, int]]:
+        places: dict[tuple[Provider, str | None], dict[str, int]] = defaultdict(dict)
+        for job_id in self.shared.store.settled(SWEPT_JOBS):
+            with suppress(MusterError):
+                for place, name in self._places_of(job_id):
+                    places[place][name] = job_id
+        return places
+
+    def _places_of(self, job_id: int) -> Iterator[tuple[tuple[Provider, str | None], str]]:
+        job = self.shared.store.load(job_id)
+        if job.kept:
+            return
+        spec = parse_spec(job.spec)
+        provider = self.shared.cloud.account(spec)
+        for region in provider.enabled_regions() if ANY_REGION in spec.regions else {job.region, *spec.regions}:
+            if region or spec.provider == "local":
+                yield (provider, region), spec.name
+
+
+def make_shared(root: Path, context: Context, hosts: Hosts | None = None) -> Shared:
+    """Only launches are limited, by memory: each is an ansible-playbook."""
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    slots = threading.Semaphore(max(min(memory // MEMORY_PER_LAUNCH, 4 * (os.cpu_count() or 1)), 1))
+    probes = ThreadPoolExecutor(PROBES_AT_ONCE)
+    return Shared(Store(root), Cloud(context), hosts or RealHosts(context), context, probes, slots)
+
+
+def serve(root: Path, hosts: Hosts | None = None) -> None:
+    """Never returns. skylet starts it, and starts it again."""
+    service = Service(make_shared(root, Context(run_process, _log, _log, connections={}), hosts))
+    _log("started")
+    threading.Thread(target=_keep_sweeping, args=(service,), daemon=True).start()
+    while True:
+        service.tick()
+        with suppress(OSError):
+            (root / "beat").touch()
+        time.sleep(TICK_SECONDS)
+
+
+def _keep_sweeping(service: Service) -> None:
+    while True:
+        with suppress(MusterError):
+            service.sweep()
+        time.sleep(SWEEP_SECONDS)
+
+
+def _log(line: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n".encode(errors="replace"))

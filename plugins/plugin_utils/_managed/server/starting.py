@@ -1,0 +1,155 @@
+"""The states pending, starting and recovering: from no nodes, or too few, to an attempt that may begin."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from ....module_utils._base.errors import MusterError
+from ....module_utils._base.table import format_duration
+from ....module_utils._provision import errors
+from ....module_utils._provision.types import ClusterInfo
+from ..model import JobStatus
+from .record import WaitReason
+from .run import GRACE, MAX_UNEXPLAINED, JobRun
+
+NOTICE_GRACE = 90.0  # of the two minutes that a notice gives
+_PASSING = (errors.RegionError, errors.ZoneError, errors.NotYetError, errors.CleanupError)
+
+
+class Starter:
+    def __init__(self, run: JobRun) -> None:
+        self.run, self.job = run, run.job
+
+    def step(self) -> None:
+        run = self.run
+        run.attempt.ask_to_end(self._grace)
+        with self._launch_slot():
+            if self.job.status is JobStatus.PENDING:
+                self.job.began = True
+                run.save(JobStatus.STARTING)
+            pause = self._launch()
+        run.sleep(pause)
+
+    @property
+    def _grace(self) -> float:
+        return NOTICE_GRACE if self.job.to_terminate else GRACE
+
+    @contextmanager
+    def _launch_slot(self) -> Iterator[None]:
+        run = self.run
+        while not run.shared.launch_slots.acquire(blocking=False):
+            run.sleep(1)
+        try:
+            yield
+        finally:
+            run.shared.launch_slots.release()
+
+    def _launch(self) -> float:
+        """Returns how long to wait before the next step."""
+        run = self.run
+        job, interruptible = self.job, replace(run.context, sleep=run.sleep)
+        if job.replace_all:
+            run.attempt.end(run.spec, self._grace, run.head_is_gone)
+            if cluster := run.job.cluster:
+                run.save_interrupted(cluster, cluster.nodes)
+            run.delete_cluster()
+            run.save()
+        if job.to_terminate:
+            run.cloud.retire(run.spec, run.job.to_terminate, interruptible)
+        try:
+            cluster = run.cloud.provision(run.spec, job.zones_last, job.region, interruptible)
+        except errors.ProvisionError as error:
+            return self._after_refusal(error)
+        self._adopt(cluster)
+        if self._clear_last_attempt():
+            self._set_up(cluster)
+        return 0
+
+    def _after_refusal(self, error: errors.ProvisionError) -> float:
+        run = self.run
+        job, spec = self.job, run.spec
+        run.context.progress(str(error))
+        if isinstance(error, _PASSING):
+            raise error
+        never_ran = job.hardware is None
+        has_nodes = run.cloud.has_nodes(spec, job.region) if job.cluster else False
+        if isinstance(error, errors.NoPlaceError) and has_nodes:
+            run.log(f"{job.zone} has no room for the lost nodes, so the whole cluster moves")
+            job.replace_all, job.zones_last = True, [job.zone] if job.zone else []
+            run.save()
+        elif isinstance(error, errors.NoPlaceError):
+            may_pass = error.may_pass or (error.over_quota and run.shared.store.others_have_nodes(job.id))
+            return self._wait_for_capacity(str(error), hopeless=never_ran and not may_pass)
+        elif never_ran:
+            run.decide(JobStatus.FAILED_PRECHECKS, str(error))
+        else:
+            # A cluster that cannot be mended, such as one whose head is being deleted, can still be replaced.
+            job.replace_all = isinstance(error, errors.ClusterConflictError) and job.last_error is not None
+            raise error
+        return 0
+
+    def _wait_for_capacity(self, refusal: str, hopeless: bool) -> float:
+        run, job = self.run, self.job
+        job.waiting_since = job.waiting_since or run.now()
+        self._clear_last_attempt()
+        limit = run.spec.managed.capacity_timeout
+        left = float("inf") if limit is None else job.waiting_since + limit - run.now()
+        if hopeless or left <= 0:
+            waited = "" if hopeless else f"No capacity for {format_duration(limit or 0)}. "
+            run.decide(JobStatus.FAILED_NO_RESOURCE, waited + refusal)
+            return 0
+        job.reason = WaitReason.CAPACITY.value
+        job.release_nodes(run.now())
+        run.save()
+        return min(run.next_pause(), left)
+
+    def _adopt(self, cluster: ClusterInfo) -> None:
+        run, job = self.run, self.job
+        job.cluster, job.region, job.zone = cluster, cluster.region, cluster.zone
+        if job.waiting_for is WaitReason.CAPACITY:
+            job.reason = None
+        job.hardware, job.waiting_since = _describe_hardware(cluster), None
+        job.hold_nodes(cluster.price, run.now())
+        run.watched_since = run.context.monotonic()
+        run.save()
+
+    def _clear_last_attempt(self) -> bool:
+        """Two attempts must never run at once. If the last one cannot be seen to end, its nodes go."""
+        run, job = self.run, self.job
+        ran_on = run.job.attempt_on
+        job.replace_all = not run.attempt.end(run.spec, self._grace, run.head_is_gone)
+        run.save()
+        run.save_interrupted(ran_on, run.job.to_terminate)
+        run.cloud.terminate_nodes(run.spec, run.job.to_terminate, run.context)
+        job.to_terminate, job.lost = [], []
+        run.save()
+        return not job.replace_all
+
+    def _set_up(self, cluster: ClusterInfo) -> None:
+        run, job = self.run, self.job
+
+        def give_up() -> bool:
+            return run.must_end or bool(run.losses_so_far(cluster))
+
+        failure = run.hosts.set_up(run.spec, cluster, run.folder, give_up)
+        if run.must_end:
+            return
+        if lost := run.explained_by_cloud(cluster) if failure else run.losses_so_far(cluster):
+            run.recover_from_loss(lost)
+        elif failure and (failure.in_a_step or job.broken_setups + 1 >= MAX_UNEXPLAINED):
+            run.decide(JobStatus.FAILED_SETUP, failure.message)
+        elif failure:
+            job.broken_setups += 1
+            raise MusterError(failure.message)
+        else:
+            job.reason, job.broken_setups, run.pause = None, 0, 0
+            run.attempt.open()
+            run.save(JobStatus.RUNNING)
+
+
+def _describe_hardware(cluster: ClusterInfo) -> str:
+    kinds = Counter(f"{node.instance_type or cluster.provider}{' spot' if node.spot else ''}" for node in cluster.nodes)
+    return ", ".join(f"{count} x {kind}" for kind, count in kinds.items())

@@ -1,0 +1,104 @@
+"""The state running. Only the cloud's word, or a long silence, is taken to mean that nodes are lost."""
+
+from __future__ import annotations
+
+from concurrent.futures import wait
+
+from ....module_utils._base.table import format_duration
+from ....module_utils._provision.types import ClusterInfo
+from ..._setup.client import NodeError
+from ..model import JobStatus
+from .hosts import PollResult
+from .run import MAX_UNEXPLAINED, JobRun, names_of
+
+PROBE_SECONDS = 2.0
+SILENCE_LIMIT = 300.0  # a head that the cloud calls running, and that answers no probe for this long, is replaced
+
+
+class Watcher:
+    def __init__(self, run: JobRun) -> None:
+        self.run, self.job = run, run.job
+
+    def watch(self, cluster: ClusterInfo) -> None:
+        run = self.run
+        heard = run.context.monotonic()
+        while self.job.status is JobStatus.RUNNING and not self.job.outcome:
+            if lost := run.losses_so_far(cluster):
+                run.recover_from_loss(lost)
+                return
+            poll = self._probe(cluster)
+            if poll:
+                heard = run.context.monotonic()
+                self._act_on(poll, cluster)
+            elif run.context.monotonic() > heard + SILENCE_LIMIT:
+                self._recover_from_silence(cluster)
+            if self.job.status is JobStatus.RUNNING and not self.job.outcome:
+                run.sleep(0 if poll and poll.more else PROBE_SECONDS)
+
+    def _probe(self, cluster: ClusterInfo) -> PollResult | None:
+        """A call to a head that has gone hangs, so it is made aside while the cloud's listing is watched."""
+        run, job = self.run, self.job
+        try:
+            if job.attempt_id is None:
+                job.attempt_id = run.attempt.submit(run.spec, cluster)
+                run.save()
+            probe = run.shared.probes.submit(run.hosts.poll, cluster, job.attempt_id, run.attempt.offset)
+            while not wait([probe], timeout=1).done:
+                if run.must_end or run.losses_so_far(cluster):
+                    return None
+            return probe.result()
+        except NodeError as error:
+            run.log(f"no answer from the head: {error}")
+            if error.kind == "unfit":
+                run.attempt.close()
+                run.decide(JobStatus.FAILED_PRECHECKS, str(error))
+            return None
+
+    def _act_on(self, poll: PollResult, cluster: ClusterInfo) -> None:
+        run = self.run
+        if run.attempt.take_in(poll) or self.job.last_error:
+            run.save()
+        seen, noticed = poll.job, [node for node in cluster.nodes if node.id in poll.noticed]
+        if noticed and seen.status != "succeeded":
+            self.job.to_terminate = noticed
+            run.recover(f"{names_of(noticed)} got a spot interruption notice", preempted=True)
+        elif seen.finished and not poll.more:
+            self._judge(poll, cluster)
+
+    def _judge(self, poll: PollResult, cluster: ClusterInfo) -> None:
+        run = self.run
+        job, seen = self.job, poll.job
+        if seen.status != "succeeded" and (lost := run.explained_by_cloud(cluster)):
+            run.recover_from_loss(lost)
+            return
+        run.attempt.close(seen)
+        why = seen.reason or f"exit code {seen.exit_code}"
+        job.unexplained = job.unexplained + 1 if seen.status == "lost" else 0
+        if seen.status == "lost" and job.unexplained < MAX_UNEXPLAINED:
+            run.recover(why)
+        elif seen.status == "failed" and job.restarts < run.spec.managed.restarts:
+            job.restarts += 1
+            run.recover(f"it failed ({why}); restart {job.restarts} of {run.spec.managed.restarts}")
+        else:
+            job.exit_code = seen.exit_code
+            reasons = {"succeeded": None, "cancelled": "it was cancelled on its cluster"}
+            run.decide(
+                JobStatus.FAILED if seen.status == "lost" else JobStatus(seen.status), reasons.get(seen.status, why)
+            )
+
+    def _recover_from_silence(self, cluster: ClusterInfo) -> None:
+        """If the cloud does not answer either, the fault may be the job controller's, and this raises."""
+        run, job = self.run, self.job
+        if lost := run.lost_nodes(cluster):
+            run.recover_from_loss(lost)
+            return
+        job.replace_all, job.lost = True, [node.id for node in cluster.nodes]
+        why = f"its head did not answer for {format_duration(SILENCE_LIMIT)}"
+        # A job that takes all of its head's memory does so on every new cluster.
+        job.unexplained += 1
+        if job.unexplained < MAX_UNEXPLAINED:
+            run.recover(why)
+        else:
+            run.decide(
+                JobStatus.FAILED, f"{why}, and {job.unexplained} attempts in a row were lost. Does it fit in memory?"
+            )
