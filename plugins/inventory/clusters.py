@@ -81,7 +81,7 @@ keyed_groups:
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -95,9 +95,9 @@ from ..module_utils._base.errors import MusterError
 from ..module_utils._base.state import state_is_thrown_away
 from ..module_utils._clusters.hosts import SHARED_GROUPS, Host, hosts_of, usable_shared_groups
 from ..module_utils._clusters.listing import account_key, list_provider, query_provider, reach_listed
-from ..module_utils._providers.opening import MissingLibraryError
+from ..module_utils._providers.registry import PROVIDERS, MissingLibraryError, describe
 from ..module_utils._provision.types import ClusterInfo
-from ..module_utils._spec.model import CLOUDS, ClusterSpec
+from ..module_utils._spec.model import ClusterSpec
 from ..module_utils._spec.parse import parse_part
 from ..plugin_utils._process import run_process
 
@@ -112,10 +112,10 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
 
     def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
         super().parse(inventory, loader, path, cache)
-        self._read_config_data(path)
+        config = self._read_config_data(path)
         context = Context(run=run_process, warn=self.display.warning)
         try:
-            specs = [self._spec(provider, path) for provider in dict.fromkeys(self.get_option("providers"))]
+            specs = self._specs(config, os.path.dirname(path))
             clusters = [cluster for spec in specs for cluster in self._clusters(spec, context, path, cache)]
             shared_groups = self._shared_groups(context) if clusters else ()
             hosts = hosts_of(clusters, context, shared_groups, portable=state_is_thrown_away(context))
@@ -128,13 +128,16 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
             if host.ours or host.name in self.inventory.hosts:
                 self._add(host)
 
-    def _spec(self, provider: str, path: str) -> ClusterSpec:
-        settings = {name: self.get_option(name) for name in ("regions", "ssh", "aws", "scp")}
+    def _specs(self, config: Mapping[str, Any], folder: str) -> list[ClusterSpec]:
+        """One for each provider to list. A provider's own block is read from the file, so it needs no option here."""
+        settings = {name: self.get_option(name) for name in ("regions", "ssh")}
+        settings |= {name: config.get(name) for name in PROVIDERS}
         given = {name: value for name, value in settings.items() if value}
-        return parse_part({"name": "all", "provider": provider, **given}, os.path.dirname(path))
+        providers = dict.fromkeys(self.get_option("providers"))
+        return [parse_part({"name": "all", "provider": provider, **given}, folder) for provider in providers]
 
     def _clusters(self, spec: ClusterSpec, context: Context, path: str, may_read_cache: bool) -> list[ClusterInfo]:
-        if spec.provider not in CLOUDS:
+        if not describe(spec.provider).traits.is_cloud:
             return self._named(list_provider(spec, context).clusters)
         listed = self._named(self._cached_or_asked(spec, context, path, may_read_cache))
         return [reach_listed(spec, cluster, context) for cluster in listed]

@@ -11,7 +11,7 @@ from ._base.context import Context
 from ._base.errors import MusterError
 from ._clusters.hosts import hosts_of
 from ._module_runner import ModuleRunner
-from ._providers.opening import MissingLibraryError
+from ._providers.registry import MissingLibraryError
 from ._provision.types import ClusterInfo
 from ._spec.errors import SpecError
 from ._spec.inputs import Inputs, read_inputs

@@ -134,6 +134,7 @@ from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
 from ..module_utils._clusters.clusters import Clusters
 from ..module_utils._module import SPEC_OPTIONS, host_results, read_options, run_module
+from ..module_utils._providers.registry import describe
 from ..module_utils._provision.options import LaunchOptions
 
 
@@ -141,7 +142,7 @@ def converge(params: Mapping[str, Any], context: Context, check: bool) -> dict[s
     inputs = read_options(params, context, more=["retry_until_up"])
     clusters = Clusters(context)
     spec, state, force = clusters.locate(inputs), params["state"], frozenset(params["force"])
-    if spec.provider == "static" and state != "running":
+    if describe(spec.provider).traits.has_fixed_hosts and state != "running":
         raise MusterError(f"Static hosts cannot be {state}. The playbooks stop and down end what runs on them.")
     if state == "running" and not inputs.by_name_only:
         options = LaunchOptions(force=force, retry_until_up=inputs.controls.retry_until_up or 0)

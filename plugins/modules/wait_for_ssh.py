@@ -78,6 +78,7 @@ from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
 from ..module_utils._clusters.clusters import Clusters
 from ..module_utils._module import SPEC_OPTIONS, read_options, run_module
+from ..module_utils._providers.registry import HOSTS_PROVIDER
 
 
 def wait(params: Mapping[str, Any], context: Context, _check: bool) -> dict[str, Any]:
@@ -85,7 +86,7 @@ def wait(params: Mapping[str, Any], context: Context, _check: bool) -> dict[str,
         raise MusterError(f"timeout: must be at least 1 second, not {params['timeout']}.")
     started = context.monotonic()
     if params["hosts"]:
-        params = {**params, "provider": params["provider"] or "static"}
+        params = {**params, "provider": params["provider"] or HOSTS_PROVIDER}
     inputs = read_options(params, context, more=["hosts", "ssh"])
     clusters = Clusters(context)
     spec = clusters.locate(inputs) if inputs.name else inputs.resolve(stored={"name": "hosts"})

@@ -6,8 +6,8 @@ from unittest import mock
 
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._clusters import clusters as clusters_module
+from ansible_collections.muster.cluster.plugins.module_utils._clusters.billing import billed_on_error
 from ansible_collections.muster.cluster.plugins.module_utils._outputs import keeper, targets
-from ansible_collections.muster.cluster.plugins.module_utils._provision.billing import billed_on_error
 from ansible_collections.muster.cluster.plugins.module_utils._provision.options import LaunchOptions
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node, PowerOff
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import ClusterSpec
@@ -80,7 +80,7 @@ class Commands:
                 disks.give_up(ids if "unsaved" in self.force else ())
 
         cleanup.enter_context(
-            mock.patch.multiple(clusters_module, Keeper=Releasing, open_for=lambda spec, *_: world.open(spec))
+            mock.patch.multiple(clusters_module, Keeper=Releasing, open_provider=lambda spec, *_: world.open(spec))
         )
         cleanup.enter_context(mock.patch.dict(registry.TRANSPORTS, ssh=lambda _context: ModelledSsh(world)))
 

@@ -16,18 +16,16 @@ from .._base.context import Context
 from .._base.errors import MusterError
 from .._base.files import unwritable, write_if_different
 from .._base.state import cluster_folder as cluster_folder
-from .._providers.registry import ACCOUNTS
+from .._providers.registry import describe
 from .._spec.model import ClusterSpec
 from .._spec.parse import spec_to_mapping
 
 FORMAT = 1
 
-# Everything else of a cloud cluster's connection is in its tags, where every controller sees the same.
-_CLOUD_PARTS = {
-    **{cloud: (*account.keys, *account.own_keys) for cloud, account in ACCOUNTS.items()},
-    "ssh": ("private_key_file", "proxy_command"),
-}
-_STATIC_PARTS = {"ssh": ("user", "port", "private_key_file", "jump", "proxy_command", "internal_ips")}
+# The keys of `ssh` that say how one control machine gets in. No tag and no node stores them.
+OWN_SSH_KEYS = ("private_key_file", "proxy_command")
+# Fixed hosts have no tags, which hold the rest of another cluster's connection.
+_FIXED_HOST_SSH_KEYS = ("user", "port", "jump", "internal_ips", *OWN_SSH_KEYS)
 
 
 @dataclass(frozen=True)
@@ -38,13 +36,18 @@ class Entry:
 
 
 def locating_part(spec: ClusterSpec) -> dict[str, Any]:
-    whole = spec_to_mapping(spec)
-    static = spec.provider == "static"
+    """The keys of a spec that are needed to find its cluster and to log in to it."""
+    whole, provider = spec_to_mapping(spec), describe(spec.provider)
+    fixed = provider.traits.has_fixed_hosts
     part = {"name": spec.name, "provider": spec.provider}
-    part |= {key: whole[key] for key in (("hosts",) if static else ("regions", "owner")) if key in whole}
+    part |= {key: whole[key] for key in (("hosts",) if fixed else ("regions", "owner")) if key in whole}
+    kept = {
+        provider.name: (*provider.account.keys, *provider.account.control_machine_keys),
+        "ssh": _FIXED_HOST_SSH_KEYS if fixed else OWN_SSH_KEYS,
+    }
     sections = {
         section: {key: value for key, value in whole.get(section, {}).items() if key in keys}
-        for section, keys in (_STATIC_PARTS if static else _CLOUD_PARTS).items()
+        for section, keys in kept.items()
     }
     return {**part, **{section: values for section, values in sections.items() if values}}
 

@@ -10,20 +10,20 @@ from .._base.context import Context
 from .._base.errors import MusterError
 from .._outputs.keeper import Keeper
 from .._outputs.saving import Connect
-from .._providers.opening import open_for
-from .._providers.static.provider import GUESSED, InventoryHost, PatternResolver
+from .._providers.registry import DEFAULT_PROVIDER, PROVIDERS, describe, open_provider
 from .._provision import adopt, guards, launch, lifecycle, plan, search, tags, teardown
-from .._provision.billing import billed_on_error
+from .._provision.description import InventoryHost, PatternResolver
 from .._provision.errors import ClusterNotFoundError, CredentialsError, NoPlaceError, RequestError
 from .._provision.options import LaunchOptions
 from .._provision.protocol import Provider, Provisioner
-from .._provision.types import ClusterInfo, Node, PowerOff, ProvisionRecord
+from .._provision.types import GUESSED_INTERNAL_IP, ClusterInfo, Node, PowerOff, ProvisionRecord
 from .._skylet.client import NodeCaller
 from .._spec.inputs import Inputs
 from .._spec.model import ClusterSpec, Output
 from .._transport.interface import Transport
 from .._transport.registry import transport_for
 from . import cache
+from .billing import billed_on_error
 from .listing import list_all, list_provider
 
 _NO_OPTIONS = LaunchOptions()
@@ -45,8 +45,8 @@ class Clusters:
         if inputs.by_name_only and inputs.name:
             return inputs.resolve(stored=cache.recall(self._context, inputs.name, inputs.provider))
         spec = inputs.resolve()
-        if spec.provider == "local" and not inputs.provider:
-            for other in sorted(cache.providers_of(self._context, spec.name) - {"local"}):
+        if spec.provider == DEFAULT_PROVIDER and not inputs.provider:
+            for other in sorted(cache.providers_of(self._context, spec.name) - {spec.provider}):
                 self._context.warn(
                     f"The spec names no provider, so it means this machine. For the cluster {spec.name} on {other}, "
                     f"add muster_provider={other}."
@@ -55,8 +55,9 @@ class Clusters:
 
     def account(self, inputs: Inputs) -> ClusterSpec | None:
         """What `list` takes, from inputs that name no cluster."""
-        if inputs.provider == "static":
-            return ClusterSpec(name="all", provider="static")
+        provider = PROVIDERS.get(inputs.provider or DEFAULT_PROVIDER)
+        if provider and provider.traits.has_fixed_hosts:
+            return ClusterSpec("all", provider.name)
         return inputs.resolve(stored={"name": "all"}) if inputs.stated else None
 
     def find(self, spec: ClusterSpec, expected: bool = False) -> ClusterInfo:
@@ -65,7 +66,7 @@ class Clusters:
         if expected:
             cluster = search.confirm(self._provider(spec), cluster, self._context, None, self._hint(spec))
         known = cache.entry_of(self._context, spec.provider, spec.name)
-        if cluster.exists and spec.provider != "static" and not known:
+        if cluster.exists and not _has_fixed_hosts(spec) and not known:
             self._remember(spec, cluster.region)
         return self.reach(spec, cluster)
 
@@ -81,13 +82,14 @@ class Clusters:
         return bool(stated or cache.entry_of(self._context, spec.provider, spec.name))
 
     def not_found(self, spec: ClusterSpec, absent: ClusterInfo, provider_stated: bool = True) -> ClusterNotFoundError:
-        state_dir = self._context.state_dir
-        if spec.provider == "static":
+        provider = describe(spec.provider)
+        if provider.traits.has_fixed_hosts:
             return ClusterNotFoundError(
-                f"The cache in {state_dir} knows no static cluster {spec.name}. Give its file, or muster_hosts."
+                f"The cache in {self._context.state_dir} knows no {spec.provider} cluster {spec.name}. "
+                "Give its file, or muster_hosts."
             )
-        place = f"on this machine, in {state_dir / 'local'}" if spec.provider == "local" else f"on {spec.provider}"
-        lines = [f"There is no cluster {spec.name} {place}.", *(absent.notes if spec.provider != "local" else ())]
+        lines = [f"There is no cluster {spec.name} {provider.location(self._context)}."]
+        lines += absent.notes if provider.traits.is_cloud else ()
         if not provider_stated and not cache.entry_of(self._context, spec.provider, spec.name):
             lines.append(
                 "This machine's cache does not know the name either. If it is in a cloud, add muster_provider."
@@ -118,7 +120,8 @@ class Clusters:
 
         own = replace(options, public_keys=(*own_keys, *options.public_keys), save_nodes=save_nodes)
         record = self._provision(spec, provider, own)
-        if spec.provider == "local" and record.updated:  # A node's share of this machine may have changed.
+        if provider.traits.runs_on_control_machine and record.updated:
+            # A node's share of this machine may have changed.
             record = replace(record, cluster=self.find(spec))
         cluster = self._enter(spec, record)
         joined = () if record.is_new else record.created
@@ -138,7 +141,7 @@ class Clusters:
     ) -> ProvisionRecord:
         """Saves the outputs first."""
         found = found or self.require(spec)
-        if not check and spec.provider != "static":
+        if not check and not _has_fixed_hosts(spec):
             self.check_owner(spec, found, force)
             guards.check_can_stop(found)
             self.keeper(spec, found, force, spec.outputs).before_stopping()
@@ -151,7 +154,7 @@ class Clusters:
     ) -> ProvisionRecord:
         """Saves the outputs first. With none it needs no SSH, so a cluster that nobody can log in to still ends."""
         found = found or self.find(spec)
-        if found.exists and spec.provider != "static":
+        if found.exists and not _has_fixed_hosts(spec):
             self.check_owner(spec, found, force)
             keeper = self.keeper(spec, found, force, spec.outputs)
             keeper.before_deleting(found.nodes, check)
@@ -170,7 +173,8 @@ class Clusters:
 
     def adopt(self, spec: ClusterSpec, source: str | None = None, check: bool = False) -> adopt.Adoption:
         """Only takes the nodes over: `wait` tells whether our key opens them."""
-        adoption = adopt.adopt(self._provider(spec), spec, self._context, source, check)
+        adopters = [name for name, provider in PROVIDERS.items() if provider.traits.adopts]
+        adoption = adopt.adopt(self._provider(spec), spec, self._context, source, check, adopters=adopters)
         if check:
             return adoption
         self._remember(spec, adoption.record.cluster.region)
@@ -212,7 +216,7 @@ class Clusters:
 
     def _provision(self, spec: ClusterSpec, provider: Provider, options: LaunchOptions) -> ProvisionRecord:
         known = cache.entry_of(self._context, spec.provider, spec.name)
-        if not known and spec.provider != "static":
+        if not known and not _has_fixed_hosts(spec):
             self._remember(spec, None)  # First, so that `down` finds by name whatever a kill leaves.
         options = replace(options, hint=options.hint or (known.region if known else None), answers=self._answers(spec))
         try:
@@ -224,11 +228,10 @@ class Clusters:
 
     def _enter(self, spec: ClusterSpec, record: ProvisionRecord) -> ClusterInfo:
         """Waits for SSH, and pins the host keys that were seen for the first time."""
-        static = spec.provider == "static"
-        if not static:
+        if not _has_fixed_hosts(spec):
             self._remember(spec, record.cluster.region)
         cluster = self.wait(spec, record.cluster, (*record.created, *record.resumed))
-        if static:
+        if _has_fixed_hosts(spec):
             _require_internal_ips(cluster)
             self._remember(spec, None)
         elif first_seen := self._transport(spec).keys_to_pin(cluster):
@@ -252,7 +255,7 @@ class Clusters:
         """Kept, since a cloud's clients are slow to make."""
         provider = next((provider for opened, provider in self._opened if opened == spec), None)
         if provider is None:
-            provider = open_for(spec, self._context, self._resolve if self._resolve_pattern else None)
+            provider = open_provider(spec, self._context, self._resolve if self._resolve_pattern else None)
             self._opened.append((spec, provider))
         return provider
 
@@ -267,9 +270,13 @@ class Clusters:
         return self._matches[pattern]
 
 
+def _has_fixed_hosts(spec: ClusterSpec) -> bool:
+    return describe(spec.provider).traits.has_fixed_hosts
+
+
 def _with_own_address(node: Node, seen: str | None) -> Node:
     """A static host knows its own address better than we can guess it: the one that we dial may be NAT's."""
-    if GUESSED not in node.details or not seen:
+    if GUESSED_INTERNAL_IP not in node.details or not seen:
         return node
     address = ipaddress.ip_address(seen.partition("%")[0])
     return node if address.is_loopback or address.version != 4 else replace(node, internal_ip=seen)

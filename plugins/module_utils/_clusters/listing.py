@@ -9,9 +9,8 @@ from .._base.context import Context
 from .._base.errors import MusterError
 from .._base.parallel import try_in_parallel
 from .._base.sockets import short_name
-from .._providers.opening import open_for
-from .._providers.registry import ACCOUNTS
-from .._providers.static.provider import InventoryHost, PatternResolver
+from .._providers.registry import PROVIDERS, describe, open_provider
+from .._provision.description import InventoryHost, PatternResolver
 from .._provision.protocol import Identifies
 from .._provision.search import Listing, find_cluster, list_clusters, not_of_jobs
 from .._provision.types import ClusterInfo
@@ -20,31 +19,29 @@ from .._spec.parse import parse_part, spec_to_mapping
 from .._transport.registry import transport_for
 from . import cache
 
-_ACCOUNT_VARIABLES = tuple(prefix for account in ACCOUNTS.values() for prefix in account.variable_prefixes)
+# They are listed whether or not the cache knows them, since that takes no credentials.
+_ON_THIS_MACHINE = tuple(name for name, provider in PROVIDERS.items() if provider.traits.runs_on_control_machine)
 
 
 def query_provider(spec: ClusterSpec, context: Context, leftovers: bool = False) -> Listing:
     """What the provider itself says: one listing a region, in the spec's regions or else in all."""
     regions = spec.regions if spec.regions and ANY_REGION not in spec.regions else None
-    return list_clusters(open_for(spec, context), context, regions=regions, leftovers=leftovers)
+    return list_clusters(open_provider(spec, context), context, regions=regions, leftovers=leftovers)
 
 
 def account_of(spec: ClusterSpec) -> ClusterSpec:
     """A spec with nothing but the provider and what chooses its account."""
-    whole = spec_to_mapping(spec)
-    blocks = {
-        cloud: {key: value for key, value in whole[cloud].items() if key in account.keys}
-        for cloud, account in ACCOUNTS.items()
-        if cloud in whole
-    }
-    return replace(parse_part(blocks), name="all", provider=spec.provider)
+    keys, block = describe(spec.provider).account.keys, spec_to_mapping(spec).get(spec.provider, {})
+    account = {key: value for key, value in block.items() if key in keys}
+    return replace(parse_part({spec.provider: account} if account else {}), name="all", provider=spec.provider)
 
 
 def account_key(spec: ClusterSpec, context: Context) -> str:
     """Differs wherever query_provider's answer may. It asks who the caller is, since a profile can be redefined."""
-    provider = open_for(spec, context)
+    provider = open_provider(spec, context)
     identity = provider.identity() if isinstance(provider, Identifies) else None
-    endpoints = sorted(item for item in context.environ.items() if item[0].startswith(_ACCOUNT_VARIABLES))
+    prefixes = provider.description.account.variable_prefixes
+    endpoints = sorted(item for item in context.environ.items() if item[0].startswith(prefixes))
     return short_name(spec.provider, identity, spec.regions, account_of(spec), endpoints)
 
 
@@ -60,19 +57,21 @@ def reach_listed(spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> C
 def list_provider(
     spec: ClusterSpec, context: Context, resolve_pattern: PatternResolver | None = None, leftovers: bool = False
 ) -> Listing:
-    if spec.provider == "static":
-        entries = [entry for entry in cache.entries(context) if entry.spec["provider"] == "static"]
-        return Listing(tuple(_static_cluster(entry, context, resolve_pattern) for entry in entries))
+    traits = describe(spec.provider).traits
+    if traits.has_fixed_hosts:
+        entries = [entry for entry in cache.entries(context) if entry.spec["provider"] == spec.provider]
+        return Listing(tuple(_fixed_cluster(entry, context, resolve_pattern) for entry in entries))
     listing = query_provider(spec, context, leftovers)
-    if listing.leftovers and spec.provider != "local":  # A job controller on this machine can use any cloud.
-        on_this_machine = query_provider(ClusterSpec(name="all"), context).clusters
+    if listing.leftovers and traits.is_cloud:  # A job controller on this machine can use any cloud.
+        listings = [query_provider(ClusterSpec("all", name), context) for name in _ON_THIS_MACHINE]
+        on_this_machine = [cluster for each in listings for cluster in each.clusters]
         listing = replace(listing, leftovers=not_of_jobs(listing.leftovers, on_this_machine))
     return replace(listing, clusters=tuple(reach_listed(spec, cluster, context) for cluster in listing.clusters))
 
 
 def list_all(context: Context, resolve_pattern: PatternResolver | None = None) -> Listing:
     """Local clusters, and those of every account in the cache. An account that fails hides none of the others."""
-    accounts = [ClusterSpec(name="all")]
+    accounts = [account_of(ClusterSpec("all", name)) for name in _ON_THIS_MACHINE]
     for entry in cache.entries(context):
         account = account_of(parse_part(entry.spec, context.state_dir))
         accounts += [] if account in accounts else [account]
@@ -102,7 +101,7 @@ def _combine(each: Iterable[Listing]) -> Listing:
     )
 
 
-def _static_cluster(entry: cache.Entry, context: Context, resolve_pattern: PatternResolver | None) -> ClusterInfo:
+def _fixed_cluster(entry: cache.Entry, context: Context, resolve_pattern: PatternResolver | None) -> ClusterInfo:
     """No API lists static clusters. Without their inventory, patterns stand for what they matched at launch."""
 
     def resolve(pattern: str) -> Sequence[InventoryHost]:
@@ -110,5 +109,5 @@ def _static_cluster(entry: cache.Entry, context: Context, resolve_pattern: Patte
         return live or [InventoryHost(**host) for host in entry.matches.get(pattern, ())]
 
     spec = parse_part(entry.spec, context.state_dir)
-    cluster = find_cluster(open_for(spec, context, resolve), spec.name, context)
+    cluster = find_cluster(open_provider(spec, context, resolve), spec.name, context)
     return transport_for(spec.provider, context).reach(spec, cluster)

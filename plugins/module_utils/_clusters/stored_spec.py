@@ -13,18 +13,18 @@ from .._base.context import Context
 from .._base.errors import MusterError
 from .._base.files import write_if_different
 from .._base.state import cluster_folder
-from .._providers.registry import ACCOUNTS
+from .._providers.registry import PROVIDERS, describe
 from .._provision import tags
 from .._provision.types import ClusterInfo, Node
 from .._skylet.client import NodeCaller, NotInstalled
 from .._spec.model import ClusterSpec, merge_mappings
 from .._spec.parse import parse_part, spec_to_mapping, stored_mapping
-from .cache import locating_part
+from .cache import OWN_SSH_KEYS, locating_part
 
 # They say how one controller gets in, or which of its credentials to send. A proxy command would run on it.
-_CONTROLLERS_OWN = {
-    **{cloud: account.own_keys for cloud, account in ACCOUNTS.items()},
-    "ssh": ("private_key_file", "proxy_command"),
+_CONTROL_MACHINE_KEYS = {
+    **{name: provider.account.control_machine_keys for name, provider in PROVIDERS.items()},
+    "ssh": OWN_SSH_KEYS,
 }
 # The first names variables to send from the controller's environment. No launch stores either.
 _NEVER_STORED = ("secrets", "run")
@@ -55,7 +55,7 @@ def to_store(spec: ClusterSpec) -> dict[str, Any]:
 
 def completed(stored: Mapping[str, Any], located: ClusterSpec) -> dict[str, Any]:
     """A stored spec with what only this controller can say: which cluster it is, and how to get in."""
-    own = ("name", "provider", *_CONTROLLERS_OWN)
+    own = ("name", "provider", *_CONTROL_MACHINE_KEYS)
     way_in = {key: value for key, value in locating_part(located).items() if key not in stored or key in own}
     return merge_mappings(stored, way_in)
 
@@ -99,7 +99,7 @@ def own_password_variables(stated: ClusterSpec, context: Context) -> list[str]:
 def check_rights(record: Record, cluster: ClusterInfo) -> None:
     """Before a launch gives the nodes what a stored spec asks for. Only a controller can have written the tag."""
     granted = next((head.tags.get(tags.RIGHTS) for head in cluster.heads), None)
-    if granted and record.spec and granted != tags.rights_digest(parse_part(record.spec)):
+    if granted and record.spec and granted != describe(cluster.provider).rights_digest(parse_part(record.spec)):
         raise MusterError(
             f"The spec on the head of {cluster.name} names other buckets, images or roles than its last launch gave "
             "it rights for. It was edited there, or that launch was cut short. Launch the cluster from its file."
@@ -112,7 +112,7 @@ def _paths_file(spec: ClusterSpec, context: Context) -> Path:
 
 def _shared_part(spec: Mapping[str, Any]) -> dict[str, Any]:
     shared = {key: value for key, value in spec.items() if key not in _NEVER_STORED}
-    for section, keys in _CONTROLLERS_OWN.items():
+    for section, keys in _CONTROL_MACHINE_KEYS.items():
         kept = {key: value for key, value in shared.pop(section, {}).items() if key not in keys}
         shared |= {section: kept} if kept else {}
     return shared

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from .._base.context import Context
+from .._providers.registry import describe
 from .interface import Transport
 
 
@@ -25,4 +26,4 @@ TRANSPORTS: dict[str, Callable[[Context], Transport]] = {"local": _local, "ssh":
 
 def transport_for(provider: str, context: Context) -> Transport:
     """The transport that reaches the nodes of the provider with this name."""
-    return TRANSPORTS["local" if provider == "local" else "ssh"](context)
+    return TRANSPORTS[describe(provider).transport](context)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
-from ansible_collections.muster.cluster.plugins.module_utils._provision.billing import billed_on_error
+from ansible_collections.muster.cluster.plugins.module_utils._clusters.billing import billed_on_error
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import ClusterSpec
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import dispatch, launch, lifecycle

@@ -9,7 +9,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters 
 from ansible_collections.muster.cluster.plugins.module_utils._clusters.stored_spec import read_record
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
-from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
+from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, spec_to_mapping
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import stored
 
 STORED = (Path(__file__).parents[2] / "fixtures" / "formats" / "cache-1.json").read_text()
@@ -23,18 +23,22 @@ def locate(context, **variables):
     return Clusters(context).locate(read_inputs({f"muster_{key}": value for key, value in variables.items()}, "/"))
 
 
+def profile_of(spec):
+    return spec_to_mapping(spec).get("aws", {}).get("profile")
+
+
 def test_format_1_finds_a_cluster_by_name_alone(context):
     store(context, STORED)
     spec = locate(context, name="train")
-    assert (spec.provider, spec.aws.profile, spec.ssh.private_key_file) == ("aws", "ml", "/keys/id")
+    assert (spec.provider, profile_of(spec), spec.ssh.private_key_file) == ("aws", "ml", "/keys/id")
     assert cache.entry_of(context, "aws", "train").region == "us-west-2"
 
 
 def test_what_is_stated_beats_the_cache(context):
     store(context, STORED)
     assert locate(context, name="train", provider="local").provider == "local"
-    assert locate(context, name="train", aws={"profile": "other"}).aws.profile == "other"
-    assert locate(context, spec={"name": "train", "provider": "aws"}).aws.profile is None
+    assert profile_of(locate(context, name="train", aws={"profile": "other"})) == "other"
+    assert profile_of(locate(context, spec={"name": "train", "provider": "aws"})) is None
 
 
 def test_a_newer_format_is_refused(context):
@@ -55,7 +59,7 @@ def test_one_name_on_two_providers_needs_the_provider(context):
     store(context, '{"format": 1, "spec": {"name": "train", "provider": "local"}}', "local")
     with pytest.raises(MusterError, match=r"on aws and on local. Say which with muster_provider"):
         locate(context, name="train")
-    assert locate(context, name="train", provider="aws").aws.profile == "ml"
+    assert profile_of(locate(context, name="train", provider="aws")) == "ml"
 
 
 def test_an_unknown_name_says_where_it_was_looked_for(context):
@@ -79,7 +83,8 @@ def test_only_this_controller_can_say_that_its_scp_key_goes_to_the_head(context)
     def hands_over_the_key():
         inputs = read_inputs({"muster_name": "train", "muster_provider": "scp"}, "/")
         session, cluster = SimpleNamespace(inputs=inputs, context=context), ClusterInfo("train", "scp", "up")
-        return stored.resolve(session, Clusters(context).locate(inputs), cluster, on_head).spec.scp.head_credentials
+        resolved = stored.resolve(session, Clusters(context).locate(inputs), cluster, on_head)
+        return spec_to_mapping(resolved.spec).get("scp", {}).get("head_credentials")
 
     assert not hands_over_the_key()
     cache.remember(context, cache.Entry(cache.locating_part(spec)))

@@ -95,7 +95,7 @@ def test_the_generated_config_and_our_commands_agree(context, keys, address):
 
 
 def test_session_manager_gets_the_region_and_profile(context):
-    found = reached(cluster(ssm=True), context, aws={"profile": "ml"})
+    found = reached(cluster(tunnel=True), context, aws={"profile": "ml"})
     assert settings_of_head(found, context)["proxycommand"] == (
         "aws ssm start-session --region us-east-1 --profile ml --target %h "
         "--document-name AWS-StartSSHSession --parameters portNumber=%p"

@@ -1,7 +1,7 @@
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
-from ansible_collections.muster.cluster.plugins.module_utils._providers.static.provider import InventoryHost
+from ansible_collections.muster.cluster.plugins.module_utils._provision.description import InventoryHost
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.module_utils._transport.ssh.route import target_of
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import shutil
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from ..._base.context import Context
 from ..._base.errors import MusterError
 from ..._base.sockets import short_name
 from ..._base.state import cluster_folder
+from ..._providers.registry import describe
 from ..._provision.types import ClusterInfo, Connection, Node
 from ..._spec.model import ClusterSpec
 from .keys import key_to_offer
@@ -18,7 +18,7 @@ from .target import Hop, Target, check_login, parse_jump
 
 def has_fixed_hosts(provider: str) -> bool:
     """Whether the hosts are the user's own, so that the user's ssh config, keys and known hosts apply to them."""
-    return provider == "static"
+    return describe(provider).traits.has_fixed_hosts
 
 
 def own_nodes(cluster: ClusterInfo) -> list[Node]:
@@ -34,28 +34,27 @@ def running_nodes(cluster: ClusterInfo) -> list[Node]:
 def check_route(spec: ClusterSpec, context: Context) -> None:
     """Raises MusterError if the spec's login is malformed, or a program that the route needs is not installed."""
     check_login(spec.ssh.user, spec.ssh.port, spec.ssh.jump)
-    path = context.environ.get("PATH")
-    if not shutil.which("ssh", path=path):
+    if not shutil.which("ssh", path=context.environ.get("PATH")):
         raise MusterError("ssh is not installed on this machine. Install the OpenSSH client.")
-    if spec.aws.ssm and not shutil.which("aws", path=path):
-        raise MusterError("aws.ssm: install the AWS CLI and its Session Manager plugin on this machine first.")
+    describe(spec.provider).check_route(spec, context)
 
 
 def connection_of(spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> Connection:
     """The spec's settings, and where it has none, the tags'. No command and no local path is taken from a tag."""
-    stored, ssh = _stored_connection(cluster, context), spec.ssh
-    ssm = stored.ssm if spec.aws.ssm is None else spec.aws.ssm
-    if stored.needs_proxy_command and not (ssh.proxy_command or ssh.jump or ssm):
+    stored, ssh, provider = _stored_connection(cluster, context), spec.ssh, describe(cluster.provider)
+    stated = provider.states_tunnel(spec)
+    tunnel = stored.tunnel if stated is None else stated
+    if stored.needs_proxy_command and not (ssh.proxy_command or ssh.jump or tunnel):
         context.warn(f"{cluster.name} was launched through a proxy. If it does not answer, give ssh.proxy_command.")
-    fixed = has_fixed_hosts(cluster.provider)
+    fixed = provider.traits.has_fixed_hosts
     key_file, only = key_to_offer(_given_key(spec, context), context, may_be_generated=not fixed)
     return Connection(
         user=ssh.user or stored.user,
         port=ssh.port or stored.port or (None if fixed else 22),
         jump=ssh.jump or stored.jump,
-        proxy_command=_session_manager(cluster.region, spec.aws.profile) if ssm else ssh.proxy_command,
+        proxy_command=provider.tunnel_command(spec, cluster.region) if tunnel else ssh.proxy_command,
         internal_ips=stored.internal_ips if ssh.internal_ips is None else ssh.internal_ips,
-        ssm=ssm,
+        tunnel=tunnel,
         needs_proxy_command=stored.needs_proxy_command,
         private_key_file=key_file,
         identities_only=only,
@@ -81,16 +80,10 @@ def _given_key(spec: ClusterSpec, context: Context) -> str | None:
     return given
 
 
-def _session_manager(region: str | None, profile: str | None) -> str:
-    where = [*(["--region", region] if region else []), *(["--profile", profile] if profile else [])]
-    start = shlex.join(["aws", "ssm", "start-session", *where]).replace("%", "%%")
-    return f"{start} --target %h --document-name AWS-StartSSHSession --parameters portNumber=%p"
-
-
 def address_of(cluster: ClusterInfo, node: Node) -> str | None:
     """The address that ssh dials. Behind a jump host or a proxy, a cloud's node is on its private network."""
     connection = cluster.connection
-    if connection.ssm:
+    if connection.tunnel:
         return node.id
     behind = not has_fixed_hosts(cluster.provider) and (connection.jump or connection.proxy_command)
     if connection.internal_ips or behind:
