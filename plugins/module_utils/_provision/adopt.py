@@ -16,7 +16,7 @@ from .cluster_info import get_cluster_info
 from .errors import ClusterConflictError, ClusterNotFoundError, RequestError
 from .guards import check_owner, check_spec
 from .protocol import Adopts, Identifies, Provider, Provisioner
-from .search import Survey, find_cluster, name_regions
+from .search import RegionSurvey, find_cluster, name_regions
 from .types import ForeignCluster, GroupRecord, Offer, ProvisionRecord
 
 _TOOLS = {"ray": "ray up", "skypilot": "SkyPilot"}
@@ -24,11 +24,14 @@ _TOOLS = {"ray": "ray up", "skypilot": "SkyPilot"}
 
 @dataclass(frozen=True)
 class Adoption:
+    """The cluster after an adoption, and what it was before."""
+
     record: ProvisionRecord
     foreign: ForeignCluster | None  # None: the cluster was ours already
 
 
 def check_no_foreign_twin(provider: Provider, name: str) -> None:
+    """Raises ClusterConflictError if another launcher has a cluster of this name."""
     if isinstance(provider, Adopts) and (twins := _find_foreign(provider, provider, name).items):
         raise ClusterConflictError(
             f"The name {name} is taken by {' and '.join(map(_describe, twins))}. To take it over, run the playbook "
@@ -44,7 +47,11 @@ def adopt(
     check: bool = False,
     adopters: Sequence[str] = ("aws",),
 ) -> Adoption:
-    """`source` is the name in the other tool's tags, where the cluster's new name does not tell it."""
+    """Gives another launcher's cluster our tags. `source` is its name in that tool, if that is not the spec's.
+
+    Raises RequestError, which suggests the providers in `adopters`, if this provider cannot adopt; and
+    ClusterNotFoundError or ClusterConflictError unless exactly one cluster matches.
+    """
     if not isinstance(provider, Adopts) or not isinstance(provider, Provisioner):
         instead = " or ".join(f"muster_provider={name}" for name in adopters)
         raise RequestError(f"Provider {provider.name} has no clusters to adopt. State {instead}.")
@@ -71,8 +78,10 @@ def adopt(
     return Adoption(ProvisionRecord(get_cluster_info(provider, spec.name, nodes), updated=True), foreign)
 
 
-def _find_foreign(provider: Provider, adopter: Adopts, name: str) -> Survey[ForeignCluster]:
-    return Survey[ForeignCluster]().ask(lambda region: adopter.query_foreign(region, name), provider.enabled_regions())
+def _find_foreign(provider: Provider, adopter: Adopts, name: str) -> RegionSurvey[ForeignCluster]:
+    return RegionSurvey[ForeignCluster]().ask(
+        lambda region: adopter.query_foreign(region, name), provider.enabled_regions()
+    )
 
 
 def _describe(foreign: ForeignCluster) -> str:
@@ -80,7 +89,7 @@ def _describe(foreign: ForeignCluster) -> str:
     return f"{foreign.name} ({size} in {foreign.region}, made by {_TOOLS[foreign.tool]})"
 
 
-def _choose(found: list[ForeignCluster], name: str, survey: Survey[ForeignCluster]) -> ForeignCluster:
+def _choose(found: list[ForeignCluster], name: str, survey: RegionSurvey[ForeignCluster]) -> ForeignCluster:
     if not found:
         survey.require_all_answers(name)
         raise ClusterNotFoundError(

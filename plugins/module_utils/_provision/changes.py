@@ -31,6 +31,8 @@ class Demand:
 
 @dataclass(frozen=True)
 class Changes:
+    """What a launch must do to the nodes of a cluster."""
+
     keep: tuple[Node, ...]
     create: tuple[Demand, ...]
     remove: tuple[Node, ...]
@@ -50,7 +52,7 @@ class Changes:
 
 
 def find_changes(spec: ClusterSpec, cluster: ClusterInfo, traits: Traits) -> Changes:
-    """Raises ClusterConflictError for what cannot be changed in place."""
+    """Compares a cluster with its spec. Raises ClusterConflictError for what cannot be changed in place."""
     if len(cluster.heads) > 1:
         raise ClusterConflictError(cluster.two_heads)
     keep: list[Node] = []
@@ -81,7 +83,7 @@ def wanted_tags(
     cluster: ClusterInfo,
     chosen: Mapping[str, Offer] | None = None,
 ) -> dict[str, str]:
-    """The cluster's tags under this spec, with `chosen` for the groups that are about to get nodes."""
+    """Returns the cluster's tags under this spec. `chosen` has the offers of groups that are about to get nodes."""
     groups = []
     for group in spec.groups:
         nodes = [node for node in cluster.nodes if node.group == group.name]
@@ -94,7 +96,7 @@ def wanted_tags(
 
 
 def settled_tags(provider: ProviderDescription, config: ProvisionConfig, cluster: ClusterInfo) -> dict[str, str]:
-    """What every node has once a launch is done."""
+    """Returns the tags that every node has once a launch is done."""
     controls = {tags.CONTROLS: "yes"} if config.controls_clusters else {}
     return {**wanted_tags(provider, config.spec, config.owner, cluster), **controls, tags.TENTATIVE: ""}
 

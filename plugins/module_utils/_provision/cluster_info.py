@@ -14,7 +14,10 @@ from .types import ClusterInfo, ClusterStatus, GroupRecord, Node
 
 
 def get_cluster_info(provider: Provider, name: str, listed: Iterable[Node], own: Collection[str] = ()) -> ClusterInfo:
-    """`own` are the caller's launch IDs. Their nodes give way as tentative ones do."""
+    """Builds a cluster from its listed nodes. Raises ClusterConflictError if a newer release made it.
+
+    `own` are the caller's launch IDs. Their nodes give way to a rival's, as tentative ones do.
+    """
     everything = sorted(listed, key=lambda node: (node.tentative, node.created_at, node.launch_id or "", node.id))
     ended = tuple(node for node in everything if not node.alive)
     alive = [node for node in everything if node.alive]
@@ -76,6 +79,7 @@ def _choose_members(by_seniority: Sequence[Node], own: Collection[str]) -> tuple
 
 
 def free_indices(used: Collection[int], count: int) -> tuple[int, ...]:
+    """Returns the lowest `count` worker numbers that are not in use."""
     return tuple(itertools.islice((index for index in itertools.count(1) if index not in used), count))
 
 

@@ -1,39 +1,47 @@
-"""Errors whose class says what to do next. One that is only a ProvisionError means: give up."""
+"""The errors of provisioning. The class of an error tells the caller whether to retry, fail over or give up."""
 
 from __future__ import annotations
 
+from typing import Literal
+
 from .._base.errors import MusterError
+from .._spec.model import Guard
+
+# The CAUSE column in a table of failed places, and `failure.kind` in a module's result.
+ErrorKind = Literal[
+    "error", "input", "credentials", "unavailable", "capacity", "quota", "permission", "no answer", "busy", "clean-up"
+]
 
 
 class ProvisionError(MusterError):
     """Trying elsewhere or later does not help."""
 
-    kind = "error"
+    kind: ErrorKind = "error"
     code = ""  # the provider's own, if it gave one
 
 
 class RequestError(ProvisionError):
     """The spec asks for something that the provider cannot do."""
 
-    kind = "input"
+    kind: ErrorKind = "input"
 
 
 class CredentialsError(ProvisionError):
     """The credentials are missing, expired or refused everywhere."""
 
-    kind = "credentials"
+    kind: ErrorKind = "credentials"
 
 
 class ZoneError(ProvisionError):
     """This type cannot be launched in this zone: try another zone or type."""
 
-    kind = "unavailable"
+    kind: ErrorKind = "unavailable"
 
 
 class CapacityError(ZoneError):
     """The zone has run out for now. Only this is ever called a lack of capacity."""
 
-    kind = "capacity"
+    kind: ErrorKind = "capacity"
 
 
 class NodeEndedError(ZoneError):
@@ -43,37 +51,37 @@ class NodeEndedError(ZoneError):
 class QuotaError(ProvisionError):
     """The account may not have more of this type in this region: try another type or region."""
 
-    kind = "quota"
+    kind: ErrorKind = "quota"
 
 
 class RegionError(ProvisionError):
     """Nothing can be launched in this region: try the next."""
 
-    kind = "unavailable"
+    kind: ErrorKind = "unavailable"
 
 
 class DeniedError(RegionError):
     """A policy forbids the call here. A search skips the region, with a note."""
 
-    kind = "permission"
+    kind: ErrorKind = "permission"
 
 
 class NoAnswerError(RegionError):
     """The provider's retries are spent, and the call may or may not have taken effect."""
 
-    kind = "no answer"
+    kind: ErrorKind = "no answer"
 
 
 class NotYetError(ProvisionError):
     """The object is busy, still in use or not visible yet: repeat the same call in a moment."""
 
-    kind = "busy"
+    kind: ErrorKind = "busy"
 
 
 class CleanupError(ProvisionError):
     """Something that we made could not be removed. Stop failing over; the text lists what is left."""
 
-    kind = "clean-up"
+    kind: ErrorKind = "clean-up"
 
 
 class NoPlaceError(ProvisionError):
@@ -94,8 +102,8 @@ class ClusterConflictError(ProvisionError):
 
 
 class GuardError(ProvisionError):
-    """A guard that `muster_force` can pass."""
+    """The operation was refused by a guard, which the user can pass with `muster_force`."""
 
-    def __init__(self, message: str, *, guard: str) -> None:
+    def __init__(self, message: str, *, guard: Guard) -> None:
         super().__init__(message)
         self.guard = guard

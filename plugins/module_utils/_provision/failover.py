@@ -19,55 +19,60 @@ from .errors import (
     RegionError,
     ZoneError,
 )
-from .placement import Candidate, Market, Refusal, Shelf, refusal_table
+from .placement import Candidate, OfferSearch, Refusal, RegionOffers, refusal_table
 from .protocol import Retags
-from .rollback import Ledger
+from .rollback import RollbackLog
 from .search import survey_nodes
 from .types import Batch, ClusterInfo, Node, Offer, ProvisionConfig
 
-_PASSING = (CapacityError.kind, NoAnswerError.kind)
+_TEMPORARY = (CapacityError.kind, NoAnswerError.kind)
 
 
 @dataclass
 class Failover:
-    ledger: Ledger
+    """Tries one place after another for the nodes that a cluster lacks."""
+
+    log: RollbackLog
     config: ProvisionConfig  # each attempt fills in its place and launch ID
     cluster: ClusterInfo
 
-    def create(self, market: Market, zones_last: Sequence[str]) -> list[Node]:
-        """Returns the listing in which the new nodes run, or that of a rival that has ended them."""
-        provider, progress = self.ledger.fleet.provider, self.ledger.fleet.context.progress
-        shelves: list[Shelf] = []
-        for shelf, candidate in _candidates(market, zones_last, shelves):
+    def create(self, search: OfferSearch, zones_last: Sequence[str]) -> list[Node]:
+        """Creates the nodes, and returns the listing in which they run, or that of a rival that has ended them.
+
+        Raises NoPlaceError when every place has failed, and CleanupError if a failed attempt cannot be undone.
+        """
+        provider, progress = self.log.fleet.provider, self.log.fleet.context.progress
+        searched: list[RegionOffers] = []
+        for region_offers, candidate in _candidates(search, zones_last, searched):
             config = replace(self.config, region=candidate.region, zone=candidate.zone, launch_id=uuid.uuid4().hex[:16])
-            culprits: dict[str, Offer] = {}
+            failed_offers: dict[str, Offer] = {}
             progress(
                 f"{'Launching' if provider.traits.sells_hardware else 'Starting'} {candidate.describe(provider.name)}"
             )
             try:
-                return self._attempt(config, candidate, culprits)
+                return self._attempt(config, candidate, failed_offers)
             except (ZoneError, QuotaError, RegionError) as error:
-                setback = "No capacity" if isinstance(error, CapacityError) else "Could not launch"
-                progress(f"{setback} in {candidate.zone or candidate.region or provider.name}: {error}")
-                self.ledger.undo_attempt(config.launch_id, config.region, error)
+                outcome = "No capacity" if isinstance(error, CapacityError) else "Could not launch"
+                progress(f"{outcome} in {candidate.zone or candidate.region or provider.name}: {error}")
+                self.log.undo_attempt(config.launch_id, config.region, error)
                 if isinstance(error, NodeEndedError) and (listing := self._rivals_listing()):
                     progress(f"That was the work of another launch of {self.cluster.name}, which came first")
                     return listing
-                shelf.rule_out(error, candidate, culprits or candidate.offers)
-        raise no_place(self.cluster, [refusal for shelf in shelves for refusal in shelf.refusals])
+                region_offers.rule_out(error, candidate, failed_offers or candidate.offers)
+        raise no_place(self.cluster, [refusal for region_offers in searched for refusal in region_offers.refusals])
 
     def _rivals_listing(self) -> list[Node]:
-        """Every region's, if it shows nodes that are neither old nor ours. Else it is empty."""
-        provider, known = self.ledger.fleet.provider, {node.id for node in (*self.cluster.nodes, *self.cluster.strays)}
+        """Returns every region's nodes if another launch has made some, and otherwise none."""
+        provider, known = self.log.fleet.provider, {node.id for node in (*self.cluster.nodes, *self.cluster.strays)}
         nodes = survey_nodes(provider, self.cluster.name, provider.enabled_regions()).items
         new = (node for node in nodes if node.alive and node.id not in known)
-        return nodes if any(node.launch_id not in self.ledger.launch_ids for node in new) else []
+        return nodes if any(node.launch_id not in self.log.launch_ids for node in new) else []
 
-    def _attempt(self, config: ProvisionConfig, candidate: Candidate, culprits: dict[str, Offer]) -> list[Node]:
-        ledger, provider = self.ledger, self.ledger.fleet.provider
-        ledger.launch_ids.add(config.launch_id)
+    def _attempt(self, config: ProvisionConfig, candidate: Candidate, failed_offers: dict[str, Offer]) -> list[Node]:
+        log, provider = self.log, self.log.fleet.provider
+        log.launch_ids.add(config.launch_id)
         if not self.cluster.exists:
-            ledger.prepared.add(config.region)
+            log.prepared.add(config.region)
         provider.bootstrap_instances(config)
 
         def run(batch: Batch) -> None:
@@ -76,10 +81,10 @@ class Failover:
             except Exception as error:
                 refused = isinstance(error, ProvisionError) and not isinstance(error, NoAnswerError)
                 if not (refused and provider.traits.atomic_batch):
-                    ledger.in_doubt[config.launch_id] = config.region
-                culprits[batch.group.name] = batch.offer
+                    log.in_doubt[config.launch_id] = config.region
+                failed_offers[batch.group.name] = batch.offer
                 raise
-            ledger.created.update({node.id: replace(node, launch_id=config.launch_id) for node in nodes})
+            log.created.update({node.id: replace(node, launch_id=config.launch_id) for node in nodes})
 
         first, *rest = sorted(self._batches(config, candidate), key=_scarcity, reverse=True)
         if provider.traits.atomic_batch:
@@ -88,10 +93,10 @@ class Failover:
         else:
             rest.insert(0, first)
         in_parallel(run, rest)
-        return ledger.fleet.wait_running([n for n in ledger.created.values() if n.launch_id == config.launch_id])
+        return log.fleet.wait_running([n for n in log.created.values() if n.launch_id == config.launch_id])
 
     def _batches(self, config: ProvisionConfig, candidate: Candidate) -> Iterator[Batch]:
-        provider, spec = self.ledger.fleet.provider, config.spec
+        provider, spec = self.log.fleet.provider, config.spec
         common: Mapping[str, str] = {
             **wanted_tags(provider.description, spec, config.owner, self.cluster, candidate.offers),
             **({tags.TENTATIVE: "yes"} if isinstance(provider, Retags) else {}),
@@ -102,15 +107,17 @@ class Failover:
                 yield Batch(demand.group, offer, indices, {**own, **common})
 
 
-def _candidates(market: Market, zones_last: Sequence[str], seen: list[Shelf]) -> Iterator[tuple[Shelf, Candidate]]:
-    """The best that is left, again and again: the caller rules out each one that fails."""
-    for shelf in market.shelves():
-        seen.append(shelf)
-        while candidate := shelf.best(lambda zone: zone not in zones_last):
-            yield shelf, candidate
-    for shelf in seen:
-        while candidate := shelf.best():
-            yield shelf, candidate
+def _candidates(
+    search: OfferSearch, zones_last: Sequence[str], seen: list[RegionOffers]
+) -> Iterator[tuple[RegionOffers, Candidate]]:
+    """Yields the best place that is left, for as long as the caller rules out each one that fails."""
+    for region_offers in search.by_region():
+        seen.append(region_offers)
+        while candidate := region_offers.best(lambda zone: zone not in zones_last):
+            yield region_offers, candidate
+    for region_offers in seen:
+        while candidate := region_offers.best():
+            yield region_offers, candidate
 
 
 def _scarcity(batch: Batch) -> tuple[bool, bool, float, int]:
@@ -129,6 +136,7 @@ def _split(indices: tuple[int, ...], limit: int) -> Iterator[tuple[int, ...]]:
 
 
 def no_place(cluster: ClusterInfo, refusals: Sequence[Refusal]) -> NoPlaceError:
+    """Returns the error for a launch that found no place, with the table of causes and what to try next."""
     kinds = {refusal.kind for refusal in refusals}
     lines = [f"Could not {'start or add nodes of' if cluster.exists else 'launch'} {cluster.name}:"]
     lines.append(refusal_table(refusals))
@@ -140,5 +148,5 @@ def no_place(cluster: ClusterInfo, refusals: Sequence[Refusal]) -> NoPlaceError:
         lines.append("muster_retry_until_up=30m keeps trying for that long.")
     if QuotaError.kind in kinds:
         lines.append("Ask the provider to raise the quota, or use fewer or smaller nodes.")
-    may_pass = bool(kinds.intersection(_PASSING))
+    may_pass = bool(kinds.intersection(_TEMPORARY))
     return NoPlaceError("\n".join(lines), may_pass=may_pass, over_quota=QuotaError.kind in kinds)

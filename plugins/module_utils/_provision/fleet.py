@@ -1,9 +1,9 @@
-"""One cluster's nodes at their provider: each change of state, asked for patiently and seen through."""
+"""Changing the state of one cluster's nodes: requests with retries, and the waits for their outcome."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,15 +14,16 @@ from .._base.table import format_count, format_duration, format_names
 from .errors import CapacityError, NoAnswerError, NodeEndedError, NotYetError, ProvisionError, ZoneError
 from .protocol import Provisioner, Retags
 from .search import Region
-from .types import ONCE_SAVED, SELF_DELETING, STOP_ASKED, Node
+from .types import ONCE_SAVED, SELF_DELETING, STOP_ASKED, Node, NodeState
 
 _UNLISTED_LIMIT = 120.0  # seconds for which a new node may be missing from listings
-_ORDER_LIMIT = 120.0  # seconds for which an order is repeated after NotYetError or NoAnswerError
+_REQUEST_LIMIT = 120.0  # seconds for which an order is repeated after NotYetError or NoAnswerError
 _FIRST_PAUSE = 0.1
 _REPORT_EVERY = 10.0
 
 
 def name_nodes(nodes: Iterable[Node]) -> str:
+    """Returns the labels of the first few nodes, for a message."""
     return format_names([node.label for node in nodes])
 
 
@@ -39,6 +40,11 @@ def by_region(nodes: Iterable[Node]) -> dict[Region, list[Node]]:
 
 @dataclass(frozen=True)
 class Fleet:
+    """Starts, stops, tags and terminates one cluster's nodes, and waits for them.
+
+    A request is repeated for two minutes while the provider is busy or silent, and then raises ProvisionError.
+    """
+
     provider: Provisioner
     name: str
     context: Context
@@ -63,13 +69,17 @@ class Fleet:
             yield waited
 
     def query(self, regions: Iterable[Region]) -> list[Node]:
+        """Returns the cluster's nodes in these regions, as listed now."""
         listings = in_parallel(lambda region: self.provider.query_instances(region, self.name), set(regions))
         return [node for listing in listings for node in listing]
 
     def wait_instances(
         self, nodes: Sequence[Node], goal: str, reached: Callable[[Node | None, float], bool]
     ) -> list[Node]:
-        """Waits until `reached(the node as listed now, seconds waited)` holds for each. Returns the last listing."""
+        """Waits until `reached(the node as listed now, seconds waited)` holds for each, and returns the last listing.
+
+        Raises ZoneError after the provider's `state_timeout`.
+        """
         if not nodes:
             return []
         timeout = self.provider.traits.state_timeout
@@ -96,6 +106,8 @@ class Fleet:
         )
 
     def wait_running(self, nodes: Sequence[Node]) -> list[Node]:
+        """Waits until every node runs, and returns the last listing. Raises ZoneError for one that does not start."""
+
         def reached(node: Node | None, waited: float) -> bool:
             if node is None:
                 if not self.provider.traits.read_lag:
@@ -112,38 +124,39 @@ class Fleet:
         return self.wait_instances(nodes, "running", reached)
 
     def start(self, nodes: Sequence[Node]) -> None:
-        self._order(self.provider.start_instances, nodes, "start")
+        self._request(self.provider.start_instances, nodes, "start")
         self._note_stop([node for node in nodes if node.tags.get(STOP_ASKED)], "")
 
     def stop(self, nodes: Sequence[Node]) -> None:
         self._note_stop([node for node in nodes if node.tags.get(SELF_DELETING) == ONCE_SAVED], "yes")
-        self._order(self.provider.stop_instances, nodes, "stop")
+        self._request(self.provider.stop_instances, nodes, "stop")
 
     def _note_stop(self, nodes: Sequence[Node], asked: str) -> None:
-        """For ClusterInfo.stopped_instead. It only explains a status, so its failure must keep no node running."""
+        """Records who stopped the nodes, for ClusterInfo.stopped_instead. A failure here must keep no node running."""
         if not self.provider.traits.explains_stops:
             with suppress(ProvisionError):
                 self.tag(nodes, {STOP_ASKED: asked})
 
-    def terminate(self, nodes: Sequence[Node], until: Collection[str] = ("terminating", "terminated")) -> None:
-        """By default it returns once the provider confirms that they are ending, which also ends their bill."""
-        self._order(self.provider.terminate_instances, [node for node in nodes if node.alive], "terminate")
+    def terminate(self, nodes: Sequence[Node], until: tuple[NodeState, ...] = ("terminating", "terminated")) -> None:
+        """Terminates the nodes and waits for a state in `until`: by default, the first in which they are not billed."""
+        self._request(self.provider.terminate_instances, [node for node in nodes if node.alive], "terminate")
         self.wait_instances(
             nodes, "terminated", lambda node, waited: self._lag_over(waited) if node is None else node.state in until
         )
 
     def tag(self, nodes: Sequence[Node], tags: Mapping[str, str]) -> None:
+        """Sets tags on the nodes. It does nothing on a provider whose tags cannot change."""
         provider = self.provider
         if isinstance(provider, Retags):
-            self._order(lambda region, some: provider.tag_instances(region, some, tags), nodes, "tag")
+            self._request(lambda region, some: provider.tag_instances(region, some, tags), nodes, "tag")
 
-    def _order(self, verb: Callable[[Region, Sequence[Node]], None], nodes: Sequence[Node], what: str) -> None:
+    def _request(self, verb: Callable[[Region, Sequence[Node]], None], nodes: Sequence[Node], what: str) -> None:
         grouped = by_region(nodes)
-        in_parallel(lambda region: self._insist(partial(verb, region), grouped[region], what), grouped)
+        in_parallel(lambda region: self._retry(partial(verb, region), grouped[region], what), grouped)
 
-    def _insist(self, verb: Callable[[Sequence[Node]], None], nodes: Sequence[Node], what: str) -> None:
+    def _retry(self, verb: Callable[[Sequence[Node]], None], nodes: Sequence[Node], what: str) -> None:
         refusal = ""
-        for waited in self.ticks(f"{self.provider.name} to {what} nodes of {self.name}", _ORDER_LIMIT):
+        for waited in self.ticks(f"{self.provider.name} to {what} nodes of {self.name}", _REQUEST_LIMIT):
             try:
                 if waited:
                     # One node that has ended meanwhile would spoil the call for all.
@@ -152,7 +165,7 @@ class Fleet:
                 return verb(nodes) if nodes else None
             except (NotYetError, NoAnswerError) as error:
                 refusal = str(error)
-        raise ProvisionError(f"Could not {what} {name_nodes(nodes)} in {format_duration(_ORDER_LIMIT)}: {refusal}")
+        raise ProvisionError(f"Could not {what} {name_nodes(nodes)} in {format_duration(_REQUEST_LIMIT)}: {refusal}")
 
     @property
     def _grace(self) -> float:

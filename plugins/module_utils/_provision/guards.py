@@ -1,4 +1,4 @@
-"""Refusals that come before anything is changed."""
+"""Checks that refuse an operation before anything is changed."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from .types import ClusterInfo, Node
 
 
 def check_spec(provider: Provisioner, spec: ClusterSpec) -> None:
+    """Raises RequestError if the provider cannot do what the spec asks."""
     limit = provider.traits.max_name_length
     if len(spec.name) > limit:
         raise RequestError(
@@ -22,7 +23,7 @@ def check_spec(provider: Provisioner, spec: ClusterSpec) -> None:
 
 
 def check_owner(provider: Provider, spec: ClusterSpec, cluster: ClusterInfo, force: Collection[str] = ()) -> None:
-    """A cluster is the caller's if its owner is their identity, or the `owner` that they state."""
+    """Raises GuardError unless the cluster's owner is the caller's identity, or the `owner` that they state."""
     if "owner" in force or cluster.owner in (None, spec.owner) or not isinstance(provider, Identifies):
         return
     if cluster.owner != provider.identity():
@@ -35,18 +36,20 @@ def check_owner(provider: Provider, spec: ClusterSpec, cluster: ClusterInfo, for
 
 
 def check_exists(cluster: ClusterInfo) -> None:
+    """Raises ClusterNotFoundError for a cluster that does not exist."""
     if not cluster.exists:
         raise ClusterNotFoundError(" ".join((f"There is no cluster {cluster.name}.", *cluster.notes)))
 
 
 def check_not_deleting(cluster: ClusterInfo) -> None:
-    """A node that is added while the head goes would outlive its cluster."""
+    """Raises ClusterConflictError while the head is being deleted, since a new node would outlive its cluster."""
     ending = [node for node in cluster.ended if node.state == "terminating" and node.group == HEAD]
     if not cluster.heads and any(not node.tentative and not node.preempted for node in ending):
         raise ClusterConflictError(f"Cluster {cluster.name} is being deleted. Launch it again once it is gone.")
 
 
 def check_can_stop(cluster: ClusterInfo) -> None:
+    """Raises ClusterConflictError if stopping would lose the head's disk."""
     if not all(head.can_stop for head in cluster.heads):
         raise ClusterConflictError(
             f"Cluster {cluster.name} cannot stop, since its head is a spot instance and would lose its disk. "
@@ -55,6 +58,7 @@ def check_can_stop(cluster: ClusterInfo) -> None:
 
 
 def check_can_autostop(spec: ClusterSpec, kept: Sequence[Node]) -> None:
+    """Raises ClusterConflictError if the spec's autostop would stop a head that cannot stop."""
     stops = spec.autostop and spec.autostop.enabled and not spec.autostop.down
     if stops and any(node.group == HEAD and not node.can_stop for node in kept):
         raise ClusterConflictError(
@@ -64,6 +68,7 @@ def check_can_autostop(spec: ClusterSpec, kept: Sequence[Node]) -> None:
 
 
 def check_shrink(cluster: ClusterInfo, surplus: Sequence[Node], options: LaunchOptions) -> None:
+    """Raises GuardError if deleting the surplus nodes was not forced, or if a job runs on one of them."""
     if not surplus:
         return
     if "shrink" not in options.force:

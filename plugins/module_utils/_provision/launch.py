@@ -20,9 +20,9 @@ from .failover import Failover
 from .fleet import Fleet, name_nodes
 from .lifecycle import resume_nodes
 from .options import LaunchOptions
-from .placement import Market
+from .placement import OfferSearch
 from .protocol import ChecksNodes, Identifies, KeepsResources, Locks, OpensPorts, Provider, Provisioner, Retags, Updates
-from .rollback import Ledger
+from .rollback import RollbackLog
 from .search import confirm, find_cluster, survey_nodes
 from .types import ClusterInfo, Node, ProvisionConfig, ProvisionRecord
 
@@ -33,6 +33,12 @@ _FIRST_RETRY_PAUSE, _LONGEST_RETRY_PAUSE = 5.0, 60.0
 def launch(
     provider: Provider, spec: ClusterSpec, context: Context, options: LaunchOptions | None = None
 ) -> ProvisionRecord:
+    """Creates, resumes, repairs or resizes the cluster until its nodes match the spec and run.
+
+    Raises NoPlaceError if no place has room, GuardError or ClusterConflictError if the cluster rules the launch out,
+    and CleanupError if what a failed launch made cannot be removed. A failure before the nodes are ready rolls back
+    what this launch did.
+    """
     options = options or LaunchOptions()
     if not isinstance(provider, Provisioner):
         return ProvisionRecord(options.found or find_cluster(provider, spec.name, context))
@@ -40,8 +46,8 @@ def launch(
     deadline, pause = context.monotonic() + options.retry_until_up, _FIRST_RETRY_PAUSE
     while True:
         try:
-            turn = provider.launch_lock() if isinstance(provider, Locks) else nullcontext()
-            with turn, ThreadPoolExecutor(16) as pool:
+            lock = provider.launch_lock() if isinstance(provider, Locks) else nullcontext()
+            with lock, ThreadPoolExecutor(16) as pool:
                 return _Launch(provider, spec, context, options, pool).run()
         except NoPlaceError as error:
             left = deadline - context.monotonic()
@@ -53,7 +59,7 @@ def launch(
 
 
 def check_launch(provider: Provisioner, spec: ClusterSpec, cluster: ClusterInfo, options: LaunchOptions) -> Changes:
-    """What a launch would change, or its refusal."""
+    """Returns what a launch would change. Raises GuardError or ClusterConflictError if it would be refused."""
     guards.check_not_deleting(cluster)
     guards.check_owner(provider, spec, cluster, options.force)
     changes = find_changes(spec, cluster, provider.traits)
@@ -65,6 +71,7 @@ def check_launch(provider: Provisioner, spec: ClusterSpec, cluster: ClusterInfo,
 
 
 def check_is_new(cluster: ClusterInfo, options: LaunchOptions) -> None:
+    """Raises ClusterConflictError if the cluster exists and the options ask for a new one."""
     if options.must_be_new and cluster.exists:
         raise ClusterConflictError(
             f"Cluster {cluster.name} exists already, and this run may only use one that it creates. Choose another "
@@ -75,6 +82,7 @@ def check_is_new(cluster: ClusterInfo, options: LaunchOptions) -> None:
 def provision_config(
     provider: Provider, spec: ClusterSpec, cluster: ClusterInfo, options: LaunchOptions
 ) -> ProvisionConfig:
+    """Returns what the provider is told of this launch. Each attempt then fills in its own place and launch ID."""
     owner = spec.owner or cluster.owner or (provider.identity() if isinstance(provider, Identifies) else None)
     keys = tuple(dict.fromkeys((*options.public_keys, *spec.ssh.authorized_keys)))
     return ProvisionConfig(
@@ -83,6 +91,7 @@ def provision_config(
 
 
 def update_in_place(provider: Provider, config: ProvisionConfig, nodes: Sequence[Node], check: bool = False) -> bool:
+    """Applies ports and the provider's other changeable settings, and returns whether any differed."""
     verbs = [
         *([provider.open_ports] if isinstance(provider, OpensPorts) else []),
         *([provider.update_instances] if isinstance(provider, Updates) else []),
@@ -100,13 +109,13 @@ class _Launch:
     ) -> None:
         self.provider, self.spec, self.context, self.options, self.pool = provider, spec, context, options, pool
         self.fleet = Fleet(provider, spec.name, context)
-        self.ledger = Ledger(self.fleet)
+        self.log = RollbackLog(self.fleet)
         self.removed: list[Node] = []
-        self.first_market: Market | None = None
+        self.first_search: OfferSearch | None = None
 
     def run(self) -> ProvisionRecord:
         before = self._find()
-        with self.ledger.undone_on_error():
+        with self.log.undone_on_error():
             cluster, changes = self._converge(before)
             config = provision_config(self.provider, self.spec, cluster, self.options)
             updated = update_in_place(self.provider, config, changes.keep)
@@ -118,11 +127,11 @@ class _Launch:
             billed = f"Still {self.fleet.cost}: {name_nodes(cluster.nodes)}. Launch again to finish, or run down."
             raise ProvisionError(str(error), still_billed=billed) from error
         self._leave_other_regions(cluster)
-        created = self.ledger.created
+        created = self.log.created
         return ProvisionRecord(
             cluster,
             created=tuple(node.id for node in cluster.nodes if node.id in created),
-            resumed=tuple(self.ledger.resumed),
+            resumed=tuple(self.log.resumed),
             removed=tuple(node.id for node in self.removed),
             is_new=all(node.tentative for node in before.nodes) and cluster.head.id in created,
             updated=updated or retagged,
@@ -143,11 +152,11 @@ class _Launch:
         return cluster
 
     def _read_offers_early(self) -> None:
-        if self.first_market is None:
+        if self.first_search is None:
             absent = ClusterInfo(self.spec.name, self.provider.name, "absent")
             demands = find_changes(self.spec, absent, self.provider.traits).create
-            self.first_market = Market(self.provider, self.spec, absent, demands, self.pool)
-            self.first_market.prepare()
+            self.first_search = OfferSearch(self.provider, self.spec, absent, demands, self.pool)
+            self.first_search.prepare()
 
     def _converge(self, cluster: ClusterInfo) -> tuple[ClusterInfo, Changes]:
         existed, had_head = cluster.exists, any(not head.tentative for head in cluster.heads)
@@ -158,7 +167,7 @@ class _Launch:
                 self.options.save_nodes(cluster, unsaved)
                 saved |= {node.id for node in unsaved}
             # With no node left there is nothing to build on, and so no reason not to begin afresh.
-            had_head = had_head and (cluster.exists or bool(self.ledger.launch_ids))
+            had_head = had_head and (cluster.exists or bool(self.log.launch_ids))
             if had_head and not cluster.heads:
                 raise ClusterConflictError(f"Cluster {cluster.name} lost its head during this launch. Launch again.")
             cluster = self._remove_strays(cluster)
@@ -176,7 +185,7 @@ class _Launch:
         )
 
     def _check(self, cluster: ClusterInfo, existed: bool) -> Changes:
-        is_ours = any(head.id in self.ledger.created for head in cluster.heads)
+        is_ours = any(head.id in self.log.created for head in cluster.heads)
         try:
             if not is_ours:
                 check_is_new(cluster, self.options)
@@ -188,18 +197,21 @@ class _Launch:
             raise
 
     def _grow(self, cluster: ClusterInfo, changes: Changes) -> ClusterInfo:
-        market = None if cluster.exists else self.first_market
-        market, self.first_market = market or Market(self.provider, self.spec, cluster, changes.create, self.pool), None
+        search = None if cluster.exists else self.first_search
+        search, self.first_search = (
+            search or OfferSearch(self.provider, self.spec, cluster, changes.create, self.pool),
+            None,
+        )
         if changes.create:
-            market.prepare()
+            search.prepare()
             self._delete_orphans(cluster)
         if cluster.exists and not cluster.heads and not all(node.tentative for node in cluster.nodes):
             self.context.warn(f"The head of {cluster.name} is gone, with its disk and its jobs. Making a new one.")
-        listing = resume_nodes(self.ledger, cluster, changes.resume)
-        if changes.create and all(node.id in self.ledger.resumed for node in changes.resume):
-            failover = Failover(self.ledger, provision_config(self.provider, self.spec, cluster, self.options), cluster)
+        listing = resume_nodes(self.log, cluster, changes.resume)
+        if changes.create and all(node.id in self.log.resumed for node in changes.resume):
+            failover = Failover(self.log, provision_config(self.provider, self.spec, cluster, self.options), cluster)
             try:
-                listing = failover.create(market, self.options.zones_last)
+                listing = failover.create(search, self.options.zones_last)
             except NoPlaceError:
                 now = self._look_once_more(cluster)
                 if {node.id for node in now.nodes} - {node.id for node in cluster.nodes}:
@@ -214,8 +226,8 @@ class _Launch:
         return self._look_again(listing, widely=not cluster.heads)
 
     def _look_once_more(self, cluster: ClusterInfo) -> ClusterInfo:
-        """A region that has just refused a launch may refuse this too, which must not hide the first cause."""
-        regions = [cluster.region] if cluster.exists else self.ledger.prepared
+        """Lists the cluster after a failure, ignoring regions that refuse, which must not hide the first cause."""
+        regions = [cluster.region] if cluster.exists else self.log.prepared
         return self._cluster(survey_nodes(self.provider, self.spec.name, regions).items)
 
     def _abandon(self, cluster: ClusterInfo) -> ClusterInfo:
@@ -224,13 +236,13 @@ class _Launch:
             f"An interrupted launch left {name_nodes(cluster.nodes)}, never set up, where the other nodes do not fit. "
             "Terminating that and starting afresh."
         )
-        self.ledger.prepared.add(cluster.region)
+        self.log.prepared.add(cluster.region)
         self.fleet.terminate(cluster.nodes)
         self.removed += cluster.nodes
         return self._cluster(cluster.strays)
 
     def _look_again(self, listing: Sequence[Node], widely: bool) -> ClusterInfo:
-        """A listing that shows our new nodes shows an earlier rival's too. A rival's head can be in any region."""
+        """Builds the cluster from a listing. `widely` adds the other regions, where a rival's head could be."""
         nodes = list(listing)
         if widely:
             others = set(self.provider.enabled_regions()) - {node.region for node in listing}
@@ -241,7 +253,8 @@ class _Launch:
         return self._cluster(nodes)
 
     def _cluster(self, nodes: Sequence[Node]) -> ClusterInfo:
-        own = () if isinstance(self.provider, Retags) else self.ledger.launch_ids  # Else their tag tells.
+        # Where tags can change, the tag TENTATIVE marks the nodes that give way to a rival.
+        own = () if isinstance(self.provider, Retags) else self.log.launch_ids
         return get_cluster_info(self.provider, self.spec.name, nodes, own)
 
     def _remove_strays(self, cluster: ClusterInfo) -> ClusterInfo:
@@ -249,8 +262,8 @@ class _Launch:
             return cluster
         self.context.progress(f"Another launch of {cluster.name} came first: terminating {name_nodes(cluster.strays)}")
         self.fleet.terminate(cluster.strays)
-        self.removed += [node for node in cluster.strays if node.id not in self.ledger.created]
-        self.ledger.forget(cluster.strays)
+        self.removed += [node for node in cluster.strays if node.id not in self.log.created]
+        self.log.forget(cluster.strays)
         return self._cluster([*cluster.nodes, *cluster.ended])
 
     def _remove_unusable(self, cluster: ClusterInfo, nodes: Sequence[Node]) -> ClusterInfo:
@@ -259,11 +272,11 @@ class _Launch:
         self.removed += nodes
         rest = self._cluster([node for node in (*cluster.nodes, *cluster.ended) if node not in nodes])
         if not rest.exists:
-            self.ledger.prepared.add(cluster.region)
+            self.log.prepared.add(cluster.region)
         return rest
 
     def _delete_orphans(self, cluster: ClusterInfo) -> None:
-        """The provider replaces a stoppable spot node that someone else deleted, and we are about to as well."""
+        """Deletes what would replace a stoppable spot node that someone else deleted, since this launch replaces it."""
         provider = self.provider
         if not isinstance(provider, KeepsResources):
             return
@@ -295,6 +308,6 @@ class _Launch:
 
     def _leave_other_regions(self, cluster: ClusterInfo) -> None:
         try:
-            self.ledger.delete_resources(list(self.ledger.prepared - {cluster.region}))
+            self.log.delete_resources(list(self.log.prepared - {cluster.region}))
         except ProvisionError as error:
             self.context.warn(f"{error} It costs nothing, and taking {cluster.name} down deletes it.")

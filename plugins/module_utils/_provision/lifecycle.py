@@ -19,7 +19,7 @@ from .guards import check_can_stop, check_exists, check_not_deleting
 from .guards import check_owner as check_owner
 from .placement import Refusal
 from .protocol import Delegates, PowersOff, Provider, Provisioner, Retags
-from .rollback import Ledger
+from .rollback import RollbackLog
 from .search import Answers, confirm, find_cluster
 from .types import ClusterInfo, Node, PowerOff, ProvisionRecord
 
@@ -34,9 +34,10 @@ def resume(
     found: ClusterInfo | None = None,
     answers: Answers | None = None,
 ) -> ProvisionRecord:
-    """Starts the nodes that exist. Replacing those that do not is a launch's work.
+    """Starts the cluster's stopped nodes and waits until they run. It replaces none that are gone.
 
-    With no `answers`, nodes that are listed as running are believed only after a second look.
+    With no `answers`, nodes that are listed as running are believed only after a second look. Raises
+    ClusterNotFoundError, GuardError, ClusterConflictError, or NoPlaceError if their zone has no room.
     """
     cluster = found or find_cluster(provider, spec.name, context, hint)
     cluster = confirm(provider, cluster, context, answers or (lambda _cluster: False), hint)
@@ -51,54 +52,54 @@ def resume(
         return ProvisionRecord(
             cluster, resumed=tuple(n.id for n in _startable(cluster) if n.state in ("stopping", "stopped"))
         )
-    ledger = Ledger(Fleet(provider, spec.name, context))
-    if listing := ledger.fleet.wait_steady(cluster.nodes):
+    log = RollbackLog(Fleet(provider, spec.name, context))
+    if listing := log.fleet.wait_steady(cluster.nodes):
         cluster = get_cluster_info(provider, spec.name, listing)
         check_exists(cluster)
-    with ledger.undone_on_error():
-        listing = resume_nodes(ledger, cluster, [node for node in _startable(cluster) if node.state == "stopped"])
+    with log.undone_on_error():
+        listing = resume_nodes(log, cluster, [node for node in _startable(cluster) if node.state == "stopped"])
         cluster = get_cluster_info(provider, spec.name, listing) if listing else cluster
         check_not_deleting(cluster)
         check_exists(cluster)
-    return ProvisionRecord(cluster, resumed=tuple(ledger.resumed))
+    return ProvisionRecord(cluster, resumed=tuple(log.resumed))
 
 
 def _startable(cluster: ClusterInfo) -> list[Node]:
-    """Workers would only be billed while their head cannot come."""
+    """Returns the nodes worth starting: none while the head is interrupted, since workers would only be billed."""
     if any(head.interrupted for head in cluster.heads):
         return []
     return [node for node in cluster.nodes if not node.interrupted]
 
 
-def resume_nodes(ledger: Ledger, cluster: ClusterInfo, nodes: Sequence[Node]) -> list[Node]:
-    """Returns the listing in which they run. Disks tie them to their zone, so there is no failover.
+def resume_nodes(log: RollbackLog, cluster: ClusterInfo, nodes: Sequence[Node]) -> list[Node]:
+    """Starts stopped nodes, and returns the listing in which they run. Raises NoPlaceError if their zone is full.
 
-    Those that turn out to be deleted, by an order that was not listed yet, are left out of `ledger.resumed`.
+    Those that turn out to be deleted, by a request that was not listed yet, are left out of `log.resumed`.
     """
     if not nodes:
         return []
-    ledger.fleet.context.progress(f"Starting {name_nodes(nodes)}")
-    ledger.resumed.update({node.id: node for node in nodes})
+    log.fleet.context.progress(f"Starting {name_nodes(nodes)}")
+    log.resumed.update({node.id: node for node in nodes})
     try:
-        ledger.fleet.start(nodes)
-        return _wait_for_survivors(ledger, nodes)
+        log.fleet.start(nodes)
+        return _wait_for_survivors(log, nodes)
     except (ZoneError, QuotaError) as error:
         types = ", ".join(dict.fromkeys(node.instance_type or "node" for node in nodes))
         refusal = Refusal(cluster.zone or cluster.region or "-", types, error.kind, str(error))
         raise no_place(cluster, [refusal]) from error
 
 
-def _wait_for_survivors(ledger: Ledger, nodes: Sequence[Node]) -> list[Node]:
+def _wait_for_survivors(log: RollbackLog, nodes: Sequence[Node]) -> list[Node]:
     try:
-        return ledger.fleet.wait_running(nodes)
+        return log.fleet.wait_running(nodes)
     except NodeEndedError:
-        listing = ledger.fleet.query(node.region for node in nodes)
+        listing = log.fleet.query(node.region for node in nodes)
         gone = {node.id for node in nodes} - {node.id for node in listing if node.alive}
         if not gone:
             raise
         for node_id in gone:
-            del ledger.resumed[node_id]
-        return _wait_for_survivors(ledger, [node for node in nodes if node.id not in gone]) or listing
+            del log.resumed[node_id]
+        return _wait_for_survivors(log, [node for node in nodes if node.id not in gone]) or listing
 
 
 def stop(
@@ -110,7 +111,11 @@ def stop(
     hint: str | None = None,
     found: ClusterInfo | None = None,
 ) -> ProvisionRecord:
-    """Stops the nodes, keeping their disks. Spot workers that cannot stop are terminated."""
+    """Stops the nodes, keeping their disks, and waits for that. Spot workers that cannot stop are terminated.
+
+    Raises ClusterNotFoundError, GuardError, ClusterConflictError if the head cannot stop, or a ProvisionError that
+    names what is still billed.
+    """
     cluster = found or find_cluster(provider, spec.name, context, hint)
     cluster = confirm(provider, cluster, context, None, hint)
     check_exists(cluster)
@@ -126,19 +131,19 @@ def stop(
     for waited in fleet.ticks(f"{spec.name} to stop", provider.traits.state_timeout):
         if waited:
             cluster = get_cluster_info(provider, spec.name, fleet.query(regions))
-        awake = [node for node in cluster.nodes if node.state not in ("stopped", "error")]
-        to_end = [*(node for node in awake if not node.can_stop), *cluster.strays]
+        not_stopped = [node for node in cluster.nodes if node.state not in ("stopped", "error")]
+        to_end = [*(node for node in not_stopped if not node.can_stop), *cluster.strays]
         to_end = [node for node in to_end if node.id not in removed]
-        to_stop = [n for n in awake if n.can_stop and n.state != "stopping" and n.id not in stopped]
+        to_stop = [n for n in not_stopped if n.can_stop and n.state != "stopping" and n.id not in stopped]
         removed |= {node.id: node for node in to_end}
         stopped |= {node.id: node for node in to_stop}
         # A killed command may have started or created a node that the listing does not show yet.
         lag_left = provider.traits.read_lag - waited
-        if check or not (awake or to_end or lag_left > 0):
+        if check or not (not_stopped or to_end or lag_left > 0):
             still_there = tuple(node.id for node in cluster.nodes if node.id in stopped)
             return ProvisionRecord(cluster, stopped=still_there, removed=tuple(removed))
-        if awake or to_end:
-            _wind_down(fleet, to_stop, to_end)
+        if not_stopped or to_end:
+            _stop_and_terminate(fleet, to_stop, to_end)
         else:
             context.sleep(lag_left)
     late = [node for node in cluster.nodes if node.state != "stopped"]
@@ -148,7 +153,7 @@ def stop(
     )
 
 
-def _wind_down(fleet: Fleet, to_stop: Sequence[Node], to_end: Sequence[Node]) -> None:
+def _stop_and_terminate(fleet: Fleet, to_stop: Sequence[Node], to_end: Sequence[Node]) -> None:
     if to_stop:
         fleet.context.progress(f"Stopping {name_nodes(to_stop)}")
     if spot := [node for node in to_end if not node.can_stop]:
@@ -163,7 +168,7 @@ def _wind_down(fleet: Fleet, to_stop: Sequence[Node], to_end: Sequence[Node]) ->
 def arm_power_off(
     provider: Provider, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False
 ) -> Mapping[str, PowerOff]:
-    """How each node ends itself, by node ID. A node that is missing from it cannot.
+    """Returns the commands with which each node ends itself, by node ID. A node that is left out cannot.
 
     With `keep_disks`, a node whose `can_stop` is true has two different commands, and `stop` never deletes it.
     """
@@ -190,18 +195,18 @@ def mark_outputs(provider: Provider, cluster: ClusterInfo, context: Context) -> 
 
 
 def clear_power_off(provider: Provider, cluster: ClusterInfo) -> None:
-    """For a cluster without autostop: a power-off keeps the disks again. It makes no call if that is so already."""
+    """Makes a power-off keep the disks again, for a cluster without autostop. It makes no call if that is so."""
     if any(node.tags.get(tags.SELF_DELETING) for node in cluster.nodes):
         arm_power_off(provider, cluster, terminate=False)
 
 
 def update_controller(provider: Provider, cluster: ClusterInfo) -> bool:
-    """For a job controller that is up, and so is not launched again. It must run this release's code by now."""
+    """Updates the rights of a job controller that runs this release's code, and returns whether they differed."""
     return isinstance(provider, Delegates) and provider.update_controller(cluster)
 
 
 def pin_host_keys(provider: Provider, cluster: ClusterInfo, keys: Mapping[str, str], context: Context) -> ClusterInfo:
-    """Records each node's host key for other controllers. A key that is pinned already is never replaced."""
+    """Records each node's host key in its tags, for other control machines. A pinned key is never replaced."""
     fresh = [replace(node, host_key=keys[node.id]) for node in cluster.nodes if node.id in keys and not node.host_key]
     if not (isinstance(provider, Provisioner) and isinstance(provider, Retags)):
         return cluster

@@ -7,6 +7,7 @@ from .types import Hardware, Node, Offer
 
 
 def unmet_hardware(group: NodeGroup, hardware: Hardware) -> list[str]:
+    """Returns a line for each of the group's CPUs, memory and GPUs that this hardware does not meet."""
     unmet = []
     if group.cpus and hardware.cpus is not None and not group.cpus.allows(hardware.cpus):
         unmet.append(f"cpus: it has {hardware.cpus:g}, not {group.cpus}")
@@ -18,6 +19,7 @@ def unmet_hardware(group: NodeGroup, hardware: Hardware) -> list[str]:
 
 
 def unmet_needs(group: NodeGroup, actual: Node | Offer) -> list[str]:
+    """Returns a line for each way in which a node or an offer differs from what the group states."""
     unmet = unmet_hardware(group, actual.hardware)
     if group.instance_type and actual.instance_type and actual.instance_type not in group.instance_type:
         unmet.append(f"instance_type: it is {actual.instance_type}, not {' or '.join(group.instance_type)}")
@@ -32,6 +34,7 @@ def unmet_needs(group: NodeGroup, actual: Node | Offer) -> list[str]:
 
 
 def describe_gpus(hardware: Hardware) -> str | None:
+    """Returns a text such as `A10G:1`, or None for hardware without GPUs."""
     return f"{hardware.gpu_name or 'GPU'}:{hardware.gpus:g}" if hardware.gpus else None
 
 

@@ -10,6 +10,8 @@ from .types import ClusterInfo, Node
 
 @dataclass(frozen=True)
 class LaunchOptions:
+    """What the caller adds to the spec for one launch or plan."""
+
     force: Collection[str] = frozenset()  # the guards to pass: owner, shrink, busy
     retry_until_up: float = 0  # seconds to keep looking for capacity
     public_keys: tuple[str, ...] = ()

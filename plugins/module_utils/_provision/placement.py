@@ -11,7 +11,7 @@ from .._base.parallel import in_parallel
 from .._base.table import format_count, format_price, format_table
 from .._spec.model import ANY_REGION, ClusterSpec
 from .changes import Demand
-from .errors import ProvisionError, QuotaError, RegionError, ZoneError
+from .errors import ErrorKind, ProvisionError, QuotaError, RegionError, ZoneError
 from .needs import unmet_needs
 from .protocol import Provisioner
 from .search import Region
@@ -20,9 +20,11 @@ from .types import ClusterInfo, Offer
 
 @dataclass(frozen=True)
 class Refusal:
+    """One row in the table of places that could not be used."""
+
     place: str
     what: str | None
-    kind: str
+    kind: ErrorKind
     cause: str
 
 
@@ -65,11 +67,12 @@ class Candidate:
 
 
 def by_price(priced: Offer | Candidate | None) -> float:
+    """A sort key that puts the cheapest first, and those without a price last."""
     return math.inf if priced is None or priced.price is None else priced.price
 
 
 @dataclass
-class Shelf:
+class RegionOffers:
     """What one region still has for each group, the cheapest first."""
 
     region: Region
@@ -78,19 +81,20 @@ class Shelf:
     refusals: list[Refusal] = field(default_factory=list)
 
     def best(self, allowed: Callable[[str | None], bool] = lambda _zone: True) -> Candidate | None:
+        """Returns the cheapest allowed zone that has an offer for every group, or None."""
         zones = dict.fromkeys(offer.zone for offers in self.offers.values() for offer in offers)
         candidates = [self._in_zone(zone) for zone in zones if allowed(zone)]
         return min(filter(None, candidates), key=by_price, default=None)
 
-    def rule_out(self, error: ProvisionError, candidate: Candidate, culprits: Mapping[str, Offer]) -> None:
-        """Drops all that the error speaks against. `culprits` are the offers that met it, by group."""
-        what = ", ".join(dict.fromkeys(map(describe_offer, culprits.values())))
+    def rule_out(self, error: ProvisionError, candidate: Candidate, failed_offers: Mapping[str, Offer]) -> None:
+        """Records a failed attempt, and drops the offers that would fail in the same way."""
+        what = ", ".join(dict.fromkeys(map(describe_offer, failed_offers.values())))
         place = candidate.zone if isinstance(error, ZoneError) else None
         self.refusals.append(Refusal(place or self.region or "-", what, error.kind, str(error)))
         if isinstance(error, RegionError):
             self.offers = {}
             return
-        for group, failed in culprits.items():
+        for group, failed in failed_offers.items():
             self.offers[group] = [
                 offer
                 for offer in self.offers[group]
@@ -108,14 +112,14 @@ class Shelf:
         return Candidate(self.region, zone, tuple(choices))
 
 
-class Market:
+class OfferSearch:
     """Reads each region's offers in the background, one region ahead of the caller."""
 
     def __init__(
         self, provider: Provisioner, spec: ClusterSpec, cluster: ClusterInfo, demands: Sequence[Demand], pool: Executor
     ) -> None:
         self._provider, self._cluster, self._demands, self._pool = provider, cluster, demands, pool
-        self._shelves: dict[Region, Future[Shelf]] = {}
+        self._readings: dict[Region, Future[RegionOffers]] = {}
         if cluster.exists:
             self._regions, self._anywhere = [cluster.region], False
             self._zones: tuple[str, ...] = (cluster.zone,) if cluster.zone else ()
@@ -124,33 +128,41 @@ class Market:
             self._zones = spec.zones
 
     def prepare(self, position: int = 0) -> None:
+        """Starts reading the region at this position and the next, without waiting."""
         for region in self._regions[position : position + 2]:
-            self._shelf(region)
+            self._reading(region)
 
-    def shelves(self) -> Iterator[Shelf]:
+    def by_region(self) -> Iterator[RegionOffers]:
+        """Yields each region's offers in the order of trying: the listed regions, then with `any` the rest by price."""
         for position, region in enumerate(self._regions):
             self.prepare(position)
-            yield self._shelf(region).result()
+            yield self._reading(region).result()
         if self._anywhere:
-            others = [self._shelf(region) for region in self._provider.enabled_regions() if region not in self._regions]
-            yield from sorted((future.result() for future in others), key=lambda shelf: by_price(shelf.best()))
+            others = [
+                self._reading(region) for region in self._provider.enabled_regions() if region not in self._regions
+            ]
+            yield from sorted(
+                (future.result() for future in others), key=lambda region_offers: by_price(region_offers.best())
+            )
 
-    def _shelf(self, region: Region) -> Future[Shelf]:
-        if region not in self._shelves:
-            self._shelves[region] = self._pool.submit(self._read, region)
-        return self._shelves[region]
+    def _reading(self, region: Region) -> Future[RegionOffers]:
+        if region not in self._readings:
+            self._readings[region] = self._pool.submit(self._read, region)
+        return self._readings[region]
 
-    def _read(self, region: Region) -> Shelf:
-        shelf = Shelf(region, self._demands)
+    def _read(self, region: Region) -> RegionOffers:
+        region_offers = RegionOffers(region, self._demands)
         try:
             listings = in_parallel(lambda demand: self._list(region, demand), self._demands)
         except (RegionError, QuotaError, ZoneError) as error:
-            shelf.refusals.append(Refusal(region or "-", None, error.kind, str(error)))
-            return shelf
+            region_offers.refusals.append(Refusal(region or "-", None, error.kind, str(error)))
+            return region_offers
         for demand, listed in zip(self._demands, listings, strict=True):
             offers = [offer for offer in listed if not self._zones or offer.zone in (None, *self._zones)]
-            shelf.offers[demand.group.name] = sorted((offer for offer in offers if not offer.obstacle), key=by_price)
-            shelf.refusals += [
+            region_offers.offers[demand.group.name] = sorted(
+                (offer for offer in offers if not offer.obstacle), key=by_price
+            )
+            region_offers.refusals += [
                 Refusal(offer.zone or region or "-", describe_offer(offer), offer.obstacle_kind, offer.obstacle)
                 for offer in offers
                 if offer.obstacle
@@ -158,10 +170,12 @@ class Market:
             if not offers:
                 cause = f"nothing that fits group {demand.group.name} is offered"
                 where = f" in {', '.join(self._zones)}" if self._zones else ""
-                shelf.refusals.append(Refusal(region or "-", None, "unavailable", cause + where))
-        if not shelf.best() and all(shelf.offers.values()):
-            shelf.refusals.append(Refusal(region or "-", None, "unavailable", "no one zone offers every group's type"))
-        return shelf
+                region_offers.refusals.append(Refusal(region or "-", None, "unavailable", cause + where))
+        if not region_offers.best() and all(region_offers.offers.values()):
+            region_offers.refusals.append(
+                Refusal(region or "-", None, "unavailable", "no one zone offers every group's type")
+            )
+        return region_offers
 
     def _list(self, region: Region, demand: Demand) -> Sequence[Offer]:
         group, existing = demand.group, self._cluster.nodes

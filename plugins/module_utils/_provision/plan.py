@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
 
 from .._base.context import Context
 from .._base.table import format_price, format_table
@@ -18,16 +17,18 @@ from .fleet import name_nodes
 from .launch import check_is_new, check_launch, provision_config, update_in_place
 from .needs import describe_gpus
 from .options import LaunchOptions
-from .placement import Candidate, Market, Refusal, describe_offer, refusal_table
+from .placement import Candidate, OfferSearch, Refusal, describe_offer, refusal_table
 from .protocol import Provider, Provisioner, Retags
 from .search import confirm, find_cluster
-from .types import ClusterInfo, Node, Offer
+from .types import ClusterInfo, Node, Offer, OfferResult
 
 _ROWS_A_GROUP = 10
 
 
 @dataclass(frozen=True)
 class Ranking:
+    """The offers for the nodes that a launch would create, and the places that it would skip."""
+
     best: Candidate | None = None
     candidates: tuple[tuple[Demand, Offer], ...] = ()  # for each group, in the order of trying
     skipped: tuple[Refusal, ...] = ()
@@ -43,8 +44,8 @@ class Ranking:
         tables = [format_table(header, rows)] if any(offer.instance_type for _, offer in self.candidates) else []
         return "\n".join([*tables, *(["Skipped:", refusal_table(self.skipped)] if self.skipped else [])])
 
-    def to_result(self) -> list[dict[str, Any]]:
-        return [{"group": each.group.name, "nodes": each.count, **offer.to_result()} for each, offer in self.candidates]
+    def to_result(self) -> list[OfferResult]:
+        return [offer.to_result(demand.group.name, demand.count) for demand, offer in self.candidates]
 
 
 def _row(demand: Demand, offer: Offer) -> tuple[object, ...]:
@@ -55,6 +56,8 @@ def _row(demand: Demand, offer: Offer) -> tuple[object, ...]:
 
 @dataclass(frozen=True)
 class Plan:
+    """What a launch would do."""
+
     cluster: ClusterInfo  # `planned` if nodes would change
     actions: tuple[str, ...] = ()
     ranking: Ranking = Ranking()
@@ -72,7 +75,7 @@ class Plan:
 
 
 def rank_offers(provider: Provider, spec: ClusterSpec, context: Context) -> Ranking:
-    """The choices for a new cluster of this spec."""
+    """Returns the choices for a new cluster of this spec. Raises RequestError if the provider refuses the spec."""
     if not isinstance(provider, Provisioner):
         return Ranking()
     guards.check_spec(provider, spec)
@@ -82,7 +85,7 @@ def rank_offers(provider: Provider, spec: ClusterSpec, context: Context) -> Rank
 
 
 def plan(provider: Provider, spec: ClusterSpec, context: Context, options: LaunchOptions | None = None) -> Plan:
-    """Refuses whatever a launch would refuse."""
+    """Returns what a launch would do, and changes nothing. Raises whatever that launch would be refused with."""
     options = options or LaunchOptions()
     if not isinstance(provider, Provisioner):
         return Plan(options.found or find_cluster(provider, spec.name, context))
@@ -117,12 +120,12 @@ def plan(provider: Provider, spec: ClusterSpec, context: Context, options: Launc
 
 def _rank(provider: Provisioner, spec: ClusterSpec, cluster: ClusterInfo, demands: Sequence[Demand]) -> Ranking:
     with ThreadPoolExecutor(16) as pool:
-        shelves = list(Market(provider, spec, cluster, demands, pool).shelves())
-    usable = [shelf for shelf in shelves if shelf.best()]
+        searched = list(OfferSearch(provider, spec, cluster, demands, pool).by_region())
+    usable = [each for each in searched if each.best()]
     return Ranking(
         usable[0].best() if usable else None,
-        tuple((demand, offer) for demand in demands for shelf in usable for offer in shelf.offers[demand.group.name]),
-        tuple(dict.fromkeys(refusal for shelf in shelves for refusal in shelf.refusals)),
+        tuple((demand, offer) for demand in demands for each in usable for offer in each.offers[demand.group.name]),
+        tuple(dict.fromkeys(refusal for each in searched for refusal in each.refusals)),
     )
 
 
@@ -131,11 +134,7 @@ def _planned(
 ) -> ClusterInfo:
     nodes = [node if node.state == "running" else replace(node, state="planned") for node in changes.keep]
     for demand, offer in best.choices if best else ():
-        facts = {key: getattr(offer, key) for key in ("region", "zone", "instance_type", "image", "spot", "price")}
-        nodes += [
-            Node("", spec.name, demand.group.name, index, "planned", hardware=offer.hardware, **facts)
-            for index in demand.indices
-        ]
+        nodes += [_planned_node(spec.name, demand.group.name, index, offer) for index in demand.indices]
     nodes.sort(key=lambda node: (node.group != HEAD, node.group, node.index))
     place = best or cluster
     return ClusterInfo(
@@ -147,4 +146,21 @@ def _planned(
         cluster.owner,
         tuple(nodes),
         connection_of(provider.description, spec),
+    )
+
+
+def _planned_node(cluster: str, group: str, index: int, offer: Offer) -> Node:
+    return Node(
+        "",
+        cluster,
+        group,
+        index,
+        "planned",
+        region=offer.region,
+        zone=offer.zone,
+        instance_type=offer.instance_type,
+        image=offer.image,
+        spot=offer.spot,
+        hardware=offer.hardware,
+        price=offer.price,
     )

@@ -31,43 +31,72 @@ class Provider(Protocol):
 
     @abstractmethod
     def listed_regions(self) -> Sequence[str | None]:
-        """Where the spec launches, in the user's order. A search starts there."""
+        """Returns the regions that the spec launches in, in the user's order. Every search starts there."""
 
     @abstractmethod
     def enabled_regions(self) -> Sequence[str | None]:
-        """Everywhere that a cluster could be."""
+        """Returns every region that a cluster could be in.
+
+        Called when a cluster is not in the listed regions, after a head is created, and by `down`. Raises
+        CredentialsError or NoAnswerError.
+        """
 
     @abstractmethod
     def query_instances(self, region: str | None, cluster: str | None) -> Sequence[Node]:
-        """The nodes of one cluster, or of all, in any state. Changes nothing. See tags.node_from_tags."""
+        """Returns the nodes of one cluster, or of all, in any state. Build them with tags.node_from_tags.
+
+        Called by every command, and again and again while nodes change state. It changes nothing. Raises DeniedError or
+        NoAnswerError where it cannot tell, since an empty list is taken to mean that nothing is billed.
+        """
 
 
 @runtime_checkable
 class Provisioner(Provider, Protocol):
-    """Creates and deletes nodes. Each verb returns once the request is accepted, and is safe to repeat."""
+    """Creates and deletes nodes. Each method returns once the service accepts the request, and is safe to repeat."""
 
     def check_spec(self, spec: ClusterSpec) -> None:
-        """Raises RequestError for what this provider cannot do. Makes no call."""
+        """Raises RequestError for what this provider cannot do. Called first by a launch or a plan; makes no call."""
 
     def list_offers(
         self, region: str | None, group: NodeGroup, count: int, recorded: GroupRecord | None, existing: Sequence[Node]
     ) -> Sequence[Offer]:
-        """What could serve as `count` more nodes of the group, the preferred first. Changes nothing.
+        """Returns what could serve as `count` more nodes of the group, the preferred first.
 
-        A `recorded` type and image are the only ones wanted. `existing` are the nodes that the new ones join.
+        Called for each region that a launch or a plan considers, and changes nothing. A `recorded` type and image are
+        the only ones wanted. `existing` are the nodes that the new ones join. Raises RegionError, QuotaError or
+        ZoneError to have the region skipped.
         """
 
     def bootstrap_instances(self, config: ProvisionConfig) -> None:
-        """Makes what nodes need before they exist, such as a security group. Called before every attempt."""
+        """Makes what nodes need before they exist, such as a security group.
+
+        Called before every attempt in a zone. Raises the same errors as run_instances.
+        """
 
     def run_instances(self, config: ProvisionConfig, batch: Batch) -> Sequence[Node]:
-        """Creates the batch. After an error, whatever carries the launch ID is looked up and terminated."""
+        """Creates the batch, with `batch.tags` set by the same call, and returns its nodes in any state.
 
-    def start_instances(self, region: str | None, nodes: Sequence[Node]) -> None: ...
+        Raises CapacityError, ZoneError, QuotaError or RegionError to have another place tried, and any other
+        ProvisionError to end the launch. After an error, whatever carries the launch ID is looked up and terminated.
+        """
 
-    def stop_instances(self, region: str | None, nodes: Sequence[Node]) -> None: ...
+    def start_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
+        """Starts stopped nodes, for `start` or a launch.
 
-    def terminate_instances(self, region: str | None, nodes: Sequence[Node]) -> None: ...
+        Raises CapacityError or QuotaError if there is no room, and NotYetError or NoAnswerError to be called again.
+        """
+
+    def stop_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
+        """Stops nodes and keeps their disks, for `stop` or a rollback.
+
+        Raises NotYetError or NoAnswerError to be called again.
+        """
+
+    def terminate_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
+        """Deletes nodes with their disks, for `down`, a shrink or a rollback.
+
+        Raises NotYetError or NoAnswerError to be called again.
+        """
 
 
 @runtime_checkable
@@ -75,7 +104,10 @@ class Identifies(Protocol):
     """Several people share this provider, so clusters have owners."""
 
     def identity(self) -> str:
-        """The caller, the same in every session."""
+        """Returns who the caller is, the same in every session. Raises CredentialsError.
+
+        Called several times in one command, so remember the answer.
+        """
 
 
 @runtime_checkable
@@ -83,7 +115,10 @@ class Retags(Protocol):
     """Tags can change after creation. Without this, no node may be `tentative`."""
 
     def tag_instances(self, region: str | None, nodes: Sequence[Node], tags: Mapping[str, str]) -> None:
-        """Adds or overwrites the tags on each node. An empty value counts as no tag."""
+        """Adds or overwrites the tags on each node. An empty value counts as no tag.
+
+        Called at the end of a launch, and to pin host keys. Raises NotYetError or NoAnswerError to be called again.
+        """
 
 
 @runtime_checkable
@@ -91,19 +126,34 @@ class Locks(Protocol):
     """Launches can take turns, so that rivals need not sort themselves out afterwards."""
 
     def launch_lock(self) -> AbstractContextManager[None]:
-        """Waits for other launches. It must lapse by itself when its holder is killed."""
+        """Returns a lock that is held for a whole launch, and that lapses when its holder is killed.
+
+        Entering it waits for other launches, and raises ProvisionError if that takes too long.
+        """
 
 
 @runtime_checkable
 class OpensPorts(Protocol):
+    """A firewall stands before the nodes."""
+
     def open_ports(self, config: ProvisionConfig, nodes: Sequence[Node], *, check: bool = False) -> bool:
-        """Opens and closes ports to match the spec, at every launch. Returns whether anything differed."""
+        """Opens and closes ports to match the spec, and returns whether anything differed.
+
+        Called at every launch once the nodes run, and again after a shrink. With `check` it changes nothing. Any
+        ProvisionError rolls the launch back.
+        """
 
 
 @runtime_checkable
 class Updates(Protocol):
+    """Some settings can change on nodes that exist, such as the user's tags."""
+
     def update_instances(self, config: ProvisionConfig, nodes: Sequence[Node], *, check: bool = False) -> bool:
-        """Applies the rest of what can change in place, at every launch. Returns whether anything differed."""
+        """Applies what else can change in place, and returns whether anything differed.
+
+        Called at every launch once the nodes run. With `check` it changes nothing. Any ProvisionError rolls the launch
+        back.
+        """
 
 
 @runtime_checkable
@@ -111,13 +161,18 @@ class Delegates(Protocol):
     """Nodes can be given the right to launch clusters: see LaunchOptions.controls_clusters."""
 
     def update_controller(self, cluster: ClusterInfo) -> bool:
-        """Brings that right up to date, if the cluster has it, with no launch. Returns whether it differed."""
+        """Brings a job controller's rights up to date, if the cluster has any, and returns whether they differed.
+
+        Called when a job is handed to a job controller that is up, and so is not launched again.
+        """
 
 
 @runtime_checkable
 class ChecksNodes(Protocol):
+    """Some of the provider's own settings are fixed once a node exists."""
+
     def check_nodes(self, spec: ClusterSpec, nodes: Sequence[Node]) -> None:
-        """Raises ClusterConflictError if the provider's own settings ask for a change that cannot be made in place."""
+        """Raises ClusterConflictError if the spec asks to change such a setting. Called before a launch acts."""
 
 
 @runtime_checkable
@@ -125,10 +180,13 @@ class KeepsResources(Protocol):
     """Makes things besides nodes, which must go when the cluster does."""
 
     def query_resources(self, region: str | None, cluster: str | None) -> Sequence[Resource]:
-        """Those of one cluster, or of all. Region None asks for those that belong to no region."""
+        """Returns the resources of one cluster, or of all. Region None asks for those that belong to no region.
+
+        Called by `down`, a rollback and `status`. Raises DeniedError or NoAnswerError where it cannot tell.
+        """
 
     def delete_resource(self, resource: Resource) -> None:
-        """Raises NotYetError while it is in use. One that is gone already is no error."""
+        """Deletes a resource; one that is gone already is no error. Raises NotYetError while it is in use."""
 
 
 @runtime_checkable
@@ -136,10 +194,11 @@ class PowersOff(Protocol):
     """Nodes can stop or delete themselves."""
 
     def arm_power_off(self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False) -> Mapping[str, PowerOff]:
-        """Prepares every node and checks that it will work. Keyed by node ID.
+        """Prepares each node to end itself, and returns its commands by node ID. A node that is left out cannot.
 
-        With `keep_disks`, a node that is to delete itself must also be able to stop instead, wherever it can stop
-        at all. Then its tag SELF_DELETING says ONCE_SAVED.
+        Called whenever autostop is set or cleared. With `keep_disks`, a node that is to delete itself must also be able
+        to stop instead, wherever it can stop at all; then its tag SELF_DELETING says ONCE_SAVED. Raises ProvisionError
+        if the commands would not work.
         """
 
 
@@ -148,7 +207,11 @@ class Adopts(Protocol):
     """Other launchers' clusters can be taken over."""
 
     def query_foreign(self, region: str | None, name: str) -> Sequence[ForeignCluster]:
-        """The clusters that their tool's user would know by this name."""
+        """Returns the clusters that their tool's user would know by this name.
+
+        Called by `adopt`, and before a new cluster takes a name. Raises DeniedError or NoAnswerError where it cannot
+        tell.
+        """
 
     def adopt_instances(self, cluster: ForeignCluster, tags: Mapping[str, Mapping[str, str]]) -> None:
-        """Puts our tags, given by node ID, in the place of the other tool's."""
+        """Puts our tags, given by node ID, in the place of the other tool's. It is safe to repeat."""

@@ -17,7 +17,9 @@ from .types import Node, Resource
 
 
 @dataclass
-class Ledger:
+class RollbackLog:
+    """Records the nodes that one run has created and resumed, and undoes that after a failure."""
+
     fleet: Fleet
     launch_ids: set[str] = field(default_factory=set)
     created: dict[str, Node] = field(default_factory=dict)
@@ -28,6 +30,7 @@ class Ledger:
 
     @contextmanager
     def undone_on_error(self) -> Iterator[None]:
+        """Rolls back if the block raises, and adds to the error what was undone. Raises CleanupError if that fails."""
         try:
             yield
         except CleanupError:
@@ -43,7 +46,10 @@ class Ledger:
             raise
 
     def undo(self, cause: Exception) -> None:
-        """One step's failure does not skip the next."""
+        """Terminates what was created, stops what was resumed and deletes new resources. Raises CleanupError.
+
+        A failure to terminate does not skip the stopping.
+        """
         failures = []
         for step in (partial(self._terminate, self.launch_ids), self._stop_again):
             try:
@@ -58,6 +64,7 @@ class Ledger:
             raise self._left_behind(cause, error) from cause
 
     def undo_attempt(self, launch_id: str, region: Region, cause: Exception) -> None:
+        """Removes what one attempt in one zone made, before the next is tried. Raises CleanupError."""
         try:
             self._terminate([launch_id])
             if self.fleet.provider.traits.zonal_resources and region in self.prepared:
@@ -115,12 +122,13 @@ class Ledger:
         return [node for node in self.created.values() if node.launch_id in launch_ids]
 
     def _spare_those_in_use(self, launch_ids: Collection[str]) -> None:
-        """A rival that has finished its launch with nodes of ours may have put work on them."""
+        """Forgets nodes of ours that a rival has finished its launch with, since it may have put work on them."""
         tentative = {node.id: node.region for node in self._created_by(launch_ids) if node.tentative}
         with suppress(ProvisionError):
             self.forget([n for n in self.fleet.query(tentative.values()) if n.id in tentative and not n.tentative])
 
     def forget(self, nodes: Sequence[Node]) -> None:
+        """Leaves these nodes out of any later rollback."""
         for node in nodes:
             self.created.pop(node.id, None)
 

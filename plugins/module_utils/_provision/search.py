@@ -20,11 +20,11 @@ Region = str | None
 # Whether every node that is listed as running lets us in right now.
 Answers = Callable[[ClusterInfo], bool]
 
-_USUAL_CONTROLLER = "muster-jobs"  # how the name of a job controller starts, unless the user chose it
+_JOB_CONTROLLER_PREFIX = "muster-jobs"  # how the name of a job controller starts, unless the user chose it
 
 
 @dataclass
-class Survey(Generic[Item]):
+class RegionSurvey(Generic[Item]):
     """The answers of several regions to one question."""
 
     items: list[Item] = field(default_factory=list)
@@ -32,7 +32,7 @@ class Survey(Generic[Item]):
     denied: dict[Region, DeniedError] = field(default_factory=dict)
     unanswered: dict[Region, RegionError] = field(default_factory=dict)
 
-    def ask(self, question: Callable[[Region], Iterable[Item]], regions: Iterable[Region]) -> Survey[Item]:
+    def ask(self, question: Callable[[Region], Iterable[Item]], regions: Iterable[Region]) -> RegionSurvey[Item]:
         """Asks, all at once, the regions that have not been asked."""
         asked = {*self.answered, *self.denied, *self.unanswered}
         fresh = [region for region in dict.fromkeys(regions) if region not in asked]
@@ -54,11 +54,12 @@ class Survey(Generic[Item]):
         return (*denied, *(f"No answer from {name_regions([at])}: {why}" for at, why in self.unanswered.items()))
 
     def require_an_answer(self) -> None:
-        """The same refusal everywhere is not a regional policy."""
+        """Raises the first region's error if no region answered: the same refusal everywhere is no regional policy."""
         if not self.answered and (self.unanswered or self.denied):
             raise next(iter({**self.unanswered, **self.denied}.values()))
 
     def require_all_answers(self, cluster: str) -> None:
+        """Raises NoAnswerError if the cluster could be in a region that did not answer."""
         self.require_an_answer()
         if self.unanswered:
             raise NoAnswerError(
@@ -69,6 +70,8 @@ class Survey(Generic[Item]):
 
 @dataclass(frozen=True)
 class Listing:
+    """The clusters of an account, and what could not be listed."""
+
     clusters: tuple[ClusterInfo, ...]
     leftovers: tuple[Resource, ...] = ()  # ours, where their cluster has no node
     notes: tuple[str, ...] = ()
@@ -79,8 +82,9 @@ def name_regions(regions: Iterable[Region]) -> str:
     return ", ".join(region or "the provider" for region in regions)
 
 
-def survey_nodes(provider: Provider, name: str, regions: Iterable[Region]) -> Survey[Node]:
-    return Survey[Node]().ask(lambda region: provider.query_instances(region, name), regions)
+def survey_nodes(provider: Provider, name: str, regions: Iterable[Region]) -> RegionSurvey[Node]:
+    """Asks the regions, all at once, for the nodes of one cluster."""
+    return RegionSurvey[Node]().ask(lambda region: provider.query_instances(region, name), regions)
 
 
 def find_cluster(
@@ -90,7 +94,11 @@ def find_cluster(
     hint: str | None = None,
     meanwhile: Callable[[], None] | None = None,
 ) -> ClusterInfo:
-    """Looks in the spec's regions, and then in all. `meanwhile` is called before the wider search."""
+    """Looks for a cluster in the spec's regions and then in all, and returns it, perhaps as absent.
+
+    `hint` is a region to try first, and `meanwhile` is called before the wider search. Raises NoAnswerError or
+    DeniedError where it cannot tell whether the cluster exists.
+    """
 
     def question(region: Region) -> Sequence[Node]:
         return provider.query_instances(region, name)
@@ -98,7 +106,7 @@ def find_cluster(
     def found() -> bool:
         return any(node.alive and not node.tentative for node in survey.items)
 
-    survey = Survey[Node]().ask(question, [*([hint] if hint else []), *provider.listed_regions()])
+    survey = RegionSurvey[Node]().ask(question, [*([hint] if hint else []), *provider.listed_regions()])
     if not found():
         if meanwhile:
             meanwhile()
@@ -136,9 +144,9 @@ def confirm(
 def list_clusters(
     provider: Provider, context: Context, regions: Sequence[Region] | None = None, leftovers: bool = False
 ) -> Listing:
-    """Every cluster, with one listing a region however many there are."""
+    """Lists every cluster, with one call a region however many there are. Raises RegionError if none answers."""
     where = provider.enabled_regions() if regions is None else regions
-    nodes, resources = Survey[Node](), Survey[Resource]()
+    nodes, resources = RegionSurvey[Node](), RegionSurvey[Resource]()
     questions: list[Callable[[], object]] = [lambda: nodes.ask(lambda at: provider.query_instances(at, None), where)]
     if leftovers and isinstance(provider, KeepsResources):
         # What belongs to no region is a leftover only if no region at all has its cluster.
@@ -164,19 +172,22 @@ def list_clusters(
 
 
 def not_of_jobs(leftovers: Sequence[Resource], clusters: Iterable[ClusterInfo]) -> tuple[Resource, ...]:
-    """A managed job has no nodes before, between and after its attempts. While a controller is up, it cleans up."""
+    """Returns the leftovers without those of managed jobs, while a job controller is up to clean up after them.
+
+    A managed job has resources and no nodes before, between and after its attempts.
+    """
     controllers = (
         head
         for cluster in clusters
         for head in cluster.heads
-        if head.tags.get(tags.CONTROLS) or cluster.name.startswith(_USUAL_CONTROLLER)
+        if head.tags.get(tags.CONTROLS) or cluster.name.startswith(_JOB_CONTROLLER_PREFIX)
     )
     if not any(head.state in ("pending", "running") for head in controllers):
         return tuple(leftovers)
     return tuple(each for each in leftovers if each.orphaned or not tags.is_named_like_a_job(each.cluster))
 
 
-def _unused(resources: Sequence[Resource], nodes: Survey[Node]) -> tuple[Resource, ...]:
+def _unused(resources: Sequence[Resource], nodes: RegionSurvey[Node]) -> tuple[Resource, ...]:
     used = {
         (name, at)
         for node in nodes.items

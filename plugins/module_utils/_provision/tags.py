@@ -7,8 +7,9 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, fields
-from typing import Any
+from contextlib import suppress
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, TypedDict, TypeVar
 
 from .._spec.model import ClusterSpec
 from .errors import ClusterConflictError
@@ -18,7 +19,10 @@ from .types import ONCE_SAVED as ONCE_SAVED
 from .types import SELF_DELETING as SELF_DELETING
 from .types import STOP_ASKED as STOP_ASKED
 from .types import STOPPABLE as STOPPABLE
-from .types import Connection, GroupRecord, Hardware, Node, NodeState, Offer
+from .types import Connection, GroupRecord, Hardware, Node, NodeState, Offer, Sandbox
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 FORMAT = 1
 MAX_VALUE = 256
@@ -38,17 +42,63 @@ HOST_KEY = "muster-host-key"
 OUTPUTS = "muster-outputs"  # outputs were declared, so the node must be asked before it is deleted
 MOUNTS = "muster-mounts"  # a bucket was mounted, so a stopped node may have writes that it has yet to upload
 RIGHTS = "muster-rights"  # a digest of what in the spec gives the nodes rights in the cloud
-CONTROLS = "muster-controls-clusters"  # the node is a controller of managed jobs
+CONTROLS = "muster-controls-clusters"  # the node is a job controller
 
-# A managed job's cluster is named after the job, its number and its controller's token.
+# A managed job's cluster is named after the job, its number and its job controller's token.
 _JOB_CLUSTER = re.compile(r".+-[0-9a-z]+-[0-9a-f]{4}")
 RETIRED = "-old"  # ends the cluster's name on nodes that a job controller has replaced
 
-_SHARED_CONNECTION = ("user", "port", "jump", "internal_ips", "ssm", "needs_proxy_command")
+
+class _NodeIdentity(TypedDict):
+    id: str
+    state: NodeState
+
+
+class NodeFacts(_NodeIdentity, total=False):
+    """The fields of a Node that its provider reads from the service. They go before what the tags say."""
+
+    region: str | None
+    zone: str | None
+    instance_type: str | None
+    image: str | None
+    spot: bool
+    internal_ip: str | None
+    external_ip: str | None
+    hardware: Hardware
+    price: float | None
+    end_reason: str | None
+    preempted: bool
+    created_at: float
+    sandbox: Sandbox
+    details: Mapping[str, str]
+
+
+class _OfferTag(TypedDict, total=False):
+    cpus: float
+    memory_gb: float
+    gpus: float
+    gpu_name: str
+    gpu_memory_gb: float
+    price: float
+    disk_gb: int
+    user: str
+
+
+class _ConnectionTag(TypedDict, total=False):
+    user: str | None
+    port: int | None
+    jump: str | None
+    internal_ips: bool
+    ssm: bool  # Connection.tunnel
+    needs_proxy_command: bool
+
+
+_GroupsTag = dict[str, tuple[int, str | None, str | None]]  # by name: the count, the instance type and the image
+_Stored = TypeVar("_Stored")
 
 
 def node_tags(cluster: str, group: str, indices: Iterable[int], launch_id: str, offer: Offer) -> dict[str, str]:
-    """What is fixed at creation. One call gives its nodes the same tags, so they name all of its indices."""
+    """Returns the tags that are fixed at creation. One call gives its nodes the same tags, so they list all indices."""
     facts = {**asdict(offer.hardware), "price": offer.price, "disk_gb": offer.disk_gb, "user": offer.user}
     return {
         VERSION: str(FORMAT),
@@ -61,15 +111,16 @@ def node_tags(cluster: str, group: str, indices: Iterable[int], launch_id: str, 
 
 
 def cluster_tags(owner: str | None, connection: Connection, groups: Iterable[GroupRecord]) -> dict[str, str]:
-    """What a later launch may change. Every node carries it, and the head's copy counts."""
+    """Returns the tags that a later launch may change. Every node carries them, and the head's copy counts."""
     return {
         **({OWNER: owner} if owner else {}),
-        **_split(CONNECTION, _compact(_shared(asdict(connection)))),
+        **_split(CONNECTION, _compact(_shared_part(connection))),
         **_split(GROUPS, _compact({group.name: [group.count, group.instance_type, group.image] for group in groups})),
     }
 
 
 def is_named_like_a_job(cluster: str) -> bool:
+    """Whether the name has the form that a job controller gives to a managed job's cluster."""
     return bool(_JOB_CLUSTER.fullmatch(cluster))
 
 
@@ -88,29 +139,31 @@ def rights_digest(spec: ClusterSpec) -> str:
 
 
 def have_outputs(nodes: Iterable[Node]) -> bool:
+    """Whether any of the nodes may hold outputs, and so must be asked before it is deleted."""
     return any(node.tags.get(OUTPUTS) for node in nodes)
 
 
 def lacking(nodes: Iterable[Node], wanted: Mapping[str, str]) -> list[Node]:
+    """Returns the nodes on which any of the wanted tags is missing or differs."""
     return [node for node in nodes if any(node.tags.get(key, "") != value for key, value in wanted.items())]
 
 
 def host_key_tags(key: str) -> dict[str, str]:
+    """Returns the tags that pin an SSH host key."""
     return _split(HOST_KEY, key)
 
 
-def node_from_tags(tags: Mapping[str, str], *, id: str, state: NodeState, position: int = 0, **known: Any) -> Node:
-    """A node from its tags and the fields that the provider knows. `position` is its place in its batch."""
-    try:
-        stored = _stored_fields(tags, position)
-    except (ValueError, TypeError, AttributeError):
-        # Edited by hand, or of a newer format. It must still be listed, or it would be taken for gone.
-        stored = {"index": 0}
-    stored |= {"cluster": tags[CLUSTER], "group": tags.get(GROUP) or "worker", "tags": dict(tags)}
-    return Node(id=id, state=state, **{**stored, **known})
+def node_from_tags(tags: Mapping[str, str], *, position: int = 0, **facts: Unpack[NodeFacts]) -> Node:
+    """Builds a node from its tags and what the provider knows. `position` is its place in the call that made it."""
+    node = Node(facts["id"], tags[CLUSTER], tags.get(GROUP) or "worker", 0, facts["state"], tags=dict(tags))
+    # Tags may be edited by hand, or of a newer format. The node must still be listed, or it would be taken for gone.
+    with suppress(ValueError):
+        node = _with_stored_fields(node, position)
+    return replace(node, **facts)
 
 
 def check_format(tags: Mapping[str, str]) -> None:
+    """Raises ClusterConflictError if a newer release wrote these tags."""
     version = tags.get(VERSION, "")
     if version.isdecimal() and int(version) > FORMAT:
         raise ClusterConflictError(
@@ -119,67 +172,91 @@ def check_format(tags: Mapping[str, str]) -> None:
         )
 
 
-def _stored_fields(tags: Mapping[str, str], position: int) -> dict[str, Any]:
-    indices = parse_indices(tags.get(INDICES, "0"))
-    offer = _read_mapping(tags, OFFER)
-    return {
-        "index": indices[min(position, len(indices) - 1)],
-        "launch_id": tags.get(LAUNCH),
-        "tentative": bool(tags.get(TENTATIVE)),
-        "host_key": _join(tags, HOST_KEY) or None,
-        "price": offer.get("price"),
-        "disk_gb": offer.get("disk_gb"),
-        "hardware": Hardware(**_only_fields(Hardware, offer)),
-    }
+def _with_stored_fields(node: Node, position: int) -> Node:
+    indices = parse_indices(node.tags.get(INDICES, "0"))
+    offer = _read_object(node.tags, OFFER, _OfferTag())
+    return replace(
+        node,
+        index=indices[min(position, len(indices) - 1)],
+        launch_id=node.tags.get(LAUNCH),
+        tentative=bool(node.tags.get(TENTATIVE)),
+        host_key=_join(node.tags, HOST_KEY) or None,
+        price=offer.get("price"),
+        disk_gb=offer.get("disk_gb"),
+        hardware=Hardware(
+            offer.get("cpus"),
+            offer.get("memory_gb"),
+            offer.get("gpus", 0),
+            offer.get("gpu_name"),
+            offer.get("gpu_memory_gb"),
+        ),
+    )
 
 
 def read_connection(tags: Mapping[str, str]) -> Connection:
-    return Connection(**_shared(_read_mapping(tags, CONNECTION)))
+    """Returns how the cluster's last launch reached it."""
+    stored = _read_object(tags, CONNECTION, _ConnectionTag())
+    return Connection(
+        user=stored.get("user") or None,
+        port=stored.get("port") or None,
+        jump=stored.get("jump") or None,
+        internal_ips=bool(stored.get("internal_ips")),
+        tunnel=bool(stored.get("ssm")),
+        needs_proxy_command=bool(stored.get("needs_proxy_command")),
+    )
 
 
 def read_image_user(tags: Mapping[str, str]) -> str | None:
-    return _read_mapping(tags, OFFER).get("user")
+    """Returns the login of the image that the node was made from, if the provider named one."""
+    return _read_object(tags, OFFER, _OfferTag()).get("user")
 
 
 def read_groups(tags: Mapping[str, str]) -> tuple[GroupRecord, ...]:
+    """Returns the groups that the cluster's last launch recorded, without any whose entry is damaged."""
     return tuple(
         GroupRecord(name, *record)
-        for name, record in _read_mapping(tags, GROUPS).items()
-        if isinstance(record, list) and len(record) == 3 and isinstance(record[0], int)
+        for name, record in _read_object(tags, GROUPS, _GroupsTag()).items()
+        if isinstance(record, list | tuple) and len(record) == 3 and isinstance(record[0], int)
     )
 
 
 def format_indices(indices: Iterable[int]) -> str:
-    """Ascending numbers as ranges, such as `1-3 7`."""
+    """Writes ascending numbers as ranges, such as `1-3 7`."""
     runs = ([index for _, index in run] for _, run in itertools.groupby(enumerate(indices), lambda at: at[1] - at[0]))
     return " ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def parse_indices(text: str) -> list[int]:
+    """Reads what format_indices wrote. Raises ValueError."""
     bounds = [[int(number) for number in part.split("-")] for part in text.split(" ")]
     if not all(0 <= bound[-1] - bound[0] <= 100_000 for bound in bounds):
         raise ValueError(text)
     return [index for bound in bounds for index in range(bound[0], bound[-1] + 1)]
 
 
-def _shared(connection: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: connection[key] for key in _SHARED_CONNECTION if connection.get(key)}
+def _shared_part(connection: Connection) -> dict[str, object]:
+    stored = _ConnectionTag(
+        user=connection.user,
+        port=connection.port,
+        jump=connection.jump,
+        internal_ips=connection.internal_ips,
+        ssm=connection.tunnel,
+        needs_proxy_command=connection.needs_proxy_command,
+    )
+    return {key: value for key, value in stored.items() if value}
 
 
 def _compact(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _only_fields(kind: type[Any], mapping: Mapping[str, Any]) -> dict[str, Any]:
-    return {field.name: mapping[field.name] for field in fields(kind) if field.name in mapping}
-
-
-def _read_mapping(tags: Mapping[str, str], key: str) -> dict[str, Any]:
+def _read_object(tags: Mapping[str, str], key: str, empty: _Stored) -> _Stored:
+    """Returns the JSON object in a tag, or `empty` if the tag holds none."""
     try:
-        value = json.loads(_join(tags, key))
+        value: _Stored = json.loads(_join(tags, key))
     except ValueError:
-        return {}
-    return value if isinstance(value, dict) else {}
+        return empty
+    return value if isinstance(value, dict) else empty
 
 
 def _part_key(key: str, number: int) -> str:

@@ -15,7 +15,7 @@ from .errors import CleanupError, GuardError, NoAnswerError, NotYetError, Provis
 from .fleet import Fleet, name_nodes, name_with_place
 from .guards import check_owner
 from .protocol import KeepsResources, Provider, Provisioner
-from .search import Region, Survey, find_cluster, name_regions
+from .search import Region, RegionSurvey, find_cluster, name_regions
 from .types import ClusterInfo, Node, ProvisionRecord, Resource
 
 
@@ -28,6 +28,10 @@ def terminate(
     hint: str | None = None,
     found: ClusterInfo | None = None,
 ) -> ProvisionRecord:
+    """Deletes the cluster's nodes and resources in every region. With `check` it only says what would go.
+
+    Raises GuardError for someone else's cluster, and CleanupError, which lists what is left, if it cannot finish.
+    """
     if not isinstance(provider, Provisioner):
         return ProvisionRecord(found or find_cluster(provider, spec.name, context, hint))
     teardown = _Teardown(Fleet(provider, spec.name, context), spec, force, hint)
@@ -40,10 +44,10 @@ def terminate(
     return ProvisionRecord(absent, removed=tuple(teardown.removed), updated=bool(teardown.deleted))
 
 
-class _Sight(NamedTuple):
+class _Remains(NamedTuple):
     nodes: list[Node]
     resources: list[Resource]
-    troubles: list[ProvisionError]  # why it may be incomplete, which is no reason to leave these nodes running
+    errors: list[ProvisionError]  # why it may be incomplete, which is no reason to leave these nodes running
 
 
 class _Teardown:
@@ -87,10 +91,10 @@ class _Teardown:
         regions = fleet.provider.enabled_regions()
         for _ in fleet.ticks(f"{fleet.name} to be gone", 2 * traits.state_timeout):
             lag_left = traits.read_lag - (fleet.context.monotonic() - started)
-            nodes, resources, troubles = self.look(regions)
+            nodes, resources, errors = self.look(regions)
             self._end(nodes)
-            if troubles:
-                raise troubles[0]
+            if errors:
+                raise errors[0]
             self._delete(resources)
             if self._home is not None:
                 regions = list(self.must_answer)
@@ -106,17 +110,17 @@ class _Teardown:
         """The region of a head that finished its launch, which is then the only place for new nodes."""
         return next((n.region for n in self.seen.values() if n.group == HEAD and not n.tentative), None)
 
-    def look(self, regions: Sequence[Region]) -> _Sight:
+    def look(self, regions: Sequence[Region]) -> _Remains:
         provider, name = self.fleet.provider, self.fleet.name
-        nodes, resources = Survey[Node](), Survey[Resource]()
-        troubles: list[ProvisionError] = []
+        nodes, resources = RegionSurvey[Node](), RegionSurvey[Resource]()
+        errors: list[ProvisionError] = []
 
         def ask_for_resources() -> None:
             try:
                 if isinstance(provider, KeepsResources):
                     resources.ask(lambda region: provider.query_resources(region, name), [*regions, None])
             except ProvisionError as error:
-                troubles.append(error)
+                errors.append(error)
 
         together(lambda: nodes.ask(lambda region: provider.query_instances(region, name), regions), ask_for_resources)
         present = [node for node in nodes.items if node.state != "terminated" and node.id not in self.ended]
@@ -126,10 +130,10 @@ class _Teardown:
         self.must_answer |= {node.region for node in present} | {each.region for each in resources.items if each.region}
         for survey in (nodes, resources):
             failed = {**survey.denied, **survey.unanswered}
-            troubles += [error for region, error in failed.items() if region is None or region in self.must_answer]
+            errors += [error for region, error in failed.items() if region is None or region in self.must_answer]
             self.unanswered |= dict.fromkeys(survey.unanswered)
             self._note(survey.notes)
-        return _Sight(present, [each for each in resources.items if each not in self.deleted], troubles)
+        return _Remains(present, [each for each in resources.items if each not in self.deleted], errors)
 
     def _note(self, notes: Sequence[str]) -> None:
         for note in notes:

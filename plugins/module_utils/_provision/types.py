@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from .._spec.model import HEAD, ClusterSpec, NodeGroup
-from .errors import ClusterConflictError
+from .errors import ClusterConflictError, ErrorKind
 
 NodeState = Literal["pending", "running", "stopping", "stopped", "terminating", "terminated", "error", "planned"]
+NodeRole = Literal["head", "worker"]
 ClusterStatus = Literal["up", "degraded", "starting", "stopped", "absent", "planned"]
 
 # The tags that a node's properties go by. tags.py has the others.
@@ -22,7 +23,52 @@ STOP_ASKED = "muster-stop-asked"  # a command stopped it; only where the provide
 GUESSED_INTERNAL_IP = "internal_ip_guessed"  # in Node.details: its address for Ray is a guess from the one for SSH
 POWERED_OFF = "it powered itself off"  # as Node.end_reason
 
-_RESULT_KEYS = ("id", "name", "role", "group", "state", "instance_type", "spot", "internal_ip", "external_ip", "price")
+
+class NodeResult(TypedDict):
+    """A node as modules and playbooks return it."""
+
+    id: str
+    name: str
+    role: NodeRole
+    group: str
+    state: NodeState
+    instance_type: str | None
+    spot: bool
+    internal_ip: str | None
+    external_ip: str | None
+    price: float | None
+
+
+class ClusterResult(TypedDict):
+    """A cluster as modules and playbooks return it."""
+
+    name: str
+    provider: str
+    status: ClusterStatus
+    region: str | None
+    zone: str | None
+    owner: str | None
+    price: float | None
+    nodes: list[NodeResult]
+    notes: list[str]
+
+
+class OfferResult(TypedDict):
+    """An offer for one group's nodes, as the module `offers_info` returns it."""
+
+    group: str
+    nodes: int
+    region: str | None
+    zone: str | None
+    instance_type: str | None
+    spot: bool
+    price: float | None
+    image: str | None
+    cpus: float | None
+    memory_gb: float | None
+    gpus: float
+    gpu_name: str | None
+    gpu_memory_gb: float | None
 
 
 @dataclass(frozen=True)
@@ -48,7 +94,7 @@ class Connection:
     internal_ips: bool = False
     tunnel: bool = False  # SSH goes through the provider's own tunnel, to the node's ID
     needs_proxy_command: bool = False
-    # The controller fills in the rest. A command must never come from a tag: it would run here.
+    # The control machine fills in the rest. A command must never come from a tag: it would run here.
     proxy_command: str | None = None
     private_key_file: str | None = None
     identities_only: bool = False
@@ -73,6 +119,8 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Node:
+    """One machine of a cluster, as its provider lists it."""
+
     id: str
     cluster: str
     group: str
@@ -102,22 +150,22 @@ class Node:
     details: Mapping[str, str] = field(default_factory=dict)  # for the provider that made it, and nobody else
 
     @property
-    def role(self) -> Literal["head", "worker"]:
+    def role(self) -> NodeRole:
         return "head" if self.group == HEAD else "worker"
 
     @property
     def name(self) -> str:
-        """The host name, which outlasts restarts and replacement."""
+        """The host name, which stays the same across restarts and replacement."""
         return f"{self.cluster}-head" if self.group == HEAD else f"{self.cluster}-{self.group}-{self.index}"
 
     @property
     def label(self) -> str:
-        """For messages: the name that people know, and the ID that the provider's console does."""
+        """The name and the provider's ID, for messages."""
         return f"{self.name} ({self.id})"
 
     @property
     def inventory_name(self) -> str:
-        """A host of the user's own inventory keeps its name there."""
+        """Its name as an Ansible host. A host of the user's own inventory keeps the name that it has there."""
         return self.inventory_host or self.name
 
     @property
@@ -152,8 +200,19 @@ class Node:
         sandbox = Sandbox(**mapping["sandbox"]) if mapping.get("sandbox") else None
         return cls(**{**mapping, "hardware": Hardware(**mapping.get("hardware", {})), "sandbox": sandbox})
 
-    def to_result(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in _RESULT_KEYS}
+    def to_result(self) -> NodeResult:
+        return {
+            "id": self.id,
+            "name": self.name,
+            "role": self.role,
+            "group": self.group,
+            "state": self.state,
+            "instance_type": self.instance_type,
+            "spot": self.spot,
+            "internal_ip": self.internal_ip,
+            "external_ip": self.external_ip,
+            "price": self.price,
+        }
 
 
 @dataclass(frozen=True)
@@ -168,6 +227,8 @@ class GroupRecord:
 
 @dataclass(frozen=True)
 class ClusterInfo:
+    """A cluster as its provider lists it at one moment."""
+
     name: str
     provider: str
     status: ClusterStatus
@@ -191,7 +252,7 @@ class ClusterInfo:
 
     @property
     def head(self) -> Node:
-        """The one head. `heads` is for callers that must cope with none, or two."""
+        """The one head. Raises ClusterConflictError if there is none, or more than one."""
         if not self.heads:
             raise ClusterConflictError(f"Cluster {self.name} has no head. Launch it from its file, or take it down.")
         if len(self.heads) > 1:
@@ -200,7 +261,7 @@ class ClusterInfo:
 
     @property
     def two_heads(self) -> str:
-        """What to tell the user when there is more than one."""
+        """The message for a cluster that has more than one head."""
         found = ", ".join(f"{node.id} in {node.zone or node.region}" for node in self.heads)
         return f"Cluster {self.name} has {len(self.heads)} heads: {found}. Terminate all but one, or take it down."
 
@@ -241,9 +302,18 @@ class ClusterInfo:
         parts["notes"] = tuple(mapping.get("notes", ()))
         return cls(**{**mapping, **parts})
 
-    def to_result(self) -> dict[str, Any]:
-        result = {key: getattr(self, key) for key in ("name", "provider", "status", "region", "zone", "owner", "price")}
-        return {**result, "nodes": [node.to_result() for node in self.nodes], "notes": list(self.notes)}
+    def to_result(self) -> ClusterResult:
+        return {
+            "name": self.name,
+            "provider": self.provider,
+            "status": self.status,
+            "region": self.region,
+            "zone": self.zone,
+            "owner": self.owner,
+            "price": self.price,
+            "nodes": [node.to_result() for node in self.nodes],
+            "notes": list(self.notes),
+        }
 
 
 @dataclass(frozen=True)
@@ -260,11 +330,24 @@ class Offer:
     disk_gb: int | None = None
     user: str | None = None  # the image's login
     obstacle: str | None = None  # why it cannot be launched
-    obstacle_kind: str = "unavailable"  # as ProvisionError.kind
+    obstacle_kind: ErrorKind = "unavailable"
 
-    def to_result(self) -> dict[str, Any]:
-        shown = ("region", "zone", "instance_type", "spot", "price", "image")
-        return {**{key: getattr(self, key) for key in shown}, **asdict(self.hardware)}
+    def to_result(self, group: str, count: int) -> OfferResult:
+        return {
+            "group": group,
+            "nodes": count,
+            "region": self.region,
+            "zone": self.zone,
+            "instance_type": self.instance_type,
+            "spot": self.spot,
+            "price": self.price,
+            "image": self.image,
+            "cpus": self.hardware.cpus,
+            "memory_gb": self.hardware.memory_gb,
+            "gpus": self.hardware.gpus,
+            "gpu_name": self.hardware.gpu_name,
+            "gpu_memory_gb": self.hardware.gpu_memory_gb,
+        }
 
 
 @dataclass(frozen=True)
@@ -322,7 +405,7 @@ class Resource:
 
 @dataclass(frozen=True)
 class PowerOff:
-    """How a node ends itself."""
+    """The commands with which a node stops or deletes itself."""
 
     stop: tuple[str, ...]
     terminate: tuple[str, ...]

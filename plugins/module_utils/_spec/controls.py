@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from .model import Guard
+
 
 @dataclass(frozen=True)
 class Controls:
@@ -18,7 +20,7 @@ class Controls:
     log: Literal["job", "setup", "provision", "controller"] = "job"
     node: str | None = None  # a host name, or a rank in digits
     all: bool = False
-    force: tuple[str, ...] = ()  # of owner, busy, shrink, unsaved and setup
+    force: tuple[Guard, ...] = ()
     retry_until_up: float | None = None  # seconds
     controller: Mapping[str, Any] = field(default_factory=dict)  # a checked part of a spec, with absolute paths
     result_file: str | None = None  # absolute

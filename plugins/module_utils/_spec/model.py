@@ -16,6 +16,8 @@ ANY_REGION = "any"
 CLOUDS = ("aws", "scp")  # those that bill, and whose nodes we give a key
 PROVIDERS = ("local", "static", *CLOUDS)
 
+Guard = Literal["owner", "busy", "shrink", "unsaved", "setup"]  # the words of `muster_force`
+
 _T = TypeVar("_T")
 
 

@@ -6,10 +6,12 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Mapping
+from typing import get_args
 
 from .compound import says_off, switch_off
 from .controls import Controls
 from .keys import SPEC, SYNONYMS
+from .model import Guard
 from .report import Place, Report, nearest
 from .scalars import BOOLEAN, DURATION, LOCAL_PATH, TEXT, TIME_LIMIT, choice, integer
 from .shapes import Either, Key, ListOf, Record, split_words
@@ -40,7 +42,7 @@ CONTROLS = Record(
         Key("log_dir", LOCAL_PATH, "Download the logs into this folder."),
         Key(
             "force",
-            ListOf(choice("owner", "busy", "shrink", "unsaved", "setup"), split_words),
+            ListOf(choice(*get_args(Guard)), split_words),
             "The guards to pass; `setup` runs it again. There is no word for all of them.",
         ),
         Key("retry_until_up", DURATION, "How long to keep looking for capacity."),

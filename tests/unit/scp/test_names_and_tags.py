@@ -3,7 +3,7 @@ import subprocess
 
 from ansible_collections.muster.cluster.plugins.module_utils._providers.scp import names, tagging
 from ansible_collections.muster.cluster.plugins.module_utils._providers.scp.nodes import first_boot_script
-from ansible_collections.muster.cluster.plugins.module_utils._providers.scp.rules import Allowance
+from ansible_collections.muster.cluster.plugins.module_utils._providers.scp.rules import WantedRule
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,7 +19,7 @@ def test_any_cluster_name_gives_names_that_scp_takes_and_that_lead_back(cluster:
     assert parsed and parsed.is_head == is_head
     assert parsed.belongs_to(cluster) and not parsed.belongs_to(cluster + "x")
     assert re.fullmatch("[a-z0-9]{3,20}", names.group_name(cluster))
-    assert len(Allowance("IN", ("0.0.0.0/0",), ("22",), "SERVER-1", "10.0.0.2").description(cluster)) <= 100
+    assert len(WantedRule("IN", ("0.0.0.0/0",), ("22",), "SERVER-1", "10.0.0.2").description(cluster)) <= 100
 
 
 @quick

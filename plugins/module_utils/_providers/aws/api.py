@@ -27,7 +27,7 @@ Value = TypeVar("Value")
 FALLBACK_REGION = "us-east-1"
 _TRIES_UNANSWERED = 4
 _THROTTLED_FOR = 120.0
-_REMEMBER_FOR = 300.0
+_CACHE_SECONDS = 300.0
 _REPORT_EVERY = 10.0
 
 
@@ -78,8 +78,8 @@ class Api:
         self._profile, self.context = profile, context
         kept = {} if context.connections is None else context.connections
         self._held: _Connections = kept.setdefault(("aws", profile), _Connections())
-        self._memory: dict[Hashable, tuple[float, Any]] = {}
-        self._memory_locks: dict[Hashable, threading.Lock] = {}
+        self._cache: dict[Hashable, tuple[float, Any]] = {}
+        self._cache_locks: dict[Hashable, threading.Lock] = {}
         self._warned: dict[str, object] = {}
 
     @property
@@ -87,13 +87,13 @@ class Api:
         # boto3 ignores AWS_REGION, which AWX sets and which the AWS CLI puts before all else.
         return str(self.context.environ.get("AWS_REGION") or self._open().region_name or FALLBACK_REGION)
 
-    def remember(self, key: Hashable, read: Callable[[], Value]) -> Value:
+    def cached(self, key: Hashable, read: Callable[[], Value]) -> Value:
         """Reads once for all the threads that ask within a few minutes. An error is not remembered."""
-        with self._memory_locks.setdefault(key, threading.Lock()):
-            if key not in self._memory or self.context.monotonic() - self._memory[key][0] > _REMEMBER_FOR:
+        with self._cache_locks.setdefault(key, threading.Lock()):
+            if key not in self._cache or self.context.monotonic() - self._cache[key][0] > _CACHE_SECONDS:
                 value = read()
-                self._memory[key] = (self.context.monotonic(), value)
-            return cast(Value, self._memory[key][1])
+                self._cache[key] = (self.context.monotonic(), value)
+            return cast(Value, self._cache[key][1])
 
     def warn_once(self, text: str) -> None:
         mark = object()
@@ -101,7 +101,7 @@ class Api:
             self.context.warn(text)
 
     def identity(self) -> str:
-        return self.remember("identity", lambda: str(self.call("sts", None, "GetCallerIdentity")["Arn"]))
+        return self.cached("identity", lambda: str(self.call("sts", None, "GetCallerIdentity")["Arn"]))
 
     @property
     def may_be_a_role(self) -> bool:
@@ -159,7 +159,7 @@ class Api:
             self.context.sleep(random.uniform(pause / 2, pause))
             pause = min(pause * 2, 8)
 
-    def patiently(self, waiting_for: str, call: Callable[[], Value], limit: float = 120) -> Value:
+    def retry_until_ready(self, waiting_for: str, call: Callable[[], Value], limit: float = 120) -> Value:
         """Repeats a call that needs something new to become visible. Only the pauses count, not throttling."""
         waited, reported, pause = 0.0, 0.0, 0.2
         while True:
@@ -176,7 +176,7 @@ class Api:
 
     def _report(self, line: str) -> None:
         """Once in a while, however many threads meet the same trouble."""
-        self.remember((line, self.context.monotonic() // _REPORT_EVERY), lambda: self.context.progress(line))
+        self.cached((line, self.context.monotonic() // _REPORT_EVERY), lambda: self.context.progress(line))
 
     def _open(self) -> Any:
         from botocore.exceptions import BotoCoreError

@@ -53,7 +53,9 @@ def arm_power_off(api: Api, cluster: ClusterInfo, terminate: bool, keep_disks: b
         ids = [n.id for n in cluster.nodes if marks[n.id] == value != n.tags.get(tags.SELF_DELETING, "")]
         if value:
             new = {tags.SELF_DELETING: value}
-            api.patiently(f"EC2 to see the nodes of {cluster.name}", lambda: set_tags(api, cluster.region, ids, new))
+            api.retry_until_ready(
+                f"EC2 to see the nodes of {cluster.name}", lambda: set_tags(api, cluster.region, ids, new)
+            )
         else:
             delete_tags(api, cluster.region, ids, [tags.SELF_DELETING])
 
@@ -84,7 +86,7 @@ def _set_shutdown(api: Api, node: Node, behaviour: str) -> None:
             if _read_shutdown(api, node) != behaviour:
                 raise NotYetError("It did not change, so autostop is not armed. Try again.")
 
-    api.patiently(f"the shutdown behaviour of {node.label} to be {behaviour}", set_and_read_back, limit=30)
+    api.retry_until_ready(f"the shutdown behaviour of {node.label} to be {behaviour}", set_and_read_back, limit=30)
 
 
 def _read_shutdown(api: Api, node: Node) -> str:

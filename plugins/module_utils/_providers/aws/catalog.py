@@ -83,7 +83,7 @@ def zones_offering(api: Api, region: str, names: Sequence[str]) -> dict[str, lis
                     zones.setdefault(offering["InstanceType"], []).append(offering["Location"])
         return {name: sorted(found) for name, found in zones.items()}
 
-    return api.remember(("zones", region, *names), read)
+    return api.cached(("zones", region, *names), read)
 
 
 def _likely_sizes(group: NodeGroup) -> list[int]:
@@ -97,7 +97,7 @@ def _describe(api: Api, region: str, wanted: Mapping[str, Sequence[object]]) -> 
         query = {"Filters": filters(wanted), "MaxResults": 100}
         return [_to_type(info) for info in api.pages("ec2", region, "DescribeInstanceTypes", "InstanceTypes", **query)]
 
-    return api.remember(("types", region, repr(wanted)), read)
+    return api.cached(("types", region, repr(wanted)), read)
 
 
 def _to_type(info: Json) -> InstanceType:
@@ -112,13 +112,19 @@ def _to_type(info: Json) -> InstanceType:
         gpu_memory_gb=memory,
     )
     architectures = info["ProcessorInfo"]["SupportedArchitectures"]
-    oddities = ("BurstablePerformanceSupported", "BareMetal", "NeuronInfo", "FpgaInfo", "InferenceAcceleratorInfo")
+    special_features = (
+        "BurstablePerformanceSupported",
+        "BareMetal",
+        "NeuronInfo",
+        "FpgaInfo",
+        "InferenceAcceleratorInfo",
+    )
     return InstanceType(
         name=info["InstanceType"],
         hardware=hardware,
         architecture=X86 if X86 in architectures else architectures[0],
         has_nvidia_gpu=gpu.get("Manufacturer") == "NVIDIA",
-        is_special=any(info.get(key) for key in (*oddities, "MediaAcceleratorInfo")),
+        is_special=any(info.get(key) for key in (*special_features, "MediaAcceleratorInfo")),
         markets=tuple(info.get("SupportedUsageClasses", ())),
         can_cluster="cluster" in info.get("PlacementGroupInfo", {}).get("SupportedStrategies", ()),
     )

@@ -24,7 +24,7 @@ def role_name(cluster: str) -> str:
 
 
 def call(api: Api, action: str, **params: Any) -> Json:
-    return api.patiently("IAM to catch up", lambda: api.call("iam", None, action, **params), limit=30)
+    return api.retry_until_ready("IAM to catch up", lambda: api.call("iam", None, action, **params), limit=30)
 
 
 def create_role(api: Api, cluster: str, tags: Mapping[str, str], boundary: str | None) -> bool:

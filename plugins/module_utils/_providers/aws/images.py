@@ -48,7 +48,7 @@ def read_image(api: Api, region: str, image_id: str) -> Image:
         user = next((user for word, user in _USER_BY_WORD.items() if word in words), DEFAULT_USER)
         return Image(image_id, image["Architecture"], root, disks.get(root, {}).get("VolumeSize", 0), user)
 
-    return api.remember(("image", region, image_id), read)
+    return api.cached(("image", region, image_id), read)
 
 
 def read_image_if_any(api: Api, region: str, image_id: str) -> Image | None:
@@ -68,4 +68,4 @@ def stock_image(api: Api, region: str, instance_type: InstanceType) -> Image:
     def read() -> str:
         return str(api.call("ssm", region, "GetParameter", Name=f"/aws/service/{path}")["Parameter"]["Value"])
 
-    return read_image(api, region, api.remember(("stock", region, path), read))
+    return read_image(api, region, api.cached(("stock", region, path), read))

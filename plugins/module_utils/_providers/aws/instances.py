@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from ..._provision import tags
 from ..._provision.types import POWERED_OFF, Node, NodeState
@@ -48,7 +47,7 @@ def to_node(instance: Json, region: str | None, node_tags: Mapping[str, str]) ->
     return tags.node_from_tags(node_tags, position=instance.get("AmiLaunchIndex", 0), **facts(instance, region))
 
 
-def facts(instance: Json, region: str | None) -> dict[str, Any]:
+def facts(instance: Json, region: str | None) -> tags.NodeFacts:
     """The fields of a Node that do not come from our tags."""
     reason, groups = instance.get("StateReason", {}), instance.get("SecurityGroups", ())
     state = _STATES[instance["State"]["Name"]]

@@ -41,18 +41,18 @@ def required_boundary(api: Api) -> str | None:
 def grant(api: Api, cluster: str, current: Json | None, regions: Callable[[], Sequence[str]], check: bool) -> bool:
     """Gives the cluster's role a controller's policy in place of `current`. Says whether that is a change."""
     role, partition = iam.role_name(cluster), api.identity().split(":")[1]
-    own, makeshift = _boundary_arn(api, role), f"arn:{partition}:iam::aws:policy/AmazonS3FullAccess"
+    own, fallback = _boundary_arn(api, role), f"arn:{partition}:iam::aws:policy/AmazonS3FullAccess"
 
     def with_boundary(boundary: str) -> Json:
         return policies.document(policies.controller_statements(role, boundary, partition))
 
     if check or current == with_boundary(own):
-        return current not in (with_boundary(own), with_boundary(makeshift))
+        return current not in (with_boundary(own), with_boundary(fallback))
     boundary, document = own, json.dumps(policies.document(policies.boundary_statements(role)))
     try:
         iam.call(api, "CreatePolicy", ok=iam.THERE, PolicyName=role, Path=policies.ROLE_PATH, PolicyDocument=document)
     except DeniedError as error:
-        boundary = makeshift
+        boundary = fallback
         api.warn_once(
             f"The jobs of {cluster} can use buckets, but not images in ECR, since the policy that limits their roles "
             f"could not be made. {error}"

@@ -45,7 +45,7 @@ def needs_public_address(spec: ClusterSpec) -> bool:
 def read_network(api: Api, spec: ClusterSpec, region: str, existing: Sequence[Node]) -> Network:
     """New nodes of a cluster that exists go into its subnet."""
     own_subnet = [existing[0].details["subnet"]] if existing else []
-    return api.remember(("network", region, *own_subnet), lambda: _read(api, spec, region, own_subnet))
+    return api.cached(("network", region, *own_subnet), lambda: _read(api, spec, region, own_subnet))
 
 
 def check_same_network(api: Api, spec: ClusterSpec, nodes: Sequence[Node]) -> None:
@@ -55,7 +55,7 @@ def check_same_network(api: Api, spec: ClusterSpec, nodes: Sequence[Node]) -> No
     if spec.aws.subnets and details["subnet"] not in spec.aws.subnets:
         wrong = f"is in {details['subnet']}, which aws.subnets does not list"
     elif spec.aws.vpc not in (None, details["vpc"]):
-        named = api.remember(("vpcs", region), lambda: _named_vpcs(api, region, spec.aws.vpc or ""))
+        named = api.cached(("vpcs", region), lambda: _named_vpcs(api, region, spec.aws.vpc or ""))
         wrong = None if details["vpc"] in named else f"is in {details['vpc']}, and aws.vpc is {spec.aws.vpc}"
     if wrong:
         raise ClusterConflictError(
@@ -77,7 +77,7 @@ def given_groups(api: Api, spec: ClusterSpec, region: str | None, vpc: str | Non
             raise RegionError(f"{vpc or region} has no security group {given}")
         return dict(found[0])
 
-    return api.remember(("groups", region, vpc), lambda: in_parallel(find, spec.aws.security_groups))
+    return api.cached(("groups", region, vpc), lambda: in_parallel(find, spec.aws.security_groups))
 
 
 def _read(api: Api, spec: ClusterSpec, region: str, own_subnet: Sequence[str]) -> Network:

@@ -40,11 +40,11 @@ def read_reservation(api: Api, spec: ClusterSpec, region: str) -> Reservation | 
         is_block = found.get("ReservationType") == "capacity-block"
         return Reservation(found["CapacityReservationId"], found["AvailabilityZone"], found["InstanceType"], is_block)
 
-    return api.remember(("reservation", region), read) if spec.aws.reservation else None
+    return api.cached(("reservation", region), read) if spec.aws.reservation else None
 
 
 @dataclass(frozen=True)
-class OfferSearch:
+class OfferQuery:
     api: Api
     spec: ClusterSpec
     region: str

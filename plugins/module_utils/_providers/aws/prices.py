@@ -48,7 +48,7 @@ def read_prices(api: Api, region: str, names: Sequence[str], spot: bool) -> Pric
             api.warn_once(f"Going on without prices, the smallest type first: {action} failed ({error.kind}).")
             return {}
 
-    return api.remember(("prices", region, spot, *names), read)
+    return api.cached(("prices", region, spot, *names), read)
 
 
 def quota_code(instance_type: str, spot: bool) -> str | None:
@@ -63,7 +63,7 @@ def read_quota(api: Api, region: str, code: str) -> float | None:
             return None
         return float(reply["Quota"]["Value"])
 
-    return api.remember(("quota", region, code), read)
+    return api.cached(("quota", region, code), read)
 
 
 def _spot_prices(api: Api, region: str, names: Sequence[str]) -> Prices:

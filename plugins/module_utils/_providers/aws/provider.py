@@ -27,8 +27,8 @@ from . import autostop, catalog, checks, foreign, iam, images, instances, roles,
 from .api import FALLBACK_REGION, Api
 from .description import AWS
 from .network import Network, check_same_network, read_network
-from .offers import OfferSearch, read_reservation
-from .request import Surroundings, instance_tags, run_instances_request
+from .offers import OfferQuery, read_reservation
+from .request import LaunchResources, instance_tags, run_instances_request
 from .resources import Resources, placement_group_name
 from .user_tags import update_user_tags
 
@@ -53,7 +53,7 @@ class AwsProvider(Provider):
         return [region for region in dict.fromkeys(listed) if region != ANY_REGION]
 
     def enabled_regions(self) -> Sequence[str]:
-        return self._api.remember("regions", self._read_regions)
+        return self._api.cached("regions", self._read_regions)
 
     def _read_regions(self) -> list[str]:
         asked = list(dict.fromkeys((*self.listed_regions(), self._api.default_region, FALLBACK_REGION)))
@@ -84,7 +84,7 @@ class AwsProvider(Provider):
     def list_offers(
         self, region: str | None, group: NodeGroup, count: int, recorded: GroupRecord | None, existing: Sequence[Node]
     ) -> Sequence[Offer]:
-        return OfferSearch(self._api, self._spec, self._region(region), group, count, recorded, existing).run()
+        return OfferQuery(self._api, self._spec, self._region(region), group, count, recorded, existing).run()
 
     def bootstrap_instances(self, config: ProvisionConfig) -> None:
         steps: list[Callable[[ProvisionConfig], object]] = [self._groups, self._roles.prepare]
@@ -96,17 +96,17 @@ class AwsProvider(Provider):
 
     def run_instances(self, config: ProvisionConfig, batch: Batch) -> Sequence[Node]:
         def run() -> Sequence[Node]:
-            around = self._surroundings(config, batch)
-            request = run_instances_request(config, batch, around)
+            resources = self._launch_resources(config, batch)
+            request = run_instances_request(config, batch, resources)
             try:
                 reply = self._api.ec2(config.region, "RunInstances", **request)
             except NotYetError as error:
-                self._judge_missing(config, batch, error)
+                self._handle_missing(config, batch, error)
                 raise
-            own_tags = instance_tags(config, batch, around)
+            own_tags = instance_tags(config, batch, resources)
             return [instances.to_node(each, config.region, own_tags) for each in reply["Instances"]]
 
-        return self._api.patiently(f"EC2 to see what was made for {config.spec.name}", run)
+        return self._api.retry_until_ready(f"EC2 to see what was made for {config.spec.name}", run)
 
     def start_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
         instances.change_state(self._api, region, "StartInstances", nodes)
@@ -163,7 +163,7 @@ class AwsProvider(Provider):
         inherited = config.existing[0].details["groups"].split() if config.existing else []
         return network.given_groups or inherited or [self._resources.ensure_group(config, network.vpc)]
 
-    def _surroundings(self, config: ProvisionConfig, batch: Batch) -> Surroundings:
+    def _launch_resources(self, config: ProvisionConfig, batch: Batch) -> LaunchResources:
         api, region = self._api, self._region(config.region)
         gpu, placement = batch.offer.hardware.gpu_name, placement_group_name(config)
         if gpu in images.GPUS_WITHOUT_OPEN_DRIVER and not batch.group.image:
@@ -179,7 +179,7 @@ class AwsProvider(Provider):
                 "Spot nodes that hold results must be able to stop, so they stay outside the placement group."
             )
             placement = None
-        return Surroundings(
+        return LaunchResources(
             image=images.read_image(api, region, batch.offer.image or ""),
             subnet=self._network(config).subnets[config.zone or ""].id,
             groups=self._groups(config),
@@ -190,7 +190,7 @@ class AwsProvider(Provider):
             resource_tags=security_groups.resource_tags(api, config.spec),
         )
 
-    def _judge_missing(self, config: ProvisionConfig, batch: Batch, error: NotYetError) -> None:
+    def _handle_missing(self, config: ProvisionConfig, batch: Batch, error: NotYetError) -> None:
         """Something that the request names is unknown to EC2. Only what we have just made is worth waiting for."""
         aws = batch.group.aws
         if error.code == "InvalidGroup.NotFound":

@@ -30,7 +30,7 @@ _STOPPABLE_SPOT = {
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class LaunchResources:
     image: Image
     subnet: str
     groups: Sequence[str]
@@ -41,50 +41,50 @@ class Surroundings:
     resource_tags: Mapping[str, str]  # of all that is made for the cluster
 
 
-def instance_tags(config: ProvisionConfig, batch: Batch, around: Surroundings) -> dict[str, str]:
+def instance_tags(config: ProvisionConfig, batch: Batch, resources: LaunchResources) -> dict[str, str]:
     spec, spot = config.spec, batch.offer.spot
     terminate, keep_disks = autostop.deletes_itself(config), autostop.holds_results(config)
     marks = {
-        tags.SELF_DELETING: autostop.deletion_mark(terminate, keep_disks, spot, not spot or around.stoppable_spot),
-        tags.STOPPABLE: "yes" if around.stoppable_spot else "",
+        tags.SELF_DELETING: autostop.deletion_mark(terminate, keep_disks, spot, not spot or resources.stoppable_spot),
+        tags.STOPPABLE: "yes" if resources.stoppable_spot else "",
     }
     own = {**batch.tags, **{key: value for key, value in marks.items() if value}}
-    return {"Name": f"{spec.name}-{batch.group.name}", **around.resource_tags, **user_tags(spec), **own}
+    return {"Name": f"{spec.name}-{batch.group.name}", **resources.resource_tags, **user_tags(spec), **own}
 
 
-def run_instances_request(config: ProvisionConfig, batch: Batch, around: Surroundings) -> Json:
+def run_instances_request(config: ProvisionConfig, batch: Batch, resources: LaunchResources) -> Json:
     """Our defaults, then `aws.run_instances`, then what must hold whatever that says."""
     extra = batch.group.aws.run_instances
-    request = merge_mappings(merge_mappings(_defaults(batch, around), extra), _fixed(config, batch, around))
-    request["BlockDeviceMappings"] = _disks(batch, around.image, extra.get("BlockDeviceMappings", ()))
-    request["NetworkInterfaces"] = _interfaces(config, around, extra.get("NetworkInterfaces") or [{}])
+    request = merge_mappings(merge_mappings(_defaults(batch, resources), extra), _fixed(config, batch, resources))
+    request["BlockDeviceMappings"] = _disks(batch, resources.image, extra.get("BlockDeviceMappings", ()))
+    request["NetworkInterfaces"] = _interfaces(config, resources, extra.get("NetworkInterfaces") or [{}])
     return request
 
 
-def _defaults(batch: Batch, around: Surroundings) -> Json:
+def _defaults(batch: Batch, resources: LaunchResources) -> Json:
     # With a hop limit of 1, the token would not reach a container on a bridged network.
     request: Json = {"MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 2}}
-    if around.profile:
-        request["IamInstanceProfile"] = profile_reference(around.profile)
-    if around.placement_group:
-        request["Placement"] = {"GroupName": around.placement_group}
-    if around.reservation and around.reservation.serves(batch.offer.instance_type, batch.offer.spot):
-        target = {"CapacityReservationId": around.reservation.id}
+    if resources.profile:
+        request["IamInstanceProfile"] = profile_reference(resources.profile)
+    if resources.placement_group:
+        request["Placement"] = {"GroupName": resources.placement_group}
+    if resources.reservation and resources.reservation.serves(batch.offer.instance_type, batch.offer.spot):
+        target = {"CapacityReservationId": resources.reservation.id}
         request["CapacityReservationSpecification"] = {"CapacityReservationTarget": target}
-        if around.reservation.is_block:
+        if resources.reservation.is_block:
             request["InstanceMarketOptions"] = {"MarketType": "capacity-block"}
     return request
 
 
-def _fixed(config: ProvisionConfig, batch: Batch, around: Surroundings) -> Json:
-    own = instance_tags(config, batch, around)
-    is_one_time = batch.offer.spot and not around.stoppable_spot
+def _fixed(config: ProvisionConfig, batch: Batch, resources: LaunchResources) -> Json:
+    own = instance_tags(config, batch, resources)
+    is_one_time = batch.offer.spot and not resources.stoppable_spot
     power_off_deletes = is_one_time or own.get(tags.SELF_DELETING) == tags.BY_POWER_OFF
-    kinds = ["volume", "network-interface", *(["spot-instances-request"] if around.stoppable_spot else [])]
-    attached = tag_list({"Name": own["Name"], **around.resource_tags})
+    kinds = ["volume", "network-interface", *(["spot-instances-request"] if resources.stoppable_spot else [])]
+    attached = tag_list({"Name": own["Name"], **resources.resource_tags})
     which = hashlib.sha256(f"{batch.group.name} {batch.indices[0]}".encode()).hexdigest()[:16]
     return {
-        "ImageId": around.image.id,
+        "ImageId": resources.image.id,
         "InstanceType": batch.offer.instance_type,
         "MinCount": len(batch.indices),
         "MaxCount": len(batch.indices),
@@ -108,8 +108,8 @@ def _disks(batch: Batch, image: Image, extra: Sequence[Mapping[str, Any]]) -> li
     return list(disks.values())
 
 
-def _interfaces(config: ProvisionConfig, around: Surroundings, extra: Sequence[Mapping[str, Any]]) -> list[Json]:
+def _interfaces(config: ProvisionConfig, resources: LaunchResources, extra: Sequence[Mapping[str, Any]]) -> list[Json]:
     # With no need for a public address the subnet's own setting decides, since it may be the only way out.
     public = {"AssociatePublicIpAddress": True} if needs_public_address(config.spec) else {}
-    usual = {"Groups": list(around.groups), "DeleteOnTermination": True, **public}
-    return [{"DeviceIndex": index, **usual, **own, "SubnetId": around.subnet} for index, own in enumerate(extra)]
+    usual = {"Groups": list(resources.groups), "DeleteOnTermination": True, **public}
+    return [{"DeviceIndex": index, **usual, **own, "SubnetId": resources.subnet} for index, own in enumerate(extra)]

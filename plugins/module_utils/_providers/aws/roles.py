@@ -191,7 +191,7 @@ class Roles:
 
     def _associate(self, node: Node, profile: str) -> None:
         request = {"InstanceId": node.id, "IamInstanceProfile": profile_reference(profile)}
-        self._api.patiently(
+        self._api.retry_until_ready(
             f"instance profile {profile}",
             lambda: self._api.ec2(node.region, "AssociateIamInstanceProfile", ok=("IncorrectState",), **request),
         )

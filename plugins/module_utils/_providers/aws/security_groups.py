@@ -70,7 +70,7 @@ def ensure_group(api: Api, spec: ClusterSpec, region: str | None, vpc: str) -> s
             return str(group["GroupId"])
         raise NotYetError("It exists, but is not listed.")
 
-    return api.patiently(f"security group {name}", create_or_find)
+    return api.retry_until_ready(f"security group {name}", create_or_find)
 
 
 def open_ports(api: Api, spec: ClusterSpec, nodes: Sequence[Node], check: bool) -> bool:
@@ -100,7 +100,9 @@ def _groups_of(node: Node) -> list[str]:
 def _attach(api: Api, groups: dict[str, tuple[str, ...]], region: str | None, check: bool) -> bool:
     def attach(instance: str) -> None:
         change = {"InstanceId": instance, "Groups": list(groups[instance])}
-        api.patiently("a security group", lambda: api.ec2(region, "ModifyInstanceAttribute", **change), limit=30)
+        api.retry_until_ready(
+            "a security group", lambda: api.ec2(region, "ModifyInstanceAttribute", **change), limit=30
+        )
 
     if not check:
         in_parallel(attach, groups)
@@ -108,7 +110,7 @@ def _attach(api: Api, groups: dict[str, tuple[str, ...]], region: str | None, ch
 
 
 def _converge_rules(api: Api, region: str | None, group_id: str, wanted: set[Rule], check: bool) -> bool:
-    reply = api.patiently(
+    reply = api.retry_until_ready(
         f"security group {group_id}", lambda: api.ec2(region, "DescribeSecurityGroups", GroupIds=[group_id])
     )
     actual = {rule for each in reply["SecurityGroups"][0]["IpPermissions"] for rule in _to_rules(each)}
@@ -122,7 +124,7 @@ def _change(api: Api, region: str | None, group_id: str, action: str, done: str,
     if not rules:
         return
     change = {"GroupId": group_id, "IpPermissions": [_to_permission(rule) for rule in rules]}
-    reply = api.patiently(f"security group {group_id}", lambda: api.ec2(region, action, ok=(done,), **change))
+    reply = api.retry_until_ready(f"security group {group_id}", lambda: api.ec2(region, action, ok=(done,), **change))
     if "Error" in reply and len(rules) > 1:
         # One rule that a rival or a lost reply has dealt with fails the whole batch.
         in_parallel(lambda rule: _change(api, region, group_id, action, done, [rule]), rules)

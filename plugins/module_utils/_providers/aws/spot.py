@@ -26,7 +26,7 @@ def should_be_stoppable(api: Api, config: ProvisionConfig) -> bool:
     """Whether new spot nodes get persistent requests. None is made that the caller could not cancel."""
     if not (autostop.holds_results(config) and autostop.has_timer(config)):
         return False
-    if job_controller.calling(api) or api.remember(
+    if job_controller.calling(api) or api.cached(
         ("may cancel", config.region), lambda: _may_cancel(api, config.region)
     ):
         return True
@@ -73,7 +73,7 @@ def _mark_as_ending(api: Api, region: str | None, ids: Sequence[str]) -> None:
 
     instances.set_tags(api, region, ids, {tags.STOPPABLE: tags.ENDING})
     with suppress(ProvisionError):  # No reason to leave them running.
-        api.patiently("EC2 to show a tag", check_shown, limit=2 * READ_LAG)
+        api.retry_until_ready("EC2 to show a tag", check_shown, limit=2 * READ_LAG)
 
 
 def _cancel(api: Api, region: str | None, ids: Sequence[str]) -> None:

@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from ..._provision.types import Node
 from ..._spec.model import ClusterSpec
 from .client import ScpError
-from .rules import Allowance, Rule, RuleSet
+from .rules import Rule, RuleSet, WantedRule
 
 ANYWHERE = ("0.0.0.0/0",)
 
 
-def group_allowances(spec: ClusterSpec, cidrs: Iterable[str]) -> list[Allowance]:
-    inbound = [Allowance("IN", remote, ports) for remote, ports in _open_ports(spec, with_ssh=True).items()]
-    return [Allowance("IN", tuple(cidrs)), *inbound, Allowance("OUT", ANYWHERE)]
+def group_rules(spec: ClusterSpec, cidrs: Iterable[str]) -> list[WantedRule]:
+    inbound = [WantedRule("IN", remote, ports) for remote, ports in _open_ports(spec, with_ssh=True).items()]
+    return [WantedRule("IN", tuple(cidrs)), *inbound, WantedRule("OUT", ANYWHERE)]
 
 
-def firewall_allowances(spec: ClusterSpec, node: Node) -> list[Allowance]:
+def firewall_rules(spec: ClusterSpec, node: Node) -> list[WantedRule]:
     """Each server has rules of its own, so that adding or removing one never touches the others' access."""
     opened = _open_ports(spec, with_ssh=not spec.ssh.internal_ips)
-    inbound = [Allowance("IN", remote, ports, node.id, node.internal_ip) for remote, ports in opened.items()]
-    return [*inbound, Allowance("OUT", ANYWHERE, (), node.id, node.internal_ip)]
+    inbound = [WantedRule("IN", remote, ports, node.id, node.internal_ip) for remote, ports in opened.items()]
+    return [*inbound, WantedRule("OUT", ANYWHERE, (), node.id, node.internal_ip)]
 
 
 def _open_ports(spec: ClusterSpec, with_ssh: bool) -> dict[tuple[str, ...], tuple[str, ...]]:
@@ -40,7 +40,7 @@ class Change:
     """What one layer lacks, and what it has too much of."""
 
     layer: RuleSet
-    missing: list[Allowance]
+    missing: list[WantedRule]
     surplus: list[Rule]
     awaited: set[str]
 
@@ -48,9 +48,9 @@ class Change:
         return bool(self.missing or self.surplus)
 
 
-def compare(layer: RuleSet, cluster: str, wanted: Iterable[Allowance], spared: Collection[str] = ()) -> Change:
+def compare(layer: RuleSet, cluster: str, wanted: Iterable[WantedRule], spared: Collection[str] = ()) -> Change:
     """`spared` are the keys of servers that another launch may be adding just now."""
-    missing = {allowance.description(cluster): allowance for allowance in wanted}
+    missing = {wanted_rule.description(cluster): wanted_rule for wanted_rule in wanted}
     surplus, awaited = [], set()
     for rule in layer.ours(cluster):
         if rule.is_usable and rule.description in missing:
@@ -81,7 +81,7 @@ def apply(cluster: str, changes: Sequence[Change]) -> None:
 def _undo(cluster: str, changes: Iterable[Change], cause: ScpError) -> None:
     failures = []
     for change in changes:
-        added = {allowance.description(cluster) for allowance in change.missing}
+        added = {wanted_rule.description(cluster) for wanted_rule in change.missing}
         try:
             change.layer.remove([rule for rule in change.layer.ours(cluster) if rule.description in added])
         except ScpError as error:

@@ -181,7 +181,7 @@ class ScpProvider(Provider):
                 f"The security group of {spec.name} is gone from {network.vpc_id}. Take the cluster down and launch it."
             )
         placed = [node for node in nodes if node.alive and node.internal_ip]
-        outer = [allowance for node in placed for allowance in filtering.firewall_allowances(spec, node)]
+        outer = [wanted_rule for node in placed for wanted_rule in filtering.firewall_rules(spec, node)]
         spared = self._living_keys(config.region, spec.name) - {server_key(node.id) for node in placed}
         changes = [
             self._group_change(config, group["securityGroupId"], placed),
@@ -254,7 +254,7 @@ class ScpProvider(Provider):
 
     def _group_change(self, config: ProvisionConfig, group_id: str, nodes: Sequence[Node]) -> filtering.Change:
         subnets = self._network(config.region, config.zone).subnets_of(node.internal_ip for node in nodes)
-        wanted = filtering.group_allowances(config.spec, [subnet.cidr for subnet in subnets])
+        wanted = filtering.group_rules(config.spec, [subnet.cidr for subnet in subnets])
         return filtering.compare(RuleSet(self._client, f"{GROUPS}/{group_id}"), config.spec.name, wanted)
 
     def _key_pair(self) -> str:

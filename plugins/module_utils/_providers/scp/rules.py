@@ -26,7 +26,7 @@ def server_key(server_id: str) -> str:
 
 
 @dataclass(frozen=True)
-class Allowance:
+class WantedRule:
     """A rule that should exist. No ports means every protocol; no server means a rule of the group."""
 
     direction: str
@@ -101,11 +101,11 @@ class RuleSet:
             rules.append(Rule(item["ruleId"], state, direction, match[0], match["cluster"], match["server"]))
         return rules
 
-    def add(self, cluster: str, allowances: Sequence[Allowance]) -> None:
-        for number, allowance in enumerate(allowances, 1):
-            self.client.progress(f"Adding rule {number} of {len(allowances)} to {self.owner_id}")
-            is_listed = functools.partial(self._is_listed, cluster, allowance.description(cluster))
-            self.client.create(self.path, allowance.body(cluster), is_listed)
+    def add(self, cluster: str, rules: Sequence[WantedRule]) -> None:
+        for number, wanted_rule in enumerate(rules, 1):
+            self.client.progress(f"Adding rule {number} of {len(rules)} to {self.owner_id}")
+            is_listed = functools.partial(self._is_listed, cluster, wanted_rule.description(cluster))
+            self.client.create(self.path, wanted_rule.body(cluster), is_listed)
 
     def wait_until_active(self, cluster: str, descriptions: Collection[str]) -> None:
         def pending() -> list[str]:
@@ -130,16 +130,16 @@ class RuleSet:
         def untouched() -> list[str]:
             return [rule.id for rule in left() if rule.state != "TERMINATING"]
 
-        doomed = [rule.id for rule in rules if rule.state != "TERMINATING"]
-        while doomed:
-            body = {"ruleDeletionType": "PARTIAL", "ruleIds": doomed}
+        to_delete = [rule.id for rule in rules if rule.state != "TERMINATING"]
+        while to_delete:
+            body = {"ruleDeletionType": "PARTIAL", "ruleIds": to_delete}
             try:
                 self.client.change("DELETE", self.path, body, lambda: not untouched())
                 break
             except Refused:
                 # One rule that somebody else deleted meanwhile fails the whole call.
-                before, doomed = doomed, untouched()
-                if len(doomed) >= len(before):
+                before, to_delete = to_delete, untouched()
+                if len(to_delete) >= len(before):
                     raise
         self.client.wait(f"rules to leave {self.owner_id}", lambda: [rule.id for rule in left()], TIMEOUT)
 
