@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
     ray.init()
-    # The controller sends TERM when a node gets its interruption notice. This comes after ray.init, which sets its own.
+    # The job controller sends TERM at an interruption notice. Set the handler after ray.init, which sets its own.
     interrupted = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: interrupted.set())
 

@@ -6,7 +6,11 @@ import pytest
 
 from tests.cloud.controller import REPOSITORY
 
-PAGES = sorted(page for pattern in ("*.md", "docs/**/*.md", "examples/**/*.md") for page in REPOSITORY.glob(pattern))
+PAGES = sorted(
+    page
+    for pattern in ("*.md", "docs/**/*.md", "examples/**/*.md", "roles/*/README.md")
+    for page in REPOSITORY.glob(pattern)
+)
 
 
 def prose(page):
