@@ -8,7 +8,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.context impor
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
-from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
+from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, spec_to_mapping
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.managed_controller import (
     find_controller,
     job_spec,
@@ -40,7 +40,7 @@ def test_the_default_controller_is_small_on_demand_and_reached_as_the_job_is(con
     job = {"name": "a", "provider": "aws", "spot": True, "gpus": "A10G", "regions": ["eu-west-1"], "nodes": 4}
     spec = specs.controller_spec({}, parse_spec({**job, "ssh": {"jump": "bastion"}, "aws": {"vpc": "ml"}}), context)
     assert (spec.node_count, spec.spot, spec.gpus, spec.regions) == (1, None, (), ("eu-west-1",))
-    assert (spec.ssh.jump, spec.aws.vpc, spec.autostop.down) == ("bastion", "ml", False)
+    assert (spec.ssh.jump, spec_to_mapping(spec)["aws"]["vpc"], spec.autostop.down) == ("bastion", "ml", False)
 
 
 def test_the_command_that_a_launch_prints_finds_the_same_controller(context: Context) -> None:
@@ -84,7 +84,8 @@ def test_a_controller_in_the_cloud_gets_in_with_its_own_means(context: Context) 
     ssh = {"private_key_file": "/key", "jump": "bastion", "allow_from": ["198.51.100.0/24"]}
     job = parse_spec({"name": "a", "provider": "aws", "ssh": ssh, "aws": {"profile": "mine"}, "autostop": "1m"})
     placed = specs.as_launched_by(job, controller_on("aws", internal_ip="10.0.0.5"), context)
-    assert (placed.ssh.private_key_file, placed.ssh.jump, placed.aws.profile) == (None, None, None)
+    assert (placed.ssh.private_key_file, placed.ssh.jump) == (None, None)
+    assert "profile" not in spec_to_mapping(placed).get("aws", {})
     assert (placed.ssh.internal_ips, placed.ssh.allow_from) == (True, ("198.51.100.0/24", "10.0.0.5/32"))
     assert placed.autostop == specs.SAFETY_NET
 

@@ -20,7 +20,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.clo
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.driver import SAVE_TIMEOUT, Driver
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.hosts import SetupFailure
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.record import JobRecord
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.run import Shared
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.run import Resources
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.service import Service
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.store import Store
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.watching import SILENCE_LIMIT
@@ -67,9 +67,9 @@ class Bench:
         if self.plans and self.plans[0][0]():
             self.plans.pop(0)[1]()
 
-    def shared(self) -> Shared:
+    def resources(self) -> Resources:
         cloud, slots = Cloud(self.context), threading.Semaphore(1)
-        return Shared(self.store, cloud, self.hosts, self.context, self.probes, slots, lambda: 1e9 + self.clock())
+        return Resources(self.store, cloud, self.hosts, self.context, self.probes, slots, lambda: 1e9 + self.clock())
 
     def when(self, condition: Callable[[], object], action: Callable[[], object]) -> None:
         self.plans.append((condition, action))
@@ -90,7 +90,7 @@ class Bench:
 
     def drive(self) -> JobRecord:
         """As a controller that has just started would."""
-        self.driver = Driver(self.shared(), self.id)
+        self.driver = Driver(self.resources(), self.id)
         if self.store.unsettled()[self.id]:
             self.driver.cancelled.set()
         self.driver.drive()
@@ -347,7 +347,7 @@ def test_a_cluster_that_cannot_save_is_stopped_until_someone_asks_again(bench: B
     assert job.reason.endswith("its outputs are not all saved: No space left on device")
     assert (job.settled, job.price, len(bench.aws.instances("stopped"))) == (True, 0, 2)
     assert "is stopped with the outputs" in format_jobs([bench.store.describe(job.id, 0)], full=False)
-    Service(bench.shared()).sweep()
+    Service(bench.resources()).sweep()
     assert bench.job.settled
     [mark] = bench.store.folder(job.id).path.glob(f"kept-cluster.{job.spec['name']}")
 
@@ -493,15 +493,15 @@ def test_killed_at_every_write_the_job_still_ends_right_with_one_cluster(bench: 
 def test_a_node_that_turns_up_after_its_job_has_ended_is_deleted(bench: Bench) -> None:
     bench.hosts.seconds = 1
     bench.run()
-    shared = bench.shared()
-    shared.cloud.provision(bench.driver.run.spec, [], None, bench.context)
-    Service(shared).sweep()
+    resources = bench.resources()
+    resources.cloud.provision(bench.driver.run.spec, [], None, bench.context)
+    Service(resources).sweep()
     assert list(bench.store.unsettled()) == [bench.id]
     assert bench.drive().status == "succeeded"
 
 
 def test_polling_calls_grow_with_regions_and_not_with_jobs(bench: Bench) -> None:
-    cloud = bench.shared().cloud
+    cloud = bench.resources().cloud
     spec = parse_spec({"name": "any", "provider": "aws", "regions": ["us-east-1"]})
     clusters = [ClusterInfo(f"job-{n}", "aws", "up", ("us-east-1", "us-west-2")[n % 2]) for n in range(200)]
     for _ in range(3):

@@ -15,7 +15,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._managed import pro
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.client import cache, table
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server import requests
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.run import JobRun
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.service import make_shared
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.service import make_resources
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.store import Store
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
@@ -41,9 +41,9 @@ def test_the_first_database_format_opens_and_a_newer_one_is_refused(root: Path) 
 
 
 def test_a_job_of_the_first_format_is_taken_up_in_the_midst_of_a_recovery(root: Path) -> None:
-    shared = make_shared(root, Context(run_process, state_dir=root))
-    (job_id,) = shared.store.unsettled()
-    run = JobRun(shared, job_id)
+    resources = make_resources(root, Context(run_process, state_dir=root))
+    (job_id,) = resources.store.unsettled()
+    run = JobRun(resources, job_id)
     assert (run.spec.name, run.job.cluster.head.id, run.job.attempt_on) == (
         "tune-2-3fa2",
         "i-0a1",

@@ -1,4 +1,4 @@
-"""What is sent to the controller: this collection, and a job's local files as they are at submission."""
+"""What is sent to the job controller: this collection, and a job's local files as they are at submission."""
 
 from __future__ import annotations
 
@@ -24,12 +24,14 @@ PARTS = ("meta", "playbooks", "plugins", "roles")
 
 
 def collection_files() -> dict[str, bytes]:
+    """Returns the files that the job controller runs, by their path in the archive."""
     paths = sorted(path for part in PARTS for path in (COLLECTION / part).rglob("*"))
     wanted = (path for path in paths if path.is_file() and "__pycache__" not in path.parts)
     return {f"ansible_collections/muster/cluster/{path.relative_to(COLLECTION)}": path.read_bytes() for path in wanted}
 
 
 def version_of(files: Mapping[str, bytes]) -> str:
+    """Returns a short digest of the files' names and contents."""
     digest = hashlib.sha256()
     for name, content in files.items():
         digest.update(name.encode() + b"\0" + content)
@@ -37,6 +39,7 @@ def version_of(files: Mapping[str, bytes]) -> str:
 
 
 def zipped(files: Mapping[str, bytes]) -> IO[bytes]:
+    """Returns the files as a zip archive in memory."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():
@@ -45,7 +48,7 @@ def zipped(files: Mapping[str, bytes]) -> IO[bytes]:
 
 
 def kept_outputs(spec: ClusterSpec) -> dict[str, Output]:
-    """The outputs with a local target, by where they wait among what the controller keeps of the job."""
+    """Returns the outputs with a local target, by their path in the folder that the job controller keeps for a job."""
     local = [output for output in spec.outputs if output.is_local]
     return {f"outputs/{number}-{Path(output.target).name}": output for number, output in enumerate(local, 1)}
 

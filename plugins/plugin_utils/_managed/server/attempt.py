@@ -15,13 +15,14 @@ from .record import JobRecord
 from .store import JobFolder
 
 # Beyond its grace, this long for the head to say that an attempt has ended.
-END_PATIENCE = 120.0
+END_TIMEOUT = 120.0
 FLUSH_SECONDS = 60.0
-RECORD_EVERY = 60.0  # seconds of running time that a job controller which is killed may forget
+RECORD_EVERY = 60.0  # seconds of running time that a service which is killed may forget
+_CANCELLED = "the managed job was cancelled"
 
 
 class Attempt:
-    """It changes the job's record, and leaves saving it to the caller."""
+    """The job's current attempt. It changes the job's record, and leaves saving it to the caller."""
 
     def __init__(
         self, job: JobRecord, folder: JobFolder, hosts: Hosts, context: Context, now: Callable[[], float]
@@ -30,23 +31,25 @@ class Attempt:
 
     @property
     def offset(self) -> int:
-        """What has been copied of its log. The file itself says so, which no crash can get wrong."""
+        """How much of its log has been copied. It comes from the file's size, so a crash cannot make it wrong."""
         return self.folder.size("job") - self.job.log_start
 
     def open(self) -> None:
+        """Records that an attempt may run on the job's cluster from now on."""
         job = self.job
         self.folder.note(f"attempt {job.attempts} starts on {job.hardware}" + (f" in {job.zone}" if job.zone else ""))
         job.attempt_on, job.attempt_id, job.log_start = job.cluster, None, self.folder.size("job")
         job.attempted = True
 
     def submit(self, spec: ClusterSpec, cluster: ClusterInfo) -> int:
+        """Queues the attempt on the head, and returns its ID there. Repeating it queues nothing more."""
         env = {"MUSTER_MANAGED_JOB_ID": str(self.job.id), "MUSTER_MANAGED_ATTEMPT": str(self.job.attempts)}
         # A job that was submitted without a run ID names its checkpoints after its number.
         env["MUSTER_RUN_ID"] = self.job.run_id or str(self.job.id)
         return self.hosts.submit(spec, cluster, f"attempt-{self.job.attempts}", env)
 
-    def take_in(self, poll: PollResult) -> bool:
-        """Says whether the record changed."""
+    def record_poll(self, poll: PollResult) -> bool:
+        """Appends the output to the job's log, and notes the running time. Returns whether to save the record."""
         self.folder.append("job", poll.output)
         if poll.offset is not None:  # The head may have pruned some, or this disk refused them.
             self.job.log_start = self.folder.size("job") - poll.offset
@@ -57,32 +60,34 @@ class Attempt:
         job.running_since, job.seen_running = self.now() - duration, duration
         return is_due
 
-    def stop_clock(self, seen: Job | None = None) -> None:
-        """Only the head's own measure counts: finding out that it is gone can take minutes."""
+    def _stop_clock(self, seen: Job | None = None) -> None:
+        """Counts only the time that the head measured, since finding out that it is gone can take minutes."""
         job = self.job
         if job.running_since is not None:
             job.ran += seen.duration if seen and seen.duration is not None else job.seen_running
         job.running_since, job.seen_running = None, 0
 
     def close(self, seen: Job | None = None) -> None:
-        self.stop_clock(seen)
+        """Records that the attempt has ended. `seen` is what its head last said of it."""
+        self._stop_clock(seen)
         self.job.attempt_on = self.job.attempt_id = None
 
     def ask_to_end(self, grace: float) -> None:
+        """Has the head send the attempt TERM, and KILL after `grace` seconds. It neither waits nor raises."""
         cluster = self.job.attempt_on
         if cluster and cluster.head.id not in self.job.lost:
             with suppress(MusterError):
-                self.hosts.ask_to_end(cluster, grace, self.job.reason or "the managed job was cancelled")
+                self.hosts.ask_to_end(cluster, grace, self.job.reason or _CANCELLED)
 
     def end(self, spec: ClusterSpec, grace: float, head_is_gone: Callable[[ClusterInfo], bool]) -> bool:
-        """Ends it and keeps the rest of its log. False if it may still be running."""
+        """Ends the attempt, copies the rest of its log and closes it. Returns False if it may still be running."""
         cluster = self.job.attempt_on
         if not cluster:
             return True
-        deadline, seen, ended = self.context.monotonic() + grace + END_PATIENCE, None, cluster.head.id in self.job.lost
+        deadline, seen, ended = self.context.monotonic() + grace + END_TIMEOUT, None, cluster.head.id in self.job.lost
         while not ended and self.context.monotonic() < deadline:
             try:
-                ended = self.hosts.ask_to_end(cluster, grace, self.job.reason or "the managed job was cancelled")
+                ended = self.hosts.ask_to_end(cluster, grace, self.job.reason or _CANCELLED)
                 seen = self._copy_log(cluster)
             except MusterError:
                 ended = ended or head_is_gone(cluster)
@@ -96,7 +101,7 @@ class Attempt:
     def _copy_log(self, cluster: ClusterInfo) -> Job | None:
         while self.job.attempt_id is not None:
             poll = self.hosts.poll(cluster, self.job.attempt_id, self.offset)
-            self.take_in(poll)
+            self.record_poll(poll)
             if not poll.more or not poll.job.finished:
                 return poll.job
         return None

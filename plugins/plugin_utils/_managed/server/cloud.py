@@ -1,9 +1,9 @@
-"""The job controller's dealings with providers. All jobs in a region share one listing of it."""
+"""The job controller's calls to providers. All jobs in a region share one listing of it."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -11,8 +11,7 @@ from ....module_utils._base.context import Context
 from ....module_utils._base.errors import MusterError
 from ....module_utils._clusters import cache
 from ....module_utils._clusters.listing import account_of
-from ....module_utils._providers.opening import open_for
-from ....module_utils._providers.registry import ACCOUNTS
+from ....module_utils._providers.registry import describe, open_provider
 from ....module_utils._provision import launch, lifecycle, tags, teardown
 from ....module_utils._provision.errors import ClusterNotFoundError
 from ....module_utils._provision.fleet import Fleet
@@ -20,8 +19,7 @@ from ....module_utils._provision.options import LaunchOptions
 from ....module_utils._provision.protocol import Provider, Provisioner
 from ....module_utils._provision.types import ClusterInfo, Node
 from ....module_utils._spec.model import ClusterSpec
-from ....module_utils._transport.ssh import access, keys
-from ....module_utils._transport.ssh.command import close_connections
+from ....module_utils._transport.registry import transport_for
 from ..model import RETIRED
 
 LISTING_SECONDS = 4.0
@@ -37,21 +35,21 @@ class _Listing:
 
 
 class Cloud:
+    """Makes, watches and ends the nodes of jobs. Safe to share between threads. A failed call raises MusterError."""
+
     def __init__(self, context: Context) -> None:
         self.context = context
         self._lock = threading.Lock()
-        self._accounts: dict[tuple[object, ...], Provider] = {}
+        self._accounts: dict[Hashable, Provider] = {}
         self._listings: dict[tuple[int, str | None], _Listing] = {}
 
     def account(self, spec: ClusterSpec) -> Provisioner:
-        """One for each set of credentials, for what concerns no single cluster's spec."""
-        # Every job asks every second, which is too often to build the account's spec.
-        names = ACCOUNTS[spec.provider].keys if spec.provider in ACCOUNTS else ()
-        key = (spec.provider, *(getattr(getattr(spec, spec.provider), name) for name in names))
+        """Returns the provider for the spec's account. It is opened once, and knows no cluster's own settings."""
+        key = describe(spec.provider).account_id(spec)
         with self._lock:
             if key not in self._accounts:
                 # A job controller in the cloud has no default region to start from.
-                self._accounts[key] = open_for(replace(account_of(spec), regions=spec.regions), self.context)
+                self._accounts[key] = open_provider(replace(account_of(spec), regions=spec.regions), self.context)
         provider = self._accounts[key]
         if not isinstance(provider, Provisioner):
             raise MusterError(f"The provider {spec.provider} cannot make nodes, so it cannot run a managed job.")
@@ -60,17 +58,19 @@ class Cloud:
     def provision(
         self, spec: ClusterSpec, zones_last: Sequence[str], region: str | None, context: Context
     ) -> ClusterInfo:
-        """Makes what the cluster lacks. Its nodes run, and may not answer yet."""
-        own_keys = () if spec.provider == "local" else keys.public_keys_for_launch(spec.ssh.private_key_file, context)
+        """Makes the nodes that the cluster lacks. They run on return, and may not answer yet."""
+        transport = transport_for(spec.provider, context)
+        own_keys = transport.prepare_launch(spec)
         options = LaunchOptions(public_keys=own_keys, zones_last=tuple(zones_last), hint=region)
-        cluster = launch.launch(open_for(spec, context), spec, context, options).cluster
-        return access.reach(spec, replace(cluster, ended=()), context)
+        cluster = launch.launch(open_provider(spec, context), spec, context, options).cluster
+        return transport.reach(spec, replace(cluster, ended=()))
 
     def has_nodes(self, spec: ClusterSpec, region: str | None) -> bool:
+        """Says whether any node of the cluster still exists."""
         return any(node.alive for node in self.account(spec).query_instances(region, spec.name))
 
     def looks_whole(self, spec: ClusterSpec, cluster: ClusterInfo, since: float) -> bool:
-        """By the region's shared listing. It takes one made after `since` to say no, and a failed call says nothing."""
+        """False if the region's shared listing is newer than `since` and lacks a working node. Never waits for it."""
         provider = self.account(spec)
         with self._lock:
             listing = self._listings.setdefault((id(provider), cluster.region), _Listing())
@@ -94,7 +94,7 @@ class Cloud:
             listing.answered = now
 
     def lost_nodes(self, spec: ClusterSpec, cluster: ClusterInfo, since: float) -> list[Node]:
-        """Asks now. The nodes were known to run at `since`; one that is not listed so soon may be lagging."""
+        """Lists the nodes that have stopped running. An unlisted node does not count if `since` is too recent."""
         provider = self.account(spec)
         may_lag = self.context.monotonic() < since + provider.traits.read_lag
         listed = {node.id: node for node in provider.query_instances(cluster.region, spec.name)}
@@ -104,7 +104,7 @@ class Cloud:
         return [node for node in now if node.state not in _WORKING]
 
     def retire(self, spec: ClusterSpec, nodes: Sequence[Node], context: Context) -> None:
-        """Takes nodes out of the cluster and leaves them running, so that they can save while their successors boot."""
+        """Takes nodes out of the cluster and leaves them running, so that they can save while replacements boot."""
         fleet, ids = Fleet(self.account(spec), spec.name, context), {node.id for node in nodes}
 
         def members() -> list[Node]:
@@ -117,26 +117,29 @@ class Cloud:
         fleet.terminate(members())
 
     def terminate_nodes(self, spec: ClusterSpec, nodes: Sequence[Node], context: Context) -> None:
+        """Terminates these nodes, whether or not they have been retired."""
         ids = {node.id for node in nodes}
         for name in (spec.name + RETIRED, spec.name) if nodes else ():
             fleet = Fleet(self.account(spec), name, context)
             fleet.terminate([node for node in fleet.query(node.region for node in nodes) if node.id in ids])
 
     def stop(self, spec: ClusterSpec, last_seen: ClusterInfo | None, region: str | None, context: Context) -> None:
+        """Stops the cluster, if it exists, and keeps its disks."""
         if last_seen:
-            close_connections(last_seen, context)
+            transport_for(spec.provider, context).close(last_seen)
         with suppress(ClusterNotFoundError):
             lifecycle.stop(self.account(spec), spec, context, force=["owner"], hint=region)
 
     def resume(self, spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> ClusterInfo:
-        """Its nodes run, and may not answer yet."""
+        """Starts the stopped nodes. They run on return, and may not answer yet."""
         found = lifecycle.resume(self.account(spec), spec, context, force=["owner"], hint=cluster.region).cluster
-        return access.reach(spec, replace(found, ended=()), context)
+        return transport_for(spec.provider, context).reach(spec, replace(found, ended=()))
 
     def delete(self, spec: ClusterSpec, last_seen: ClusterInfo | None, region: str | None, context: Context) -> None:
+        """Deletes the cluster and all that was made for it, without saving its outputs."""
         teardown.terminate(self.account(spec), spec, context, force=["owner"], hint=region)
         if last_seen:
-            close_connections(last_seen, context)
+            transport_for(spec.provider, context).close(last_seen)
         cache.forget(context, spec.provider, spec.name)
 
 

@@ -15,21 +15,25 @@ from ....module_utils._base.table import format_duration
 from ....module_utils._provision.types import ClusterInfo, Node
 from ....module_utils._spec.model import Output
 from ..model import LAUNCHING, JobStatus
-from .run import GRACE, Cancelled, JobRun, Shared, names_of
+from .run import TERM_GRACE, Cancelled, JobRun, Resources, names_of
 from .starting import Starter
 from .watching import Watcher
 
+# For how long a launch may keep meeting errors before its job fails.
 RETRY_TIMEOUT = 1800.0
 # For how long a cluster stays up, and is billed, while its outputs cannot be saved.
 SAVE_TIMEOUT = 600.0
 
 
 class Driver:
-    def __init__(self, shared: Shared, job_id: int) -> None:
-        self.run = JobRun(shared, job_id)
+    """The state machine of one job. Each step looks only at the record to choose what to do."""
+
+    def __init__(self, resources: Resources, job_id: int) -> None:
+        self.run = JobRun(resources, job_id)
         self.job, self.cancelled = self.run.job, self.run.cancelled
 
     def drive(self) -> None:
+        """Takes steps until the job is settled. A step that fails is retried."""
         while not self.job.settled:
             with suppress(Cancelled):
                 try:
@@ -48,13 +52,13 @@ class Driver:
             self._conclude(job.outcome)
         elif run.must_end:
             self._cancel()
-        elif job.status is JobStatus.RUNNING and (cluster := run.job.attempt_on):
+        elif job.status is JobStatus.RUNNING and (cluster := job.attempt_on):
             Watcher(run).watch(cluster)
         else:
             Starter(run).step()
 
     def _retry_after(self, problem: str, timeout: float = RETRY_TIMEOUT) -> None:
-        """Keep trying. Only a job that cannot be started is given up, or one that meets a fault of ours."""
+        """Records an error and pauses. A job fails if it cannot launch for `timeout`, or at once if that is 0."""
         run, job = self.run, self.job
         run.log(f"will retry after: {problem}")
         job.last_error, job.failing_since = problem, job.failing_since or run.now()
@@ -64,7 +68,7 @@ class Driver:
             job.kept, job.outcome = self._may_hold_results, None
             run.attempt.close()
         with suppress(MusterError):
-            run.shared.store.save(job)
+            run.resources.store.save(job)
         (run.context.sleep if run.must_end else run.sleep)(run.next_pause())
 
     def _cancel(self) -> None:
@@ -72,7 +76,7 @@ class Driver:
         limit = f"it reached autostop.max_lifetime, {format_duration(job.max_lifetime or 0)} over all attempts"
         job.reason = None if self.cancelled.is_set() else limit
         run.save(JobStatus.CANCELLING)
-        run.attempt.end(run.spec, GRACE, run.head_is_gone)
+        run.attempt.end(run.spec, TERM_GRACE, run.head_is_gone)
         run.decide(JobStatus.CANCELLED, job.reason)
 
     @property
@@ -80,9 +84,9 @@ class Driver:
         return bool(self.job.cluster and self.job.attempted and self.run.spec.holds_results)
 
     def _conclude(self, outcome: JobStatus) -> None:
-        """Outputs that cannot be saved are tried for a while. After that their cluster is stopped, and kept."""
+        """Saves the outputs and ends the job. If they cannot be saved in SAVE_TIMEOUT, its cluster is kept."""
         run, job = self.run, self.job
-        run.attempt.end(run.spec, GRACE, run.head_is_gone)
+        run.attempt.end(run.spec, TERM_GRACE, run.head_is_gone)
         problem, lost = self._save_results() if self._may_hold_results else (None, [])
         if outcome is JobStatus.SUCCEEDED and not run.must_end and any(node.preempted for node in lost):
             job.outcome = job.exit_code = None
@@ -98,16 +102,15 @@ class Driver:
         run.save(outcome)
 
     def _save_results(self) -> tuple[str | None, list[Node]]:
-        """What went wrong on the nodes that run, and the nodes that do not."""
-        run = self.run
-        cluster = run.job.cluster
+        """Returns what went wrong with saving from the running nodes, and the nodes that do not run."""
+        run, cluster = self.run, self.job.cluster
         if not cluster:
             return None, []
         lost = run.lost_nodes(cluster)
         try:
             if any(node.state in ("stopping", "stopped") and not node.preempted for node in lost):
                 cluster = run.cloud.resume(run.spec, cluster, run.context)
-                run.job.cluster = cluster
+                self.job.cluster = cluster
                 lost = [node for node in lost if node.id not in {n.id for n in cluster.nodes if n.state == "running"}]
             nodes = [node for node in cluster.nodes if node.id not in {each.id for each in lost}]
             run.hosts.save_outputs(run.spec, cluster, nodes, run.folder)
@@ -139,7 +142,7 @@ class Driver:
         if not job.kept and not lost and job.outcome:
             job.status = job.outcome
             job.clear_unsaved()
-        if job.kept and (cluster := run.job.cluster) and not all(node.can_stop for node in cluster.nodes):
+        if job.kept and (cluster := job.cluster) and not all(node.can_stop for node in cluster.nodes):
             job.kept, job.reason = False, f"{job.reason}; {self._rescue(cluster, lost)}"
         # An empty file, which also fits on a full disk. skylet reads it, to keep `down` from deleting the only key.
         mark = run.folder.path / f"kept-cluster.{run.spec.name}"
@@ -151,7 +154,7 @@ class Driver:
         run.save()
 
     def _rescue(self, cluster: ClusterInfo, lost: Sequence[Node]) -> str:
-        """Spot nodes that cannot stop must not run for ever, so the job controller's disk is the last place to try."""
+        """Copies the outputs of spot nodes that cannot stop to the job controller, and says how that went."""
         run = self.run
         folder, outputs = run.folder.kept / "outputs", run.spec.outputs
         here = [
@@ -167,7 +170,7 @@ class Driver:
 
     def _stop_cluster(self) -> None:
         run, job = self.run, self.job
-        run.cloud.terminate_nodes(run.spec, run.job.to_terminate, run.context)
-        run.cloud.stop(run.spec, run.job.cluster, job.region, run.context)
+        run.cloud.terminate_nodes(run.spec, job.to_terminate, run.context)
+        run.cloud.stop(run.spec, job.cluster, job.region, run.context)
         job.to_terminate = []
         job.release_nodes(run.now())

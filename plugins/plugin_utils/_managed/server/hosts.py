@@ -1,4 +1,4 @@
-"""The job controller's dealings with a job's nodes."""
+"""The job controller's calls to a job's nodes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ....module_utils._outputs.saving import Save
 from ....module_utils._provision.types import ClusterInfo, Node
 from ....module_utils._spec.model import ClusterSpec
 from ....module_utils._spec.parse import spec_to_mapping
-from ....module_utils._transport.ssh.command import channel_to
+from ....module_utils._transport.registry import transport_for
 from ..._setup import jobs
 from ..._setup.client import NodeClient
 from .playbook import run_launch
@@ -29,12 +29,16 @@ LOG_CHUNK = 1 << 20
 
 @dataclass(frozen=True)
 class SetupFailure:
+    """Why a cluster could not be set up."""
+
     message: str
     in_a_step: bool  # a node ran something that failed, so trying again would not help
 
 
 @dataclass(frozen=True)
 class PollResult:
+    """What a head says of an attempt."""
+
     job: jobs.Job
     output: bytes
     more: bool  # the log has more than `output`
@@ -43,27 +47,32 @@ class PollResult:
 
 
 class Hosts(Protocol):
-    """Each method is safe to repeat, and raises MusterError when a node does not answer."""
+    """What the driver does on nodes. Each method is safe to repeat, and raises MusterError if one does not answer."""
 
     def set_up(
         self, spec: ClusterSpec, cluster: ClusterInfo, folder: JobFolder, give_up: Callable[[], bool]
-    ) -> SetupFailure | None: ...
+    ) -> SetupFailure | None:
+        """Sets the nodes up as `launch` does, without the job. It stops early once `give_up` returns True."""
 
-    def submit(self, spec: ClusterSpec, cluster: ClusterInfo, key: str, env: Mapping[str, str]) -> int: ...
+    def submit(self, spec: ClusterSpec, cluster: ClusterInfo, key: str, env: Mapping[str, str]) -> int:
+        """Queues the spec's job on the head, once for each key, and returns its ID there."""
 
-    def poll(self, cluster: ClusterInfo, job_id: int, offset: int) -> PollResult: ...
+    def poll(self, cluster: ClusterInfo, job_id: int, offset: int) -> PollResult:
+        """Returns the job's state, and its output from `offset` on."""
 
     def ask_to_end(self, cluster: ClusterInfo, grace: float, reason: str) -> bool:
-        """Says whether nothing is left to end."""
+        """Has the head end its jobs, and returns whether none is left to end."""
 
     def flush(self, spec: ClusterSpec, cluster: ClusterInfo, nodes: Sequence[Node], seconds: float) -> None:
         """Waits until what was written to mounted buckets has arrived there."""
 
     def save_outputs(self, spec: ClusterSpec, cluster: ClusterInfo, nodes: Sequence[Node], folder: JobFolder) -> None:
-        """Also raises when one of the nodes still has the only copy of something."""
+        """Saves the nodes' outputs. Raises MusterError if a node still has the only copy of one."""
 
 
 class RealHosts:
+    """Hosts, through each node's skylet."""
+
     def __init__(self, context: Context) -> None:
         self.context = context
 
@@ -80,7 +89,7 @@ class RealHosts:
         return SetupFailure(error, any(failed)) if error else None
 
     def _keep_setup_log(self, cluster: ClusterInfo, node: Node, folder: JobFolder) -> bool:
-        """Says whether a step failed on the node."""
+        """Copies the node's setup log, and returns whether a step failed there."""
         client, kind = self._client(cluster, node), f"setup-{node.name.removeprefix(f'{cluster.name}-')}-{node.id}"
         with suppress(MusterError, OSError):
             place = {"offset": folder.size(kind)}
@@ -135,4 +144,6 @@ class RealHosts:
             folder.note(f"not saved to every target: {failure}")
 
     def _client(self, cluster: ClusterInfo, node: Node, upgrade: bool = False) -> NodeClient:
-        return NodeClient(node.name, channel_to(cluster, node, self.context), upgrade=upgrade)
+        return NodeClient(
+            node.name, transport_for(cluster.provider, self.context).channel(cluster, node), upgrade=upgrade
+        )

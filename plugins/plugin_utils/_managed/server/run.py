@@ -1,4 +1,4 @@
-"""A managed job in the hands of the job controller: its record, its nodes, and the turns that it can take."""
+"""A managed job while the service works on it: its record, and the operations that the driver's steps share."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from functools import partial
 
 from ....module_utils._base.context import Context
 from ....module_utils._base.errors import MusterError
+from ....module_utils._providers.registry import describe
 from ....module_utils._provision.types import ClusterInfo, Node
-from ....module_utils._spec.model import Aws, ClusterSpec, GroupSettings
+from ....module_utils._spec.model import ClusterSpec
 from ....module_utils._spec.parse import parse_spec
 from ..model import JobStatus
 from .attempt import Attempt
@@ -22,34 +23,36 @@ from .hosts import Hosts
 from .store import Store
 
 CLOUD_LAG = 10.0  # a job can die of a preemption this long before the cloud reports it
-MAX_UNEXPLAINED = 3
-GRACE = 10.0  # from TERM to KILL
+MAX_UNEXPLAINED = 3  # attempts or setups in a row that may break with no cause in the cloud
+TERM_GRACE = 10.0  # from TERM to KILL
 
 
 class Cancelled(BaseException):
-    """Leaves a wait at once, with no rollback: the whole cluster is deleted next."""
+    """Raised in a wait when the job must end. It is no Exception, so that no rollback runs before the deletion."""
 
 
 @dataclass(frozen=True)
-class Shared:
+class Resources:
     """What the drivers of all jobs share."""
 
     store: Store
     cloud: Cloud
     hosts: Hosts
     context: Context
-    probes: Executor
+    probes: Executor  # polls the heads
     launch_slots: threading.Semaphore
     now: Callable[[], float] = time.time
 
 
 class JobRun:
-    def __init__(self, shared: Shared, job_id: int) -> None:
-        self.shared, self.cloud, self.hosts, self.now = shared, shared.cloud, shared.hosts, shared.now
-        self.job, self.folder = shared.store.load(job_id), shared.store.folder(job_id)
+    """Holds a job's record and changes it. Only the job's own thread uses it, but for setting `cancelled`."""
+
+    def __init__(self, resources: Resources, job_id: int) -> None:
+        self.resources, self.cloud, self.hosts, self.now = resources, resources.cloud, resources.hosts, resources.now
+        self.job, self.folder = resources.store.load(job_id), resources.store.folder(job_id)
         self.cancelled = threading.Event()
         self.log = partial(self.folder.record, "controller")
-        self.context = replace(shared.context, progress=partial(self.folder.record, "provision"), warn=self.log)
+        self.context = replace(resources.context, progress=partial(self.folder.record, "provision"), warn=self.log)
         self.attempt = Attempt(self.job, self.folder, self.hosts, self.context, self.now)
         self._asked_spec = parse_spec(self.job.spec)
         self.watched_since = self.context.monotonic()
@@ -57,8 +60,9 @@ class JobRun:
 
     @property
     def spec(self) -> ClusterSpec:
+        """The spec to launch: the user's, moved to on-demand nodes after `managed.on_demand_after` preemptions."""
         limit = self._asked_spec.managed.on_demand_after
-        return on_demand(self._asked_spec) if limit and self.job.preemptions >= limit else self._asked_spec
+        return _on_demand(self._asked_spec) if limit and self.job.preemptions >= limit else self._asked_spec
 
     @property
     def is_past_lifetime(self) -> bool:
@@ -67,59 +71,64 @@ class JobRun:
 
     @property
     def must_end(self) -> bool:
+        """Whether the job is cancelled or past its lifetime."""
         return self.cancelled.is_set() or self.is_past_lifetime
 
     def save(self, status: JobStatus | None = None) -> None:
-        """Saving means that there was progress, so a setback is over."""
+        """Stores the record after a step that made progress, and so clears `last_error`. Raises MusterError."""
         job = self.job
         if status and status is not job.status:
             job.status = status
             self.log(f"{status}: {job.reason}" if job.reason else str(status))
         job.last_error = job.failing_since = None
-        self.shared.store.save(job)
+        self.resources.store.save(job)
 
     def sleep(self, seconds: float) -> None:
-        """Until then, or until the job must end."""
+        """Sleeps, and raises Cancelled as soon as a job that has no outcome yet must end."""
         until = self.context.monotonic() + seconds
         while self.job.outcome or self.job.finished or not self.must_end:
             left = until - self.context.monotonic()
             if left <= 0:
                 return
-            self.shared.context.sleep(min(left, 1))
+            self.resources.context.sleep(min(left, 1))
         raise Cancelled
 
     def next_pause(self) -> float:
+        """Returns the pause before the next retry, which doubles from 5 s to a minute."""
         self.pause = min(self.pause * 2 or 5, 60)
         return self.pause
 
     def head_is_gone(self, cluster: ClusterInfo) -> bool:
+        """Asks the provider whether the head has stopped running. False if it does not answer."""
         with suppress(MusterError):
             return any(node.id == cluster.head.id for node in self.lost_nodes(cluster))
         return False
 
     def lost_nodes(self, cluster: ClusterInfo) -> list[Node]:
+        """Asks the provider which nodes have stopped running. Raises MusterError if it does not answer."""
         return self.cloud.lost_nodes(self.spec, cluster, self.watched_since)
 
     def losses_so_far(self, cluster: ClusterInfo) -> list[Node]:
-        """Costs no call of its own while all is well."""
+        """Like `lost_nodes`, but asks only if the region's shared listing shows a loss, and never raises."""
         with suppress(MusterError):
             if not self.cloud.looks_whole(self._asked_spec, cluster, self.watched_since):
                 return self.lost_nodes(cluster)
         return []
 
-    def explained_by_cloud(self, cluster: ClusterInfo) -> list[Node]:
-        """Asked before a failure is blamed on the user."""
+    def losses_behind_failure(self, cluster: ClusterInfo) -> list[Node]:
+        """Like `lost_nodes`, but gives a cloud time to report a loss. Call it before blaming a failure on the job."""
         lost = self.lost_nodes(cluster)
-        if not lost and cluster.provider != "local":
+        if not lost and describe(cluster.provider).traits.is_cloud:
             self.sleep(CLOUD_LAG)
             lost = self.lost_nodes(cluster)
         return lost
 
     def recover_from_loss(self, lost: Sequence[Node]) -> None:
+        """Records the lost nodes, and begins a recovery."""
         job, preempted = self.job, any(node.preempted for node in lost)
         job.lost, job.unexplained, job.broken_setups = [node.id for node in lost], 0, 0
         job.replace_all = any(node.state == "error" for node in lost)
-        if cluster := self.job.cluster:
+        if cluster := job.cluster:
             left = tuple(node for node in cluster.nodes if node.id not in job.lost)
             job.set_price(replace(cluster, nodes=left).price, self.now())
         if job.attempt_on and any(node.role == "head" for node in lost):
@@ -128,6 +137,7 @@ class JobRun:
         self.recover(f"{names_of(lost)} {'was' if len(lost) == 1 else 'were'} {cause}", preempted)
 
     def recover(self, reason: str, preempted: bool = False) -> None:
+        """Moves the job to `recovering`, from which the driver launches its next attempt."""
         job, before = self.job, self.spec
         job.recoveries, job.reason, self.pause = job.recoveries + 1, reason, 0
         if preempted:
@@ -138,11 +148,12 @@ class JobRun:
         self.save(JobStatus.RECOVERING)
 
     def decide(self, outcome: JobStatus, reason: str | None) -> None:
+        """Records the status that the job gets once its outputs are saved."""
         self.job.outcome, self.job.reason = outcome, reason
         self.save()
 
     def save_interrupted(self, cluster: ClusterInfo | None, nodes: Sequence[Node]) -> None:
-        """From nodes that a recovery is about to delete. What they cannot give, the next attempt makes again."""
+        """Tries to save the outputs of nodes that a recovery will delete. The next attempt makes the rest again."""
         answering = [node for node in nodes if node.id not in self.job.lost]
         if cluster and answering and self.job.attempted and self.spec.outputs:
             try:
@@ -151,25 +162,20 @@ class JobRun:
                 self.log(f"the outputs of the interrupted attempt are not all saved: {error}")
 
     def delete_cluster(self) -> None:
+        """Deletes the cluster and its retired nodes, and leaves saving the record to the caller."""
         job = self.job
-        self.cloud.terminate_nodes(self.spec, self.job.to_terminate, self.context)
-        self.cloud.delete(self.spec, self.job.cluster, job.region, self.context)
+        self.cloud.terminate_nodes(self.spec, job.to_terminate, self.context)
+        self.cloud.delete(self.spec, job.cluster, job.region, self.context)
         job.cluster, job.to_terminate, job.lost, job.replace_all = None, [], [], False
         job.release_nodes(self.now())
 
 
-def on_demand(spec: ClusterSpec) -> ClusterSpec:
-    def inheriting(group: GroupSettings) -> GroupSettings:
-        return replace(group, spot=None, aws=_without_spot_options(group.aws))
-
-    workers = {name: inheriting(group) for name, group in spec.workers.items()}
-    return replace(spec, spot=False, head=inheriting(spec.head), workers=workers, aws=_without_spot_options(spec.aws))
-
-
-def _without_spot_options(aws: Aws) -> Aws:
-    kept = {key: value for key, value in aws.run_instances.items() if key != "InstanceMarketOptions"}
-    return replace(aws, run_instances=kept)
+def _on_demand(spec: ClusterSpec) -> ClusterSpec:
+    workers = {name: replace(group, spot=None) for name, group in spec.workers.items()}
+    spec = replace(spec, spot=False, head=replace(spec.head, spot=None), workers=workers)
+    return describe(spec.provider).without_spot_options(spec)
 
 
 def names_of(nodes: Sequence[Node]) -> str:
+    """Names nodes for a message, like `worker-1 (i-0b2)`."""
     return ", ".join(f"{node.name.removeprefix(f'{node.cluster}-')} ({node.id})" for node in nodes)

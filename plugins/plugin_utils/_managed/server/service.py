@@ -1,4 +1,4 @@
-"""The job controller's one process: a thread for each job that is not settled, and a sweep for clusters left behind."""
+"""The job controller's service: a thread for each job that is not settled, and a sweep for clusters left behind."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ..model import RETIRED
 from .cloud import Cloud
 from .driver import Driver
 from .hosts import Hosts, RealHosts
-from .run import Shared
+from .run import Resources
 from .store import Store
 
 TICK_SECONDS = 0.5
@@ -32,13 +32,16 @@ MEMORY_PER_LAUNCH = 600 << 20
 
 
 class Service:
-    def __init__(self, shared: Shared) -> None:
-        self.shared = shared
+    """Keeps a driver running for each unsettled job in the database."""
+
+    def __init__(self, resources: Resources) -> None:
+        self.resources = resources
         self.drivers: dict[int, tuple[Driver, threading.Thread]] = {}
 
     def tick(self) -> None:
+        """Starts the drivers that are missing, and passes cancellations on."""
         self.drivers = {job_id: entry for job_id, entry in self.drivers.items() if entry[1].is_alive()}
-        for job_id, cancelled in self.shared.store.unsettled().items():
+        for job_id, cancelled in self.resources.store.unsettled().items():
             if job_id not in self.drivers:
                 self._take_up(job_id, cancelled)
             elif cancelled:
@@ -46,9 +49,9 @@ class Service:
 
     def _take_up(self, job_id: int, cancelled: bool) -> None:
         try:
-            driver = Driver(self.shared, job_id)
+            driver = Driver(self.resources, job_id)
         except MusterError as error:
-            self.shared.context.warn(f"Cannot take up job {job_id}: {error}")
+            self.resources.context.warn(f"Cannot take up job {job_id}: {error}")
             return
         if cancelled:
             driver.cancelled.set()
@@ -56,8 +59,8 @@ class Service:
         self.drivers[job_id][1].start()
 
     def sweep(self) -> None:
-        """A node can appear after its job's cluster was seen to be gone, as when a lost request arrives late."""
-        store = self.shared.store
+        """Hands an ended job back to its driver if nodes of it exist, as when a lost request arrived late."""
+        store = self.resources.store
         for (provider, region), names in self._places_of_ended_jobs().items():
             with suppress(MusterError):
                 found = {node.cluster for node in provider.query_instances(region, None) if node.alive}
@@ -70,34 +73,34 @@ class Service:
 
     def _places_of_ended_jobs(self) -> dict[tuple[Provider, str | None], dict[str, int]]:
         places: dict[tuple[Provider, str | None], dict[str, int]] = defaultdict(dict)
-        for job_id in self.shared.store.settled(SWEPT_JOBS):
+        for job_id in self.resources.store.settled(SWEPT_JOBS):
             with suppress(MusterError):
                 for place, name in self._places_of(job_id):
                     places[place][name] = job_id
         return places
 
     def _places_of(self, job_id: int) -> Iterator[tuple[tuple[Provider, str | None], str]]:
-        job = self.shared.store.load(job_id)
+        job = self.resources.store.load(job_id)
         if job.kept:
             return
         spec = parse_spec(job.spec)
-        provider = self.shared.cloud.account(spec)
+        provider = self.resources.cloud.account(spec)
         for region in provider.enabled_regions() if ANY_REGION in spec.regions else {job.region, *spec.regions}:
-            if region or spec.provider == "local":
+            if region or not provider.description.traits.is_cloud:
                 yield (provider, region), spec.name
 
 
-def make_shared(root: Path, context: Context, hosts: Hosts | None = None) -> Shared:
+def make_resources(root: Path, context: Context, hosts: Hosts | None = None) -> Resources:
     """Only launches are limited, by memory: each is an ansible-playbook."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     slots = threading.Semaphore(max(min(memory // MEMORY_PER_LAUNCH, 4 * (os.cpu_count() or 1)), 1))
     probes = ThreadPoolExecutor(PROBES_AT_ONCE)
-    return Shared(Store(root), Cloud(context), hosts or RealHosts(context), context, probes, slots)
+    return Resources(Store(root), Cloud(context), hosts or RealHosts(context), context, probes, slots)
 
 
 def serve(root: Path, hosts: Hosts | None = None) -> None:
-    """Never returns. skylet starts it, and starts it again."""
-    service = Service(make_shared(root, Context(run_process, _log, _log, connections={}), hosts))
+    """Runs the service in the folder `root`, for ever. skylet starts it, and starts it again if it dies."""
+    service = Service(make_resources(root, Context(run_process, _log, _log, connections={}), hosts))
     _log("started")
     threading.Thread(target=_keep_sweeping, args=(service,), daemon=True).start()
     while True:

@@ -1,4 +1,4 @@
-"""The states pending, starting and recovering: from no nodes, or too few, to an attempt that may begin."""
+"""The states pending, starting and recovering: launching or repairing a job's cluster, and setting it up."""
 
 from __future__ import annotations
 
@@ -13,17 +13,20 @@ from ....module_utils._provision import errors
 from ....module_utils._provision.types import ClusterInfo
 from ..model import JobStatus
 from .record import WaitReason
-from .run import GRACE, MAX_UNEXPLAINED, JobRun
+from .run import MAX_UNEXPLAINED, TERM_GRACE, JobRun
 
 NOTICE_GRACE = 90.0  # of the two minutes that a notice gives
-_PASSING = (errors.RegionError, errors.ZoneError, errors.NotYetError, errors.CleanupError)
+_TRANSIENT = (errors.RegionError, errors.ZoneError, errors.NotYetError, errors.CleanupError)
 
 
 class Starter:
+    """Gets a job the cluster for its next attempt."""
+
     def __init__(self, run: JobRun) -> None:
         self.run, self.job = run, run.job
 
     def step(self) -> None:
+        """Makes one try, after which the job runs, has an outcome, or needs another. Raises MusterError to retry."""
         run = self.run
         run.attempt.ask_to_end(self._grace)
         with self._launch_slot():
@@ -35,17 +38,17 @@ class Starter:
 
     @property
     def _grace(self) -> float:
-        return NOTICE_GRACE if self.job.to_terminate else GRACE
+        return NOTICE_GRACE if self.job.to_terminate else TERM_GRACE
 
     @contextmanager
     def _launch_slot(self) -> Iterator[None]:
         run = self.run
-        while not run.shared.launch_slots.acquire(blocking=False):
+        while not run.resources.launch_slots.acquire(blocking=False):
             run.sleep(1)
         try:
             yield
         finally:
-            run.shared.launch_slots.release()
+            run.resources.launch_slots.release()
 
     def _launch(self) -> float:
         """Returns how long to wait before the next step."""
@@ -53,12 +56,12 @@ class Starter:
         job, interruptible = self.job, replace(run.context, sleep=run.sleep)
         if job.replace_all:
             run.attempt.end(run.spec, self._grace, run.head_is_gone)
-            if cluster := run.job.cluster:
+            if cluster := job.cluster:
                 run.save_interrupted(cluster, cluster.nodes)
             run.delete_cluster()
             run.save()
         if job.to_terminate:
-            run.cloud.retire(run.spec, run.job.to_terminate, interruptible)
+            run.cloud.retire(run.spec, job.to_terminate, interruptible)
         try:
             cluster = run.cloud.provision(run.spec, job.zones_last, job.region, interruptible)
         except errors.ProvisionError as error:
@@ -72,7 +75,7 @@ class Starter:
         run = self.run
         job, spec = self.job, run.spec
         run.context.progress(str(error))
-        if isinstance(error, _PASSING):
+        if isinstance(error, _TRANSIENT):
             raise error
         never_ran = job.hardware is None
         has_nodes = run.cloud.has_nodes(spec, job.region) if job.cluster else False
@@ -81,7 +84,7 @@ class Starter:
             job.replace_all, job.zones_last = True, [job.zone] if job.zone else []
             run.save()
         elif isinstance(error, errors.NoPlaceError):
-            may_pass = error.may_pass or (error.over_quota and run.shared.store.others_have_nodes(job.id))
+            may_pass = error.may_pass or (error.over_quota and run.resources.store.others_have_nodes(job.id))
             return self._wait_for_capacity(str(error), hopeless=never_ran and not may_pass)
         elif never_ran:
             run.decide(JobStatus.FAILED_PRECHECKS, str(error))
@@ -117,13 +120,13 @@ class Starter:
         run.save()
 
     def _clear_last_attempt(self) -> bool:
-        """Two attempts must never run at once. If the last one cannot be seen to end, its nodes go."""
+        """Ends the last attempt, since two must never run at once. If that fails, its cluster must be replaced."""
         run, job = self.run, self.job
-        ran_on = run.job.attempt_on
+        ran_on = job.attempt_on
         job.replace_all = not run.attempt.end(run.spec, self._grace, run.head_is_gone)
         run.save()
-        run.save_interrupted(ran_on, run.job.to_terminate)
-        run.cloud.terminate_nodes(run.spec, run.job.to_terminate, run.context)
+        run.save_interrupted(ran_on, job.to_terminate)
+        run.cloud.terminate_nodes(run.spec, job.to_terminate, run.context)
         job.to_terminate, job.lost = [], []
         run.save()
         return not job.replace_all
@@ -137,7 +140,7 @@ class Starter:
         failure = run.hosts.set_up(run.spec, cluster, run.folder, give_up)
         if run.must_end:
             return
-        if lost := run.explained_by_cloud(cluster) if failure else run.losses_so_far(cluster):
+        if lost := run.losses_behind_failure(cluster) if failure else run.losses_so_far(cluster):
             run.recover_from_loss(lost)
         elif failure and (failure.in_a_step or job.broken_setups + 1 >= MAX_UNEXPLAINED):
             run.decide(JobStatus.FAILED_SETUP, failure.message)

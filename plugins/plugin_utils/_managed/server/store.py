@@ -42,6 +42,8 @@ _LOST = b"\nmuster: some output was lost here, since the job controller's disk w
 
 
 class JobFolder:
+    """A job's files on the job controller. A log is named by its kind: job, provision, controller or setup-NODE."""
+
     def __init__(self, root: Path, job_id: int) -> None:
         self.path = root / "jobs" / str(job_id)
         self.files = self.path / "files"
@@ -53,13 +55,13 @@ class JobFolder:
         return self.kept / f"{kind}.log"
 
     def size(self, kind: str) -> int:
-        """Like every offset, it counts what has been pruned."""
+        """Returns the log's size. Like every offset, it counts the bytes that skylet has pruned."""
         with suppress(FileNotFoundError), self._opened(kind, "rb") as (file, _, shift):
             return file.seek(0, os.SEEK_END) - shift
         return 0
 
     def read(self, kind: str, offset: int, count: int) -> tuple[bytes, int]:
-        """The bytes, and the offset to go on from. A line stands in for what has been pruned."""
+        """Returns up to `count` bytes, and the offset to go on from. A line stands in for what has been pruned."""
         with suppress(FileNotFoundError), self._opened(kind, "rb") as (file, pruned, shift):
             start = max(offset, pruned)
             file.seek(start + shift)
@@ -69,12 +71,13 @@ class JobFolder:
         return b"", offset
 
     def start_of_tail(self, kind: str, lines: int) -> int:
+        """Returns the offset at which the log's last `lines` lines begin."""
         with suppress(FileNotFoundError), self._opened(kind, "rb") as (file, _, shift):
             return place - shift if (place := _start_of_tail(file, lines)) else 0
         return 0
 
     def append(self, kind: str, data: bytes) -> None:
-        """A full disk must neither stop a job nor keep its cluster from being deleted."""
+        """Appends to a log, and never raises: a full disk must not keep a cluster from being deleted."""
         marker = self.path / f"{kind}.lost"
         try:
             (self.path / "prunable").touch()
@@ -87,22 +90,24 @@ class JobFolder:
 
     @contextmanager
     def _opened(self, kind: str, mode: str) -> Iterator[tuple[IO[bytes], int, int]]:
-        """The file, how many bytes skylet has pruned, and what turns an offset into a place. See its logfile.py."""
+        """Yields the file, how many bytes skylet has pruned, and what to add to an offset to seek to it."""
         with self.log(kind).open(mode) as file:
             fcntl.flock(file, fcntl.LOCK_SH)
             first = _PRUNED.match(os.pread(file.fileno(), 200, 0))
             yield (file, int(first[1]), first.end() - int(first[1])) if first else (file, 0, 0)
 
     def record(self, kind: str, text: str) -> None:
+        """Appends lines to a log, each with the time."""
         stamp = time.strftime("%Y-%m-%d %H:%M:%S")
         self.append(kind, "".join(f"{stamp} {line}\n" for line in text.split("\n")).encode(errors="replace"))
 
     def note(self, text: str) -> None:
-        """A line of our own in the job's output."""
+        """Adds a line of our own to the job's output."""
         gap = "" if self.read("job", max(self.size("job") - 1, 0), 1)[0][-1:] in (b"", b"\n") else "\n"
         self.append("job", f"{gap}muster: {text}\n".encode(errors="replace"))
 
     def drop_inputs(self) -> None:
+        """Deletes the job's secrets and the files that were sent with it."""
         self.secrets.unlink(missing_ok=True)
         for folder in (self.files, self.scratch):
             shutil.rmtree(folder, ignore_errors=True)
@@ -120,7 +125,7 @@ def _start_of_tail(file: IO[bytes], lines: int) -> int:
 
 
 class Store:
-    """Safe to share between threads."""
+    """The database of jobs, which threads may share. Raises MusterError if it is unusable or has a newer format."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -144,7 +149,7 @@ class Store:
             self._migrate_from_1()
 
     def _migrate_from_1(self) -> None:
-        """The other new fields have defaults that are right for an earlier job."""
+        """Sets `attempted`. The other fields that format 2 adds have defaults that are right for an earlier job."""
         with self._transaction():
             if self._query("PRAGMA user_version")[0][0] == 1:
                 for job in map(self.load, self.recent(None)):
@@ -156,14 +161,14 @@ class Store:
 
     @property
     def token(self) -> str:
-        """Chosen at random when the database was made."""
+        """A few random characters, chosen when the database was made."""
         return str(self._query("SELECT token FROM controller")[0][0])
 
     def folder(self, job_id: int) -> JobFolder:
         return JobFolder(self.root, job_id)
 
     def add(self, key: str, name: str, build: Callable[[int], JobRecord]) -> tuple[int, bool]:
-        """The ID of the job with this key, and whether it is new. The service sees it only once `build` is done."""
+        """Adds the job that `build` makes, unless the key is known. Returns its ID, and whether it is new."""
         with self._transaction():
             if known := self.id_of_key(key):
                 return known, False
@@ -176,6 +181,7 @@ class Store:
         self._query("UPDATE jobs SET state = ?, settled = ? WHERE id = ?", job.to_json(), job.settled, job.id)
 
     def load(self, job_id: int) -> JobRecord:
+        """Returns a job's record. Raises MusterError if there is no such job."""
         rows = self._query("SELECT state FROM jobs WHERE id = ?", job_id)
         if not rows:
             raise MusterError(f"There is no managed job {job_id}. managed_status lists them.")
@@ -188,20 +194,21 @@ class Store:
         self._query("UPDATE jobs SET cancelled = 1 WHERE id = ?", job_id)
 
     def unsettled(self) -> dict[int, bool]:
-        """Each with whether it has been cancelled."""
+        """Returns the ID of each unsettled job, with whether it has been cancelled."""
         rows = self._query("SELECT id, cancelled FROM jobs WHERE settled = 0 ORDER BY id")
         return {job_id: bool(cancelled) for job_id, cancelled in rows}
 
     def others_have_nodes(self, job_id: int) -> bool:
-        """Or are about to: a job that waits for capacity has none."""
+        """Says whether another job has nodes or is launching them."""
         others = (self.load(other) for other in self.unsettled() if other != job_id)
         return any(job.waiting_for is None for job in others)
 
     def settled(self, limit: int) -> list[int]:
+        """Returns the IDs of the newest settled jobs."""
         return self._ids("settled = 1")[:limit]
 
     def recent(self, limit: int | None) -> list[int]:
-        """The newest few and every unsettled one, newest first."""
+        """Returns the IDs of the newest `limit` jobs and of every unsettled one, newest first."""
         newest = "id IN (SELECT id FROM jobs ORDER BY id DESC LIMIT ?)"
         return self._ids(f"settled = 0 OR {newest}", -1 if limit is None else limit)
 

@@ -1,4 +1,7 @@
-"""The state running. Only the cloud's word, or a long silence, is taken to mean that nodes are lost."""
+"""The state running: copying the job's log, and noticing its end and the loss of its nodes.
+
+Nodes count as lost only if the provider says so, or after a long silence.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +19,13 @@ SILENCE_LIMIT = 300.0  # a head that the cloud calls running, and that answers n
 
 
 class Watcher:
+    """Submits an attempt to its head, and polls it."""
+
     def __init__(self, run: JobRun) -> None:
         self.run, self.job = run, run.job
 
     def watch(self, cluster: ClusterInfo) -> None:
+        """Returns when the job has an outcome or is recovering. Raises Cancelled when it must end."""
         run = self.run
         heard = run.context.monotonic()
         while self.job.status is JobStatus.RUNNING and not self.job.outcome:
@@ -36,13 +42,13 @@ class Watcher:
                 run.sleep(0 if poll and poll.more else PROBE_SECONDS)
 
     def _probe(self, cluster: ClusterInfo) -> PollResult | None:
-        """A call to a head that has gone hangs, so it is made aside while the cloud's listing is watched."""
+        """Polls in another thread, since a call to a lost head hangs and the provider may report the loss sooner."""
         run, job = self.run, self.job
         try:
             if job.attempt_id is None:
                 job.attempt_id = run.attempt.submit(run.spec, cluster)
                 run.save()
-            probe = run.shared.probes.submit(run.hosts.poll, cluster, job.attempt_id, run.attempt.offset)
+            probe = run.resources.probes.submit(run.hosts.poll, cluster, job.attempt_id, run.attempt.offset)
             while not wait([probe], timeout=1).done:
                 if run.must_end or run.losses_so_far(cluster):
                     return None
@@ -56,7 +62,7 @@ class Watcher:
 
     def _act_on(self, poll: PollResult, cluster: ClusterInfo) -> None:
         run = self.run
-        if run.attempt.take_in(poll) or self.job.last_error:
+        if run.attempt.record_poll(poll) or self.job.last_error:
             run.save()
         seen, noticed = poll.job, [node for node in cluster.nodes if node.id in poll.noticed]
         if noticed and seen.status != "succeeded":
@@ -68,7 +74,7 @@ class Watcher:
     def _judge(self, poll: PollResult, cluster: ClusterInfo) -> None:
         run = self.run
         job, seen = self.job, poll.job
-        if seen.status != "succeeded" and (lost := run.explained_by_cloud(cluster)):
+        if seen.status != "succeeded" and (lost := run.losses_behind_failure(cluster)):
             run.recover_from_loss(lost)
             return
         run.attempt.close(seen)
@@ -87,7 +93,7 @@ class Watcher:
             )
 
     def _recover_from_silence(self, cluster: ClusterInfo) -> None:
-        """If the cloud does not answer either, the fault may be the job controller's, and this raises."""
+        """Raises MusterError if the provider is silent too, since the fault may then be the job controller's."""
         run, job = self.run, self.job
         if lost := run.lost_nodes(cluster):
             run.recover_from_loss(lost)
