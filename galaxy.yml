@@ -25,5 +25,6 @@ build_ignore:
   - extensions
   - Makefile
   - pyproject.toml
+  - roles/skylet/files/skylet/protocol
   - tests
   - tools

@@ -57,7 +57,8 @@ def main(megabytes: int) -> None:
 
         # Further jobs of this size would take the node's logs past their bound. A lower bound spares the disk.
         head = cloud.host(cloud.aws.instances("running")[0].id)
-        program = "from skylet import layout, pruning; pruning.ALL_JOB_LOGS_LIMIT = 1 << 20; "
+        program = "from skylet.base import layout; from skylet.host import pruning; "
+        program += "pruning.ALL_JOB_LOGS_LIMIT = 1 << 20; "
         program += "pruning.prune_logs(layout.Layout.of_this_node())"
         head.run(f"cd .muster/node/code/current && python3 -B -c '{program}'")
         shown = measure(machine, "Show it, pruned", "logs", name="bench")

@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "roles/skylet/files"))
 
-from skylet import processes
+from skylet.base import processes
 
 from tests.cloud.requirements import exit_unless_isolated
 from tests.skylet_nodes import DaemonNode

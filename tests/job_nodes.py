@@ -12,8 +12,8 @@ from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import 
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import job_logs, jobs
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
-from skylet import processes
-from skylet.layout import Layout
+from skylet.base import processes
+from skylet.base.layout import Layout
 
 from tests.cloud.waiting import wait_until
 

@@ -19,8 +19,9 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._setup.roles.regist
 IN_RUNTIME = """
 import os, subprocess, sys
 sys.path.insert(0, os.path.realpath(os.path.expanduser("~/.muster/node/code/current")))
-from skylet.layout import Layout
-from skylet.runtime import Runtime
+from skylet.base.layout import Layout
+from skylet.features import workspace
+from skylet.host.runtime import Runtime
 layout = Layout.of_this_node()
 runtime = Runtime(layout)
 """

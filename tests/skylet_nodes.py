@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.ray_wait import wait_for_nodes
-from skylet import processes
-from skylet.layout import write_json
+from skylet.base import processes
+from skylet.base.layout import write_json
 
 from tests.cloud.waiting import wait_until
 from tests.job_nodes import FolderNode

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
-from skylet.ray import work
+from skylet.features.ray import work
 
 from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode
@@ -55,7 +55,8 @@ while not os.path.exists("go-on"):
 """
 # As skylet does when it copies an output.
 OUR_OWN_WORK = """
-from skylet import layout, runtime
+from skylet.base import layout
+from skylet.host import runtime
 runtime.Runtime(layout.Layout.of_this_node()).container.as_root(["sh", "-c", "while :; do :; done"], "copy")
 """
 TRAIN = "touch go-on; nohup python3 -c 'import os\nwhile os.path.exists(\"go-on\"): pass' >/dev/null 2>&1 &"

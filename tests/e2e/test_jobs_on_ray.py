@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import job_logs, jobs
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
-from skylet import processes
-from skylet.jobs import errands, hooks
+from skylet.base import processes
+from skylet.features.outputs import worker_tasks
+from skylet.features.queue.activity import busy
 
 from tests.checkouts import Checkout
 from tests.cloud.waiting import wait_until
@@ -80,12 +81,12 @@ def test_jobs_run_side_by_side_with_their_own_gpus_and_the_next_waits(nodes: tup
     run = "echo $MUSTER_NUM_GPUS $CUDA_VISIBLE_DEVICES; echo waiting; until test -e go; do sleep 0.1; done"
     ids = [head.submit(run, job={"gpus": 1}).id for _ in range(3)]
     wait_until(lambda: "waiting for other work" in (head.get(ids[2]).reason or ""), "the third job to wait", 200)
-    assert hooks.busy(worker.layout)
+    assert busy(worker.layout)
     (worker.workdir / "go").touch()
     ended = [head.follow(job_id) for job_id in ids]
     assert [(job.status, job.nodes) for job, _ in ended] == [("succeeded", ["test-worker-1"])] * 3
     assert {lines[0] for _, lines in ended[:2]} == {"1 0", "1 1"}
-    assert hooks.busy(worker.layout) is None
+    assert busy(worker.layout) is None
     with pytest.raises(NodeError, match="can never start"):
         head.submit("true", job={"gpus": 3})
 
@@ -134,7 +135,7 @@ def test_cancel_ends_the_actors_and_reservations_that_the_job_made(nodes: tuple[
 def test_the_head_learns_from_its_workers_what_they_wrote(nodes: tuple[DaemonNode, DaemonNode]) -> None:
     head, worker = nodes
     (worker.workdir / "model").write_text("weights")
-    answers = errands.ask(head.layout, "count", {node.name: {"sources": ["model"]} for node in nodes})
+    answers = worker_tasks.ask(head.layout, "count", {node.name: {"sources": ["model"]} for node in nodes})
     assert answers == {"test-head": {"result": {"model": 0}}, "test-worker-1": {"result": {"model": 1}}}
 
 

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from skylet import processes
-from skylet.layout import Layout
+from skylet.base import processes
+from skylet.base.layout import Layout
 
 from tests.cloud.waiting import wait_until
 

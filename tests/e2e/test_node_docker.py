@@ -9,7 +9,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.errors import
 from ansible_collections.muster.cluster.plugins.module_utils._outputs.fetch import Fetcher
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import Output
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
-from skylet.docker import options
+from skylet.features.docker import options
 
 from tests.cloud.container_images import USER_ID
 from tests.role_runs import RoleNode, write_tree
@@ -87,7 +87,7 @@ def test_the_container_and_its_mounts_come_back_after_a_stop(node, images):
     node.job("echo -n job > /tmp/data/result; echo -n kept > /installed")
     before = container_of(node)
     node.host.reboot()
-    node.skylet("runtime.ensure()")
+    node.skylet("workspace.restore(layout)")
     assert node.job("cat /tmp/data/result /installed") == "jobkept"
     assert container_of(node) == before
     assert not node.pending("docker_init", image=images["root"])
@@ -178,8 +178,8 @@ def test_buckets_are_copied_mounted_and_saved_from_a_container(cloud, node, imag
     node.job("cp /copy/a /copy/b; cp /copy/a /ckpt/saved; mkdir -p out /tmp/out; echo > out/x; echo > /tmp/out/y")
     node.job("echo > /tmp/elsewhere; ln -s /tmp/elsewhere out/z")
     node.skylet(
-        "from skylet.files import buckets\n"
-        "from skylet.outputs.upload import upload\n"
+        "from skylet.features.files import buckets\n"
+        "from skylet.features.outputs.upload import upload\n"
         "for path in ('out', '/tmp/out'): upload(layout, path, 's3://for-docker/up')\n"
         "buckets.flush(layout)"
     )
@@ -193,7 +193,7 @@ def test_removal_leaves_no_container_and_keeps_what_jobs_wrote(node, images):
     assert not node.apply("docker_init", image=None).changed
     node.apply("docker_init", image=False)
     assert container_of(node) == ""
-    node.skylet("runtime.remove()")
+    node.skylet("workspace.remove(layout)")
     assert node.host.run("docker ps --all --quiet", root=True) == ""
     assert node.host.run("rm -r .muster/node; cat .muster/files/home/workdir/mine/result") == "job"
     assert "/.muster/" not in node.host.run("cat /proc/mounts")
@@ -206,5 +206,5 @@ def test_a_login_user_without_sudo_can_use_an_image_with_another_user(cloud, ima
     assert node.job("echo -n 2 >> pkg/a; mkdir pkg/new; touch pkg/new/x; cat pkg/a /srv/data/pkg/a") == "121"
     assert json.loads(node.host.run("cat .muster/node/container.json"))["docker"][0] != "sudo"
     assert node.host.run("stat -c %a .muster") == "700"
-    node.skylet("runtime.remove()")
+    node.skylet("workspace.remove(layout)")
     node.host.run("rm -r .muster")

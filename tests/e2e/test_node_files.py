@@ -104,9 +104,9 @@ def test_a_mounted_bucket_takes_writes_and_comes_back_after_a_reboot(node, s3):
     assert not node.apply("file_mounts", file_mounts=MOUNT).changed
 
     node.host.reboot()
-    node.skylet("runtime.ensure()")
+    node.skylet("workspace.restore(layout)")
     node.job("cp /ckpt/new /ckpt/last")
-    node.skylet("runtime.stop()")
+    node.skylet("workspace.stop(layout)")
     assert "run1/last" in keys_under(s3, "run1/")
     assert node.host.run("ls /ckpt") == ""
 
@@ -124,7 +124,7 @@ def test_outputs_are_saved_into_a_prefix(node, s3):
     node.apply("file_mounts", outputs={"s3://files/saved": "out"})
     node.job("mkdir -p out/deep; touch out/deep/x model.pt")
     node.skylet(
-        "from skylet.outputs.upload import upload\nfor p in ('out', 'model.pt'): upload(layout, p, 's3://files/saved')"
+        "from skylet.features.outputs.upload import upload\nfor p in ('out', 'model.pt'): upload(layout, p, 's3://files/saved')"
     )
     assert keys_under(s3, "saved") == ["saved/deep/x", "saved/model.pt"]
 

@@ -200,7 +200,7 @@ def write_wheel(folder, name, text):
 def test_a_wheel_that_was_built_again_under_the_same_version_is_installed_again(node, installer):
     def use(name):
         edit = f"write_json(layout.environment, {{**runtime.environment, 'installer': {name!r}}})"
-        node.skylet(f"from skylet.layout import write_json\n{edit}")
+        node.skylet(f"from skylet.base.layout import write_json\n{edit}")
 
     use(installer)
     for number in (1, 2):

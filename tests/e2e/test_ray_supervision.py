@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import package
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
-from skylet import processes
+from skylet.base import processes
 
 from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode

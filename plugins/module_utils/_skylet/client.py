@@ -6,12 +6,12 @@ import json
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, overload
 
 from .._base.context import Completed
 from .._base.errors import MusterError
+from .protocol.core import MARKER, Arguments, Empty, ErrorKind, Request, Result, Verb, decode
 
-MARKER = b"\n@muster-reply@"
 # The format of the node's folder that this release writes, and the newest that it understands.
 NODE_FORMAT = 1
 NOT_INSTALLED = 86
@@ -31,7 +31,7 @@ class Channel(Protocol):
 class NodeError(MusterError):
     """skylet refused or failed; `kind` is that of its SkyletError."""
 
-    def __init__(self, message: str, kind: str = "failed") -> None:
+    def __init__(self, message: str, kind: ErrorKind = ErrorKind.FAILED) -> None:
         super().__init__(message)
         self.kind = kind
 
@@ -45,8 +45,8 @@ class NotInstalled(NodeError):
 
 
 @dataclass(frozen=True)
-class Reply:
-    result: dict[str, Any]
+class Reply(Generic[Result]):
+    result: Result
     payload: bytes
 
 
@@ -55,30 +55,50 @@ class NodeCaller:
         self.name = name
         self.channel = channel
 
-    def call(self, verb: str, args: Mapping[str, Any] | None = None, timeout: float = 120) -> dict[str, Any]:
+    @overload
+    def call(self, verb: Verb[Empty, Result], *, timeout: float = ...) -> Result: ...
+    @overload
+    def call(self, verb: Verb[Request, Result], args: Arguments[Request], timeout: float = ...) -> Result: ...
+    @overload
+    def call(self, verb: str, args: Mapping[str, Any] | None = None, timeout: float = ...) -> dict[str, Any]: ...
+    def call(self, verb: Any, args: Any = None, timeout: float = 120) -> Any:
+        """Makes a call and returns its result. Raises NodeError, of which NodeUnreachable and NotInstalled are kinds."""
         return self.exchange(verb, args, timeout=timeout).result
 
+    @overload
     def exchange(
-        self, verb: str, args: Mapping[str, Any] | None = None, payload: bytes = b"", timeout: float = 120
-    ) -> Reply:
-        """A call with bytes going either way. Both are held in memory, so keep them to a few megabytes."""
-        request = {"verb": verb, "args": dict(args or {}), "format": NODE_FORMAT, "code": self._required_version()}
+        self, verb: Verb[Request, Result], args: Arguments[Request], payload: bytes = ..., timeout: float = ...
+    ) -> Reply[Result]: ...
+    @overload
+    def exchange(
+        self, verb: str, args: Mapping[str, Any] | None = None, payload: bytes = ..., timeout: float = ...
+    ) -> Reply[dict[str, Any]]: ...
+    def exchange(self, verb: Any, args: Any = None, payload: bytes = b"", timeout: float = 120) -> Reply[Any]:
+        """Makes a call with bytes going either way. Both are held in memory, so keep them to a few megabytes."""
+        if isinstance(verb, str):
+            return self.send(verb, args or {}, payload, timeout)
+        reply = self.send(verb.name, args or {}, payload, timeout)
+        return Reply(decode(verb.result, reply.result), reply.payload)
+
+    def send(self, verb: str, args: Mapping[str, object], payload: bytes, timeout: float) -> Reply[dict[str, Any]]:
+        """Carries one call, and returns the reply as the node wrote it. Subclasses change how calls travel here."""
+        request = {"verb": verb, "args": dict(args), "format": NODE_FORMAT, "code": self._required_version()}
         return self._parse(self.channel(COMMAND, json.dumps(request).encode() + b"\n" + payload, timeout))
 
     def _required_version(self) -> str | None:
         return None
 
-    def _parse(self, done: Completed) -> Reply:
+    def _parse(self, done: Completed) -> Reply[dict[str, Any]]:
         if done.returncode == NOT_INSTALLED:
-            raise NotInstalled(f"{self.name} has not been set up. Launch the cluster first.", "absent")
+            raise NotInstalled(f"{self.name} has not been set up. Launch the cluster first.", ErrorKind.ABSENT)
         line, complete, payload = done.stdout.partition(MARKER)[2].partition(b"\n")
         reply = json.loads(line) if complete else None
         if reply is None or len(payload) < reply["size"]:
             raise self._unreachable(done)
         if "error" in reply:
-            raise NodeError(f"{self.name}: {reply['error']}", reply["kind"])
+            raise NodeError(f"{self.name}: {reply['error']}", decode(ErrorKind, reply["kind"]))
         return Reply(reply["result"], payload[: reply["size"]])
 
     def _unreachable(self, done: Completed) -> NodeUnreachable:
         cause = done.error_text[-500:] or f"exit status {done.returncode}"
-        return NodeUnreachable(f"{self.name} did not answer: {cause}", "unreachable")
+        return NodeUnreachable(f"{self.name} did not answer: {cause}", ErrorKind.UNREACHABLE)

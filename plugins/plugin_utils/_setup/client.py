@@ -17,6 +17,8 @@ from ...module_utils._skylet.client import (
     NotInstalled,
     Reply,
 )
+from ...module_utils._skylet.protocol.core import ErrorKind
+from ...module_utils._skylet.protocol.node import RESTART
 from . import package
 
 __all__ = ["SSH_FAILED", "Channel", "NodeClient", "NodeError", "NodeUnreachable", "NotInstalled", "Reply"]
@@ -33,18 +35,16 @@ class NodeClient(NodeCaller):
         self.install, self.upgrade = install, upgrade
         self.installed = False
 
-    def exchange(
-        self, verb: str, args: Mapping[str, Any] | None = None, payload: bytes = b"", timeout: float = 120
-    ) -> Reply:
+    def send(self, verb: str, args: Mapping[str, object], payload: bytes, timeout: float) -> Reply[dict[str, Any]]:
         try:
-            return super().exchange(verb, args, payload, timeout)
+            return super().send(verb, args, payload, timeout)
         except NodeError as error:
-            if error.kind != "outdated" and not (self.install and error.kind == "absent"):
+            if error.kind != ErrorKind.OUTDATED and not (self.install and error.kind == ErrorKind.ABSENT):
                 raise
         self._install()
         if self.upgrade:
-            super().exchange("restart")
-        return super().exchange(verb, args, payload, timeout)
+            super().send(RESTART.name, {}, b"", 120)
+        return super().send(verb, args, payload, timeout)
 
     def _required_version(self) -> str | None:
         return package.version() if self.install or self.upgrade else None

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import io
+import os
 import zipfile
 from functools import cache
 from pathlib import Path
 
 FILES = Path(__file__).resolve().parents[3] / "roles" / "skylet" / "files"
+_LIBRARY = Path(__file__).resolve().parents[2] / "module_utils"
 
 # `current` is a link that an upgrade moves, so a program binds itself to the real folder before its first import.
 ENTRY = b"""import os, sys
@@ -20,12 +22,24 @@ sys.exit(main())
 
 @cache
 def _sources() -> dict[str, bytes]:
-    paths = sorted(path for path in (FILES / "skylet").rglob("*") if path.suffix in (".py", ".sh"))
-    return {"__main__.py": ENTRY, **{path.relative_to(FILES).as_posix(): path.read_bytes() for path in paths}}
+    """By name in the archive. The link `skylet/protocol` serves only the development tools, and is not followed."""
+    paths = {
+        **{path.relative_to(FILES): path for path in _programs_in(FILES / "skylet")},
+        **{Path("skylet/protocol", path.name): path for path in _programs_in(_LIBRARY / "_skylet" / "protocol")},
+        **{path.relative_to(_LIBRARY): path for path in _LIBRARY.glob("_providers/*/on_node.py")},
+    }
+    return {"__main__.py": ENTRY, **{name.as_posix(): paths[name].read_bytes() for name in sorted(paths)}}
+
+
+def _programs_in(folder: Path) -> list[Path]:
+    return [
+        Path(parent, name) for parent, _, names in os.walk(folder) for name in names if name.endswith((".py", ".sh"))
+    ]
 
 
 @cache
 def version() -> str:
+    """Returns a digest of the archive's files, which names its folder on a node."""
     digest = hashlib.sha256()
     for name, content in _sources().items():
         digest.update(name.encode() + b"\0" + content)
@@ -33,6 +47,7 @@ def version() -> str:
 
 
 def archive() -> bytes:
+    """Returns skylet, its protocol and each provider's `on_node.py` as a zip file."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as file:
         for name, content in _sources().items():
@@ -41,4 +56,5 @@ def archive() -> bytes:
 
 
 def installer() -> str:
+    """Returns the text of the program that unpacks the archive on a node."""
     return (FILES / "install_skylet.py").read_text()

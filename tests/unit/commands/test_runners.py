@@ -17,7 +17,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._skylet.client impo
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.jobs import HeadQueue
 from ansible_collections.muster.cluster.plugins.plugin_utils._ansible.action import ConnectionChannel
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
-from skylet import processes
+from skylet.base import processes
 
 from tests.cloud.waiting import wait_until
 

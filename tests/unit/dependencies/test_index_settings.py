@@ -8,9 +8,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from skylet.errors import SkyletError
-from skylet.python import index, uv
-from skylet.python.tools import link_user_settings
+from skylet.base.errors import SkyletError
+from skylet.features.python import index, uv
+from skylet.features.python.tools import link_user_settings
 
 from tests.cloud.web import Handler, Server
 from tests.role_runs import write_tree

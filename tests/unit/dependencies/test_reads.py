@@ -2,9 +2,9 @@
 
 import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import drift
-from skylet.errors import SkyletError
-from skylet.layout import Layout, write_json
-from skylet.python.reads import Reads
+from skylet.base.errors import SkyletError
+from skylet.base.layout import Layout, write_json
+from skylet.features.python.reads import Reads
 
 from tests.checkouts import Checkout
 from tests.role_runs import RoleNode, write_tree

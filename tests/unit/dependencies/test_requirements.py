@@ -9,8 +9,8 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.errors import
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import wheels
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.requirements import Requirements
-from skylet.errors import SkyletError
-from skylet.python import choice
+from skylet.base.errors import SkyletError
+from skylet.features.python import choice
 
 from tests.role_runs import write_tree
 

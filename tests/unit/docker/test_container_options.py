@@ -6,7 +6,7 @@ import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from skylet.docker import ecr, options, registry
+from skylet.features.docker import ecr, options, registry
 
 from tests.role_runs import write_tree
 

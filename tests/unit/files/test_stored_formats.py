@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.once import key_of
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.sync.hashes import HashCache
-from skylet.files.ledger import Ledger
-from skylet.layout import Layout, write_json
-from skylet.runtime import Runtime
+from skylet.base.layout import Layout, write_json
+from skylet.features.files.ledger import Ledger
+from skylet.host.runtime import Runtime
 
 from tests.role_runs import RoleNode, read_tree, write_tree
 

@@ -10,9 +10,10 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import jobs
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
-from skylet import processes
-from skylet.jobs import hooks
-from skylet.jobs.queue import database_path
+from skylet.base import processes
+from skylet.features.jobs import hooks
+from skylet.features.queue.activity import busy, last_activity
+from skylet.features.queue.records import database_path
 
 from tests.cloud.waiting import wait_until
 from tests.job_nodes import STUBBORN, FolderNode
@@ -84,11 +85,11 @@ def test_jobs_share_the_heads_cpus_and_start_in_order(head: FolderNode) -> None:
     head.cancel(ids[0])
     head.await_line(ids[2], "waiting")
     assert head.get(ids[3]).status == "pending"
-    assert hooks.busy(head.layout) == "job 2 is running"
+    assert busy(head.layout) == "job 2 is running"
     (head.workdir / "go").touch()
     assert [head.follow(job_id)[0].status for job_id in ids] == ["cancelled", *["succeeded"] * 3]
-    assert hooks.busy(head.layout) is None
-    assert hooks.last_activity(head.layout) == max(head.get(job_id).ended or 0 for job_id in ids)
+    assert busy(head.layout) is None
+    assert last_activity(head.layout) == max(head.get(job_id).ended or 0 for job_id in ids)
 
 
 def test_cancel_ends_a_grandchild_in_a_new_session_that_ignores_term(head: FolderNode) -> None:

@@ -15,7 +15,8 @@ from ansible_collections.muster.cluster.plugins.module_utils._skylet.client impo
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, stored_mapping
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import static_hosts
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
-from skylet.jobs import hooks
+from skylet.features.jobs import hooks
+from skylet.features.queue.activity import busy
 
 from tests.job_nodes import FolderNode, files_in
 
@@ -191,9 +192,9 @@ def test_a_pending_job_waits_for_the_next_start(bench):
     bench.clusters.stop(BY_NAME)
     hooks.tick(head.layout, may_start=True)
     assert not (head.layout.root / "jobs" / str(pending.id)).exists()
-    assert (head.get(pending.id).status, hooks.busy(head.layout)) == ("pending", None)
+    assert (head.get(pending.id).status, busy(head.layout)) == ("pending", None)
     head.client.call("jobs_resume")
-    assert hooks.busy(head.layout) == f"job {pending.id} is pending"
+    assert busy(head.layout) == f"job {pending.id} is pending"
 
 
 def test_a_shrink_saves_the_nodes_that_go_into_folders_of_their_own(bench):

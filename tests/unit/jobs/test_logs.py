@@ -7,8 +7,8 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.context impor
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import job_logs
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.log_lines import LONGEST_LINE, LineSplitter
-from skylet import logfile
-from skylet.jobs import logs
+from skylet.base import logfile
+from skylet.features.queue import logs
 
 from tests.job_nodes import FolderNode
 

@@ -8,11 +8,10 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._outputs.fetch import Fetcher
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, stored_mapping
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import jobs
-from skylet.errors import SkyletError
-from skylet.jobs import errands
-from skylet.outputs import cluster, declared, tasks
-from skylet.outputs.declared import Output
-from skylet.outputs.upload import upload
+from skylet.base.errors import SkyletError
+from skylet.features.outputs import cluster, declared, tasks, worker_tasks
+from skylet.features.outputs.declared import Output
+from skylet.features.outputs.upload import upload
 
 from tests.cloud.requirements import require_programs
 from tests.cloud.waiting import wait_until
@@ -90,14 +89,14 @@ def test_a_head_with_a_full_disk_still_uploads_its_own_outputs(pair, uploaded, m
     def refuse(*_: object) -> None:
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(errands, "write_json", refuse)
+    monkeypatch.setattr(worker_tasks, "write_json", refuse)
     save = cluster.ClusterSave(pair.layout)
     save.upload([Output("model", "s3://results/run")])
     assert (list(save.errors), uploaded) == (["test-w-1"], ["s3://results/run"])
 
 
 def test_a_worker_that_does_not_answer_may_have_outputs(pair, monkeypatch) -> None:
-    monkeypatch.setattr(errands, "SILENCE", 0)
+    monkeypatch.setattr(worker_tasks, "SILENCE", 0)
     assert cluster.ClusterSave(pair.layout).unsaved([Output("absent", None)]) == ["test-w-1: it did not answer"]
 
 

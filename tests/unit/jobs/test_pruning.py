@@ -9,9 +9,10 @@ from contextlib import closing
 import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import JobFolder
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import job_logs
-from skylet import logfile, pruning
-from skylet.jobs import logs
-from skylet.layout import Layout
+from skylet.base import logfile
+from skylet.base.layout import Layout
+from skylet.features.queue import logs
+from skylet.host import pruning
 
 from tests.cloud.waiting import wait_until
 from tests.job_nodes import FolderNode

@@ -1,6 +1,6 @@
 import pytest
-from skylet.jobs.queue import Job
-from skylet.jobs.scheduler import choose
+from skylet.features.jobs.scheduler import choose
+from skylet.features.queue.records import Job
 
 KINDS = {"default": (1, 0), "spread": (2, 0), "reserving": (1, 1)}
 

@@ -15,8 +15,8 @@ from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import 
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import jobs, submissions
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient, NodeError
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.sync.send import stage
-from skylet.jobs import hooks
-from skylet.jobs.queue import database_path
+from skylet.features.jobs import hooks
+from skylet.features.queue.records import database_path
 
 from tests.checkouts import Checkout
 from tests.cloud.waiting import wait_until

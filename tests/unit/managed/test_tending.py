@@ -10,11 +10,12 @@ import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.client.api import JobControllerClient
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.store import Store
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
-from skylet import managed, processes
-from skylet.autostop import leases
-from skylet.errors import SkyletError
-from skylet.layout import write_json
-from skylet.rpc import Call
+from skylet.base import processes
+from skylet.base.call import Call
+from skylet.base.errors import SkyletError
+from skylet.base.layout import write_json
+from skylet.features import managed
+from skylet.host import leases
 
 from tests.job_nodes import FolderNode
 from tests.managed_stand_ins import submit

@@ -13,9 +13,9 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from botocore.exceptions import ClientError
-from skylet.autostop import power
-from skylet.errors import SkyletError
-from skylet.layout import Layout
+from skylet.base.errors import SkyletError
+from skylet.base.layout import Layout
+from skylet.features.autostop import power
 
 from tests.cloud.metadata import metadata_server
 

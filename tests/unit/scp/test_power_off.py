@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._providers.scp.autostop import power_off_of_worker
 from ansible_collections.muster.cluster.plugins.module_utils._provision.lifecycle import arm_power_off
-from skylet.autostop.power import store_files
+from skylet.features.autostop.power import store_files
 
 from tests.cloud.scp.bench import Bench
 from tests.cloud.scp.server import ACCESS_KEY, SECRET_KEY

@@ -8,13 +8,13 @@ import sys
 from contextlib import ExitStack
 
 import pytest
-from skylet import processes
-from skylet.autostop import activity, usage
-from skylet.autostop.ownership import Ownership
-from skylet.autostop.policy import Policy
-from skylet.config import Config
-from skylet.layout import Layout
-from skylet.ray.supervisor import Supervisor
+from skylet.base import processes
+from skylet.base.config import Config
+from skylet.base.layout import Layout
+from skylet.features.autostop import activity, usage
+from skylet.features.autostop.ownership import Ownership
+from skylet.features.autostop.policy import Policy
+from skylet.features.ray.supervisor import Supervisor
 
 from tests.cloud.waiting import wait_until
 

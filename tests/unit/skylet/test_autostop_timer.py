@@ -3,13 +3,15 @@
 from types import SimpleNamespace
 
 import pytest
-from skylet import processes, teardown
-from skylet.autostop import clocks, ending, leases, policy, timer, workers
-from skylet.config import Config
-from skylet.errors import SkyletError
-from skylet.layout import Layout, locked, read_json, write_json
-from skylet.outputs import cluster
-from skylet.ray.supervisor import Supervisor
+from skylet.base import processes
+from skylet.base.config import Config
+from skylet.base.errors import SkyletError
+from skylet.base.layout import Layout, locked, read_json, write_json
+from skylet.features import teardown
+from skylet.features.autostop import clocks, ending, policy, timer, workers
+from skylet.features.outputs import cluster
+from skylet.features.ray.supervisor import Supervisor
+from skylet.host import leases
 
 POWER_OFF = {"stop": ["true"], "terminate": ["true"], "as_root": False}
 

@@ -1,5 +1,5 @@
 import pytest
-from skylet.ray import crowding
+from skylet.features.ray import crowding
 
 
 @pytest.mark.parametrize(("looks", "pauses"), [([False], 0), ([True, True, False], 2)])

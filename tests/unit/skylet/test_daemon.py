@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError, NotInstalled
-from skylet import daemon, processes
+from skylet.base import processes
+from skylet.daemon import main as daemon
 
 from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from skylet import processes
+from skylet.base import processes
 
 # Leaves its parent, its session and its environment, and ignores TERM.
 RUNAWAY = """(setsid env -i /bin/sh -c 'trap "" TERM; echo $$ > {file}; while :; do sleep 1; done' &)"""

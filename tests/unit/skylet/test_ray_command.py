@@ -6,11 +6,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from skylet.config import Config
-from skylet.errors import SkyletError
-from skylet.layout import Layout
-from skylet.ray import temp
-from skylet.ray.command import parse_options, plan
+from skylet.base.config import Config
+from skylet.base.errors import SkyletError
+from skylet.base.layout import Layout
+from skylet.features.ray import temp
+from skylet.features.ray.command import parse_options, plan
 
 LAYOUT = Layout(Path("/home/someone"))
 HEAD = Config(cluster="c", name="c-head", address="10.0.0.1", head_address="10.0.0.1")

@@ -4,8 +4,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from skylet import boot
-from skylet.layout import Layout
+from skylet.base.layout import Layout
+from skylet.host import boot
 
 from tests.cloud.requirements import require_programs
 

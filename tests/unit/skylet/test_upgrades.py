@@ -12,10 +12,11 @@ from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import 
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.stored import read_record
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import package
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
-from skylet import layout, managed, processes
-from skylet.autostop import leases
-from skylet.files.mounts import MountsStep
-from skylet.rpc import Call
+from skylet.base import layout, processes
+from skylet.base.call import Call
+from skylet.features import managed
+from skylet.features.files.mounts import MountsStep
+from skylet.host import leases
 
 from tests.cloud.waiting import wait_until
 from tests.job_nodes import FolderNode
@@ -53,7 +54,7 @@ def test_a_node_folder_of_format_1_opens_and_its_setup_stays_done(node, monkeypa
     setup = {"name": "setup", "settings": STORED["steps/done/setup.json"]["settings"]}
     assert node.client.call("steps_check", {"steps": [setup]}) == {"pending": []}
     assert node.client.call("steps_wait", {"timeout": 0})["done"]
-    monkeypatch.setattr("skylet.files.mounts._is_alive", lambda _mount: True)
+    monkeypatch.setattr("skylet.features.files.mounts._is_alive", lambda _mount: True)
     mounts = [{"target": "/ckpt", "source": "s3://models/ckpt", "region": None}]
     assert MountsStep(node.layout, "mounts", {"mounts": mounts}).is_intact()
 
@@ -66,7 +67,7 @@ def test_both_sides_write_the_format_that_has_a_fixture():
 def test_the_node_of_a_release_with_a_newer_format_is_refused_and_not_downgraded(node, python_works):
     newer = node.layout.code / "newer"
     shutil.copytree(node.layout.code / "current", newer, ignore=shutil.ignore_patterns("__pycache__"))
-    source = newer / "skylet" / "layout.py"
+    source = newer / "skylet" / "base" / "layout.py"
     source.write_text(source.read_text().replace("\nFORMAT = 1\n", "\nFORMAT = 2\n"))
     (node.layout.root / "format").write_text("2")
     (node.layout.code / "current").unlink()

@@ -4,7 +4,7 @@ import socket
 import uuid
 
 import pytest
-from skylet import wire
+from skylet.base import wire
 
 TOKEN = b"the-token-of-this-cluster"
 

@@ -53,7 +53,7 @@ def run_launch(
         if status == "successful":
             return None
         if not result.exists() or status == "canceled":
-            context.run([sys.executable, "-I", "-S", str(FILES / "skylet" / "processes.py"), "end", tree, "0"])
+            context.run([sys.executable, "-I", "-S", str(FILES / "skylet/base/processes.py"), "end", tree, "0"])
         error = json.loads(result.read_text())["error"] if result.exists() else None
         return str(error or f"the launch playbook ended as {status}, with no report. See the provision log.")
     finally:

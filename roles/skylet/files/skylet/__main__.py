@@ -7,9 +7,9 @@ import os
 import sys
 from contextlib import suppress
 
-from . import rpc, verbs
-from .layout import CODE, Layout
-from .processes import MARK
+from .base.layout import CODE, Layout
+from .base.processes import MARK
+from .verbs import rpc, table
 
 
 def main() -> int:
@@ -21,4 +21,4 @@ def main() -> int:
         # Whatever a verb leaves running is then found by halt.
         os.environ[MARK] = layout.tree("call")
         return rpc.serve(layout, sys.stdin.buffer, sys.stdout.buffer)
-    return int(verbs.load(verbs.PROGRAMS, sys.argv[1])(layout, sys.argv[2:]) or 0)
+    return int(table.load(table.PROGRAMS, sys.argv[1])(layout, sys.argv[2:]) or 0)

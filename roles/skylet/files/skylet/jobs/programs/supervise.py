@@ -31,7 +31,7 @@ HOOK = (
 
 class Supervisor:
     def __init__(self, request: dict[str, Any]) -> None:
-        from skylet import processes
+        from skylet.base import processes
 
         self.tree, self.grace = request["tree"], request["grace"]
         self.asked_to_end = False
@@ -73,7 +73,7 @@ class Supervisor:
                 self.asked_to_end = True
 
     def end_all(self) -> None:
-        from skylet import processes
+        from skylet.base import processes
 
         myself = processes.read_entry(os.getpid())
         if self.collect() and (left := processes.end_tree(self.tree, self.grace, [myself] if myself else [])):

@@ -1,0 +1,147 @@
+"""A node's life: configuring it, its status, the spec that a head stores, and ending it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Optional, TypedDict
+
+from .autostop import AutostopSettings, AutostopState
+from .core import Changed, Empty, StrEnum, Verb
+from .ray import Peer, RayNode, RayState
+
+NodeRole = Literal["head", "worker"]
+
+
+class NodeSettings(TypedDict, total=False):
+    """Who a node is. What is left out stays as it is."""
+
+    cluster: str
+    provider: Optional[str]
+    name: str
+    role: NodeRole
+    address: Optional[str]  # None has the node find its own
+    head_address: Optional[str]
+    head_port: int
+    spot: bool
+    cpus: Optional[float]
+    gpus: Optional[float]
+    gpu_name: Optional[str]
+    compat: Optional[str]
+    env: Mapping[str, str]
+    peers: Sequence[Peer]  # on the head: every node, itself first
+    first_port: int
+    port_count: int
+    socket_dir: Optional[str]
+    cache_dir: Optional[str]
+
+
+class _Node(TypedDict):
+    node: NodeSettings
+
+
+class ConfigureRequest(_Node, total=False):
+    defaults: NodeSettings  # applied only where the node has no value
+    token: Optional[str]
+    secrets: Optional[Mapping[str, str]]  # in place of the node's
+    more_secrets: Optional[Mapping[str, str]]  # added to the node's
+    autostop: Optional[AutostopSettings]
+    lease: Optional[float]  # seconds of the launch's lease
+
+
+class ConfigureResult(TypedDict):
+    changed: bool
+    address: str
+    had_secrets: bool
+    survives_reboot: bool
+
+
+class TokenRequest(TypedDict, total=False):
+    cluster: Optional[str]
+    with_secrets: bool
+
+
+class _Token(TypedDict):
+    token: str
+
+
+class TokenResult(_Token, total=False):
+    secrets: dict[str, str]
+
+
+class HaltReason(StrEnum):
+    STOP = "stop"
+    DOWN = "down"
+    AUTOSTOP = "autostop"
+    AUTODOWN = "autodown"
+
+
+class RayStatus(TypedDict):
+    state: RayState
+    error: Optional[str]
+    versions: dict[str, str]
+    address: Optional[str]
+    dashboard_port: Optional[int]
+    temp_dir: Optional[str]
+
+
+class _Status(TypedDict):
+    cluster: str
+    name: str
+    role: NodeRole
+    address: str
+    first_port: int
+    peers: list[Peer]
+    halted: Optional[HaltReason]
+    daemon: bool
+    service: str  # what starts the daemon at boot
+    healthy: bool
+    problems: list[str]
+    ray: RayStatus
+    nodes: list[RayNode]
+    versions: dict[str, str]
+    token_path: str
+    shell_path: str
+    autostop: AutostopState
+
+
+class NodeStatus(_Status, total=False):
+    """The skylet of an earlier release may leave these out."""
+
+    stop_reason: Optional[str]  # why autostop stopped a node that it was to delete
+    has_outputs: bool
+
+
+class StoredSpec(TypedDict, total=False):
+    """What a head keeps so that any control machine can go on by name. A write replaces only the keys that it has."""
+
+    spec: Mapping[str, Any]  # the cluster file's own keys
+    recorded: Mapping[str, str]  # the versions chosen at creation
+    members: Sequence[Mapping[str, Any]]  # the nodes of a static cluster, which skylet does not read
+    images: Mapping[str, str]  # the digest that each image's tag stands for
+    autostop_by_hand: bool
+
+
+class TeardownRequest(TypedDict, total=False):
+    cluster: Optional[str]  # a host of another cluster refuses
+    check: bool
+
+
+class RetireRequest(TypedDict, total=False):
+    check: bool
+
+
+class RetireResult(TypedDict):
+    """The processes that another launcher left on a node."""
+
+    managers: int
+    ray: int
+    working: list[str]
+
+
+CONFIGURE = Verb("configure", ConfigureRequest, ConfigureResult)
+TOKEN = Verb("token", TokenRequest, TokenResult)
+RESTART = Verb("restart", Empty, Changed)
+STATUS = Verb("status", Empty, NodeStatus)
+SPEC_READ = Verb("spec_read", Empty, StoredSpec)
+SPEC_WRITE = Verb("spec_write", StoredSpec, Changed)
+HALT = Verb("halt", TeardownRequest, Changed)
+REMOVE = Verb("remove", TeardownRequest, Changed)
+RETIRE = Verb("retire", RetireRequest, RetireResult)

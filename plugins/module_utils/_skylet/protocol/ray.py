@@ -1,0 +1,71 @@
+"""Ray's state on a node, and which nodes the head counts as alive."""
+
+from collections.abc import Mapping, Sequence
+from typing import Optional, TypedDict
+
+from .core import Empty, StrEnum, Verb
+from .steps import StepName, StepType
+
+
+class RayState(StrEnum):
+    OFF = "off"
+    STARTING = "starting"
+    WAITING = "waiting"  # a worker, for its head
+    RUNNING = "running"
+    FAILED = "failed"  # it will be tried again
+
+
+class Peer(TypedDict):
+    name: str
+    ip: str
+
+
+class RayNode(TypedDict):
+    """A node as Ray's head sees it."""
+
+    name: str
+    ip: str
+    cpus: Optional[float]
+    gpus: Optional[float]
+    alive: bool
+    failed: bool  # more waiting is unlikely to help
+    why: Optional[str]  # it is not alive
+
+
+class _Timeout(TypedDict):
+    timeout: float
+
+
+class RayNodesRequest(_Timeout, total=False):
+    nodes: Optional[Sequence[Peer]]  # by default, all that the head was told of
+
+
+class RayNodesResult(TypedDict):
+    ready: bool
+    failed: bool
+    nodes: list[RayNode]
+    versions: dict[str, str]  # of `python` and `ray`
+    warnings: list[str]
+
+
+class RayBusyResult(TypedDict):
+    addresses: list[str]  # of the nodes with running tasks, actors of the user's, or reserved bundles
+
+
+class RaySettings(TypedDict, total=False):
+    """The keys of the cluster file's `ray`, and what the launch knows of work that a restart would end."""
+
+    port: Optional[int]
+    resources: Optional[Mapping[str, float]]
+    start_options: Optional[Sequence[str]]
+    temp_dir: Optional[str]
+    env: Optional[Mapping[str, str]]
+    object_store_gb: Optional[float]
+    dashboard: bool
+    even_if_busy: bool
+    has_jobs: bool
+
+
+RAY_NODES = Verb("ray_nodes", RayNodesRequest, RayNodesResult)
+RAY_BUSY = Verb("ray_busy", Empty, RayBusyResult)
+RAY_STEP = StepType(StepName.RAY, RaySettings)

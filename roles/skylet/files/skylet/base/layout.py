@@ -1,0 +1,118 @@
+"""Where things are in a node's folder, and how its small files are read and written."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..protocol.core import ErrorKind
+from .errors import SkyletError
+
+FORMAT = 1
+# The folder of this version of the code. An upgrade adds another, so running programs keep theirs.
+CODE = Path(__file__).resolve().parents[2]
+
+
+class Layout:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.root = home / ".muster" / "node"
+        self.code = self.root / "code"
+        self.config = self.root / "config.json"
+        self.secrets = self.root / "secrets.json"
+        self.token = self.root / "token"
+        self.spec = self.root / "spec.json"
+        self.steps = self.root / "steps"
+        self.logs = self.root / "logs"
+        self.setup_log = self.logs / "setup.log"
+        self.login_env = self.root / "login-env.json"
+        self.halted = self.root / "halted"
+        self.stop_reason = self.root / "stop-reason"
+        self.environment = self.root / "environment.json"
+        self.container = self.root / "container.json"
+        self.clocks = self.root / "clocks.json"
+        self.ray = self.root / "ray.json"
+        self.ray_nodes = self.root / "ray-nodes.json"
+
+    @classmethod
+    def of_this_node(cls) -> Layout:
+        return cls(Path.home())
+
+    @property
+    def node_id(self) -> str:
+        """Tells this node from the others that share its machine."""
+        return hashlib.sha256(os.fsencode(self.root.resolve())).hexdigest()[:12]
+
+    def tree(self, name: str) -> str:
+        """The tag, for processes.MARK, of one of this node's process trees."""
+        return f"{self.node_id}/{name}"
+
+    def check_format(self, newest: int) -> None:
+        """The number covers every file in the folder but the databases, which have their own."""
+        found = read_json(self.root / "format", FORMAT)
+        if found > newest:
+            raise SkyletError(
+                f"{self.root} has format {found}, and this release reads up to {newest}. Upgrade muster.cluster.",
+                ErrorKind.FORMAT,
+            )
+
+    def program(self, name: str, *arguments: str) -> list[str]:
+        """The command for one of verbs.PROGRAMS, isolated from the user's Python."""
+        return [str(self.code / "python"), "-I", "-S", str(self.code / "current"), name, *arguments]
+
+
+def read_json(path: Path, default: Any = None) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return default
+
+
+def write_file(path: Path, content: str | bytes, mode: int = 0o600) -> bool:
+    """Replace the file in one step, and say whether its content changed."""
+    data = content.encode() if isinstance(content, str) else content
+    if path.is_file() and path.read_bytes() == data:
+        return False
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+            file.flush()
+            # A node can lose power at any moment, and an empty file would not parse.
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+    return True
+
+
+def write_json(path: Path, value: Any) -> bool:
+    return write_file(path, json.dumps(value, sort_keys=True))
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[int]:
+    """Hold an exclusive lock; a child that inherits the descriptor keeps it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield file.fileno()
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a living process holds the lock. Unlike a PID file, this is right after a crash or a reboot."""
+    try:
+        with open(path) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False

@@ -1,0 +1,1 @@
+"""The process that looks after a node while no command runs."""

@@ -1,0 +1,117 @@
+"""The daemon: one thread each for jobs, Ray, the heartbeat, autostop and logs, so that none can hold up another.
+
+It keeps nothing that it cannot find again, so it may be killed at any moment. Ray and jobs go on without it.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import sys
+import time
+from contextlib import suppress
+
+from ..base import processes, wire
+from ..base.config import load_config
+from ..base.layout import Layout, read_json
+from ..base.loop import Loop, log
+from ..features import managed, teardown
+from ..features.autostop.timer import LIFETIME, Timer
+from ..features.jobs import hooks
+from ..features.ray.supervisor import Supervisor
+from ..host import service
+from ..host.pruning import Pruner
+from ..host.service import daemon_fingerprint
+from .heartbeat import Listener, Sender
+
+JOBS_SECONDS = 1.0
+
+
+class Daemon:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.fingerprint = daemon_fingerprint(layout)
+        self.token = layout.token.read_bytes()
+        config = load_config(layout)
+        self.ray = Supervisor(layout, config, on_change=self._on_ray_change)
+        self.timer = Timer(layout, config, self.ray)
+        self.heartbeat = (Listener if config.is_head else Sender)(layout, config, self.ray, self.timer)
+        self.loops = {
+            "jobs": Loop(self._tend_jobs),
+            "managed jobs": Loop(lambda: managed.tend(layout)),
+            "ray": Loop(self.ray.tick),
+            "heartbeat": Loop(self.heartbeat.tick),
+            "autostop": Loop(self.timer.tick),
+            "logs": Loop(Pruner(layout).tick),
+        }
+
+    def run(self) -> None:
+        """Returns when the node's folder is gone, or the node is halted."""
+        wire.serve(wire.local_address(self.token, self.layout.tree("daemon")), self.token, self._answer)
+        for loop in self.loops.values():
+            loop.start()
+        while self.timer.ending_for or (self.layout.config.exists() and not self.layout.halted.exists()):
+            time.sleep(1)
+
+    def _tend_jobs(self) -> float:
+        if not self.layout.halted.exists():
+            # A pending job would take the place of one that max_lifetime has ended, and be lost with the node.
+            hooks.tick(self.layout, may_start=self.timer.ending_for != LIFETIME)
+        return JOBS_SECONDS
+
+    def _on_ray_change(self) -> None:
+        self.loops["heartbeat"].wake()
+
+    def _answer(self, requests: wire.Message) -> wire.Message:
+        if requests.get("retry_ray"):
+            self.ray.retry()
+            self.loops["ray"].wake()
+        if requests.get("look_at_autostop"):
+            self.timer.observe(closely=True)
+            self.loops["autostop"].wake()
+        problems = [f"skylet cannot look after {name}: {loop.error}" for name, loop in self.loops.items() if loop.error]
+        return {
+            "fingerprint": self.fingerprint,
+            "ray": self.ray.report(),
+            "autostop": self.timer.report(),
+            "workers": self.timer.workers.recent(),
+            "problems": problems + self.heartbeat.problems(),
+        }
+
+
+def main(layout: Layout, _arguments: list[str]) -> int:
+    """Exits with 0 when it should not be started again."""
+    teardown.lift_halt_after_boot(layout)
+    if layout.halted.exists() or not _take_lock(layout):
+        return 0
+    _redirect_output(layout)
+    os.chdir("/")
+    os.environ.update(read_json(layout.login_env, {}))
+    log("started")
+    Daemon(layout).run()
+    return 0
+
+
+def _take_lock(layout: Layout) -> bool:
+    """Held until the process ends."""
+    lock = os.open(service.lock_path(layout), os.O_RDWR | os.O_CREAT, 0o600)
+    # Someone who only looks at the lock holds it for a moment too.
+    for _ in range(20):
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        time.sleep(0.025)
+    else:
+        return False
+    with suppress(OSError):
+        # Overwritten in place, which also works on a full disk.
+        os.write(lock, processes.identify(os.getpid()).ljust(100).encode())
+    return True
+
+
+def _redirect_output(layout: Layout) -> None:
+    with suppress(OSError):
+        descriptor = os.open(service.log_path(layout), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(descriptor, stream.fileno())
+        os.close(descriptor)

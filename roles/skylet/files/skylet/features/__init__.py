@@ -1,0 +1,1 @@
+"""What skylet does for a cluster, a package or module for each subject."""

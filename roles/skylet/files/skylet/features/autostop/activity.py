@@ -1,0 +1,121 @@
+"""What keeps this node busy."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...base import processes
+from ...base.config import Config
+from ...base.layout import Layout
+from ...base.loop import log
+from ...host import leases
+from ...steps.step import steps_are_running
+from ..queue.activity import busy, last_activity
+from ..ray.supervisor import Supervisor
+from . import ray_work, usage
+from .ownership import WORKER_PREFIX, Ownership
+from .policy import Policy, policy_path
+
+RAY_JOB = "a Ray job"
+SETUP = "setup"
+LOGIN = "an SSH login"
+TYPING = "typing in a terminal"
+PROCESS = "the process"
+LEASES = {leases.LAUNCH: "a launch", "exec": "an exec", "files": "a file sync", "submission": "a submission"}
+# Ray and the process table cost more to ask than files do.
+COSTLY_SECONDS = 5
+# How long Ray's last answer stands while it is too loaded to give another.
+RAY_SILENCE_SECONDS = 300
+
+
+class Activity(NamedTuple):
+    busy: list[str]
+    held: bool
+    # Differs from the last one if something came and went between two looks.
+    traces: tuple[Any, ...]
+
+
+def may_come_from_before(reason: str) -> bool:
+    """`autostop.before` may run a driver, or have an actor or a service save itself. That is no new work."""
+    return reason.startswith((RAY_JOB, PROCESS, *ray_work.REASONS))
+
+
+class Observer:
+    def __init__(self, layout: Layout, config: Config, ray: Supervisor) -> None:
+        self.layout, self.config, self.ray = layout, config, ray
+        self._looked_at = self._ray_answered_at = -math.inf
+        self._ray_jobs = {"active": 0, "all": 0}
+        self._ray_work = ray_work.RayWork(layout, config)
+        self._usage = usage.Usage()
+        self._seen_in_processes: list[str] = []
+        self._last_error = ""
+
+    def look(self, policy: Policy, closely: bool = False) -> Activity:
+        job = self._ask_queue(busy)
+        if policy.idle is None:
+            self._ray_work.look(has_workers=False)
+            self._seen_in_processes = []
+        elif closely or time.monotonic() - self._looked_at > COSTLY_SECONDS:
+            self._ask_ray()
+            self._seen_in_processes = self._look_at_processes(policy, has_job=bool(job or self._ray_jobs["active"]))
+            self._looked_at = time.monotonic()
+        leased = leases.current(self.layout)
+        reasons = [
+            job,
+            RAY_JOB if self._ray_jobs["active"] else None,
+            SETUP if steps_are_running(self.layout) else None,
+            *(LEASES.get(name, name) for name in leased),
+            *self._seen_in_processes,
+        ]
+        written = (policy_path(self.layout), leases.leases_path(self.layout), self.layout.steps / "progress.json")
+        traces = (self._ask_queue(last_activity), self._ray_jobs["all"], *map(_modified, written))
+        return Activity(list(filter(None, reasons)), any(terms["hold"] for terms in leased.values()), traces)
+
+    def _look_at_processes(self, policy: Policy, has_job: bool) -> list[str]:
+        table = processes.read_table()
+        owners = Ownership(self.layout, self.config, table)
+        self._usage.read(table.values())
+        # While there is a job, neither Ray's workers nor any other process can add to what is known.
+        reasons = self._ray_work.look(has_workers=not has_job and owners.has_ray_workers())
+        if not has_job and not reasons:
+            # Ray's workers write logs of their own all the time.
+            writing = [entry for entry in self._usage.writing if not entry.name.startswith(WORKER_PREFIX)]
+            at_work = [entry for entry in [*self._usage.computing, *writing] if entry.pid != os.getpid()]
+            found = next((entry for entry in at_work if owners.is_users(entry, self._ray_work.helpers)), None)
+            reasons += [f"{PROCESS} {found.name} (PID {found.pid})"] if found else []
+        if policy.ssh and not self.config.is_local and owners.has_ssh_login():
+            return [*reasons, LOGIN]
+        is_typing = any(map(owners.counts_terminal, usage.terminals_in_use(table.values())))
+        return [*reasons, TYPING] if is_typing else reasons
+
+    def _ask_ray(self) -> None:
+        if self.config.is_head:
+            with suppress(OSError, KeyError):
+                self._ray_jobs, self._ray_answered_at = self.ray.ask(jobs=True)["jobs"], time.monotonic()
+                return
+        if self.ray.state != "running" or time.monotonic() - self._ray_answered_at > RAY_SILENCE_SECONDS:
+            self._ray_jobs = {**self._ray_jobs, "active": 0}
+
+    def _ask_queue(self, hook: Callable[[Layout], Any]) -> Any:
+        """A queue that cannot be read must not keep the cluster up for ever, nor hide a job that is running."""
+        try:
+            return hook(self.layout)
+        except Exception as error:
+            if repr(error) != self._last_error:
+                self._last_error = repr(error)
+                log(traceback.format_exc())
+            return "a job" if processes.members(self.layout.tree("job-runner")) else None
+
+
+def _modified(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,93 @@
+"""What a node does when its time is up."""
+
+from __future__ import annotations
+
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from ...base.config import Config
+from ...base.errors import SkyletError
+from ...base.layout import Layout, write_json
+from ...base.loop import log
+from ...host import trees
+from ...host.runtime import Runtime
+from .. import teardown, workspace
+from ..jobs import hooks
+from ..outputs import cluster
+from . import power
+from .policy import Policy
+
+SAVE_SECONDS = 1800
+SHUTDOWN_SECONDS = 300
+_FROM_INPUT = 'eval "$(cat)"'
+
+
+def prepare(layout: Layout, policy: Policy, ends_jobs: bool) -> str | None:
+    """Saves all that it can. Returns what is still only on the nodes."""
+    if policy.before:
+        _attempt("autostop.before", lambda: _run_before(layout, str(policy.before), policy.before_timeout))
+    if ends_jobs:
+        _attempt("ending the jobs", lambda: hooks.end_all(layout))
+    error = _attempt("saving outputs", lambda: cluster.save_all(layout, SAVE_SECONDS))
+    return None if error is None else str(error)
+
+
+def explain_stop(layout: Layout, cause: str) -> None:
+    """Leaves word, wherever the user may look, of why a node that was to be deleted is only stopped."""
+    message = f"autostop stops the cluster and does not delete it, since {cause}"
+    log(message)
+    hooks.note_in_newest_log(layout, message)
+    with suppress(OSError):
+        write_json(layout.stop_reason, cause)
+
+
+def finish(layout: Layout, config: Config, policy: Policy) -> None:
+    """Powers off where the provider said how. Anywhere else it ends only what is ours."""
+    if not policy.power_off:
+        teardown.halt_node(layout, "autodown" if policy.down else "autostop", from_daemon=True)
+        # The local provider deletes its own folders.
+        if policy.down and not config.is_local:
+            teardown.remove_node(layout)
+        return
+    _attempt("flushing mounted buckets", lambda: workspace.stop(layout))
+    try:
+        if policy.down and policy.can_keep_disk:
+            refusal = _attempt("deleting the node", lambda: _power_off(layout, policy, down=True))
+            explain_stop(layout, f"this node could not delete itself: {refusal}")
+        _power_off(layout, policy, down=policy.down and not policy.can_keep_disk)
+    finally:
+        _attempt("mounting buckets again", lambda: workspace.restore(layout))
+
+
+def _power_off(layout: Layout, policy: Policy, down: bool) -> None:
+    """It either ends with the node or raises."""
+    power.power_off(layout, policy.power_off or {}, down)
+    time.sleep(SHUTDOWN_SECONDS)
+    raise SkyletError(f"the node is still up {SHUTDOWN_SECONDS} s after it was told to power off")
+
+
+def _run_before(layout: Layout, script: str, timeout: float) -> None:
+    """Its output goes to skylet's log. The script comes on standard input, since the disk may be full."""
+    runtime = Runtime(layout)
+    command = trees.kept(
+        runtime, "before", [runtime.container.shell if runtime.container else "bash", "-c", _FROM_INPUT]
+    )
+    process = subprocess.Popen(command.argv, env=command.env, cwd=command.cwd, stdin=subprocess.PIPE)
+    with suppress(subprocess.TimeoutExpired):
+        process.communicate(script.encode(), timeout)
+    status = process.poll()
+    trees.end(runtime, "before")
+    process.wait()
+    if status != 0:
+        raise SkyletError(f"it took more than {timeout:g} s" if status is None else f"exit status {status}")
+
+
+def _attempt(what: str, action: Callable[[], object]) -> Exception | None:
+    try:
+        action()
+    except Exception as error:
+        log(f"{what} failed: {error}")
+        return error
+    return None

@@ -1,0 +1,177 @@
+"""Decides when this node's time is up. The head decides for the cluster; a worker decides only when it is alone."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from ...base.config import Config
+from ...base.errors import SkyletError
+from ...base.layout import Layout
+from ...base.loop import log
+from ...host import leases
+from ..queue import pause
+from ..ray.supervisor import Supervisor
+from . import ending
+from .activity import SETUP, Activity, Observer, may_come_from_before
+from .clocks import Clocks, booted_at, uptime
+from .policy import Policy, describe, load_policy
+from .workers import SILENCE_SECONDS, Workers
+
+IDLE, LIFETIME = "idle", "max_lifetime"
+# The order to stop although the policy says to delete.
+UNSAVED = "unsaved outputs"
+TICK_SECONDS = 1.0
+RETRY_SECONDS = 60
+# How long the head stays up for workers that have yet to hear its order.
+ORDER_SECONDS = 30
+# Added to twice the idle time, so that a head that only reboots loses no worker.
+ORPHAN_SECONDS = 120
+# A rented node is started for something, which may first have to wait for the other nodes. However short the idle time.
+BOOT_GRACE = 300
+
+
+class Timer:
+    def __init__(self, layout: Layout, config: Config, ray: Supervisor) -> None:
+        self.layout, self.config = layout, config
+        self.observer = Observer(layout, config, ray)
+        self.clocks = Clocks(layout)
+        self.workers = Workers()
+        self.policy = load_policy(layout)
+        self.activity = Activity([], False, ())
+        # Why the cluster is ending, from when there is no way back.
+        self.order: str | None = None
+        # Why this node is at work on ending, which may yet be called off.
+        self.ending_for: str | None = None
+        self.error: str | None = None
+        self._retry_at = 0.0
+        self._head: Mapping[str, Any] | None = None
+        self._head_heard_at = uptime()
+        self._heard_of_work = False
+        self._grace_ends = booted_at() + BOOT_GRACE if config.is_rented else 0.0
+        self._looking = threading.Lock()
+
+    def tick(self) -> float:
+        self.observe()
+        if self._due() and uptime() >= self._retry_at:
+            self.observe(closely=True)
+            if why := self._due():
+                self._end(why)
+        return TICK_SECONDS
+
+    def observe(self, closely: bool = False) -> None:
+        with self._looking:
+            self.policy = load_policy(self.layout)
+            before, self.activity = self.activity, self.observer.look(self.policy, closely)
+            heard, self._heard_of_work = self._heard_of_work, False
+            was_busy = heard or (bool(before.traces) and before.traces != self.activity.traces)
+            self.clocks.note(bool(self._busy()), was_busy)
+            if was_busy or self._busy():
+                self._grace_ends = 0.0
+            if any(reason.startswith(SETUP) for reason in self._busy()):
+                leases.renew_launch(self.layout)
+            if not self.policy.enabled and not self.order:
+                self.error = None
+
+    def report(self) -> dict[str, Any]:
+        if self._head and not self._is_alone():
+            return {**self._head, "error": self.error}
+        errors = [*filter(None, [self.error]), *self.workers.errors()]
+        clocks = {"idle_left": self._idle_left(), "lifetime_left": self._lifetime_left()}
+        return describe(self.policy, **clocks, busy=self._busy(), held=self._is_held(), error="; ".join(errors) or None)
+
+    def for_head(self) -> dict[str, Any]:
+        obeying = self.order is not None
+        return {
+            "busy": self.activity.busy,
+            "idle_since": self.clocks.idle_since,
+            "obeying": obeying,
+            "error": self.error,
+        }
+
+    def hear_worker(self, beat: Mapping[str, Any]) -> None:
+        if self.workers.hear(beat):
+            self._heard_of_work = True
+
+    def hear_head(self, autostop: Mapping[str, Any], order: str | None) -> None:
+        self._head, self._head_heard_at = autostop, uptime()
+        # An order stands after the head has gone, and until a head says otherwise.
+        self.order = order
+
+    def _busy(self) -> list[str]:
+        return self.activity.busy + self.workers.busy()
+
+    def _has_work(self) -> bool:
+        """What the `before` command itself set going may still be seen."""
+        return any(not (self.policy.before and may_come_from_before(reason)) for reason in self._busy())
+
+    def _is_held(self) -> bool:
+        return self.activity.held or bool(self._head and self._head["held"] and not self._is_alone())
+
+    def _is_alone(self) -> bool:
+        return uptime() - self._head_heard_at > SILENCE_SECONDS
+
+    def _idle_left(self) -> float | None:
+        if self.policy.idle is None:
+            return None
+        if self.config.is_head:
+            return max(self.policy.idle - self.clocks.idle_for(), self._grace_ends - uptime(), 0)
+        orphaned_for = min(self.clocks.idle_for(), uptime() - self._head_heard_at)
+        return max(2 * self.policy.idle + ORPHAN_SECONDS - orphaned_for, 0)
+
+    def _lifetime_left(self) -> float | None:
+        if self.policy.max_lifetime is None:
+            return None
+        # A machine that is not ours may have been up for a year before it became a node.
+        since = booted_at() if self.config.is_rented else self.clocks.started_at
+        return max(self.policy.max_lifetime - (uptime() - since), 0)
+
+    def _due(self) -> str | None:
+        if self._is_held() or self.layout.halted.exists():
+            return None
+        if not self.config.is_head and (self.order or not self._is_alone()):
+            return self.order
+        if self._lifetime_left() == 0:
+            return LIFETIME
+        return IDLE if self._idle_left() == 0 and not self._busy() else None
+
+    def _end(self, why: str) -> None:
+        policy, self.ending_for = self.policy, why
+        log(f"autostop is due ({why})")
+        try:
+            order = self.order or self._prepare(why, policy)
+            if order is None:
+                log("autostop is called off: there is new work, or its settings changed")
+                pause.resume(self.layout)
+                return
+            ending.finish(self.layout, self.config, policy._replace(down=False) if order == UNSAVED else policy)
+        except (SkyletError, OSError) as error:
+            log(f"autostop failed: {error}")
+            self.error, self._retry_at = str(error), uptime() + RETRY_SECONDS
+        finally:
+            self.ending_for = None
+            if self.config.is_head:
+                self.order = None
+
+    def _prepare(self, why: str, policy: Policy) -> str | None:
+        """Saves and tells the workers. Returns the order, or None if something has happened in the meantime."""
+        terms = policy if self.config.is_head else policy._replace(before=None)
+        unsaved = ending.prepare(self.layout, terms, ends_jobs=why == LIFETIME)
+        self.observe(closely=True)
+        has_head_again = not self.config.is_head and not self._is_alone()
+        if self.policy != policy or self._is_held() or has_head_again or (why == IDLE and self._has_work()):
+            return None
+        order = UNSAVED if unsaved and policy.down else why
+        if order == UNSAVED:
+            ending.explain_stop(self.layout, f"outputs are not saved: {unsaved}")
+        if self.config.is_head:
+            self._tell_workers(order)
+        return order
+
+    def _tell_workers(self, order: str) -> None:
+        self.order = order
+        deadline = uptime() + ORDER_SECONDS
+        while self.workers.yet_to_obey() and uptime() < deadline:
+            time.sleep(0.1)

@@ -1,0 +1,201 @@
+"""The step that makes the node's container, or removes it when the spec no longer has one."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from ...base.errors import SkyletError
+from ...host import docker_engine, system
+from ...host.container import Container, container_name, previous_name, staged_path
+from ...host.docker_engine import staging
+from ...host.runtime import Runtime
+from ...protocol.steps import Settings
+from ...steps import system_packages
+from ...steps.step import HintedStep, Step
+from .. import workspace
+from ..files import mounts
+from ..files.places import hand_over
+from ..outputs import declared
+from ..outputs.tasks import find_unsaved
+from ..queue.activity import refuse_while_busy
+from . import options, registry
+
+WHO_AM_I = r'printf "%s\n" "$(id -u)" "$(id -g)" "${HOME:-/}" "$(command -v bash || echo sh)"'
+# Folders on the way to ours may be closed to the image's user, as /root is.
+OPEN_THE_WAY = 'for folder; do chmod a+x "$folder" 2>/dev/null; done; true'
+APT_PATIENCE = f'test ! -d /etc/apt/apt.conf.d || echo \'DPkg::Lock::Timeout "{system.PATIENCE}";\' > "$0" || true'
+
+
+class ContainerStep(HintedStep[dict[str, Any]]):
+    def is_intact(self) -> bool:
+        container = Container.load(self.layout)
+        return container is None if not self.settings["image"] else bool(container and container.state() == "running")
+
+    def is_current(self) -> bool:
+        # A node that never had a container has nothing to record.
+        return super().is_current() if self.settings["image"] else self.is_intact()
+
+    def apply(self) -> None:
+        try:
+            self._converge(Container.load(self.layout))
+        finally:
+            registry.forget_password(self.layout)
+
+    def _converge(self, old: Container | None) -> None:
+        if not self.settings["image"]:
+            self._discard(old)
+            return
+        docker = _prepare_engine(self)
+        if old and old.record["settings"] == self.compared() and old.state():
+            old.start()
+            return
+        # The old container stays until its successor's image is here.
+        self._fetch_image(docker)
+        self._discard(old)
+        try:
+            self._create(docker).save()
+        except SkyletError:
+            system.attempt([*docker, "rm", "--force", "--volumes", container_name(self.layout)])
+            raise
+        Runtime(self.layout).share_with_jobs()
+
+    def _image(self) -> str:
+        """The hint `digest` is what the tag meant when the cluster's first node pulled it."""
+        image, digest = str(self.settings["image"]), self.hints.get("digest")
+        return f"{registry.repository_of(image)}@{digest}" if digest else image
+
+    def _discard(self, old: Container | None) -> None:
+        """Clear away where jobs have run so far: a container, or the host itself."""
+        if old or self.layout.environment.exists():
+            refuse_while_busy(self, "changing the container")
+        if not self.hints.get("even_if_unsaved") and (old.state() if old else self.layout.environment.exists()):
+            self._refuse_if_unsaved()
+        if old:
+            self.say(f"Keeping the old container, stopped, as {previous_name(self.layout)} until the next change")
+            old.stop()
+        mounts.release(self.layout)
+        if old:
+            old.set_aside()
+        # They were made for another system, and by a user whose files the next one may not be able to replace.
+        self.layout.environment.unlink(missing_ok=True)
+        for folder in ("venv", "cache/uv", "cache/pythons"):
+            shutil.rmtree(self.layout.root / "python" / folder, ignore_errors=True)
+
+    def _refuse_if_unsaved(self) -> None:
+        """Afterwards the paths of the outputs lead elsewhere. A launch has saved them already; a role has not."""
+        if sources := sorted({output.source for output in declared.load(self.layout)}):
+            workspace.restore(self.layout)
+            if unsaved := find_unsaved(self.layout, sources)["unsaved"]:
+                raise SkyletError(
+                    f"the container was not changed, since {'; '.join(unsaved)}. Run `fetch` first, or pass "
+                    "muster_force=unsaved."
+                )
+
+    def _fetch_image(self, docker: list[str]) -> None:
+        image = self._image()
+        is_here = system.attempt([*docker, "image", "inspect", image]).returncode == 0
+        if is_here and "@sha256:" in image:
+            return
+        try:
+            registry.pull(self, docker, image, self.hints.get("login"))
+        except SkyletError as error:
+            if image != self.settings["image"]:
+                raise SkyletError(
+                    f"{error} That digest is what {self.settings['image']} is on the cluster's other nodes. If the "
+                    "registry no longer has it, name another tag or digest, to which every node then changes."
+                ) from None
+            if not is_here:
+                raise
+            self.say(f"Using the copy of {image} that this node has")
+
+    def _create(self, docker: list[str]) -> Container:
+        if self.layout.root.parent.stat().st_mode & 0o077:
+            self.layout.root.parent.chmod(0o700)
+        for folder in (staged_path(self.layout, "~/workdir"), staged_path(self.layout, "/")):
+            folder.mkdir(parents=True, exist_ok=True)
+        devices = options.gpu_devices()
+        if devices and not any(map(system.find_program, ("nvidia-container-runtime-hook", "nvidia-ctk"))):
+            self._install_gpu_support()
+        # The workdir is bound into the user's home, which only a running container can tell.
+        container = self._run(docker, "/root", devices)
+        if container.home != "/root":
+            container = self._run(docker, container.home, devices)
+        self._settle(container)
+        if devices and not options.has_option(self.settings["run_options"], "--gpus"):
+            system.output_of([*docker, "exec", container.id, "nvidia-smi", "-L"], "see the GPUs inside the container")
+        return container
+
+    def _install_gpu_support(self) -> None:
+        try:
+            system_packages.install_package(self, "nvidia-container-toolkit", "nvidia-container-toolkit")
+        except SkyletError as error:
+            raise SkyletError(
+                f"this node has GPUs but not the NVIDIA Container Toolkit ({error}). "
+                "Use a machine image that has it, or install it in `host_setup`."
+            ) from None
+
+    def _run(self, docker: list[str], home: str, devices: list[str]) -> Container:
+        name, run_options = container_name(self.layout), self.settings["run_options"]
+        follows = docker_engine.let_mounts_through(self.layout)
+        ours = [
+            f"--shm-size={options.shared_memory(options.total_memory(), self.settings['object_store_gb'])}",
+            options.bind(self.layout.root, self.layout.root),
+            options.bind(staging(self.layout), staging(self.layout), follows),
+            options.bind(staged_path(self.layout, "~/workdir"), Path(home, "workdir"), follows),
+            *options.gpu_options(devices, run_options),
+        ]
+        system.attempt([*docker, "rm", "--force", "--volumes", name])
+        arguments = options.create_arguments(name, self._image(), ours, run_options)
+        created = system.output_of([*docker, *arguments], "create the container; check docker.run_options")
+        identifier = created.decode().split()[-1]
+        system.output_of([*docker, "start", identifier], "start the container, whose image needs sh and sleep")
+        record = {"id": identifier, "docker": docker, "settings": self.compared(), "follows_mounts": follows}
+        record["digest"] = self.hints.get("digest")
+        return Container(self.layout, {**record, **self._describe(docker, identifier)})
+
+    def _describe(self, docker: list[str], identifier: str) -> dict[str, Any]:
+        done = system.attempt([*docker, "exec", identifier, "sh", "-c", WHO_AM_I])
+        lines = done.stdout.decode().splitlines()
+        if done.returncode or len(lines) != 4 or not lines[0].isdigit():
+            logs = system.attempt([*docker, "logs", "--tail", "20", identifier])
+            said = (logs.stdout + logs.stderr).decode(errors="replace").strip() or "nothing"
+            raise SkyletError(f"the container does not run commands: {system.complaint(done)}\nIts log says: {said}")
+        listed = system.output_of([*docker, "inspect", "--format", "{{json .Config.Env}}", identifier], "ask Docker")
+        env = {
+            "PATH": system.SYSTEM_PATH,
+            **dict(entry.split("=", 1) for entry in json.loads(listed) or [] if "=" in entry),
+        }
+        return {"uid": int(lines[0]), "gid": int(lines[1]), "home": lines[2], "shell": lines[3], "env": env}
+
+    def _settle(self, container: Container) -> None:
+        """Give the image's user its workdir, and a way into our folders."""
+        container.as_root(["sh", "-c", APT_PATIENCE, str(system.APT_SETTINGS)], "configure apt in the container")
+        if container.uid == os.geteuid():
+            return
+        ours = [staging(self.layout), staged_path(self.layout, "~"), staged_path(self.layout, "/"), self.layout.root]
+        folders = [*map(str, self.layout.root.parents), *map(str, ours)]
+        container.as_root(["sh", "-c", OPEN_THE_WAY, "sh", *folders], "open our folders in the container")
+        hand_over(container, staging(self.layout))
+
+
+def _prepare_engine(step: Step[Settings]) -> list[str]:
+    """The command that reaches a running engine."""
+    if not system.find_program("docker"):
+        system_packages.wait_for_boot(step)
+    if not system.find_program("docker"):
+        system_packages.install_package(step, "docker.io", "docker")
+    docker = [system.find_program("docker") or "docker"]
+    first = system.attempt(docker_engine.ping(docker))
+    if first.returncode == 0:
+        return docker
+    if system.is_local(step.layout) or not system.can_be_root():
+        raise SkyletError(
+            f"cannot use Docker: {system.complaint(first)}\nStart the engine, and put the login user in the group docker."
+        )
+    with_sudo = system.as_root(docker, "use Docker")
+    docker_engine.start(with_sudo, step.say)
+    return with_sudo if system.attempt(docker_engine.ping(docker)).returncode else docker

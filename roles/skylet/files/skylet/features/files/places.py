@@ -1,0 +1,115 @@
+"""Where a mount's target is on the host, and whose its files are."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from ...base.errors import SkyletError
+from ...base.layout import Layout
+from ...host import system
+from ...host.container import Container, staged_path
+
+OURS = "~/.muster/node/"
+
+# Links $1 to the staged $0. Where the image has a folder of its own, the two are merged, entry by entry.
+LINK = """
+link() (
+  if [ "$1" -ef "$2" ]; then exit 0; fi
+  if [ -d "$1" ] && [ -d "$2" ] && ! rmdir "$2" 2>/dev/null; then
+    for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+      if [ -e "$entry" ] || [ -L "$entry" ]; then link "$entry" "$2/${entry##*/}" || exit; fi
+    done
+  elif [ -d "$2" ]; then echo "$2 is a folder in the image, and the source is a file" >&2; exit 1
+  else rm -f "$2" && ln -s "$1" "$2" && chown -h "$owner" "$2"
+  fi
+)
+parents() { [ -d "$1/" ] || { parents "${1%/*}" && mkdir "$1" && chown "$owner" "$1"; }; }
+owner=$2
+parents "${1%/*}" && link "$0" "$1"
+"""
+
+
+class Place(NamedTuple):
+    path: Path
+    owner: tuple[int, int]
+    needs_root: bool = False
+    # Without sudo we cannot give files to the image's user, so anyone who can reach them may use them.
+    open_to_all: bool = False
+
+
+def host_location(layout: Layout, target: str) -> Path:
+    container = Container.load(layout)
+    if container and not target.startswith(OURS):
+        return staged_path(layout, _from_home(container, target))
+    return layout.home / target[2:] if target.startswith("~") else Path(target)
+
+
+def seen_by_jobs(layout: Layout, path: str) -> str:
+    """The real path that a job finds for one on the host."""
+    container, workdir = Container.load(layout), staged_path(layout, "~/workdir")
+    if container and Path(path).is_relative_to(workdir):
+        return str(Path(container.home, "workdir") / Path(path).relative_to(workdir))
+    return path if container else os.path.realpath(path)
+
+
+def _from_home(container: Container, target: str) -> str:
+    """/root/workdir/data and ~/workdir/data are one place."""
+    inside = not target.startswith("~") and Path(target).is_relative_to(Path(container.home, "workdir"))
+    return f"~/{Path(target).relative_to(container.home)}" if inside else target
+
+
+def place_of(layout: Layout, target: str) -> Place:
+    path, me = host_location(layout, target), (os.geteuid(), os.getegid())
+    container = None if target.startswith(OURS) else Container.load(layout)
+    if container and container.uid != me[0]:
+        if system.can_be_root() and not system.is_local(layout):
+            return Place(path, (container.uid, container.gid), needs_root=me[0] != 0)
+        return Place(path, me, open_to_all=container.uid != 0)
+    if system.is_local(layout):
+        if not Path(os.path.normpath(path)).is_relative_to(layout.home):
+            raise SkyletError(f"{target} is outside the local node's home. Use a target that starts with ~/.")
+        return Place(path, me)
+    return Place(path, me, needs_root=not _is_writable(path))
+
+
+def _is_writable(path: Path) -> bool:
+    nearest = next(folder for folder in (path, *path.parents) if os.path.isdir(folder))
+    return os.access(nearest, os.W_OK | os.X_OK)
+
+
+def make_folder(folder: str, place: Place) -> None:
+    """Only the folders that are new get the owner."""
+    if os.path.isdir(folder):
+        return
+    make_folder(os.path.dirname(folder), place)
+    os.makedirs(folder, exist_ok=True)
+    adopt(folder, place)
+    if place.open_to_all:
+        os.chmod(folder, 0o777)
+
+
+def adopt(path: str, place: Place) -> None:
+    if os.geteuid() == 0:
+        os.lchown(path, *place.owner)
+
+
+def hand_over(container: Container, folder: Path) -> None:
+    """Make a staged tree the image's user's. Mounted buckets are left alone."""
+    if container.uid == os.geteuid():
+        return
+    everything = ["find", str(folder), "-xdev"]
+    if system.can_be_root() and not system.is_local(container.layout):
+        argv = [*everything, "-exec", "chown", "-h", f"{container.uid}:{container.gid}", "{}", "+"]
+        system.output_of(system.as_root(argv, "change owners"), f"give {folder} to the image's user", timeout=600)
+    elif container.uid != 0:
+        argv = [*everything, "!", "-type", "l", "-exec", "chmod", "a+rwX", "{}", "+"]
+        container.as_root(argv, f"open {folder} to the image's user")
+
+
+def link_into(container: Container, target: str) -> None:
+    inside = Path(container.home, target[2:]) if target.startswith("~") else Path(target)
+    staged = host_location(container.layout, target)
+    argv = ["sh", "-c", LINK, str(staged), str(inside), f"{container.uid}:{container.gid}"]
+    container.as_root(argv, f"put {target} in the container")

@@ -1,0 +1,241 @@
+"""Brings one target in line with a manifest whose files are staged, without losing anything that a job wrote.
+
+source changed | node changed | result
+no             | yes          | the node's version stays
+yes            | no           | replaced
+yes            | yes          | replaced, and the node's version is kept under ~/.muster/replaced
+removed        | no           | removed
+removed        | yes          | stays
+"""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ...base.errors import SkyletError
+from ...base.layout import Layout
+from .ledger import Ledger, content, signature_of, stamp_of
+from .places import Place, adopt, make_folder, seen_by_jobs
+from .stage import Stage, submissions_folder
+
+MOST_NAMED = 8
+
+
+class Receiver:
+    def __init__(self, layout: Layout, place: Place, owner: str) -> None:
+        self.layout, self.place, self.owner = layout, place, owner
+        self.ledger, self.stage = Ledger(layout, place.path), Stage(layout, place.path)
+        self.digest = self.stage.digest_for(owner)
+        described = self.stage.manifest(self.digest)
+        self.manifest: dict[str, str] = described["entries"]
+        self.results = set(described["results"])
+        self.aside = layout.root.with_name("replaced") / time.strftime("%Y%m%d-%H%M%S")
+        self.changes = 0
+        self.notes: dict[str, list[str]] = {"kept": [], "blocked": [], "set_aside": []}
+
+    def wanted(self) -> list[str]:
+        """The files that are neither in place nor staged."""
+        if self.manifest[""] != "d" and self.place.path.is_dir():
+            raise SkyletError(
+                f"{self.place.path} is a folder, and its source is a file. End the target with the file's name."
+            )
+        self._recover()
+        # What is seen through a link that will become a folder is not in place.
+        links = tuple(f"{path}/" for path, entry in self.ledger.entries.items() if entry[0].startswith("l:"))
+        files = ((path, signature) for path, signature in self.manifest.items() if signature.startswith("f:"))
+        lacking = (entry for entry in files if entry[0].startswith(links) or self._needs_content(*entry))
+        return [path for path, signature in lacking if not self.stage.has(path, signature)]
+
+    def apply(self) -> dict[str, Any]:
+        """Says whether anything `changed`, and has `notes` and `warnings` for the user."""
+        # A file that a job has deleted since it was sent stays deleted, as a change to it would stay.
+        if lost := [path for path in self.wanted() if content(self._sent(path)) != content(self.manifest[path])]:
+            raise SkyletError(
+                f"another job changed or deleted {name_some([self.ledger.locate(path) for path in lost])}, and this "
+                "node has no other copy of what was sent. Run the command again."
+            )
+        # Saved before anything is touched, which a full disk then prevents.
+        self.ledger.digest, self.ledger.goal = None, self.digest
+        self.ledger.awaited = {path: new for path, new in self.manifest.items() if new != self._sent(path)}
+        self._save()
+        self._remove_old()
+        make_folder(str(self.place.path.parent), self.place)
+        for path, signature in self.manifest.items():
+            self._converge(path, signature)
+        self.ledger.digest, self.ledger.goal, self.ledger.awaited = self.digest, None, {}
+        self._save()
+        return {"changed": bool(self.changes), **self._report()}
+
+    def _report(self) -> dict[str, list[str]]:
+        kept, aside, blocked = (name_some(self.notes[kind]) for kind in ("kept", "set_aside", "blocked"))
+        warnings = [
+            aside and f"replaced {aside}. The node's versions are in {self.aside}.",
+            blocked
+            and f"did not replace the folder {blocked} with a file or link, since a job may have written there. "
+            "Remove it on the node to receive yours.",
+        ]
+        notes = [f"kept the node's own changes to {kept}"] if kept else []
+        return {"notes": notes, "warnings": list(filter(None, warnings))}
+
+    def _save(self) -> None:
+        self.ledger.save()
+        if os.geteuid() == 0:
+            folder = self.ledger.file.parent.stat()
+            os.chown(self.ledger.file, folder.st_uid, folder.st_gid)
+
+    def _recover(self) -> None:
+        """Take note of the files that an interrupted sync did deliver."""
+        for path, signature in self.ledger.awaited.items():
+            final = self.ledger.locate(path)
+            if content(signature_of(final)) == content(signature):
+                self.ledger.record(path, signature)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                os.unlink(_partial_name(final, signature))
+
+    def _remove_old(self) -> None:
+        """Deepest first, so that a folder is empty when its turn comes, unless a job wrote in it."""
+        for path in sorted(self.ledger.entries, reverse=True):
+            signature, final = self.ledger.entries[path][0], self.ledger.locate(path)
+            if self.manifest.get(path, "?")[0] == signature[0]:
+                continue
+            if not self._is_result(path) and content(self._found(path)) == content(signature):
+                self._keep_for_others(path, signature)
+                with suppress(OSError):
+                    (os.rmdir if signature == "d" else os.unlink)(final)
+                    self.changes += 1
+            del self.ledger.entries[path]
+
+    def _is_result(self, path: str) -> bool:
+        return bool(self.results) and any(str(place) in self.results for place in (path, *Path(path).parents))
+
+    def _sent(self, path: str) -> str | None:
+        return self.ledger.entries[path][0] if path in self.ledger.entries else None
+
+    def _found(self, path: str) -> str | None:
+        signature, stamp = self.ledger.entries.get(path, ("", ""))
+        final = self.ledger.locate(path)
+        return signature if stamp and stamp == stamp_of(final) else signature_of(final)
+
+    def _needs_content(self, path: str, signature: str) -> bool:
+        found, sent = self._found(path), self._sent(path)
+        if found == "d":
+            return sent == "d"
+        return content(found) != content(signature) and not (found and content(sent) == content(signature))
+
+    def _converge(self, path: str, signature: str) -> None:
+        final, sent = self.ledger.locate(path), self._sent(path)
+        # A link that the node has to a folder, such as one on a bigger disk, counts as that folder.
+        found = "d" if signature == "d" and os.path.isdir(final) else self._found(path)
+        if content(found) == content(signature):
+            if found != signature and sent != signature:
+                os.chmod(final, self._mode(signature.split(":")[1]))
+                self.changes += 1
+        elif found == "d":
+            self.notes["blocked"].append(final)
+        elif found and signature != "d" and content(sent) == content(signature):
+            self.notes["kept"].append(final)
+            return
+        elif not signature.startswith("f:") or self.stage.has(path, signature):
+            if found:
+                self._keep_for_others(path, found)
+            if found and content(found) != content(sent):
+                self._set_aside(final)
+            self._make(path, signature, found is not None)
+        self.ledger.record(path, signature)
+
+    def _make(self, path: str, signature: str, is_taken: bool) -> None:
+        final = self.ledger.locate(path)
+        self.changes += 1
+        if signature.startswith("f:"):
+            self._move_in(self.stage.file_for(path, signature), final, signature)
+            return
+        if is_taken:
+            os.unlink(final)
+        if signature == "d":
+            make_folder(final, self.place)
+        else:
+            os.symlink(signature[2:], final)
+            adopt(final, self.place)
+
+    def _move_in(self, staged: str, final: str, signature: str) -> None:
+        try:
+            self._install(staged, final, signature)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            partial = _partial_name(final, signature)
+            try:
+                shutil.copyfile(staged, partial)
+                self._install(partial, final, signature)
+            finally:
+                Path(partial).unlink(missing_ok=True)
+            os.unlink(staged)
+
+    def _install(self, file: str, final: str, signature: str) -> None:
+        old = os.lstat(final) if os.path.lexists(final) else None
+        if os.geteuid() == 0:
+            # A file that is replaced keeps its owner: sshd and sudo ignore their settings otherwise.
+            os.chown(file, *((old.st_uid, old.st_gid) if old else self.place.owner))
+        os.chmod(file, self._mode(signature.split(":")[1]))
+        # Python takes a module of the same size and second for the one that it has compiled already.
+        now = time.time()
+        os.utime(file, (now, int(old.st_mtime) + 1 if old and now - 1 < old.st_mtime < now + 60 else now))
+        os.replace(file, final)
+
+    @cached_property
+    def _others(self) -> dict[str, dict[str, str]]:
+        """The manifests that other owners have claimed."""
+        claims = {owner: digest for owner, digest in self.stage.claims().items() if digest != self.digest}
+        manifests = {digest: self.stage.manifest(digest)["entries"] for digest in set(claims.values())}
+        return {owner: manifests[digest] for owner, digest in claims.items()}
+
+    def _keep_for_others(self, path: str, found: str) -> None:
+        """A job that waits gets the file back when it starts, and one that runs goes on importing it."""
+        final = self.ledger.locate(path)
+        for owner, manifest in self._others.items() if found.startswith("f:") else ():
+            if content(manifest.get(path)) != content(found):
+                continue
+            self.stage.keep(path, found, final)
+            if final.endswith(".py") and (submission := submissions_folder(self.layout) / owner).is_dir():
+                copy = submission / "modules" / seen_by_jobs(self.layout, final).lstrip("/")
+                self._make_own_folder(copy.parent, open_to_all=True)
+                shutil.copyfile(final, copy)
+                copy.chmod(0o644)
+
+    def _set_aside(self, final: str) -> None:
+        kept = self.aside / final.lstrip("/")
+        while os.path.lexists(kept):
+            kept = kept.with_name(kept.name + "~")
+        self._make_own_folder(kept.parent)
+        try:
+            os.link(final, kept, follow_symlinks=False)
+        except OSError:
+            shutil.copy2(final, kept, follow_symlinks=False)
+        self.notes["set_aside"].append(final)
+
+    def _make_own_folder(self, folder: Path, open_to_all: bool = False) -> None:
+        login = self.ledger.file.parent.stat()
+        make_folder(str(folder), Place(folder, (login.st_uid, login.st_gid), open_to_all=open_to_all))
+
+    def _mode(self, text: str) -> int:
+        mode = int(text, 8)
+        return mode | (0o777 if mode & 0o100 else 0o666) if self.place.open_to_all else mode
+
+
+def name_some(paths: Sequence[str]) -> str:
+    shown = [path if path.isprintable() else ascii(path) for path in paths[:MOST_NAMED]]
+    return ", ".join(shown) + (f" and {len(paths) - MOST_NAMED} more" if len(paths) > MOST_NAMED else "")
+
+
+def _partial_name(final: str, signature: str) -> str:
+    name = hashlib.sha256(os.fsencode(final + signature)).hexdigest()[:16]
+    return os.path.join(os.path.dirname(final), f".muster-partial-{name}")

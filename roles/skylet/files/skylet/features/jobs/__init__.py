@@ -1,0 +1,1 @@
+"""Running jobs: submission, scheduling, the runner, and what workers do for it."""

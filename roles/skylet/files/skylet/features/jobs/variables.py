@@ -1,0 +1,98 @@
+"""What a job finds in its environment, and how the same reaches its Ray tasks and actors."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...base.layout import Layout, read_json
+from ...host.node import Facts
+from ...jobs import environment
+from ..queue.records import Job
+from . import submissions
+
+# Ray must not set these as they are: each node has its own value for the first, and the others start the worker.
+_NOT_THROUGH_RAY = ("PATH", "BASH_ENV", "SHLVL")
+
+
+def ray_metadata(job: Job) -> dict[str, str]:
+    """The mark on every Ray driver of a job, by which its actors are found."""
+    return {"muster_job": f"{job.id}-{job.submitted}"}
+
+
+def run_id(job: Job) -> str:
+    """Unique everywhere and for good. Tasks name their checkpoints after it, so a managed job's attempts share one."""
+    env = job.request["env"]
+    if managed := env.get("MUSTER_MANAGED_JOB_ID"):
+        return str(env.get("MUSTER_RUN_ID") or managed)
+    return str(job.request.get("run_id") or hashlib.sha256(f"{job.key} {job.submitted}".encode()).hexdigest()[:32])
+
+
+def recipe(layout: Layout, job: Job, head: Facts) -> dict[str, Any]:
+    """For environment.changes, with what is the same on every node."""
+    ours = {
+        "MUSTER_HEAD_IP": head.ip,
+        "MUSTER_JOB_ID": str(job.id),
+        "MUSTER_RUN_ID": run_id(job),
+        "MUSTER_CLUSTER": head.cluster,
+    }
+    env, key = dict(job.request["env"]), job.key if job.request.get("submission") else None
+    if key:
+        stored = submissions.load(layout, key)
+        secrets, own = list(stored["secrets"]), stored["own"]
+        env.pop("PATH", None)
+    else:
+        secrets, own, shared = list(read_json(layout.secrets, {})), [], read_json(layout.config, {}).get("env", {})
+        env = {**{name: value for name, value in shared.items() if name not in secrets}, **env}
+        if env.get("PATH") == shared.get("PATH"):
+            env.pop("PATH", None)  # Each node has put its own Python in front of it.
+    env = {**_other_tools(job, ours), **env, **ours}
+    unset = [name for name in submissions.variable_names(layout) if name not in env and name not in secrets]
+    return {
+        "submission": key,
+        "head_folder": str(layout.root),
+        "env": env,
+        "secrets": secrets,
+        "own": own,
+        "unset": unset,
+    }
+
+
+def for_rank(job: Job, shared: Mapping[str, Any], ips: Sequence[str], rank: int, gpus: int) -> dict[str, Any]:
+    """The recipe of one rank, from that of the job."""
+    place = {"NODE_RANK": str(rank), "NUM_NODES": str(len(ips)), "NODE_IPS": "\n".join(ips)}
+    theirs = {f"SKYPILOT_{name}": value for name, value in {**place, "NUM_GPUS_PER_NODE": str(gpus)}.items()}
+    env = {
+        **(theirs if job.request["compat"] == "skypilot" else {}),
+        **shared["env"],
+        **{f"MUSTER_{name}": value for name, value in {**place, "NUM_GPUS": str(gpus)}.items()},
+        "RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps({"runtime_env": _runtime_env(shared), "metadata": ray_metadata(job)}),
+        # Or Ray would refuse a runtime_env of the user's that names one of the job's variables.
+        "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",
+    }
+    return {**shared, "env": env}
+
+
+def _runtime_env(shared: Mapping[str, Any]) -> dict[str, Any]:
+    """Ray sets the plain values. programs/worker.sh does the rest on each node, secrets included."""
+    env = shared["env"]
+    plain = {name: value for name, value in env.items() if "$" not in value and name not in _NOT_THROUGH_RAY}
+    rest = {name: value for name, value in env.items() if name not in plain}
+    ours = {
+        environment.RECIPE: environment.encode({**shared, "env": rest}),
+        "BASH_ENV": "${MUSTER_NODE_DIR}/code/current/skylet/jobs/programs/worker.sh",
+        # A bash that believes that sshd started it reads ~/.bashrc in place of BASH_ENV.
+        "SHLVL": "1",
+        "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",
+    }
+    return {"env_vars": {**plain, **ours}}
+
+
+def _other_tools(job: Job, ours: Mapping[str, str]) -> dict[str, str]:
+    if job.request["compat"] == "ray":
+        return {"RAY_HEAD_IP": ours["MUSTER_HEAD_IP"]}
+    if job.request["compat"] == "skypilot":
+        return {"SKYPILOT_TASK_ID": f"{job.name or 'task'}-{ours['MUSTER_RUN_ID']}"}
+    return {}

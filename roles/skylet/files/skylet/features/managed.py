@@ -1,0 +1,197 @@
+"""On the controller of managed jobs: keeps their service running, and passes requests to its code.
+
+The service is the collection itself, run with the cluster's Python. Elsewhere, all of this is one look for a file.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import time
+import zipfile
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from ..base import processes
+from ..base.call import Call
+from ..base.errors import SkyletError
+from ..base.layout import Layout, is_locked, locked, read_json, write_json
+from ..host import leases, system
+from ..host.runtime import Runtime
+from ..protocol.core import ErrorKind
+from ..steps.step import steps_are_running
+
+LEASE = "managed jobs"
+TICK_SECONDS = 2.0
+SILENCE_SECONDS = 60.0
+START_SECONDS = 45.0
+UPLOAD_LIFETIME = 86400.0
+ANSWER_SECONDS = 840.0
+ENTRY = (
+    "import sys; sys.path.insert(0, sys.argv.pop(1)); "
+    "from ansible_collections.muster.cluster.plugins.plugin_utils._managed.main import main; main()"
+)
+
+_children: list[subprocess.Popen[bytes]] = []
+
+
+def folder(layout: Layout) -> Path:
+    return layout.root / "managed"
+
+
+def _settings(layout: Layout) -> dict[str, Any]:
+    return dict(read_json(folder(layout) / "settings.json", {}))
+
+
+def kept_clusters(layout: Layout) -> list[str]:
+    """Those of jobs that could not save their outputs, and were stopped. Only this node can log in to them."""
+    return sorted(path.suffix[1:] for path in folder(layout).glob("jobs/*/kept-cluster.*"))
+
+
+def upload(call: Call[dict[str, Any]]) -> dict[str, Any]:
+    """A piece of a file. Sending a piece again does no harm."""
+    incoming = folder(call.layout) / "incoming"
+    incoming.mkdir(parents=True, exist_ok=True, mode=0o700)
+    for path in incoming.iterdir():
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > UPLOAD_LIFETIME:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+    with open(incoming / Path(call.args["name"]).name, "ab") as file:
+        file.truncate(call.args["offset"])
+        file.write(call.payload)
+    leases.take(call.layout, "submission", 300)
+    return {}
+
+
+def install(call: Call[dict[str, Any]]) -> dict[str, Any]:
+    """Have the service run this `code` with this `env`. Without `upload`, it may answer that it lacks the code."""
+    layout, settings = call.layout, {name: call.args[name] for name in ("format", "code", "env")}
+    code = folder(layout) / "code" / settings["code"]
+    with locked(folder(layout) / "tend.lock"):
+        earlier = _settings(layout)
+        if earlier.get("format", 0) > settings["format"]:
+            raise SkyletError(
+                "this controller is run by a newer muster.cluster. Upgrade the collection.", ErrorKind.FORMAT
+            )
+        if not code.is_dir() and not call.args.get("upload"):
+            return {"lacks_code": True}
+        if not code.is_dir():
+            _unpack(folder(layout) / "incoming" / call.args["upload"], code)
+        if write_json(folder(layout) / "settings.json", settings):
+            processes.end_tree(layout.tree("managed"), grace=0)
+            # The code that was just replaced may still be answering a request.
+            _prune(code.parent, {code.name, earlier.get("code")})
+    tend(layout)
+    return {"lacks_code": False}
+
+
+def _unpack(archive: Path, code: Path) -> None:
+    staging = code.with_suffix(".new")
+    shutil.rmtree(staging, ignore_errors=True)
+    with zipfile.ZipFile(archive) as file:
+        file.extractall(staging)
+    staging.rename(code)
+    archive.unlink()
+
+
+def _prune(versions: Path, spared: set[str | None]) -> None:
+    for version in [path for path in versions.iterdir() if path.name not in spared]:
+        with suppress(OSError):
+            # Renamed first, so that half a version is never taken for a whole one.
+            shutil.rmtree(version.rename(version.with_name(f".{os.urandom(4).hex()}")))
+
+
+def tend(layout: Layout) -> float:
+    """The daemon's tick."""
+    _children[:] = [child for child in _children if child.poll() is None]
+    if _settings(layout) and not layout.halted.exists():
+        with locked(folder(layout) / "tend.lock"):
+            if not is_locked(folder(layout) / "service.lock") and not steps_are_running(layout):
+                _start(layout)
+        _update_hold(layout)
+    return TICK_SECONDS
+
+
+def _start(layout: Layout) -> None:
+    # A launch that the last service left running could make nodes behind the next one's back.
+    processes.end_tree(layout.tree("managed"), grace=0)
+    (folder(layout) / "beat").unlink(missing_ok=True)
+    path = folder(layout) / "service.log"
+    argv, env = _command(layout, "serve")
+    with locked(folder(layout) / "service.lock") as lock, path.open("ab") as log:
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "pass_fds": [lock]}
+        env[processes.MARK] = layout.tree("managed")
+        _children.append(subprocess.Popen(argv, env=env, cwd=folder(layout), start_new_session=True, **streams))
+
+
+def _command(layout: Layout, action: str) -> tuple[list[str], dict[str, str]]:
+    runtime, settings = Runtime(layout), _settings(layout)
+    # A local controller is given the credentials of each submission, in place of those that it was launched with.
+    dropped = ("ANSIBLE_", "AWX_", *(("AWS_", "SCP_") if settings["env"] else ()))
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    env = {**inherited, "MUSTER_STATE_DIR": str(folder(layout) / "state"), **settings["env"], **runtime.variables()}
+    code = folder(layout) / "code" / settings["code"]
+    return [runtime.python, "-I", "-c", ENTRY, str(code), action, str(folder(layout))], env
+
+
+def _update_hold(layout: Layout) -> None:
+    """While a job is unfinished, or its cluster is not yet deleted, nothing stops the controller by itself."""
+    database = folder(layout) / "jobs.db"
+    with locked(folder(layout) / "hold.lock"), suppress(sqlite3.DatabaseError):
+        if not database.exists():
+            return
+        with closing(sqlite3.connect(str(database), timeout=10)) as connection:
+            wanted = bool(connection.execute("SELECT 1 FROM jobs WHERE settled = 0 LIMIT 1").fetchone())
+        if wanted != (LEASE in leases.current(layout)):
+            leases.take(layout, LEASE, None if wanted else 0, hold=True)
+
+
+def _trouble(layout: Layout) -> str | None:
+    """Waits a while for a service that is starting."""
+    beat, deadline = folder(layout) / "beat", time.monotonic() + START_SECONDS
+    while not layout.halted.exists() and time.monotonic() < deadline:
+        with suppress(FileNotFoundError):
+            if is_locked(folder(layout) / "service.lock") and time.time() - beat.stat().st_mtime < SILENCE_SECONDS:
+                return None
+        time.sleep(0.1)
+    if layout.halted.exists():
+        return "it is stopped"
+    log = folder(layout) / "service.log"
+    last = log.read_bytes()[-600:].decode(errors="replace").strip() if log.exists() else ""
+    return f"its service is not running. The end of {log}:\n{last}"
+
+
+def ask(call: Call[dict[str, Any]]) -> dict[str, Any]:
+    """A request for the service's code. One that `acts` is refused unless the service is there to carry it out."""
+    layout, acts = call.layout, call.args.get("acts")
+    if not _settings(layout):
+        raise SkyletError("no managed job has been submitted to this cluster.", ErrorKind.NO_JOB_CONTROLLER)
+    if acts:
+        with suppress(OSError):
+            tend(layout)
+    trouble = _trouble(layout)
+    if trouble and acts:
+        raise SkyletError(f"the controller is not working, so nothing was done: {trouble}", ErrorKind.NOT_WORKING)
+    result, call.reply_payload = _forward(layout, call.args)
+    if acts:
+        _update_hold(layout)
+        leases.take(layout, "submission", 0)
+    return {**result, "trouble": trouble}
+
+
+def _forward(layout: Layout, request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
+    argv, env = _command(layout, "answer")
+    done = system.attempt(argv, json.dumps(request).encode(), ANSWER_SECONDS, env)
+    if done.returncode:
+        raise SkyletError(
+            f"the controller is not working: {done.stderr.decode(errors='replace')}", ErrorKind.NOT_WORKING
+        )
+    line, _, payload = done.stdout.partition(b"\n")
+    reply = json.loads(line)
+    if "error" in reply:
+        raise SkyletError(reply["error"])
+    return reply["result"], payload

@@ -1,0 +1,185 @@
+"""Builds the node's one environment, and records how commands find it."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import shutil
+from typing import Any
+
+from ...base.errors import SkyletError
+from ...base.layout import read_json, write_file, write_json
+from ...host import system
+from ...host.runtime import Runtime
+from ...steps.step import HintedStep
+from ..queue.activity import refuse_while_busy
+from . import choice
+from .reads import Reads, record_file
+from .tools import PROGRAMS, Facts, Tools
+
+# Read by every bash script. `conda activate` needs a shell function that only interactive shells have.
+BASH_ENV = """
+for muster_conda in "$(type -P conda)" ~/{miniconda3,anaconda3,miniforge3}/bin/conda /opt/conda/bin/conda; do
+  if [ -x "$muster_conda" ]; then
+    declare -F conda >/dev/null || conda() { eval "$("$muster_conda" shell.bash hook)" && conda "$@"; }
+    break
+  fi
+done
+"""
+
+
+class Builder:
+    def __init__(self, step: HintedStep[dict[str, Any]]) -> None:
+        self.step = step
+        self.layout = step.layout
+        self.settings = step.settings
+        self.tools = Tools(step.layout, step.hints)
+        self.reads = Reads(step.layout, step.settings)
+
+    def build(self, after_setup: bool) -> None:
+        self.tools.prepare_folders()
+        self.settings = {**self.settings, **self.reads.checked_lines()}
+        record = Runtime(self.layout).environment
+        facts = self.reusable(record)
+        if facts is None:
+            chosen = choice.choose(self.tools, self.settings)
+            # Whatever is refused, is refused while the old environment is still there.
+            choice.requirements(choice.as_if_empty(chosen.base) if chosen.kind == "own" else chosen.base, self.settings)
+            if record:
+                refuse_while_busy(self.step, "replacing the Python environment")
+            record, facts = self._create(chosen)
+            write_json(self.layout.environment, record := {**record, "after_setup": after_setup})
+        if lines := choice.requirements(facts, self.settings):
+            if facts["ray"] and self.settings["ray_version"] not in (None, facts["ray"]):
+                refuse_while_busy(self.step, "installing another version of Ray")
+            self._install(record, facts, lines)
+        write_json(record_file(self.layout), self.reads.digests)
+        write_json(self.layout.environment, {**record, **self._exposure(record, facts)})
+
+    def record_versions(self) -> None:
+        record = Runtime(self.layout).environment
+        facts = self.tools.describe_any(record["interpreter"]) if record else None
+        if not facts or not facts["ray"]:
+            self.build(after_setup=True)
+            facts = self.tools.describe(Runtime(self.layout).python)
+        if not facts["ray"]:
+            raise SkyletError(f"{facts['executable']} has no Ray, although it was just installed. Check PYTHONPATH.")
+        if self.settings["ray_version"] not in (None, facts["ray"]):
+            self.step.say(
+                f"Warning: ray.version is {self.settings['ray_version']}, but setup installed Ray {facts['ray']}"
+            )
+        record = read_json(self.layout.environment)
+        record["versions"] = {"python": facts["version"], "ray": facts["ray"]}
+        record["ray_record"] = facts["ray_record"]
+        write_json(self.layout.environment, record)
+        self.step.say(f"Python {facts['version']}, Ray {facts['ray']}")
+
+    def reusable(self, record: dict[str, Any]) -> Facts | None:
+        """The present environment, if it is what the settings ask for."""
+        python = self.settings["python"]
+        facts = self.tools.describe_any(record["interpreter"]) if record else None
+        if facts is None or choice.names_an_interpreter(python) or choice.names_an_interpreter(record["asked"]):
+            return facts if facts and python == record["asked"] else None
+        return facts if choice.satisfies(facts["version"], python) else None
+
+    def _create(self, chosen: choice.Choice) -> tuple[dict[str, Any], Facts]:
+        base, folder = chosen.base, self.tools.folder / "venv"
+        self.step.say(f"Using Python {base['version']} at {base['executable']}")
+        self.layout.environment.unlink(missing_ok=True)
+        if chosen.kind == "own":
+            argv = [
+                self.tools.uv,
+                "venv",
+                "--quiet",
+                "--clear",
+                "--no-project",
+                "--python",
+                base["executable"],
+                str(folder),
+            ]
+            self._run(argv, "uv venv", self.tools.uv_variables())
+            base = choice.as_if_empty(base)
+        elif chosen.kind == "layered":
+            argv = [base["executable"], str(PROGRAMS / "layer.py"), str(folder), base["scripts"], *base["packages"]]
+            self._run(argv, "making a virtual environment")
+        record = {
+            "id": os.urandom(8).hex(),
+            "kind": chosen.kind,
+            "asked": self.settings["python"],
+            "container": self.tools.runtime.container_id,
+            "interpreter": base["executable"] if chosen.kind == "direct" else str(folder / "bin" / "python"),
+            # uv does not look through a layer, and would install again what lies under it.
+            "installer": "pip" if chosen.kind == "layered" and base["has_pip"] else "uv",
+            "under": os.path.dirname(base["executable"]) if chosen.kind == "layered" else None,
+        }
+        return record, base
+
+    def _install(self, record: dict[str, Any], facts: Facts, lines: list[str]) -> None:
+        arguments = []
+        for option, name, text in (("-r", "requirements", lines), ("-c", "constraints", self.settings["constraints"])):
+            if text:
+                write_file(self.tools.folder / f"{name}.txt", "\n".join(text) + "\n")
+                self.tools.runtime.share(self.tools.folder / f"{name}.txt")
+                arguments += [option, str(self.tools.folder / f"{name}.txt")]
+        if self.step.hints.get("offline"):
+            arguments += ["--no-index", "--find-links", str(self.tools.wheels)]
+        elif self.tools.index.no_index and not self.tools.index.is_uvs:
+            arguments.append("--no-index")
+        self.step.say(f"Installing packages for Python {facts['version']}")
+        # An installer takes a package of the same version for the same package.
+        outdated = self._installed_from(record, self.reads.changed())
+        if record["installer"] == "pip":
+            pip = [record["interpreter"], "-m", "pip", "--disable-pip-version-check", "--no-input"]
+            if outdated:
+                self._run([*pip, "uninstall", "--quiet", "--yes", *outdated], "pip uninstall")
+            variables = self.tools.index.for_pip() if self.tools.index.is_uvs else {}
+            self._run([*pip, "install", *arguments], "pip install", variables)
+        else:
+            arguments += [f"--reinstall-package={name}" for name in outdated]
+            argv = [self.tools.uv, "pip", "install", "--quiet", "--python", record["interpreter"], *arguments]
+            self._run(argv, "uv pip install", self.tools.uv_variables())
+
+    def _installed_from(self, record: dict[str, Any], paths: list[str]) -> list[str]:
+        if not paths:
+            return []
+        done = self.tools.attempt([record["interpreter"], str(PROGRAMS / "installed_from.py"), *paths])
+        if done.returncode:
+            raise SkyletError(f"cannot list the installed packages: {system.complaint(done)}")
+        return list(json.loads(done.stdout.rpartition(b"\n")[2]))
+
+    def _run(self, argv: list[str], what: str, env: dict[str, str] | None = None) -> None:
+        command = self.tools.command(argv, env)
+        self.step.run(command.argv, what, command.env, command.cwd)
+
+    def _exposure(self, record: dict[str, Any], facts: Facts) -> dict[str, Any]:
+        """How setup, Ray and jobs find this environment."""
+        own = os.path.dirname(record["interpreter"])
+        first = [own] if record["kind"] == "own" else [self._write_relays(record["interpreter"])]
+        if record["kind"] != "own":
+            given = (
+                (self.tools.runtime.container.env if self.tools.runtime.container else os.environ)
+                .get("PATH", "")
+                .split(":")
+            )
+            first.append(facts["scripts"] if record["kind"] == "direct" else own)
+            first += [folder for folder in (own, record["under"]) if folder and folder not in [*given, *first]]
+        variables = dict(self.tools.lent_variables)
+        if record["kind"] == "direct" and facts["is_conda"]:
+            variables["CONDA_PREFIX"] = facts["prefix"]
+        if "BASH_ENV" not in (self.tools.runtime.container.env if self.tools.runtime.container else os.environ):
+            write_file(self.tools.folder / "bash-env.sh", BASH_ENV)
+            self.tools.runtime.share(self.tools.folder / "bash-env.sh")
+            variables["BASH_ENV"] = str(self.tools.folder / "bash-env.sh")
+        last = [str(path.parent) for path in self.tools.cache.glob(f"uv-{self.step.hints['uv']['version']}/uv")]
+        return {"path_first": first, "path_last": last, "variables": variables, "files": [record["interpreter"]]}
+
+    def _write_relays(self, interpreter: str) -> str:
+        """An interpreter that we did not make may go by another name, and have no `pip` or `ray` beside it."""
+        folder = self.tools.folder / "bin"
+        shutil.rmtree(folder, ignore_errors=True)
+        relays = {"python": "", "python3": "", "pip": " -m pip", "pip3": " -m pip", "ray": " -m ray.scripts.scripts"}
+        for name, arguments in relays.items():
+            write_file(folder / name, f'#!/bin/sh\nexec {shlex.quote(interpreter)}{arguments} "$@"\n', 0o755)
+            self.tools.runtime.share(folder / name)
+        return str(folder)

@@ -1,0 +1,163 @@
+"""Which interpreter the cluster uses on this node, and what must be installed for it.
+
+own      a new virtual environment
+layered  a virtual environment that also sees the packages of an interpreter that we must not, or cannot, change
+direct   the interpreter itself
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ...base.errors import SkyletError
+from ...host import system
+from .tools import Facts, Tools
+
+VERSION = re.compile(r"\d+(\.\d+){0,2}")
+NAMES_A_RAY = re.compile(r"\s*ray\s*(\[[^\]]*\])?\s*[<>=!~@]|.*\bray-\d[^ /]*\.whl", re.IGNORECASE)
+# The first Ray with token authentication, and the oldest Python that it runs on.
+TOKEN_RAY, TOKEN_PYTHON = "2.52", "3.10"
+_RAY_AT_MOST = re.compile(r"(?:(?P<sign>===?|~=|<=?)\s*|\bray-)(?P<version>\d[\d.]*)")
+_NO_TOKEN = (
+    f"only Ray {TOKEN_RAY} and newer have token authentication, and they need Python {TOKEN_PYTHON}. To run an older "
+    "Ray, on which whoever reaches its ports can run code, set ray.version."
+)
+
+
+class Choice(NamedTuple):
+    kind: str
+    base: Facts
+
+
+def names_an_interpreter(python: str | None) -> bool:
+    return bool(python) and not VERSION.fullmatch(python or "")
+
+
+def satisfies(version: str, request: str | None) -> bool:
+    return not request or f"{version}.".startswith(f"{request}.")
+
+
+def numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)[:3]]
+
+
+def choose(tools: Tools, settings: Mapping[str, Any]) -> Choice:
+    return choose_existing(tools, settings) or Choice("own", _find_version(tools, settings))
+
+
+def choose_existing(tools: Tools, settings: Mapping[str, Any]) -> Choice | None:
+    """None when the node needs an environment of its own. Needs no uv."""
+    python = settings["python"]
+    if names_an_interpreter(python):
+        return _as_it_allows(_describe_named(tools, python))
+    if tools.runtime.in_container:
+        found = tools.describe_any("python", "python3")
+        return _as_it_allows(found) if found and satisfies(found["version"], python) else None
+    if system.is_local(tools.layout):
+        return None  # Its python3 is whichever environment the user had active.
+    # Nobody asked for this one, so it is used only to save installing Ray, and never changed.
+    found = tools.describe_any("python3")
+    wanted = settings["ray_version"] or tools.hints["recorded"].get("ray") or tools.hints["ray"]["version"]
+    is_right = found and found["ray"] == wanted and found["has_dashboard"] and satisfies(found["version"], python)
+    return Choice("layered", found) if found and is_right else None
+
+
+def _describe_named(tools: Tools, python: str) -> Facts:
+    return tools.describe(str(tools.runtime.resolve(python)) if "/" in python else python)
+
+
+def _as_it_allows(facts: Facts) -> Choice:
+    return Choice("direct" if facts["writable"] else "layered", facts)
+
+
+def _find_version(tools: Tools, settings: Mapping[str, Any]) -> Facts:
+    """The cluster's recorded version comes first, since Ray wants the same Python on every node."""
+    python, recorded = settings["python"], tools.hints["recorded"].get("python")
+    requests = [(recorded, True)] if recorded and satisfies(recorded, python) else []
+    if python:
+        requests.append((python, True))
+    else:
+        pins = tools.hints["ray"]
+        # The node's own Python will do if it can run a Ray with a token, or the user has asked for one without.
+        will_do = list(sys.version_info[:2]) >= numbers(TOKEN_PYTHON) or _may_lack_token(settings)
+        is_ours = will_do and not tools.runtime.in_container
+        fallback = (sys.executable, False) if is_ours else (pins["fallback_python"], True)
+        requests += [(recorded.rpartition(".")[0], False)] if recorded else []
+        requests += [(pins["pythons"], False), fallback]
+    problem = ""
+    find = [tools.uv, "python", "find", "--system", "--no-project", "--no-python-downloads"]
+    for request, may_download in requests:
+        done = tools.attempt([*find, request], tools.uv_variables())
+        if done.returncode and may_download:
+            done = tools.attempt([tools.uv, "python", "install", "--no-bin", request], tools.uv_variables())
+            done = done if done.returncode else tools.attempt([*find, request], tools.uv_variables())
+        if done.returncode == 0:
+            return tools.describe(done.stdout.decode().strip())
+        problem = system.complaint(done)
+    advice = "Choose a version that the node has, install it" if python else "Install it"
+    raise SkyletError(
+        f"this node has no Python {requests[-1][0]}, and uv could not download one: {problem}\n"
+        f"{advice} in `host_setup`, or set UV_PYTHON_INSTALL_MIRROR under `env`."
+        + ("" if python or tools.runtime.in_container else f" Its own Python is too old: {_NO_TOKEN}")
+    )
+
+
+def requirements(facts: Facts, settings: Mapping[str, Any]) -> list[str]:
+    """The lines of a requirements file, for an environment that has what `facts` says."""
+    lines = list(settings["requirements"])
+    stated = settings["ray_version"]
+    if not (facts["ray"] and facts["has_dashboard"] and stated in (None, facts["ray"])):
+        lines.append("ray[default]" + _ray_constraint(facts, settings))
+    # Setup expects a pip; but an image that lacks nothing else gets nothing.
+    return lines + ["pip"] * bool(lines and not facts["has_pip"])
+
+
+def _ray_constraint(facts: Facts, settings: Mapping[str, Any]) -> str:
+    pins, recorded = settings["hints"]["ray"], settings["hints"]["recorded"].get("ray", "")
+    if settings["ray_version"]:
+        return f"=={settings['ray_version']}"
+    is_named = bool(_ray_lines(settings))
+    if not is_named and (facts["ray"] or VERSION.fullmatch(recorded)):
+        return f"=={facts['ray'] or recorded}"
+    if is_named and (facts["ray"] or _may_lack_token(settings)):
+        return ""
+    if numbers(facts["version"]) < numbers(TOKEN_PYTHON):
+        raise SkyletError(
+            f"{facts['executable']} is Python {facts['version']}. Set `python` to a newer one, such as "
+            f'"{pins["fallback_python"]}": {_NO_TOKEN}'
+        )
+    if is_named:
+        return f">={TOKEN_RAY}"
+    # An older Python gets the last Ray that was built for it.
+    is_new = numbers(facts["version"]) >= numbers(pins["oldest_python"])
+    return f"=={pins['version']}" if is_new else f">={TOKEN_RAY},<={pins['version']}"
+
+
+def _ray_lines(settings: Mapping[str, Any]) -> list[str]:
+    return [line for line in (*settings["requirements"], *settings["constraints"]) if NAMES_A_RAY.match(line)]
+
+
+def _may_lack_token(settings: Mapping[str, Any]) -> bool:
+    """Whether the user has pinned a Ray without token authentication, or the cluster's other nodes run one."""
+    first = numbers(TOKEN_RAY)
+    exact = settings["ray_version"] or settings["hints"]["recorded"].get("ray")
+    if exact and numbers(exact) < first:
+        return True
+    for line in _ray_lines(settings):
+        if re.match(r"\s*ray\s*(\[[^\]]*\])?\s*@", line, re.IGNORECASE):
+            return True  # one particular file
+        for bound in _RAY_AT_MOST.finditer(line.partition(";")[0]):
+            # `~=2.40` and `==2.*` leave the second number open.
+            limit = numbers(bound["version"])
+            limit = limit[:-1] if bound["sign"] == "~=" else limit
+            is_below = [*limit, 0, 0][:3] <= [*first, 0] if bound["sign"] == "<" else [*limit, 999][:2] < first
+            if is_below:
+                return True
+    return False
+
+
+def as_if_empty(facts: Facts) -> Facts:
+    return {**facts, "ray": None, "has_dashboard": False, "has_pip": False}

@@ -1,0 +1,1 @@
+"""The head's record of jobs, their logs, and the pipe to each one's runner."""

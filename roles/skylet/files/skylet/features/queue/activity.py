@@ -1,0 +1,50 @@
+"""Whether jobs keep this node busy, and when one last did."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ...base.errors import SkyletError
+from ...base.layout import Layout, is_locked
+from ...protocol.steps import Settings
+from ...steps.step import HintedStep
+from . import pause
+from .control import has_runner
+from .records import jobs_folder, open_queue
+
+_cannot_start_jobs = False
+
+
+@contextmanager
+def scheduling() -> Iterator[None]:
+    """Wraps the daemon's attempt to start jobs. Until one succeeds, pending jobs do not count as work."""
+    global _cannot_start_jobs
+    _cannot_start_jobs = True
+    yield
+    _cannot_start_jobs = False
+
+
+def busy(layout: Layout) -> str | None:
+    """An errand is no work of its own: autostop orders uploads itself, and would be called off by them."""
+    for lock in (jobs_folder(layout) / "ranks").glob("*/lock"):
+        if is_locked(lock):
+            return f"job {lock.parent.name} is running"
+    with suppress(SkyletError), open_queue(layout) as queue:
+        will_start = not _cannot_start_jobs and not pause.is_paused(layout, queue)
+        for job in queue.unfinished():
+            # A job that is paused, or that a full disk keeps from starting or ending, must not hold off autostop.
+            if has_runner(layout, job.id) or (job.status == "pending" and will_start):
+                return f"job {job.id} is {job.status}"
+    return None
+
+
+def last_activity(layout: Layout) -> float | None:
+    with suppress(SkyletError), open_queue(layout) as queue:
+        return queue.last_end()
+    return None
+
+
+def refuse_while_busy(step: HintedStep[Settings], change: str) -> None:
+    if not step.hints.get("even_if_busy") and (why := busy(step.layout)):
+        raise SkyletError(f"{change} would disturb work in progress ({why}). Wait for it, or pass muster_force=busy.")

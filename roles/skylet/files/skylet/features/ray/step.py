@@ -1,0 +1,91 @@
+"""The step of the roles ray_head and ray_worker: say which Ray is wanted, and see the daemon start it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from contextlib import suppress
+from typing import Any
+
+from ...base.config import load_config
+from ...base.errors import SkyletError
+from ...base.layout import read_json, write_json
+from ...host import service
+from ...host.runtime import Runtime
+from ...steps.step import Step
+from .command import plan
+from .supervisor import START_SECONDS, log_path
+
+# Ray gives its own start 30 s, which a small or busy machine can miss while it still compiles Ray's modules.
+SLOW_STARTS = 2
+
+
+class RayStep(Step[dict[str, Any]]):
+    def fingerprint(self) -> str:
+        """Equal for as long as the running Ray can stay."""
+        runtime = Runtime(self.layout)
+        inputs = [self._plan(), runtime.identity(), runtime.variables(), self.layout.token.read_text()]
+        return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+
+    def is_intact(self) -> bool:
+        """A Ray that is on its way up, as after a boot, needs no help."""
+        ray = (service.report(self.layout) or {}).get("ray", {})
+        return ray.get("id") == self.fingerprint() and not ray["failures"]
+
+    def is_current(self) -> bool:
+        return super().is_current() or self._may_keep_old_variables()
+
+    def _may_keep_old_variables(self) -> bool:
+        """Each job brings its own variables and secrets, so Ray's can wait for a launch that finds it idle."""
+        started, runtime = read_json(self.layout.ray, {}), Runtime(self.layout)
+        if self.settings.get("even_if_busy") or not started or started["id"] == self.fingerprint():
+            return False
+        wanted = {**self._plan(), "identity": runtime.identity()}
+        if any(started.get(key, value) != value for key, value in wanted.items()):
+            return False
+        seen = self._ask_ray()
+        is_healthy = seen.get("id") == started["id"] and seen["versions"] == runtime.versions()
+        return is_healthy and bool(self.settings.get("has_jobs") or seen.get("jobs", {}).get("active"))
+
+    def apply(self) -> None:
+        wanted = {**self._plan(), "id": self.fingerprint(), "identity": Runtime(self.layout).identity()}
+        if read_json(self.layout.ray, {}).get("id") != wanted["id"] and not self.settings.get("even_if_busy"):
+            self._refuse_if_in_use()
+        self.say("Starting Ray")
+        write_json(self.layout.ray, wanted)
+        service.report(self.layout, retry_ray=True)
+        self._wait(wanted["id"])
+
+    def _plan(self) -> dict[str, Any]:
+        stated = self.settings.get("temp_dir")
+        settings = {**self.settings, "temp_dir": stated and str(Runtime(self.layout).resolve(stated))}
+        return plan(self.layout, load_config(self.layout), settings)
+
+    def _ask_ray(self) -> dict[str, Any]:
+        with suppress(OSError):
+            return service.ask(self.layout, "ray", {"jobs": True})
+        return {}
+
+    def _refuse_if_in_use(self) -> None:
+        if self._ask_ray().get("jobs", {}).get("active"):
+            raise SkyletError(
+                "Ray must restart to take up its new settings or version, and that would end the job that is using "
+                "it. Wait for the job or cancel it, or pass -e muster_force=busy."
+            )
+
+    def _wait(self, wanted_id: str) -> None:
+        """A worker is done once its Ray is under way: the head may still be in setup, and reports on it later."""
+        is_head = load_config(self.layout).is_head
+        deadline = time.monotonic() + START_SECONDS + 30
+        while time.monotonic() < deadline:
+            ray = (service.report(self.layout) or {}).get("ray", {})
+            if ray.get("id") == wanted_id:
+                if ray["state"] == "running" or (ray["spawned"] and not is_head):
+                    return
+                if ray["failures"] > (SLOW_STARTS if "timed out during startup" in (ray["error"] or "") else 0):
+                    raise SkyletError(f"Ray did not start: {ray['error']}")
+            elif self.layout.halted.exists():
+                raise SkyletError("the node was stopped while Ray was starting. Launch again.")
+            time.sleep(0.25)
+        raise SkyletError(f"Ray did not start in {START_SECONDS} s. See {log_path(self.layout)} on that node.")

@@ -1,0 +1,201 @@
+"""Keeps the Ray that the node's ray.json asks for running, with no controller."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ...base import wire
+from ...base.config import Config
+from ...base.errors import SkyletError
+from ...base.layout import CODE, Layout, read_json
+from ...base.loop import log
+from ...host import network, service, trees
+from ...host.runtime import Runtime
+from .. import workspace
+from ..jobs import hooks
+from .command import ID_VARIABLE, naming
+
+START_SECONDS = 300
+LONGEST_PAUSE = 60
+# A Ray that has run this long is started again at once.
+STEADY_SECONDS = 60
+_TAIL_LINES = 12
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_PORT_ADVICE = "End that program, or choose another port: --port through ray.port, any other in ray.start_options."
+
+
+def log_path(layout: Layout) -> Path:
+    return layout.logs / "ray.log"
+
+
+def end_ray(layout: Layout) -> None:
+    """Ends this node's Ray by its mark, so that no other Ray on the machine is touched."""
+    trees.end(Runtime(layout), "ray")
+
+
+class Supervisor:
+    """Its state is off, starting, waiting (a worker, for its head), running or failed (it will try again)."""
+
+    def __init__(self, layout: Layout, config: Config, on_change: Callable[[], None]) -> None:
+        self.layout, self.config, self.on_change = layout, config, on_change
+        self.id: str | None = read_json(layout.ray, {}).get("id")
+        self.state = "starting" if self.id else "off"
+        self.error: str | None = None
+        self.session: str | None = None
+        self.versions: dict[str, str] = {}
+        # Starts in a row that never got as far as running.
+        self.failures = 0
+        self.spawned = False
+        self._child: subprocess.Popen[bytes] | None = None
+        self._changed_at = time.monotonic()
+        self._retry_at = 0.0
+        self._pause = 0.0
+        self._old_session: str | None = None
+        self._head_session: str | None = None
+
+    def report(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("id", "state", "error", "versions", "failures", "spawned")}
+
+    def retry(self) -> None:
+        """Forget past failures, since their cause may be gone."""
+        self._retry_at, self._pause, self.failures = 0, 0, 0
+        if self.state == "failed":
+            self.error, self.spawned = None, False
+            self._enter("starting")
+
+    def compare_sessions(self, own: str | None, head: str | None) -> None:
+        """A worker of a session that is over would take a minute to notice."""
+        if own and head and own != head:
+            self._old_session = own
+        if head != self._head_session:
+            self._head_session = head
+            self.retry()
+
+    def ask(self, **question: Any) -> wire.Message:
+        return service.ask(self.layout, "ray", question)
+
+    def tick(self) -> float:
+        wanted = read_json(self.layout.ray)
+        if wanted is None or self.layout.halted.exists():
+            return 2
+        if wanted["id"] != self.id:
+            self.state, self.error, self.spawned = "starting", None, False
+            self.retry()
+            self.id = wanted["id"]
+            self._restart(wanted)
+        else:
+            self._tend(wanted)
+        return {"starting": 0.25, "waiting": 0.5}.get(self.state, 1)
+
+    def _tend(self, wanted: dict[str, Any]) -> None:
+        try:
+            seen = self.ask()
+        except ConnectionRefusedError:
+            self._tend_absent(wanted)
+            return
+        except OSError:
+            return  # it is alive and short of CPU, which a restart would only make worse
+        self.versions, self.session, self.spawned = seen["versions"], seen["session"], True
+        if seen["id"] != wanted["id"] or (self.session and self.session == self._old_session):
+            self._restart(wanted)
+        elif seen["state"] == self.state == "starting" and self._age() > START_SECONDS:
+            end_ray(self.layout)
+        else:
+            if seen["state"] == "running":
+                self.failures, self.error = 0, None
+            self._enter(seen["state"])
+
+    def _tend_absent(self, wanted: dict[str, Any]) -> None:
+        if self._child and self._child.poll() is None:
+            if self.state != "starting" or self._age() > START_SECONDS:
+                end_ray(self.layout)
+        elif self._child or self.state in ("running", "waiting"):
+            self._child = None
+            self._fail(_last_words(self.layout))
+        elif time.monotonic() >= self._retry_at:
+            self._restart(wanted)
+
+    def _restart(self, wanted: dict[str, Any]) -> None:
+        self.session, self.spawned = None, False
+        self._enter("starting")
+        end_ray(self.layout)
+        if self._child:
+            self._child.kill()
+            self._child.wait()
+        try:
+            self._child = self._spawn(wanted)
+        except (SkyletError, OSError) as error:
+            self._child = None
+            self._fail(str(error))
+        else:
+            self.spawned, self._changed_at = True, time.monotonic()
+
+    def _spawn(self, wanted: dict[str, Any]) -> subprocess.Popen[bytes]:
+        runtime = Runtime(self.layout)
+        workspace.restore(self.layout)
+        hooks.prepare_for_ranks(self.layout)
+        network.check_ports({f"Ray's {flag}": port for flag, port in wanted["ports"].items()}, _PORT_ADVICE)
+        options, labels = naming(self.config)
+        start, *rest = wanted["argv"]
+        argv = [runtime.python, "-B", str(CODE), "ray", start, *options, *rest]
+        command = trees.kept(runtime, "ray", argv, {**labels, **wanted["env"], ID_VARIABLE: wanted["id"]})
+        if self.layout.halted.exists():
+            raise SkyletError("the node is halted")
+        with _open_log(self.layout) as output:
+            return subprocess.Popen(
+                command.argv,
+                env=command.env,
+                cwd=command.cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    def _fail(self, error: str) -> None:
+        was_running = self.state == "running"
+        self.failures += not was_running
+        steady = was_running and self._age() > STEADY_SECONDS
+        self._pause = 0 if steady else min(self._pause * 2 or 1, LONGEST_PAUSE)
+        self._retry_at = time.monotonic() + self._pause
+        self.session, self.error = None, error
+        log(f"Ray {'ended' if was_running else 'did not start'}: {error}")
+        self._enter("failed")
+
+    def _enter(self, state: str) -> None:
+        if state != self.state:
+            self.state, self._changed_at = state, time.monotonic()
+            self.on_change()
+
+    def _age(self) -> float:
+        return time.monotonic() - self._changed_at
+
+
+def _open_log(layout: Layout) -> BinaryIO:
+    """One log a start, and the one before it."""
+    path = log_path(layout)
+    with suppress(OSError):
+        path.replace(path.with_suffix(".log.1"))
+    try:
+        return path.open("ab")
+    except OSError:
+        return open(os.devnull, "wb")
+
+
+def _last_words(layout: Layout) -> str:
+    text = ""
+    with suppress(OSError), log_path(layout).open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 8192, 0))
+        text = _COLOUR.sub("", file.read().decode(errors="replace"))
+    # What comes after the last traceback's frames is the error itself.
+    lines = text.rpartition("Traceback (most recent call last):\n")[2].splitlines()
+    if "Traceback" in text:
+        lines = lines[next((place for place, line in enumerate(lines) if not line.startswith(" ")), 0) :]
+    return "\n".join([*[line[:300] for line in lines if line.strip()][-_TAIL_LINES:], f"(from {log_path(layout)})"])

@@ -1,0 +1,84 @@
+"""skylet's side of programs/survey.py, and the verb `ray_busy`.
+
+The survey is a process of its own, since the launcher keeps the code that it started with through every upgrade.
+"""
+
+from __future__ import annotations
+
+import json
+import select
+import subprocess
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import IO, Any, cast
+
+from ...base.call import Call
+from ...base.errors import SkyletError
+from ...base.layout import Layout
+from ...host import service
+from ...host.runtime import Runtime
+
+PROGRAM = Path(__file__).resolve().parent / "programs" / "survey.py"
+ANSWER_SECONDS = 90
+
+
+class Survey:
+    """Starts the program at the first question, and keeps it until `close`."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self._child: subprocess.Popen[bytes] | None = None
+        self._awaits_answer = False
+
+    def ask(self, question: dict[str, Any], seconds: float) -> dict[str, Any] | None:
+        """None if the answer takes longer, in which case the next call gets it. Raises SkyletError."""
+        try:
+            line = self._exchange(question, seconds)
+        except OSError as error:
+            line = json.dumps({"error": str(error)}).encode()
+        if line is None:
+            return None
+        answer: dict[str, Any] = json.loads(line) if line else {"error": "the program that asks it has ended"}
+        if "error" in answer:
+            self.close()
+            raise SkyletError(answer["error"])
+        return answer
+
+    def close(self) -> None:
+        child, self._child, self._awaits_answer = self._child, None, False
+        if child:
+            # The end of its input reaches it inside a container too, which a signal does not.
+            with suppress(subprocess.TimeoutExpired):
+                child.communicate(timeout=2)
+            with suppress(PermissionError):
+                child.kill()
+                child.wait()
+
+    def _exchange(self, question: dict[str, Any], seconds: float) -> bytes | None:
+        if self._child is None:
+            runtime = Runtime(self.layout)
+            argv, env, cwd = runtime.command([runtime.python, str(PROGRAM)])
+            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            self._child = subprocess.Popen(argv, env=env, cwd=cwd, bufsize=0, **pipes)
+        questions, answers = cast(IO[bytes], self._child.stdin), cast(IO[bytes], self._child.stdout)
+        if not self._awaits_answer:
+            questions.write(json.dumps(question).encode() + b"\n")
+        self._awaits_answer = not select.select([answers], [], [], seconds)[0]
+        return None if self._awaits_answer else answers.readline()
+
+
+def busy(call: Call[dict[str, Any]]) -> dict[str, Any]:
+    """On the head: the `addresses` of the nodes that have running tasks, actors of the user's, or reserved bundles."""
+    try:
+        if service.ask(call.layout, "ray", {})["state"] != "running":
+            return {"addresses": []}
+        with closing(Survey(call.layout)) as survey:
+            answer = survey.ask({}, ANSWER_SECONDS)
+        cause = f"it gave no answer in {ANSWER_SECONDS} s"
+    except (ConnectionRefusedError, FileNotFoundError):  # no Ray runs, or this host never had one
+        return {"addresses": []}
+    except (OSError, SkyletError) as error:
+        answer, cause = None, str(error)
+    if answer is None:
+        raise SkyletError(f"cannot ask Ray which nodes are in use: {cause}. Try again, or pass muster_force=busy.")
+    return answer

@@ -1,0 +1,87 @@
+"""The user's own scripts: `host_setup` on the host, and `setup` where jobs run."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ..base.layout import Layout, read_json, write_file
+from ..base.processes import MARK
+from ..host import system
+from ..host.runtime import Runtime
+from ..steps import system_packages
+from ..steps.step import HintedStep
+
+USES_APT = re.compile(r"\b(apt|apt-get|dpkg|add-apt-repository)\b")
+
+
+def last_run(layout: Layout) -> Path:
+    """Its content changes whenever setup runs."""
+    return layout.root / "scripts" / "last-run"
+
+
+class ScriptStep(HintedStep[dict[str, Any]]):
+    """`scripts` is a list of bash scripts, each run in a shell of its own."""
+
+    def is_current(self) -> bool:
+        return not self.settings["scripts"] or super().is_current()
+
+    def inputs(self) -> object:
+        return read_json(self.layout.config, {}).get("env", {})
+
+    def apply(self) -> None:
+        if not self.settings["scripts"]:
+            return
+        self.prepare()
+        for number, text in enumerate(self.settings["scripts"], 1):
+            self.say(f"Running {self.name}" + (f", part {number}" if number > 1 else ""))
+            self.run_script(f"{self.name}-{number}.sh", text)
+
+    def prepare(self) -> None:
+        system_packages.wait_for_boot(self)
+        system.make_apt_patient(self.layout)
+        # apt's time-out does not cover the lock that `apt-get update` takes.
+        if any(map(USES_APT.search, self.settings["scripts"])):
+            system_packages.wait_for_apt(self)
+
+    def run_script(self, name: str, text: str) -> None:
+        path = self.layout.root / "scripts" / name
+        write_file(path, text + "\n")
+        env = {**os.environ, **Runtime(self.layout).variables(), **self.variables()}
+        self.run(["bash", *self.shell_options(), str(path)], self.name, env, self.layout.home)
+
+    def shell_options(self) -> list[str]:
+        """SkyPilot goes on after a failed command, and its task files rely on that."""
+        return [] if read_json(self.layout.config, {}).get("compat") == "skypilot" else ["-e"]
+
+    def variables(self) -> dict[str, str]:
+        config = read_json(self.layout.config, {})
+        ours = {
+            MARK: self.layout.tree("setup"),
+            "MUSTER_CLUSTER": config.get("cluster"),
+            "MUSTER_HEAD_IP": config.get("head_address"),
+            "RAY_HEAD_IP": config.get("head_address") if config.get("compat") == "ray" else None,
+        }
+        return {name: value for name, value in ours.items() if value}
+
+
+class SetupStep(ScriptStep):
+    def inputs(self) -> object:
+        """A new container or a new environment has lost what setup installed."""
+        runtime = Runtime(self.layout)
+        # An environment that came after setup was made by it.
+        made = None if runtime.environment.get("after_setup") else runtime.environment.get("id")
+        return [super().inputs(), runtime.container_id, made]
+
+    def prepare(self) -> None:
+        if not Runtime(self.layout).in_container:
+            super().prepare()
+
+    def run_script(self, name: str, text: str) -> None:
+        runtime, path = Runtime(self.layout), self.layout.root / "scripts" / name
+        write_file(path, text + "\n")
+        write_file(last_run(self.layout), os.urandom(8).hex())
+        command = runtime.command(runtime.script(path, *self.shell_options()), self.variables())
+        self.run(command.argv, self.name, command.env, command.cwd)

@@ -1,0 +1,203 @@
+"""How the daemon comes back after a reboot: a systemd unit where one can be installed, else a crontab line."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import shlex
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..base.layout import Layout, read_json, write_file, write_json
+from ..base.processes import MARK
+
+SYSTEM, USER, CRON = "systemd", "systemd (user)", "cron"
+
+_UNIT = """\
+[Unit]
+Description=skylet, which looks after a muster.cluster node
+After=network-online.target remote-fs.target
+StartLimitIntervalSec=0
+
+[Service]
+{user}Environment={home} {mark}
+# Through env, since SELinux keeps systemd itself from running what is in a home folder.
+ExecStart=/usr/bin/env {command}
+# The daemon exits with 0 only when the node is halted.
+Restart=on-failure
+RestartForceExitStatus=SIGTERM SIGINT SIGHUP SIGPIPE
+RestartSec=1
+# Ray and jobs outlive the daemon, also when needrestart restarts it or one of them runs out of memory.
+KillMode=process
+OOMPolicy=continue
+TasksMax=infinity
+LimitNOFILE=1024:1048576
+
+[Install]
+WantedBy={target}
+"""
+
+
+def script_path(layout: Layout) -> Path:
+    """Runs the daemon, and again whenever it dies, for hosts where systemd does not."""
+    return layout.root / "skylet"
+
+
+def installed(layout: Layout) -> str | None:
+    kind: str | None = read_json(_record_path(layout), {}).get("kind")
+    return kind
+
+
+def install(layout: Layout) -> bool:
+    """Says whether anything changed. A host that offers no way is left as it is."""
+    record = read_json(_record_path(layout), {})
+    if _is_intact(layout, record.get("kind")):
+        return False
+    has_systemd = Path("/run/systemd/system").is_dir()
+    # Without lingering, logind deletes Ray's shared memory when the last SSH session ends.
+    made_linger = record.get("made_linger") or (has_systemd and not _lingers() and _set_linger("enable"))
+    kinds = [*([SYSTEM] if has_systemd else []), *([USER] if has_systemd and _lingers() else []), CRON]
+    for kind in kinds:
+        # Recorded first, so that `remove` also finds what an interrupted call installed.
+        write_json(_record_path(layout), {"kind": kind, "made_linger": made_linger})
+        if _set_cron_line(layout, present=True) if kind == CRON else _install_unit(layout, kind):
+            return True
+    write_json(_record_path(layout), {"kind": None, "made_linger": made_linger})
+    return False
+
+
+def uninstall(layout: Layout) -> None:
+    record = read_json(_record_path(layout), {})
+    kind = record.get("kind")
+    if kind == CRON:
+        _set_cron_line(layout, present=False)
+    elif kind:
+        _systemctl(layout, kind, "disable", "--no-reload")
+        _run([*_privilege(kind), "rm", "-f", str(_unit_path(layout, kind))])
+    if record.get("made_linger"):
+        _set_linger("disable")
+
+
+def start_unit(layout: Layout) -> bool:
+    kind = installed(layout)
+    return kind in (SYSTEM, USER) and _systemctl(layout, str(kind), "start")
+
+
+def stop_unit(layout: Layout) -> None:
+    kind = installed(layout)
+    if kind in (SYSTEM, USER):
+        _systemctl(layout, str(kind), "stop")
+
+
+def unit_text(layout: Layout, kind: str) -> str:
+    return _UNIT.format(
+        user=f"User={_user_name()}\n" if kind == SYSTEM else "",
+        home=_quote(f"HOME={layout.home}"),
+        mark=_quote(f"{MARK}={layout.tree('daemon')}"),
+        command=" ".join(_quote(word).replace("$", "$$") for word in layout.program("daemon")),
+        target="multi-user.target" if kind == SYSTEM else "default.target",
+    )
+
+
+def sudo() -> list[str]:
+    return ["sudo", "-n"] if os.geteuid() else []
+
+
+def _record_path(layout: Layout) -> Path:
+    return layout.root / "boot.json"
+
+
+def _is_intact(layout: Layout, kind: str | None) -> bool:
+    if kind is None:
+        return False
+    if kind == CRON:
+        return _cron_line(layout) in (_read_crontab() or [])
+    path = _unit_path(layout, kind)
+    link = path.parent / f"{'multi-user' if kind == SYSTEM else 'default'}.target.wants" / path.name
+    return link.exists() and link.read_text() == unit_text(layout, kind)
+
+
+def _unit_path(layout: Layout, kind: str) -> Path:
+    own = Path(pwd.getpwuid(os.getuid()).pw_dir) / ".config/systemd/user"
+    return (Path("/etc/systemd/system") if kind == SYSTEM else own) / f"muster-skylet-{layout.node_id}.service"
+
+
+def _install_unit(layout: Layout, kind: str) -> bool:
+    path = _unit_path(layout, kind)
+    replaces, source = path.exists(), layout.root / "skylet.host.service"
+    write_file(source, unit_text(layout, kind))
+    if _run([*_privilege(kind), "install", "-D", "-m", "644", str(source), str(path)]) is None:
+        return False
+    # A reload takes the GPUs from running containers, and systemd loads a new unit without one.
+    if _systemctl(layout, kind, "enable", *([] if replaces else ["--no-reload"])):
+        return True
+    _run([*_privilege(kind), "rm", "-f", str(path)])
+    return False
+
+
+def _systemctl(layout: Layout, kind: str, *words: str) -> bool:
+    own = ["env", f"XDG_RUNTIME_DIR=/run/user/{os.getuid()}", "systemctl", "--user"]
+    program = [*sudo(), "systemctl"] if kind == SYSTEM else own
+    return _run([*program, *words, _unit_path(layout, kind).name]) is not None
+
+
+def _privilege(kind: str) -> list[str]:
+    return sudo() if kind == SYSTEM else []
+
+
+def _lingers() -> bool:
+    return Path("/var/lib/systemd/linger", _user_name()).exists()
+
+
+def _set_linger(action: str) -> bool:
+    argv = ["loginctl", "--no-ask-password", f"{action}-linger", _user_name()]
+    return _run(argv) is not None or _run([*sudo(), *argv]) is not None
+
+
+def _cron_line(layout: Layout) -> str:
+    # cron turns a bare % into a new line.
+    return "@reboot " + shlex.quote(str(script_path(layout))).replace("%", "\\%") + " >/dev/null 2>&1"
+
+
+def _read_crontab() -> list[str] | None:
+    """None when it cannot be read, which must never be taken for an empty one."""
+    try:
+        done = subprocess.run(
+            ["crontab", "-l"], capture_output=True, timeout=30, env={**os.environ, "LC_ALL": "C"}, check=False
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    if done.returncode:
+        return [] if b"no crontab" in done.stderr else None
+    return os.fsdecode(done.stdout).splitlines()
+
+
+def _set_cron_line(layout: Layout, present: bool) -> bool:
+    found = _read_crontab()
+    if found is None:
+        return False
+    ours = _cron_line(layout)
+    lines = [line for line in found if line != ours] + ([ours] if present else [])
+    if lines == found:
+        return True
+    return _run(["crontab", "-" if lines else "-r"], "".join(f"{line}\n" for line in lines)) is not None
+
+
+def _user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
+
+
+def _quote(word: str) -> str:
+    return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
+
+
+def _run(argv: Sequence[str], stdin: str = "") -> bytes | None:
+    """The program's output, or None if it is missing or failed."""
+    try:
+        return subprocess.run(argv, input=os.fsencode(stdin), capture_output=True, timeout=90, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None

@@ -1,0 +1,198 @@
+"""The one long-lived container in which setup, Ray and jobs run.
+
+It sees three folders of the host: the node's folder and the staging folder, at their own paths, and the workdir.
+A mount's files lie in the staging folder and are linked into place, so that a new mount needs no new container.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..base.errors import SkyletError
+from ..base.layout import CODE, Layout, read_json, write_file, write_json
+from ..base.processes import MARK
+from . import docker_engine, system
+from .docker_engine import staging
+
+# $0 is a file of variables and $1 the folder to start in. Limits do not pass through `docker exec`.
+LAUNCHER = """
+[ "$(ulimit -Sn)" -ge 65536 ] 2>/dev/null || ulimit -Sn 65536 2>/dev/null || ulimit -Sn "$(ulimit -Hn)"
+. "$0" && cd "$1" && shift && exec "$@"
+"""
+VARIABLES_KEPT_FOR = 600
+
+
+def staged_path(layout: Layout, target: str) -> Path:
+    if target == "~" or target.startswith("~/"):
+        return staging(layout) / "home" / target[2:]
+    return staging(layout) / "root" / target.lstrip("/")
+
+
+def container_name(layout: Layout) -> str:
+    return "muster-" + hashlib.sha256(os.fsencode(layout.root)).hexdigest()[:8]
+
+
+def previous_name(layout: Layout) -> str:
+    return f"{container_name(layout)}-previous"
+
+
+def _previous_path(layout: Layout) -> Path:
+    return layout.root / "previous-container.json"
+
+
+def remove_previous(layout: Layout) -> None:
+    """Never the node's own container, which the record names if a change was cut short."""
+    record = read_json(_previous_path(layout))
+    if record and record["id"] != read_json(layout.container, {}).get("id"):
+        _remove(record["docker"], record["id"])
+        _previous_path(layout).unlink()
+
+
+def _remove(docker: Sequence[str], identifier: str) -> None:
+    done = system.attempt([*docker, "rm", "--force", "--volumes", identifier])
+    if done.returncode and b"No such container" not in done.stderr:
+        raise SkyletError(f"cannot remove the container {identifier[:12]}: {system.complaint(done)}")
+
+
+class Container:
+    def __init__(self, layout: Layout, record: dict[str, Any]) -> None:
+        self.layout = layout
+        self.record = record
+        self.id: str = record["id"]
+        self.docker: list[str] = record["docker"]
+        self.uid: int = record["uid"]
+        self.gid: int = record["gid"]
+        self.home: str = record["home"]
+        self.shell: str = record["shell"]
+        self.env: dict[str, str] = record["env"]
+
+    @classmethod
+    def load(cls, layout: Layout) -> Container | None:
+        record = read_json(layout.container)
+        return cls(layout, record) if record else None
+
+    def save(self) -> None:
+        write_json(self.layout.container, self.record)
+
+    def exec(
+        self, argv: Sequence[str], variables: Mapping[str, str], folder: str, terminal: bool
+    ) -> tuple[list[str], dict[str, str]]:
+        """The client's argv and environment. Variables go by file: as options they would show in `ps`."""
+        self.share_code()
+        if self.layout.token.exists():
+            self.share(self.layout.token)
+        launcher = [self.shell, "-c", LAUNCHER, str(self._write_variables(variables)), folder]
+        marked = {MARK: variables[MARK]} if MARK in variables else {}
+        return [*self.docker, "exec", "-it" if terminal else "-i", self.id, *launcher, *argv], {**os.environ, **marked}
+
+    def as_root(self, argv: Sequence[str], what: str) -> bytes:
+        return system.output_of([*self.docker, "exec", "-u", "0", self.id, *argv], what, timeout=600)
+
+    def share(self, path: Path) -> None:
+        """Safe on the host, where only the login user gets past ~/.muster."""
+        if self.uid in (0, os.geteuid()):
+            return
+        _widen(path, 0o777 if path.is_dir() else 0o666)
+        for parent in path.parents:
+            if parent.is_relative_to(self.layout.root):
+                _widen(parent, 0o011)
+
+    def host_path(self, path: Path) -> Path | None:
+        if path.is_relative_to(self.layout.root) or path.is_relative_to(staging(self.layout)):
+            return path
+        if path.is_relative_to(Path(self.home, "workdir")):
+            return staged_path(self.layout, f"~/{path.relative_to(self.home)}")
+        return None
+
+    def state(self) -> str | None:
+        """Such as `running` or `exited`; None when it is gone, or the engine is down."""
+        done = system.attempt([*self.docker, "inspect", "--format", "{{.State.Status}}", self.id])
+        return None if done.returncode else done.stdout.decode().strip()
+
+    def start(self) -> None:
+        state = self.state()
+        if state == "running":
+            return
+        if state is None:
+            docker_engine.start(
+                self.docker, lambda _line: None, not system.is_local(self.layout) and system.can_be_root()
+            )
+        docker_engine.let_mounts_through(self.layout)
+        done = system.attempt([*self.docker, "start", self.id])
+        if done.returncode:
+            raise SkyletError(f"cannot start the container: {system.complaint(done)}. Launch again to make a new one.")
+
+    def stop(self) -> None:
+        if self.state() == "running":
+            system.output_of([*self.docker, "stop", self.id], "stop the container")
+
+    def remove(self) -> None:
+        self._let_go()
+        _remove(self.docker, self.id)
+        self._forget()
+
+    def set_aside(self) -> None:
+        """Keeps it, stopped, in the place of the one before: it may have files that nobody declared."""
+        self._let_go()
+        self.stop()
+        remove_previous(self.layout)
+        write_json(_previous_path(self.layout), {"docker": self.docker, "id": self.id})
+        system.attempt([*self.docker, "update", "--restart=no", self.id])
+        name = previous_name(self.layout)
+        # It may have that name already, if an earlier change was cut short here.
+        system.attempt([*self.docker, "rename", self.id, name])
+        if self.state():
+            system.output_of([*self.docker, "container", "inspect", name], "set the old container aside")
+        self._forget()
+
+    def _let_go(self) -> None:
+        with suppress(SkyletError):
+            self._give_files_back()
+
+    def _forget(self) -> None:
+        self.layout.container.unlink(missing_ok=True)
+        docker_engine.stop_letting_mounts_through(self.layout)
+
+    def _give_files_back(self) -> None:
+        """What the image's user wrote on the host becomes the login user's, who could not delete it otherwise."""
+        owner = f"{os.geteuid()}:{os.getegid()}"
+        folders = [str(self.layout.root), str(staging(self.layout))]
+        argv = ["find", *folders, "-xdev", "-exec", "chown", "-h", owner, "{}", "+"]
+        if system.can_be_root():
+            system.output_of(system.as_root(argv, "change owners"), "take the container's files back", timeout=600)
+        elif self.uid != os.geteuid():
+            self.start()
+            self.as_root(argv, "take the container's files back")
+
+    def share_code(self) -> None:
+        """The code was unpacked under the login user's umask."""
+        if self.uid not in (0, os.geteuid()) and not (CODE / "skylet").stat().st_mode & 0o004:
+            for path in [*CODE.rglob("*"), CODE, CODE.parent]:
+                _widen(path, 0o055 if path.is_dir() else 0o044)
+
+    def _write_variables(self, variables: Mapping[str, str]) -> Path:
+        names = [name for name in variables if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)]
+        text = os.fsencode("".join(f"export {name}={shlex.quote(variables[name])}\n" for name in names))
+        path = self.layout.root / "variables" / f"{hashlib.sha256(text).hexdigest()[:16]}.sh"
+        write_file(path, text)
+        path.touch()
+        self.share(path)
+        for other in path.parent.glob("*.sh"):
+            with suppress(FileNotFoundError):
+                if other.stat().st_mtime < time.time() - VARIABLES_KEPT_FOR:
+                    other.unlink()
+        return path
+
+
+def _widen(path: Path, bits: int) -> None:
+    status = path.stat()
+    if status.st_mode & bits != bits and status.st_uid == os.geteuid():
+        path.chmod(status.st_mode & 0o7777 | bits)

@@ -1,0 +1,63 @@
+"""The Docker engine on the host: finding, installing and starting it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from ..base.errors import SkyletError
+from ..base.layout import Layout
+from . import system
+
+START_PATIENCE = 120
+START_SERVICE = "systemctl start docker 2>/dev/null || service docker start"
+
+
+def start(docker: list[str], say: Callable[[str], None], may_ask: bool = True) -> None:
+    """The request may fail only because the engine is starting already, so its answer is what counts."""
+    if system.attempt(ping(docker)).returncode == 0:
+        return
+    asked = system.attempt(system.as_root(["sh", "-c", START_SERVICE], "start Docker")) if may_ask else None
+    try:
+        system.wait_until(lambda: not system.attempt(ping(docker)).returncode, "the Docker engine", say, START_PATIENCE)
+    except SkyletError:
+        cause = system.complaint(asked if asked and asked.returncode else system.attempt(ping(docker)))
+        raise SkyletError(f"the Docker engine did not start in {START_PATIENCE} s: {cause}") from None
+
+
+def ping(docker: list[str]) -> list[str]:
+    return [*docker, "version", "--format", "{{.Server.Version}}"]
+
+
+def let_mounts_through(layout: Layout) -> bool:
+    """Whether a bucket that is mounted later in the staging folder will appear in a running container."""
+    folder = str(staging(layout).resolve())
+    if _is_shared(folder) or system.is_local(layout) or not system.can_be_root():
+        return _is_shared(folder)
+    # systemd shares every mount. Without it, this folder becomes a shared mount of its own until the next boot.
+    system.attempt(system.as_root(["mount", "--rbind", "--make-rshared", folder, folder], "share mounts"))
+    return _is_shared(folder)
+
+
+def stop_letting_mounts_through(layout: Layout) -> None:
+    folder = str(staging(layout).resolve())
+    mount = _mount_holding(folder)
+    # Ours is the folder bound onto itself. A disk that the user mounted there has another root.
+    if mount and mount[4] == folder and mount[3].endswith("/files") and system.can_be_root():
+        system.attempt(system.as_root(["umount", folder], "stop sharing mounts"))
+
+
+def _is_shared(folder: str) -> bool:
+    return any(field.startswith("shared:") for field in _mount_holding(folder)[6:])
+
+
+def _mount_holding(folder: str) -> list[str]:
+    """Its fields in mountinfo: the fourth is its root, the fifth its place, and from the seventh its sharing."""
+    lines = Path("/proc/self/mountinfo").read_text(errors="surrogateescape").splitlines()
+    rows = [[field.replace("\\040", " ") for field in line.partition(" - ")[0].split()] for line in reversed(lines)]
+    return max((row for row in rows if Path(folder).is_relative_to(row[4])), key=lambda row: len(row[4]), default=[])
+
+
+def staging(layout: Layout) -> Path:
+    """Beside the node's folder and not in it, since what jobs wrote there outlives `down`."""
+    return layout.root.with_name("files")

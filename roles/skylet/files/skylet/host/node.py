@@ -1,0 +1,87 @@
+"""What jobs need to know of the node that they are on, and how their helpers are started there."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..base.layout import CODE, Layout, read_json
+from ..base.processes import MARK
+from .runtime import Command, Runtime, ray_variables
+
+PROGRAMS = CODE / "skylet" / "jobs" / "programs"
+
+
+class Peer(NamedTuple):
+    name: str
+    ip: str
+
+
+class Facts(NamedTuple):
+    cluster: str
+    name: str
+    ip: str
+    is_head: bool
+    spot: bool
+    cpus: int
+    gpus: int
+    cluster_nodes: list[Peer]  # known to the head only, which comes first
+
+
+def describe(layout: Layout) -> Facts:
+    config = read_json(layout.config, {})
+    myself = Peer(config.get("name", ""), config.get("address", ""))
+    return Facts(
+        cluster=config.get("cluster", ""),
+        name=myself.name,
+        ip=myself.ip,
+        is_head=config.get("role") == "head",
+        spot=bool(config.get("spot")),
+        cpus=max(int(config.get("cpus") or len(os.sched_getaffinity(0))), 1),
+        gpus=int(config.get("gpus") or 0),
+        cluster_nodes=[Peer(peer["name"], peer["ip"]) for peer in config.get("peers") or []] or [myself],
+    )
+
+
+def ray_address(layout: Layout) -> str | None:
+    """None on a cluster without Ray."""
+    return ray_variables(layout).get("RAY_ADDRESS")
+
+
+def ray_listens(address: str | None) -> bool:
+    import socket
+
+    host, _, port = (address or "").rpartition(":")
+    try:
+        socket.create_connection((host, int(port)), timeout=2).close()
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def plain_program(layout: Layout, name: str) -> Command:
+    """A program that needs only the standard library, so outside a container it works whatever setup broke."""
+    runtime = Runtime(layout)
+    python = runtime.python if runtime.in_container else sys.executable
+    return runtime.command([str(python), "-I", "-S", str(PROGRAMS / f"{name}.py")])
+
+
+def ray_program(layout: Layout, name: str, env: Mapping[str, str] | None = None) -> Command:
+    runtime = Runtime(layout)
+    return runtime.command([str(runtime.python), str(PROGRAMS / f"{name}.py")], env)
+
+
+def start_program(layout: Layout, name: str, argument: str, stdin: int, log: int) -> subprocess.Popen[bytes]:
+    """One of skylet's own, detached from the daemon and from the SSH session."""
+    return subprocess.Popen(
+        layout.program(name, argument),
+        env={**os.environ, MARK: layout.tree(f"{name}-runner/{argument}")},
+        cwd=layout.home,
+        stdin=stdin,
+        stdout=log,
+        stderr=log,
+        start_new_session=True,
+    )

@@ -1,0 +1,129 @@
+"""The host's own system: root, its first boot and its package manager."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from ..base.config import load_config
+from ..base.errors import SkyletError
+from ..base.layout import Layout
+from ..protocol.core import ErrorKind
+
+PATIENCE = 900
+CLOUD_INIT = Path("/run/cloud-init")
+APT_SETTINGS = Path("/etc/apt/apt.conf.d/90muster-lock-timeout")
+APT_LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/lib/apt/lists/lock")
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def shared_cache(layout: Layout) -> Path | None:
+    """The folder that the nodes of the local provider share; None on any other node."""
+    folder = load_config(layout).cache_dir
+    return Path(folder) if folder else None
+
+
+def is_local(layout: Layout) -> bool:
+    return load_config(layout).is_local
+
+
+def find_program(name: str) -> str | None:
+    return shutil.which(name, path=f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}")
+
+
+def attempt(
+    argv: Sequence[str],
+    stdin: bytes = b"",
+    timeout: float = 120,
+    env: Mapping[str, str] | None = None,
+    cwd: str | None = None,
+) -> subprocess.CompletedProcess[bytes]:
+    """Run a program to its end. One that is missing or too slow fails like any other."""
+    try:
+        return subprocess.run(argv, input=stdin, capture_output=True, timeout=timeout, env=env, cwd=cwd, check=False)
+    except subprocess.TimeoutExpired:
+        return subprocess.CompletedProcess(argv, 124, b"", f"no answer in {timeout:g} s".encode())
+    except OSError as error:
+        return subprocess.CompletedProcess(argv, 127, b"", f"cannot run {argv[0]}: {error.strerror}".encode())
+
+
+def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
+    return (done.stderr or done.stdout).decode(errors="replace").strip()[-1500:] or f"exit status {done.returncode}"
+
+
+def output_of(argv: Sequence[str], what: str, stdin: bytes = b"", timeout: float = 120) -> bytes:
+    done = attempt(argv, stdin, timeout)
+    if done.returncode:
+        raise SkyletError(f"cannot {what}: {complaint(done)}")
+    return done.stdout
+
+
+@functools.cache
+def can_be_root() -> bool:
+    return os.geteuid() == 0 or attempt(["sudo", "-n", "true"]).returncode == 0
+
+
+def as_root(argv: Sequence[str], purpose: str) -> list[str]:
+    if not can_be_root():
+        raise SkyletError(
+            f"root is needed to {purpose}, and the login user has no sudo without a password.", ErrorKind.NEEDS_ROOT
+        )
+    return list(argv) if os.geteuid() == 0 else ["sudo", "-n", *argv]
+
+
+def skylet_as_root(layout: Layout, purpose: str, *arguments: str) -> list[str]:
+    """With no arguments it answers one call. -B keeps root's files out of the login user's folder."""
+    python = [str(layout.code / "python"), "-I", "-S", "-B", str(layout.code / "current")]
+    return as_root(["env", f"HOME={layout.home}", *python, *arguments], purpose)
+
+
+def execute(_layout: Layout, argv: list[str]) -> None:
+    """Become `argv`, with the variables given on stdin: sudo would drop them, or write them to its log."""
+    os.execve(argv[0], argv, json.load(sys.stdin))
+
+
+def wait_until(is_done: Callable[[], bool], what: str, say: Callable[[str], None], patience: float = PATIENCE) -> None:
+    began = time.monotonic()
+    speak_at = 0.0
+    while not is_done():
+        waited = time.monotonic() - began
+        if waited > patience:
+            raise SkyletError(f"gave up after {patience:g} s of waiting for {what}. Look at the node and launch again.")
+        if waited >= speak_at:
+            say(f"Waiting for {what} ({waited:.0f} s)")
+            speak_at += 15
+        time.sleep(min(1.0, 0.05 + waited / 10))
+
+
+def is_booting() -> bool:
+    """cloud-init writes status.json when it begins, and result.json when it ends, well or not."""
+    return (CLOUD_INIT / "status.json").exists() and not (CLOUD_INIT / "result.json").exists()
+
+
+def apt_is_locked(locks: Sequence[str] = APT_LOCKS) -> bool:
+    """The lock files are root's, but anyone may read the kernel's table of locks."""
+    statuses = [os.stat(path) for path in locks if os.path.exists(path)]
+    if not statuses:
+        return False
+    # An overlay reports another device there than stat does, so only inode numbers are compared.
+    held = {field.rpartition(":")[2] for field in Path("/proc/locks").read_text().split() if field.count(":") == 2}
+    return any(str(status.st_ino) in held for status in statuses)
+
+
+def make_apt_patient(layout: Layout) -> None:
+    """A file, since the user's `sudo apt-get` sees none of our variables."""
+    if APT_SETTINGS.parent.is_dir() and not APT_SETTINGS.exists() and not is_local(layout) and can_be_root():
+        setting = f'// Written by muster.cluster; `down` removes it.\nDPkg::Lock::Timeout "{PATIENCE}";\n'
+        attempt(as_root(["install", "-m", "644", "/dev/stdin", str(APT_SETTINGS)], "configure apt"), setting.encode())
+
+
+def restore_apt(layout: Layout) -> None:
+    if APT_SETTINGS.exists() and not is_local(layout) and can_be_root():
+        attempt(as_root(["rm", "-f", str(APT_SETTINGS)], "configure apt"))

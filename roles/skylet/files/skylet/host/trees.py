@@ -1,0 +1,34 @@
+"""Process trees that run as setup and jobs do, so inside the container if there is one."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from ..base import processes
+from ..base.errors import SkyletError
+from .runtime import Command, Runtime
+
+GRACE = 3
+
+
+def kept(runtime: Runtime, name: str, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Command:
+    """A command that exits only once all that `argv` started is gone."""
+    tag = runtime.layout.tree(name)
+    return runtime.command([*_script(runtime), "keep", tag, str(GRACE), *argv], {**(env or {}), processes.MARK: tag})
+
+
+def end(runtime: Runtime, name: str) -> None:
+    tag = runtime.layout.tree(name)
+    if runtime.in_container:
+        # From the host, the container's processes are another user's. A stopped container has nothing to end.
+        with suppress(OSError, SkyletError, subprocess.TimeoutExpired):
+            command = runtime.command([*_script(runtime), "end", tag, str(GRACE)])
+            subprocess.run(command.argv, env=command.env, input=b"", capture_output=True, timeout=60, check=False)
+    processes.end_tree(tag, GRACE)
+
+
+def _script(runtime: Runtime) -> list[str]:
+    return [runtime.python if runtime.in_container else sys.executable, "-I", "-S", processes.__file__]

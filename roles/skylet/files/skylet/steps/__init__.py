@@ -1,0 +1,1 @@
+"""What every setup step is made of. The steps themselves are features."""

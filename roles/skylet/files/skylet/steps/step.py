@@ -1,0 +1,85 @@
+"""A step: slow work on a node that runs in the background, and only when its inputs have changed."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Generic
+
+from ..base import logfile
+from ..base.errors import SkyletError
+from ..base.layout import Layout, is_locked, read_json
+from ..protocol.steps import Settings
+
+
+class Step(Generic[Settings]):
+    """Subclass it and name it in verbs.STEPS. Settings are stored, so they hold no secrets."""
+
+    def __init__(self, layout: Layout, name: str, settings: Settings) -> None:
+        self.layout = layout
+        self.name = name
+        self.settings = settings
+
+    def inputs(self) -> Any:
+        """What else on the node, as JSON, makes this step run again when it changes."""
+        return None
+
+    def is_intact(self) -> bool:
+        """Whether what the step made is still there. Every launch asks, so it must be cheap."""
+        return True
+
+    def apply(self) -> None:
+        """Do the work, or raise SkyletError."""
+
+    def say(self, line: str) -> None:
+        with suppress(OSError):
+            logfile.append(self.layout.setup_log, line.encode(errors="replace") + b"\n")
+
+    def run(
+        self, argv: Sequence[str], what: str, env: Mapping[str, str] | None = None, cwd: Path | str | None = None
+    ) -> None:
+        """Run a command with its output in the setup log."""
+        with self.layout.setup_log.open("ab") as log:
+            status = subprocess.call(argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        if status:
+            raise SkyletError(f"{what} exited with status {status}")
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps([self.settings, self.inputs()], sort_keys=True).encode()).hexdigest()
+
+    def is_current(self) -> bool:
+        done = last_applied(self.layout, self.name)
+        return done is not None and done["fingerprint"] == self.fingerprint() and self.is_intact()
+
+
+def last_applied(layout: Layout, name: str) -> dict[str, Any] | None:
+    """The `settings` and `fingerprint` with which a step last succeeded."""
+    record: dict[str, Any] | None = read_json(record_path(layout, name))
+    return record
+
+
+def steps_are_running(layout: Layout) -> bool:
+    return is_locked(layout.steps / "worker.lock")
+
+
+def record_path(layout: Layout, name: str) -> Path:
+    return layout.steps / "done" / f"{name}.json"
+
+
+class HintedStep(Step[Settings]):
+    """`settings["hints"]` is left out of the fingerprint: a new default version, say, must not reinstall a node."""
+
+    @property
+    def hints(self) -> dict[str, Any]:
+        stated: Mapping[str, Any] = self.settings
+        return dict(stated.get("hints", {}))
+
+    def compared(self) -> dict[str, Any]:
+        return {key: value for key, value in self.settings.items() if key != "hints"}
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps([self.compared(), self.inputs()], sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,37 @@
+"""What a step waits for before it uses the host's package manager, and how it installs a package."""
+
+from __future__ import annotations
+
+from ..base.errors import SkyletError
+from ..host import system
+from ..protocol.steps import Settings
+from .step import Step
+
+
+def wait_for_boot(step: Step[Settings]) -> None:
+    if not system.is_local(step.layout):
+        system.wait_until(lambda: not system.is_booting(), "cloud-init to finish", step.say)
+
+
+def wait_for_apt(step: Step[Settings]) -> None:
+    system.wait_until(lambda: not system.apt_is_locked(), "another program to release the dpkg lock", step.say)
+
+
+def install_package(step: Step[Settings], debian: str, fedora: str) -> None:
+    if system.is_local(step.layout):
+        raise SkyletError(f"the local provider installs no system packages. Install {debian}, and launch again.")
+    wait_for_boot(step)
+    purpose = f"install {debian}"
+    if apt := system.find_program("apt-get"):
+        quiet = ["env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1"]
+        command = system.as_root([*quiet, apt, "-q", "-y", "-o", f"DPkg::Lock::Timeout={system.PATIENCE}"], purpose)
+        step.say(f"Installing {debian}")
+        wait_for_apt(step)
+        # One broken source fails the update, and need not be the one that has our package.
+        if (update := system.attempt([*command, "update"], timeout=system.PATIENCE)).returncode:
+            step.say(system.complaint(update))
+        step.run([*command, "install", "--no-install-recommends", debian], f"apt-get install {debian}")
+    elif dnf := system.find_program("dnf") or system.find_program("yum"):
+        step.run(system.as_root([dnf, "-y", "install", fedora], purpose), f"dnf install {fedora}")
+    else:
+        raise SkyletError(f"this node lacks {debian} and has neither apt nor dnf. Install it in `host_setup`.")

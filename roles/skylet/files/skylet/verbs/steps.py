@@ -1,0 +1,159 @@
+"""The queue of steps: the verbs that fill and follow it, and the worker that empties it.
+
+A launch starts the steps on every node and then waits, so five Ansible forks do not mean five nodes at a time.
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ..base import logfile
+from ..base.call import Call
+from ..base.errors import SkyletError
+from ..base.layout import Layout, locked, read_json, write_json
+from ..steps.step import Step, last_applied, record_path, steps_are_running
+from . import table
+
+LOG_CHUNK = 1 << 20
+TAIL_LINES = 20
+# Each call is a process, so a follower gets its lines in batches.
+GATHER_SECONDS = 1.0
+
+
+def check(call: Call[dict[str, Any]]) -> dict[str, Any]:
+    """Name those of `steps` that have work to do."""
+    return {"pending": [entry["name"] for entry in call.args["steps"] if _is_due(call.layout, entry)]}
+
+
+def start(call: Call[dict[str, Any]]) -> dict[str, Any]:
+    """Queue `steps` for the launch `run`. After one has failed, that launch's later ones are dropped."""
+    layout = call.layout
+    with _progress(layout) as progress:
+        running = steps_are_running(layout)
+        if progress.get("run") != call.args["run"]:
+            queue = progress["queue"] if running else []
+            layout.logs.mkdir(parents=True, exist_ok=True)
+            offset = logfile.size_of(layout.setup_log)
+            progress.update(run=call.args["run"], queue=queue, ran=[], failure=None, offset=offset, shown=offset)
+        if progress["failure"] or not (running or any(_is_due(layout, entry) for entry in call.args["steps"])):
+            return {"started": False}
+        progress["queue"] += call.args["steps"]
+        if not running:
+            _start_worker(layout)
+    return {"started": True}
+
+
+def wait(call: Call[dict[str, Any]]) -> dict[str, Any]:
+    """Return when the queue is empty, or after `timeout`; with `follow`, also when the log has more than `offset`."""
+    layout, began = call.layout, time.monotonic()
+    offset = call.args.get("offset")
+    if offset is None:
+        offset = read_json(layout.steps / "progress.json", {}).get("shown", 0)
+    while steps_are_running(layout) and (waited := time.monotonic() - began) < call.args["timeout"]:
+        if call.args.get("follow") and waited >= GATHER_SECONDS and logfile.size_of(layout.setup_log) > offset:
+            break
+        time.sleep(0.05)
+    with _progress(layout) as progress:
+        running = steps_are_running(layout)
+        if not running and progress.get("queue"):
+            _fail(layout, progress, "it was interrupted, perhaps by a reboot or a full disk")
+        if call.args.get("follow"):
+            call.reply_payload, offset = logfile.read(layout.setup_log, offset, LOG_CHUNK)
+        if not running:
+            progress["shown"] = offset  # where this launch's next wait goes on
+    return {
+        "done": not running and len(call.reply_payload) < LOG_CHUNK,
+        "current": progress["queue"][0]["name"] if progress.get("queue") else None,
+        "ran": progress.get("ran", []),
+        "failure": progress.get("failure"),
+        "offset": offset,
+    }
+
+
+def read_log(call: Call[dict[str, Any]]) -> dict[str, Any]:
+    call.reply_payload, offset = logfile.read(call.layout.setup_log, call.args["offset"], LOG_CHUNK)
+    return {"offset": offset}
+
+
+def work(layout: Layout, arguments: list[str]) -> None:
+    """The background worker. It inherits its lock, and lets go of it only while it sees an empty queue."""
+    lock = int(arguments[0])
+    os.set_inheritable(lock, False)
+    while True:
+        with _progress(layout) as progress:
+            if not progress["queue"]:
+                os.close(lock)
+                return
+            entry, run = progress["queue"][0], progress["run"]
+            progress["offset"] = logfile.size_of(layout.setup_log)  # a failure shows only its own step's lines
+        began, error, ran = time.time(), None, False
+        try:
+            ran = _apply(layout, entry)
+        except (SkyletError, OSError) as cause:
+            error = str(cause)
+        except Exception:
+            error = traceback.format_exc()
+        with _progress(layout) as progress:
+            # A failure left over from an abandoned launch must not fail the one that came after it.
+            if error and progress["run"] == run:
+                _fail(layout, progress, error)
+                continue
+            progress["queue"].pop(0)
+            if ran:
+                progress["ran"].append({"name": entry["name"], "began": began, "seconds": time.time() - began})
+
+
+def _step(layout: Layout, entry: dict[str, Any]) -> Step[Any]:
+    step: Step[Any] = table.load(table.STEPS, entry["name"])(layout, entry["name"], entry["settings"])
+    return step
+
+
+def _is_due(layout: Layout, entry: dict[str, Any]) -> bool:
+    return bool(entry.get("force")) or not _step(layout, entry).is_current()
+
+
+def _apply(layout: Layout, entry: dict[str, Any]) -> bool:
+    if not _is_due(layout, entry):
+        return False
+    step, record = _step(layout, entry), record_path(layout, entry["name"])
+    previous = last_applied(layout, step.name)
+    if previous:
+        # Half done is not done; the settings stay so that the step can see what it replaces.
+        write_json(record, {**previous, "fingerprint": None})
+    step.apply()
+    write_json(record, {"settings": step.settings, "fingerprint": step.fingerprint()})
+    return True
+
+
+@contextmanager
+def _progress(layout: Layout) -> Iterator[dict[str, Any]]:
+    with locked(layout.steps / "progress.lock"):
+        progress = read_json(layout.steps / "progress.json", {})
+        yield progress
+        write_json(layout.steps / "progress.json", progress)
+
+
+def _start_worker(layout: Layout) -> None:
+    with locked(layout.steps / "worker.lock") as lock, layout.setup_log.open("ab") as log:
+        subprocess.Popen(
+            layout.program("steps", str(lock)),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=layout.home,
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+
+
+def _fail(layout: Layout, progress: dict[str, Any], message: str) -> None:
+    start_of_tail = max(progress["offset"], logfile.size_of(layout.setup_log) - 8192)
+    lines = logfile.read(layout.setup_log, start_of_tail, LOG_CHUNK)[0].decode(errors="replace").splitlines()
+    progress["failure"] = {"step": progress["queue"][0]["name"], "message": message, "tail": lines[-TAIL_LINES:]}
+    progress["queue"] = []

@@ -1,0 +1,103 @@
+"""Everything that can be asked of skylet, by name. Imports are lazy, since each call is a new process."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from ..base.errors import SkyletError
+from ..protocol.core import ErrorKind
+
+# function(call: rpc.Call) -> dict
+VERBS = {
+    "autostop": "features.autostop.policy:arm",
+    "configure": "verbs.configure:configure",
+    "copy_align": "features.files.copies:align",
+    "copy_record": "features.files.copies:read_record",
+    "copy_settle": "features.files.copies:settle",
+    "docker_digest": "features.docker.registry:image_digest",
+    "docker_password": "features.docker.registry:receive_password",
+    "files_apply": "features.files.sync:apply",
+    "files_manifest": "features.files.sync:manifest",
+    "files_plan": "features.files.sync:plan",
+    "files_prune": "features.files.sync:prune",
+    "files_put": "features.files.sync:put",
+    "files_read": "features.files.sync:read",
+    "files_stale": "features.files.sync:stale",
+    "halt": "features.teardown:halt",
+    "job_cancel": "features.jobs.calls:cancel",
+    "job_list": "features.jobs.calls:list_jobs",
+    "job_log": "features.jobs.log_calls:read_log",
+    "job_submit": "features.jobs.calls:submit",
+    "jobs_end": "features.jobs.hooks:end_for_stop",
+    "jobs_resume": "features.jobs.hooks:resume_pending",
+    "launch_begin": "features.jobs.submissions:begin_launch",
+    "lease": "host.leases:lease",
+    "managed_ask": "features.managed:ask",
+    "managed_install": "features.managed:install",
+    "managed_upload": "features.managed:upload",
+    "outputs_declare": "verbs.outputs:declare",
+    "outputs_fetched": "verbs.outputs:note_fetched",
+    "outputs_flush": "verbs.outputs:flush",
+    "outputs_list": "verbs.outputs:list_files",
+    "outputs_prepare": "verbs.outputs:prepare",
+    "outputs_read": "verbs.outputs:read",
+    "outputs_survey": "verbs.outputs:survey",
+    "outputs_upload": "verbs.outputs:upload",
+    "packages_applied": "features.python.calls:applied_inputs",
+    "packages_needed": "features.python.calls:needed",
+    "packages_outdated": "features.python.calls:outdated",
+    "packages_reach": "features.python.calls:reach",
+    "ray_busy": "features.ray.work:busy",
+    "ray_nodes": "features.ray.nodes:wait",
+    "remove": "features.teardown:remove",
+    "restart": "verbs.configure:restart",
+    "retire": "features.predecessor:retire",
+    "spec_read": "verbs.stored_spec:read",
+    "spec_write": "verbs.stored_spec:write",
+    "status": "verbs.status:status",
+    "steps_check": "verbs.steps:check",
+    "steps_log": "verbs.steps:read_log",
+    "steps_start": "verbs.steps:start",
+    "steps_wait": "verbs.steps:wait",
+    "submission_close": "features.jobs.submissions:close_submission",
+    "submission_open": "features.jobs.submissions:open_submission",
+    "submission_read": "features.jobs.submissions:read_submission",
+    "token": "verbs.configure:token",
+}
+
+# function(layout, arguments) -> exit status; started with Layout.program
+PROGRAMS = {
+    "daemon": "daemon.main:main",
+    "errand": "features.outputs.worker_tasks:main",
+    "execute": "host.system:execute",
+    "handover": "features.jobs.following:main",
+    "job": "features.jobs.runner:main",
+    "ray": "features.ray.launcher:main",
+    "save-outputs": "features.outputs.cluster:main",
+    "shell": "host.scripts:open_shell",
+    "shutdown": "features.teardown:shutdown",
+    "steps": "verbs.steps:work",
+}
+
+# subclasses of steps.Step
+STEPS = {
+    "bucket_copies": "features.files.copies:CopiesStep",
+    "container": "features.docker.step:ContainerStep",
+    "files": "features.files.sync:FilesStep",
+    "host_setup": "features.setup:ScriptStep",
+    "mounts": "features.files.mounts:MountsStep",
+    "packages": "features.python.step:PackagesStep",
+    "ray": "features.ray.step:RayStep",
+    "rclone": "features.files.buckets:RcloneStep",
+    "setup": "features.setup:SetupStep",
+    "sky_workdir": "features.files.sync:SkyWorkdirStep",
+    "versions": "features.python.step:VersionsStep",
+}
+
+
+def load(table: dict[str, str], name: str) -> Any:
+    if name not in table:
+        raise SkyletError(f"this node's skylet does not know `{name}`. Launch again to upgrade it.", ErrorKind.UNKNOWN)
+    module, attribute = table[name].split(":")
+    return getattr(importlib.import_module(f"..{module}", __package__), attribute)
