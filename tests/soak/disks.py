@@ -108,7 +108,7 @@ class Skylet(NodeCaller):
     def __init__(self, disks: Disks, node: Node) -> None:
         self.name, self.id, self.disks = node.name, node.id, disks
 
-    def exchange(self, verb: str, args: Mapping[str, Any] | None = None, payload: bytes = b"", timeout: float = 0):
+    def send(self, verb: str, args: Mapping[str, Any] | None = None, payload: bytes = b"", timeout: float = 0):
         world = self.disks.world
         with world.faults.step(self, is_write=verb in ("outputs_read", "outputs_fetched", "outputs_upload")):
             if not any(each.id == self.id and each.state == "running" for each in world.machines()):

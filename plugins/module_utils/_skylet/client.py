@@ -6,7 +6,7 @@ import json
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, overload
 
 from .._base.context import Completed
 from .._base.errors import MusterError
@@ -31,9 +31,9 @@ class Channel(Protocol):
 class NodeError(MusterError):
     """skylet refused or failed; `kind` is that of its SkyletError."""
 
-    def __init__(self, message: str, kind: ErrorKind = ErrorKind.FAILED) -> None:
+    def __init__(self, message: str, kind: ErrorKind | str = ErrorKind.FAILED) -> None:
         super().__init__(message)
-        self.kind = kind
+        self.kind: ErrorKind = decode(ErrorKind, kind)
 
 
 class NodeUnreachable(NodeError):
@@ -44,9 +44,17 @@ class NotInstalled(NodeError):
     """The node has no skylet."""
 
 
+if TYPE_CHECKING:
+    import typing_extensions
+
+    _Result = typing_extensions.TypeVar("_Result", default=dict[str, Any])
+else:
+    _Result = Result
+
+
 @dataclass(frozen=True)
-class Reply(Generic[Result]):
-    result: Result
+class Reply(Generic[_Result]):
+    result: _Result
     payload: bytes
 
 
@@ -96,7 +104,7 @@ class NodeCaller:
         if reply is None or len(payload) < reply["size"]:
             raise self._unreachable(done)
         if "error" in reply:
-            raise NodeError(f"{self.name}: {reply['error']}", decode(ErrorKind, reply["kind"]))
+            raise NodeError(f"{self.name}: {reply['error']}", reply["kind"])
         return Reply(reply["result"], payload[: reply["size"]])
 
     def _unreachable(self, done: Completed) -> NodeUnreachable:

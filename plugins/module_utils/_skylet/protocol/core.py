@@ -73,12 +73,13 @@ class Changed(TypedDict):
 
 
 def decode(kind: type[T], parsed: Any) -> T:
-    """Returns parsed JSON as the TypedDict `kind`, with enum members in place of their values.
+    """Returns parsed JSON as `kind`, with enum members in place of their values.
 
     Nothing is checked, since the other side may be of another release: missing keys stay missing, unknown ones are
     kept, and a value that an enum lacks stays text and equals no member.
     """
-    convert = _converter(kind)
+    hint: Any = kind
+    convert = _converter(hint)
     decoded: T = convert(parsed) if convert else parsed
     return decoded
 

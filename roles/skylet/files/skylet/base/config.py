@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from ..protocol.core import ErrorKind
+from . import providers
 from .errors import SkyletError
 from .layout import Layout, read_json
 
@@ -45,7 +46,7 @@ class Config(NamedTuple):
     @property
     def is_rented(self) -> bool:
         """Whether the machine exists for this cluster alone, and costs money while it is up."""
-        return self.provider not in (None, "local", "static")
+        return self.provider is not None and providers.describe(self.provider).get("rented", True)
 
     @property
     def is_local(self) -> bool:

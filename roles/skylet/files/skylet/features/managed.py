@@ -16,7 +16,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from ..base import processes
+from ..base import processes, providers
 from ..base.call import Call
 from ..base.errors import SkyletError
 from ..base.layout import Layout, is_locked, locked, read_json, write_json
@@ -131,7 +131,8 @@ def _start(layout: Layout) -> None:
 def _command(layout: Layout, action: str) -> tuple[list[str], dict[str, str]]:
     runtime, settings = Runtime(layout), _settings(layout)
     # A local controller is given the credentials of each submission, in place of those that it was launched with.
-    dropped = ("ANSIBLE_", "AWX_", *(("AWS_", "SCP_") if settings["env"] else ()))
+    credentials = [prefix for each in providers.describe_all() for prefix in each.get("credential_prefixes", ())]
+    dropped = ("ANSIBLE_", "AWX_", *(credentials if settings["env"] else ()))
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     env = {**inherited, "MUSTER_STATE_DIR": str(folder(layout) / "state"), **settings["env"], **runtime.variables()}
     code = folder(layout) / "code" / settings["code"]

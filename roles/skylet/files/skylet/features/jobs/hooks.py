@@ -46,8 +46,8 @@ def _is_booting(layout: Layout) -> bool:
 
 def _watch_for_notices(layout: Layout) -> None:
     global _notice_watcher
-    if _notice_watcher is None and notices.is_watched_here(layout):
-        _notice_watcher = threading.Thread(target=notices.watch, args=(layout,), daemon=True)
+    if _notice_watcher is None and (check := notices.spot_check(layout)):
+        _notice_watcher = threading.Thread(target=notices.watch, args=(layout, check), daemon=True)
         _notice_watcher.start()
 
 

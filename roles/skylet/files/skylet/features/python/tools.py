@@ -15,6 +15,7 @@ from ...base.errors import SkyletError
 from ...base.layout import Layout
 from ...host import system
 from ...host.runtime import Command, Runtime
+from ...protocol.core import ErrorKind
 from . import index, uv
 from .index import Index
 
@@ -48,7 +49,7 @@ class Tools:
     def describe(self, interpreter: str) -> Facts:
         done = self.attempt([interpreter, str(PROGRAMS / "describe.py")])
         if done.returncode:
-            kind = "absent" if done.returncode == 127 else "failed"
+            kind = ErrorKind.NO_PYTHON if done.returncode == 127 else ErrorKind.FAILED
             raise SkyletError(f"cannot use {interpreter} as the cluster's Python: {system.complaint(done)}", kind)
         return dict(json.loads(done.stdout.rpartition(b"\n")[2]))
 

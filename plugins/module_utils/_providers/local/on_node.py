@@ -1,0 +1,10 @@
+"""What skylet needs to know of a local node."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..._skylet.protocol.providers import OnNode
+
+ON_NODE: OnNode = {"rented": False}
