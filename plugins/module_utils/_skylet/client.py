@@ -70,7 +70,7 @@ class NodeCaller:
     @overload
     def call(self, verb: str, args: Mapping[str, Any] | None = None, timeout: float = ...) -> dict[str, Any]: ...
     def call(self, verb: Any, args: Any = None, timeout: float = 120) -> Any:
-        """Makes a call and returns its result. Raises NodeError, of which NodeUnreachable and NotInstalled are kinds."""
+        """Makes a call and returns its result. Raises NodeError, NodeUnreachable or NotInstalled."""
         return self.exchange(verb, args, timeout=timeout).result
 
     @overload

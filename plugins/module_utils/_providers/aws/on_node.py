@@ -13,7 +13,7 @@ METADATA_SERVICE = "http://169.254.169.254"
 
 
 def spot_check() -> SpotCheck | None:
-    """As for the AWS SDKs, variables can move the metadata service or turn it off. One that is named is always asked."""
+    """As for the AWS SDKs, variables can move the metadata service or turn it off. A named one is always asked."""
     disabled = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
     endpoint = os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT") or (None if disabled else METADATA_SERVICE)
     return (lambda: noticed_instance(endpoint)) if endpoint else None

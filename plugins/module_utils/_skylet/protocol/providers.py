@@ -7,7 +7,7 @@ it takes these types under TYPE_CHECKING. It sets `ON_NODE: OnNode`, and a provi
 from collections.abc import Callable, Sequence
 from typing import Optional, TypedDict
 
-# Asks once. Returns the machine's ID if it is about to be taken away, and raises OSError or ValueError if it cannot tell.
+# Returns the machine's ID if it is about to be taken away. Raises OSError or ValueError if it cannot tell.
 SpotCheck = Callable[[], Optional[str]]
 
 

@@ -194,7 +194,8 @@ def _prepare_engine(step: Step[Settings]) -> list[str]:
         return docker
     if system.is_local(step.layout) or not system.can_be_root():
         raise SkyletError(
-            f"cannot use Docker: {system.complaint(first)}\nStart the engine, and put the login user in the group docker."
+            f"cannot use Docker: {system.complaint(first)}\n"
+            "Start the engine, and put the login user in the group docker."
         )
     with_sudo = system.as_root(docker, "use Docker")
     docker_engine.start(with_sudo, step.say)

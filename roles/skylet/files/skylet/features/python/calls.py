@@ -10,6 +10,7 @@ from ...base.call import Call
 from ...base.errors import SkyletError
 from ...host import system
 from ...host.runtime import Runtime
+from ...protocol.core import ErrorKind
 from ...steps import system_packages
 from ...steps.step import last_applied, steps_are_running
 from ..files.sync import ledger_of
@@ -52,7 +53,7 @@ def needed(call: Call[dict[str, Any]]) -> dict[str, Any]:
         if facts is None and (existing := choice.choose_existing(tools, settings)):
             facts = existing.base
     except SkyletError as error:
-        if error.kind != "absent":
+        if error.kind != ErrorKind.NO_PYTHON:
             raise
         return {"needs": "setup"}
     if facts is None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...base.errors import SkyletError
 from ...host.runtime import Runtime
+from ...protocol.core import ErrorKind
 from ...steps import system_packages
 from ...steps.step import HintedStep, last_applied
 from ..queue.activity import refuse_while_busy
@@ -40,7 +41,7 @@ class PackagesStep(HintedStep[dict[str, Any]]):
         try:
             self.builder().build(after_setup=False)
         except SkyletError as error:
-            if error.kind != "absent" or not self.hints["has_setup"]:
+            if error.kind != ErrorKind.NO_PYTHON or not self.hints["has_setup"]:
                 raise
             refuse_while_busy(self, "replacing the Python environment")
             self.say(f"{self.settings['python']} does not exist yet, so packages are installed after setup")
