@@ -107,7 +107,7 @@ from ..module_utils._base.errors import MusterError
 from ..module_utils._clusters.autostop import arm_cluster
 from ..module_utils._clusters.clusters import Clusters
 from ..module_utils._clusters.stored_spec import completed, read_record
-from ..module_utils._module import SPEC_OPTIONS, read_options, run_module
+from ..module_utils._modules.adapter import SPEC_OPTIONS, read_options, run_module
 from ..module_utils._spec.parse import parse_part
 
 SETTINGS = {

@@ -133,7 +133,7 @@ from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
 from ..module_utils._clusters.clusters import Clusters
-from ..module_utils._module import SPEC_OPTIONS, host_results, read_options, run_module
+from ..module_utils._modules.adapter import SPEC_OPTIONS, host_results, read_options, run_module
 from ..module_utils._providers.registry import describe
 from ..module_utils._provision.options import LaunchOptions
 

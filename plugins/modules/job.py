@@ -109,7 +109,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.errors import MusterError
-from ..module_utils._module_runner import ModuleRunner
+from ..module_utils._modules.runner import ModuleRunner
 from ..module_utils._skylet.jobs import UNFINISHED, HeadQueue, job_result
 
 ARGUMENTS = {

@@ -77,7 +77,7 @@ from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
 from ..module_utils._clusters.clusters import Clusters
-from ..module_utils._module import SPEC_OPTIONS, read_options, run_module
+from ..module_utils._modules.adapter import SPEC_OPTIONS, read_options, run_module
 from ..module_utils._providers.registry import HOSTS_PROVIDER
 
 

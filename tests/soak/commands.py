@@ -6,8 +6,8 @@ from unittest import mock
 
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._clusters import clusters as clusters_module
+from ansible_collections.muster.cluster.plugins.module_utils._clusters import output_folders, output_guard
 from ansible_collections.muster.cluster.plugins.module_utils._clusters.billing import billed_on_error
-from ansible_collections.muster.cluster.plugins.module_utils._outputs import keeper, targets
 from ansible_collections.muster.cluster.plugins.module_utils._provision.options import LaunchOptions
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node, PowerOff
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import ClusterSpec
@@ -63,7 +63,7 @@ class Commands:
         self.world, self.disks = world, disks
         self.armed: Mapping[str, PowerOff] = {}  # what the nodes were last told about ending themselves
 
-        class Releasing(keeper.Keeper):
+        class Releasing(output_guard.OutputGuard):
             """The real one, which also tells Disks what it lets go."""
 
             def before_deleting(self, nodes: Sequence[Node], check: bool = False) -> None:
@@ -80,7 +80,7 @@ class Commands:
                 disks.give_up(ids if "unsaved" in self.force else ())
 
         cleanup.enter_context(
-            mock.patch.multiple(clusters_module, Keeper=Releasing, open_provider=lambda spec, *_: world.open(spec))
+            mock.patch.multiple(clusters_module, OutputGuard=Releasing, open_provider=lambda spec, *_: world.open(spec))
         )
         cleanup.enter_context(mock.patch.dict(registry.TRANSPORTS, ssh=lambda _context: ModelledSsh(world)))
 
@@ -105,7 +105,7 @@ class Commands:
     def fetch(self, spec: ClusterSpec, force: Collection[str]) -> ClusterInfo:
         clusters = self._clusters()
         found = clusters.require(spec)
-        clusters.keeper(spec, found, force, spec.outputs).fetch()
+        clusters.output_guard(spec, found, force, spec.outputs).fetch()
         return found
 
     def _clusters(self) -> clusters_module.Clusters:
@@ -114,7 +114,7 @@ class Commands:
         return clusters
 
     def _set_up(self, spec: ClusterSpec, cluster: ClusterInfo) -> ClusterInfo:
-        targets.remember(spec, self.world.context)
+        output_folders.remember(spec, self.world.context)
         if spec.autostop:
             with billed_on_error(cluster):
                 self.armed = self._clusters().arm_power_off(spec, cluster, spec.autostop.down)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -24,17 +24,18 @@ class Completed:
 
     @property
     def error_text(self) -> str:
+        """Standard error as text."""
         return self.stderr.decode(errors="replace").strip()
 
 
 class Runner(Protocol):
-    """Runs a program to its end, from any thread. It never raises: see TIMED_OUT and NOT_FOUND."""
+    """Runs a program to its end, from any thread. It never raises: the status is then TIMED_OUT or NOT_FOUND."""
 
     def __call__(self, argv: Sequence[str], *, stdin: bytes = b"", timeout: float = 60) -> Completed: ...
 
 
 def default_state_dir(environ: Mapping[str, str] = os.environ) -> Path:
-    """The one folder where the controller keeps its cache, logs, generated key and local nodes."""
+    """The state folder: MUSTER_STATE_DIR, or else `muster` in the user's XDG state folder."""
     if environ.get("MUSTER_STATE_DIR"):
         return Path(environ["MUSTER_STATE_DIR"]).expanduser().absolute()
     return Path(environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "muster"
@@ -46,6 +47,8 @@ def _ignore(_line: str) -> None:
 
 @dataclass(frozen=True)
 class Context:
+    """What the library needs from its caller. Tests replace the clock, the environment and the state folder."""
+
     run: Runner
     progress: Callable[[str], None] = _ignore
     warn: Callable[[str], None] = _ignore
@@ -53,5 +56,5 @@ class Context:
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
     monotonic: Callable[[], float] = time.monotonic
     sleep: Callable[[float], None] = time.sleep
-    # A process that opens providers again and again gives them a place to share their clients, which are large.
-    connections: dict[object, Any] | None = field(default=None, repr=False, compare=False)
+    # Where providers keep their SDK clients, which are large, in a process that opens them again and again.
+    connections: dict[Hashable, Any] | None = field(default=None, repr=False, compare=False)

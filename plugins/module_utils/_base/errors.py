@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 class MusterError(Exception):
-    """Its text names the cause and the next step. Adapters show it as it is, with no traceback."""
+    """An error whose text names the cause and the next step. Adapters show it as it is, with no traceback."""
 
     def __init__(self, *args: object, still_billed: str = "") -> None:
         super().__init__(*args)

@@ -1,4 +1,4 @@
-"""Files that a kill at any moment leaves whole, and disks that fill up."""
+"""Writing files so that a kill at any moment leaves them whole, and coping with a full disk."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ _NEARLY_FULL_BYTES = 1 << 30
 
 
 def write_atomically(path: Path, content: str | bytes | Iterator[bytes], mode: int = 0o600) -> None:
+    """Replaces the file in one step, and makes its folder if needed. Raises OSError."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".writing-")
     try:
@@ -27,12 +28,13 @@ def write_atomically(path: Path, content: str | bytes | Iterator[bytes], mode: i
 
 
 def write_if_different(path: Path, content: str) -> None:
+    """Like `write_atomically`, but leaves a file alone that already has this content."""
     if not path.is_file() or path.read_bytes() != content.encode():
         write_atomically(path, content)
 
 
 def is_nearly_full(folder: Path, more: int = 0) -> bool:
-    """Whether `more` bytes of logs would take from the room that is left for outputs. Nodes go by the same measure."""
+    """Whether writing `more` bytes would leave too little room for outputs. skylet uses the same limits."""
     try:
         usage = shutil.disk_usage(folder)
     except OSError:
@@ -41,7 +43,7 @@ def is_nearly_full(folder: Path, more: int = 0) -> bool:
 
 
 def unwritable(error: OSError) -> str:
-    """The warning for a log or a cache. It names no file, so that Ansible shows it once however many fail."""
+    """The warning that a log or a cache cannot be written. It names no file, so that Ansible shows it only once."""
     return (
         f"Logs and caches cannot be written on this machine: {error.strerror}. The command goes on without them. "
         "Make room in the state folder, or set MUSTER_STATE_DIR."

@@ -1,4 +1,4 @@
-"""The same call for many items at once."""
+"""Running calls in threads."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ Value = TypeVar("Value")
 
 
 def in_parallel(call: Callable[[Item], Value], items: Iterable[Item], limit: int = 32) -> list[Value]:
-    """Results in the items' order. Every call has ended before the first error is raised."""
+    """Calls `call` for each item, `limit` at a time, and returns the results in the items' order.
+
+    If calls fail, it raises the first item's error once every call has ended.
+    """
     with ThreadPoolExecutor(limit) as pool:
         futures = [pool.submit(call, item) for item in items]
     return [future.result() for future in futures]
@@ -32,5 +35,5 @@ def try_in_parallel(call: Callable[[Item], Value], items: Iterable[Item], limit:
 
 
 def together(*calls: Callable[[], Value]) -> list[Value]:
-    """Different calls at once."""
+    """Makes the calls at once, and returns their results in order. Raises as `in_parallel` does."""
     return in_parallel(lambda call: call(), calls)

@@ -14,7 +14,10 @@ SHORT_ROOT = Path("/tmp")
 
 
 def socket_root() -> Path:
-    """This user's private folder. Anyone can create names in /tmp, so one that is not ours is refused."""
+    """Returns this user's private folder for sockets, and makes it if needed.
+
+    Raises MusterError if it cannot be made or is not private, since anyone can create names in /tmp.
+    """
     root = SHORT_ROOT / f"muster-{os.getuid()}"
     try:
         root.mkdir(mode=0o700)
@@ -28,4 +31,5 @@ def socket_root() -> Path:
 
 
 def short_name(*parts: object) -> str:
+    """A short digest of the parts, for use as a file name."""
     return hashlib.sha256(repr([str(part) for part in parts]).encode()).hexdigest()[:12]

@@ -12,7 +12,7 @@ from .table import format_duration
 
 @contextmanager
 def waiting_for(what: str, context: Context, every: float = 30) -> Iterator[None]:
-    """Says nothing of a wait that is shorter than `every`."""
+    """Reports progress once in `every` seconds while the block runs. A shorter wait reports nothing."""
     began, ended = context.monotonic(), threading.Event()
 
     def remind() -> None:

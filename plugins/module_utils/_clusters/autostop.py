@@ -22,14 +22,14 @@ if TYPE_CHECKING:
 
 
 def autostop_arguments(autostop: Autostop | None, power_off: PowerOff | None) -> dict[str, Any] | None:
-    """As skylet takes it. None leaves a node as it is."""
+    """The setting as skylet takes it. None leaves a node as it is."""
     if autostop is None:
         return None
     return {**asdict(autostop), "power_off": asdict(power_off) if power_off and autostop.enabled else None}
 
 
 def check_keeps_outputs(spec: ClusterSpec, cluster: ClusterInfo, force: Collection[str]) -> None:
-    """A node that ends by itself must be able to stop, in case it cannot save."""
+    """Raises GuardError if autostop could delete outputs, because a node that fails to save them cannot stop."""
     has_outputs = spec.outputs or tags.have_outputs(cluster.nodes)
     one_time = [node for node in cluster.nodes if not node.can_stop]
     if spec.autostop and spec.autostop.enabled and has_outputs and one_time and "unsaved" not in force:

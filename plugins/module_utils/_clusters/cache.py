@@ -1,4 +1,4 @@
-"""What this controller remembers of each cluster: where it is, and how to get in.
+"""What this control machine remembers of each cluster: where it is, and how to get in.
 
 It only saves typing. The cloud and the nodes hold the state, so losing it loses nothing.
 """
@@ -30,6 +30,8 @@ _FIXED_HOST_SSH_KEYS = ("user", "port", "jump", "internal_ips", *OWN_SSH_KEYS)
 
 @dataclass(frozen=True)
 class Entry:
+    """What the cache knows of one cluster."""
+
     spec: Mapping[str, Any]  # a valid part of a cluster file
     region: str | None = None
     matches: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)  # the hosts of each inventory pattern
@@ -53,6 +55,7 @@ def locating_part(spec: ClusterSpec) -> dict[str, Any]:
 
 
 def remember(context: Context, entry: Entry) -> None:
+    """Stores the entry. If it cannot be written, that is only a warning."""
     folder = cluster_folder(context, entry.spec["provider"], entry.spec["name"])
     try:
         write_if_different(folder / "cluster.json", json.dumps({"format": FORMAT, **asdict(entry)}, indent=1))
@@ -61,24 +64,31 @@ def remember(context: Context, entry: Entry) -> None:
 
 
 def forget(context: Context, provider: str, name: str) -> None:
+    """Removes the cluster's entry, host keys and ssh config."""
     shutil.rmtree(cluster_folder(context, provider, name), ignore_errors=True)
 
 
 def entry_of(context: Context, provider: str, name: str) -> Entry | None:
+    """The cluster's entry, or None if it is missing or damaged. Raises MusterError for one of a newer format."""
     return _read(cluster_folder(context, provider, name) / "cluster.json", context)
 
 
 def entries(context: Context) -> list[Entry]:
+    """Every entry that can be read."""
     files = sorted((context.state_dir / "clusters").glob("*/*/cluster.json"))
     return [entry for file in files if (entry := _read(file, context))]
 
 
 def providers_of(context: Context, name: str) -> set[str]:
+    """The providers on which the cache knows a cluster of this name."""
     return {path.name for path in (context.state_dir / "clusters").glob("*") if entry_of(context, path.name, name)}
 
 
 def recall(context: Context, name: str, provider: str | None = None) -> dict[str, Any] | None:
-    """The part of the named cluster's spec that finds it."""
+    """The `locating_part` of the named cluster's spec, or None.
+
+    Raises MusterError if no provider is given and the name is known on several.
+    """
     providers = [provider] if provider else sorted(providers_of(context, name))
     if len(providers) > 1:
         places = " and on ".join(providers)

@@ -1,4 +1,4 @@
-"""The one way in for modules and the playbooks: provisioning, with SSH and the cache around it."""
+"""The one way in for modules and commands: provisioning, with the transport, the cache and the save around it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from dataclasses import asdict, replace
 
 from .._base.context import Context
 from .._base.errors import MusterError
-from .._outputs.keeper import Keeper
 from .._outputs.saving import Connect
 from .._providers.registry import DEFAULT_PROVIDER, PROVIDERS, describe, open_provider
 from .._provision import adopt, guards, launch, lifecycle, plan, search, tags, teardown
@@ -25,12 +24,17 @@ from .._transport.registry import transport_for
 from . import cache
 from .billing import billed_on_error
 from .listing import list_all, list_provider
+from .output_guard import OutputGuard
 
 _NO_OPTIONS = LaunchOptions()
 
 
 class Clusters:
-    """Every cluster that a method returns can be given to hosts_of and node_command as it is."""
+    """Finds, launches, stops and deletes clusters on any provider. Methods raise MusterError or a subclass of it.
+
+    Every cluster that a method returns is ready for its transport and for `hosts_of`. Where a method takes them,
+    `force` names the guards to pass, `check` makes it a dry run, and `found` saves a listing.
+    """
 
     def __init__(self, context: Context, resolve_pattern: PatternResolver | None = None) -> None:
         self._context = context
@@ -41,7 +45,10 @@ class Clusters:
         self.connect: Connect = self._connect
 
     def locate(self, inputs: Inputs) -> ClusterSpec:
-        """The spec; a name alone is completed from the cache. A file with no provider always means this machine."""
+        """The spec that the inputs describe. A name alone is completed from the cache.
+
+        A file with no provider always means the default one, whatever the cache knows of its name.
+        """
         if inputs.by_name_only and inputs.name:
             return inputs.resolve(stored=cache.recall(self._context, inputs.name, inputs.provider))
         spec = inputs.resolve()
@@ -54,14 +61,17 @@ class Clusters:
         return spec
 
     def account(self, inputs: Inputs) -> ClusterSpec | None:
-        """What `list` takes, from inputs that name no cluster."""
+        """The argument for `list`, from inputs that name no cluster. None if they state nothing at all."""
         provider = PROVIDERS.get(inputs.provider or DEFAULT_PROVIDER)
         if provider and provider.traits.has_fixed_hosts:
             return ClusterSpec("all", provider.name)
         return inputs.resolve(stored={"name": "all"}) if inputs.stated else None
 
     def find(self, spec: ClusterSpec, expected: bool = False) -> ClusterInfo:
-        """Changes nothing in the cloud. An absent cluster is not forgotten: a listing may lag behind a launch."""
+        """The cluster as its provider lists it, with the status `absent` if there is none. Changes nothing there.
+
+        If it is `expected`, a listing that lags is waited out. An absent cluster stays in the cache for that reason.
+        """
         cluster = search.find_cluster(self._provider(spec), spec.name, self._context, hint=self._hint(spec))
         if expected:
             cluster = search.confirm(self._provider(spec), cluster, self._context, None, self._hint(spec))
@@ -71,17 +81,19 @@ class Clusters:
         return self.reach(spec, cluster)
 
     def require(self, spec: ClusterSpec, provider_stated: bool = True) -> ClusterInfo:
+        """Like `find`, but raises ClusterNotFoundError if there is no such cluster."""
         cluster = self.find(spec, expected=True)
         if not cluster.exists:
             raise self.not_found(spec, cluster, provider_stated)
         return cluster
 
     def knows_provider(self, inputs: Inputs, spec: ClusterSpec) -> bool:
-        """If not, `local` was only a guess, and finding nothing there does not mean that nothing is billed."""
+        """Whether the inputs or the cache name the provider. If not, a cluster may still be billed on another."""
         stated = inputs.provider or not inputs.by_name_only or not inputs.name
         return bool(stated or cache.entry_of(self._context, spec.provider, spec.name))
 
     def not_found(self, spec: ClusterSpec, absent: ClusterInfo, provider_stated: bool = True) -> ClusterNotFoundError:
+        """The error for an absent cluster, which says where it was looked for."""
         provider = describe(spec.provider)
         if provider.traits.has_fixed_hosts:
             return ClusterNotFoundError(
@@ -103,27 +115,29 @@ class Clusters:
         return list_provider(spec, self._context, self._resolve_pattern, leftovers=True)
 
     def offers(self, spec: ClusterSpec) -> plan.Ranking:
+        """The places and types that a launch would try, in order."""
         return plan.rank_offers(self._provider(spec), spec, self._context)
 
     def plan(self, spec: ClusterSpec, options: LaunchOptions = _NO_OPTIONS) -> plan.Plan:
+        """What `launch` would do. It refuses what a launch would refuse, and changes nothing."""
         self._transport(spec).check_launch(spec)
         options = replace(options, hint=options.hint or self._hint(spec), answers=self._answers(spec))
         return plan.plan(self._provider(spec), spec, self._context, options)
 
     def launch(self, spec: ClusterSpec, options: LaunchOptions = _NO_OPTIONS) -> ProvisionRecord:
-        """Converges the nodes to the spec, and returns once each of them runs a command."""
+        """Creates, resumes or removes nodes to match the spec, and returns once each of them runs a command."""
         provider, transport = self._provider(spec), self._transport(spec)
         own_keys = transport.prepare_launch(spec)
 
         def save_nodes(cluster: ClusterInfo, nodes: Sequence[Node]) -> None:
-            self.keeper(spec, self.reach(spec, cluster), options.force).before_deleting(nodes)
+            self.output_guard(spec, self.reach(spec, cluster), options.force).before_deleting(nodes)
 
         own = replace(options, public_keys=(*own_keys, *options.public_keys), save_nodes=save_nodes)
         record = self._provision(spec, provider, own)
         if provider.traits.runs_on_control_machine and record.updated:
             # A node's share of this machine may have changed.
             record = replace(record, cluster=self.find(spec))
-        cluster = self._enter(spec, record)
+        cluster = self._log_in(spec, record)
         joined = () if record.is_new else record.created
         with billed_on_error(cluster):
             authorized = transport.update_authorized_keys(spec, cluster, own_keys, joined)
@@ -132,19 +146,20 @@ class Clusters:
     def resume(
         self, spec: ClusterSpec, force: Collection[str] = (), check: bool = False, found: ClusterInfo | None = None
     ) -> ProvisionRecord:
+        """Starts the stopped nodes of a cluster as it is, and returns once each of them runs a command."""
         hint, answers = self._hint(spec), self._answers(spec)
         record = lifecycle.resume(self._provider(spec), spec, self._context, force, check, hint, found, answers)
-        return replace(record, cluster=self.reach(spec, record.cluster) if check else self._enter(spec, record))
+        return replace(record, cluster=self.reach(spec, record.cluster) if check else self._log_in(spec, record))
 
     def stop(
         self, spec: ClusterSpec, force: Collection[str] = (), check: bool = False, found: ClusterInfo | None = None
     ) -> ProvisionRecord:
-        """Saves the outputs first."""
+        """Saves the outputs, and stops the nodes."""
         found = found or self.require(spec)
         if not check and not _has_fixed_hosts(spec):
             self.check_owner(spec, found, force)
             guards.check_can_stop(found)
-            self.keeper(spec, found, force, spec.outputs).before_stopping()
+            self.output_guard(spec, found, force, spec.outputs).before_stopping()
             self._transport(spec).close(found)
         record = lifecycle.stop(self._provider(spec), spec, self._context, force, check, self._hint(spec), found)
         return replace(record, cluster=self.reach(spec, record.cluster))
@@ -152,27 +167,32 @@ class Clusters:
     def terminate(
         self, spec: ClusterSpec, force: Collection[str] = (), check: bool = False, found: ClusterInfo | None = None
     ) -> ProvisionRecord:
-        """Saves the outputs first. With none it needs no SSH, so a cluster that nobody can log in to still ends."""
+        """Saves the outputs, and deletes the cluster with all that was made for it.
+
+        With no outputs it needs no login, so a cluster that nobody can log in to still ends.
+        """
         found = found or self.find(spec)
         if found.exists and not _has_fixed_hosts(spec):
             self.check_owner(spec, found, force)
-            keeper = self.keeper(spec, found, force, spec.outputs)
-            keeper.before_deleting(found.nodes, check)
-            found = keeper.cluster
+            guard = self.output_guard(spec, found, force, spec.outputs)
+            guard.before_deleting(found.nodes, check)
+            found = guard.cluster
         record = teardown.terminate(self._provider(spec), spec, self._context, force, check, self._hint(spec), found)
         if not check:
             self._transport(spec).close(found)
             self.forget(spec)
         return record
 
-    def keeper(
+    def output_guard(
         self, spec: ClusterSpec, cluster: ClusterInfo, force: Collection[str] = (), stated: Sequence[Output] = ()
-    ) -> Keeper:
-        """`stated` must be the user's own, and not from a stored spec."""
-        return Keeper(self._provider(spec), spec, cluster, self._context, self.connect, stated, force)
+    ) -> OutputGuard:
+        """The guard for one operation on the cluster. `stated` must be the user's own, and not from a stored spec."""
+        return OutputGuard(self._provider(spec), spec, cluster, self._context, self.connect, stated, force)
+
+    keeper = output_guard  # To be deleted
 
     def adopt(self, spec: ClusterSpec, source: str | None = None, check: bool = False) -> adopt.Adoption:
-        """Only takes the nodes over: `wait` tells whether our key opens them."""
+        """Tags another launcher's nodes as ours. It logs in to none: `wait` tells whether our key opens them."""
         adopters = [name for name, provider in PROVIDERS.items() if provider.traits.adopts]
         adoption = adopt.adopt(self._provider(spec), spec, self._context, source, check, adopters=adopters)
         if check:
@@ -181,37 +201,46 @@ class Clusters:
         return replace(adoption, record=replace(adoption.record, cluster=self.reach(spec, adoption.record.cluster)))
 
     def check_spec(self, spec: ClusterSpec) -> None:
-        """Refuses what the provider cannot do, with no call to it."""
+        """Raises RequestError for what the provider cannot do, with no call to it."""
         provider = self._provider(spec)
         if isinstance(provider, Provisioner):
             provider.check_spec(spec)
 
     def check_owner(self, spec: ClusterSpec, cluster: ClusterInfo, force: Collection[str] = ()) -> None:
+        """Raises GuardError if the cluster is someone else's."""
         lifecycle.check_owner(self._provider(spec), spec, cluster, force)
 
     def arm_power_off(self, spec: ClusterSpec, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
+        """Tells the provider whether a power-off deletes the nodes, and returns how each ends itself, by ID."""
         keep_disks = spec.holds_results or tags.have_outputs(cluster.nodes)
         return lifecycle.arm_power_off(self._provider(spec), cluster, terminate, keep_disks)
 
     def mark_outputs(self, spec: ClusterSpec, cluster: ClusterInfo) -> ClusterInfo:
+        """Tags the nodes as having outputs, so that no control machine deletes them without asking them."""
         return lifecycle.mark_outputs(self._provider(spec), cluster, self._context)
 
     def clear_power_off(self, spec: ClusterSpec, cluster: ClusterInfo) -> None:
+        """Makes sure that a node which powers off is only stopped."""
         lifecycle.clear_power_off(self._provider(spec), cluster)
 
     def reach(self, spec: ClusterSpec, cluster: ClusterInfo) -> ClusterInfo:
+        """Makes a cluster that came from elsewhere ready for its transport. Makes no connection."""
         return self._transport(spec).reach(spec, cluster)
 
     def wait(
         self, spec: ClusterSpec, cluster: ClusterInfo, started: Collection[str] = (), timeout: float | None = None
     ) -> ClusterInfo:
-        """Returns once every running node runs a command. Changes nothing in the cloud."""
+        """Returns the cluster once every running node runs a command, or raises LoginError.
+
+        `started` are the IDs of nodes that have just booted, which get longer.
+        """
         cluster = self.reach(spec, cluster)
         with billed_on_error(cluster):
             seen_at = self._transport(spec).wait(cluster, started, timeout)
         return replace(cluster, nodes=tuple(_with_own_address(node, seen_at.get(node.id)) for node in cluster.nodes))
 
     def forget(self, spec: ClusterSpec) -> None:
+        """Removes all that the state folder has of the cluster."""
         cache.forget(self._context, spec.provider, spec.name)
 
     def _provision(self, spec: ClusterSpec, provider: Provider, options: LaunchOptions) -> ProvisionRecord:
@@ -226,8 +255,8 @@ class Clusters:
                 self.forget(spec)
             raise
 
-    def _enter(self, spec: ClusterSpec, record: ProvisionRecord) -> ClusterInfo:
-        """Waits for SSH, and pins the host keys that were seen for the first time."""
+    def _log_in(self, spec: ClusterSpec, record: ProvisionRecord) -> ClusterInfo:
+        """Waits for the nodes, and pins the host keys that were seen for the first time."""
         if not _has_fixed_hosts(spec):
             self._remember(spec, record.cluster.region)
         cluster = self.wait(spec, record.cluster, (*record.created, *record.resumed))
@@ -252,7 +281,7 @@ class Clusters:
         return entry.region if entry else None
 
     def _provider(self, spec: ClusterSpec) -> Provider:
-        """Kept, since a cloud's clients are slow to make."""
+        """The opened provider. It is kept, since a cloud's clients are slow to make."""
         provider = next((provider for opened, provider in self._opened if opened == spec), None)
         if provider is None:
             provider = open_provider(spec, self._context, self._resolve if self._resolve_pattern else None)

@@ -19,6 +19,8 @@ SHARED_GROUPS = ("head", "workers")
 
 @dataclass(frozen=True)
 class Host:
+    """A node as a host of Ansible's inventory."""
+
     name: str
     groups: tuple[str, ...]
     variables: Mapping[str, Any]
@@ -37,7 +39,10 @@ def hosts_of(
     shared_groups: Sequence[str] = SHARED_GROUPS,
     portable: bool = False,
 ) -> list[Host]:
-    """`portable` hosts name no file of ours, for an inventory that is saved here and used elsewhere."""
+    """A host for each node. Raises MusterError if two nodes would get the same name.
+
+    `portable` hosts name no file of ours, for an inventory that is saved here and used elsewhere.
+    """
     hosts = []
     for cluster in clusters:
         transport = transport_for(cluster.provider, context)
@@ -51,13 +56,14 @@ def hosts_of(
 
 
 def cluster_group(name: str) -> str:
+    """The inventory group of all nodes of the cluster with this name."""
     return _group_name("muster", name)
 
 
 def usable_shared_groups(
     members: Mapping[str, Iterable[str]], is_ours: Callable[[str], bool], warn: Callable[[str], None]
 ) -> tuple[str, ...]:
-    """`head` and `workers`, less any that the user's own hosts are in: their plays must not reach our nodes."""
+    """Which of `head` and `workers` our nodes may join. The user's plays on their own groups must not reach them."""
     usable = []
     for group in SHARED_GROUPS:
         foreign = next((name for name in members.get(group, ()) if not is_ours(name)), None)

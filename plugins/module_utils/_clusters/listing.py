@@ -24,7 +24,7 @@ _ON_THIS_MACHINE = tuple(name for name, provider in PROVIDERS.items() if provide
 
 
 def query_provider(spec: ClusterSpec, context: Context, leftovers: bool = False) -> Listing:
-    """What the provider itself says: one listing a region, in the spec's regions or else in all."""
+    """The clusters as the provider lists them, in the spec's regions or else in all. They are not reachable yet."""
     regions = spec.regions if spec.regions and ANY_REGION not in spec.regions else None
     return list_clusters(open_provider(spec, context), context, regions=regions, leftovers=leftovers)
 
@@ -37,7 +37,7 @@ def account_of(spec: ClusterSpec) -> ClusterSpec:
 
 
 def account_key(spec: ClusterSpec, context: Context) -> str:
-    """Differs wherever query_provider's answer may. It asks who the caller is, since a profile can be redefined."""
+    """A cache key for the answer of `query_provider`. It asks who the caller is, since a profile can be redefined."""
     provider = open_provider(spec, context)
     identity = provider.identity() if isinstance(provider, Identifies) else None
     prefixes = provider.description.account.variable_prefixes
@@ -46,7 +46,7 @@ def account_key(spec: ClusterSpec, context: Context) -> str:
 
 
 def reach_listed(spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> ClusterInfo:
-    """Each cluster may have been launched with its own key or proxy. What `spec` states goes first."""
+    """Makes a listed cluster reachable, with the key and proxy that it was launched with unless `spec` has others."""
     entry = cache.entry_of(context, cluster.provider, cluster.name)
     if entry and "ssh" in entry.spec:
         ssh = merge_mappings(entry.spec["ssh"], spec_to_mapping(spec).get("ssh", {}))
@@ -57,6 +57,7 @@ def reach_listed(spec: ClusterSpec, cluster: ClusterInfo, context: Context) -> C
 def list_provider(
     spec: ClusterSpec, context: Context, resolve_pattern: PatternResolver | None = None, leftovers: bool = False
 ) -> Listing:
+    """The reachable clusters of one provider and account. With `leftovers`, also what belongs to no cluster."""
     traits = describe(spec.provider).traits
     if traits.has_fixed_hosts:
         entries = [entry for entry in cache.entries(context) if entry.spec["provider"] == spec.provider]
@@ -85,7 +86,7 @@ def list_all(context: Context, resolve_pattern: PatternResolver | None = None) -
 
 
 def _combine(each: Iterable[Listing]) -> Listing:
-    """Two profiles may lead to the same account."""
+    """One listing with no repeats, since two profiles may lead to the same account."""
     listings = list(each)
     clusters = {
         (cluster.provider, cluster.name, *(node.id for node in cluster.nodes)): cluster
@@ -102,7 +103,7 @@ def _combine(each: Iterable[Listing]) -> Listing:
 
 
 def _fixed_cluster(entry: cache.Entry, context: Context, resolve_pattern: PatternResolver | None) -> ClusterInfo:
-    """No API lists static clusters. Without their inventory, patterns stand for what they matched at launch."""
+    """A cluster of fixed hosts, which no API lists. With no inventory, patterns match what they did at launch."""
 
     def resolve(pattern: str) -> Sequence[InventoryHost]:
         live = resolve_pattern(pattern) if resolve_pattern else ()

@@ -1,4 +1,4 @@
-"""The one reader of the spec that a head keeps. Whoever can log in to a node can edit it, so it is not trusted."""
+"""The spec that a head stores. Whoever can log in to a node can edit it, so it is not trusted."""
 
 from __future__ import annotations
 
@@ -21,17 +21,19 @@ from .._spec.model import ClusterSpec, merge_mappings
 from .._spec.parse import parse_part, spec_to_mapping, stored_mapping
 from .cache import OWN_SSH_KEYS, locating_part
 
-# They say how one controller gets in, or which of its credentials to send. A proxy command would run on it.
+# They say how one control machine gets in, or which of its credentials to send. A proxy command would run on it.
 _CONTROL_MACHINE_KEYS = {
     **{name: provider.account.control_machine_keys for name, provider in PROVIDERS.items()},
     "ssh": OWN_SSH_KEYS,
 }
-# The first names variables to send from the controller's environment. No launch stores either.
+# The first names variables to send from the control machine's environment. No launch stores either.
 _NEVER_STORED = ("secrets", "run")
 
 
 @dataclass(frozen=True)
 class Record:
+    """What the head remembers of its cluster."""
+
     spec: Mapping[str, Any] = field(default_factory=dict)
     recorded: Mapping[str, Any] = field(default_factory=dict)  # the versions chosen at creation
     members: tuple[Node, ...] = ()  # of a static cluster
@@ -39,29 +41,34 @@ class Record:
 
 
 def read_record(head: NodeCaller) -> Record:
+    """Asks the head for its record, and drops every key that only a control machine may state.
+
+    A head with no skylet has an empty record. Raises NodeError if the head does not answer.
+    """
     try:
         found = head.call("spec_read")
     except NotInstalled:
         return Record()
-    # A sandbox names a program to run on the controller.
+    # A sandbox names a program to run on the control machine.
     members = tuple(Node.from_mapping({**member, "sandbox": None}) for member in found.get("members", ()))
-    spec = _shared_part(found.get("spec", {}))
+    spec = _storable_part(found.get("spec", {}))
     return Record(spec, found.get("recorded", {}), members, found.get("autostop_by_hand", False))
 
 
 def to_store(spec: ClusterSpec) -> dict[str, Any]:
-    return _shared_part(stored_mapping(spec))
+    """The part of a spec that the head may keep."""
+    return _storable_part(stored_mapping(spec))
 
 
 def completed(stored: Mapping[str, Any], located: ClusterSpec) -> dict[str, Any]:
-    """A stored spec with what only this controller can say: which cluster it is, and how to get in."""
+    """A stored spec with what only this control machine can say: which cluster it is, and how to log in."""
     own = ("name", "provider", *_CONTROL_MACHINE_KEYS)
-    way_in = {key: value for key, value in locating_part(located).items() if key not in stored or key in own}
-    return merge_mappings(stored, way_in)
+    known_here = {key: value for key, value in locating_part(located).items() if key not in stored or key in own}
+    return merge_mappings(stored, known_here)
 
 
 def local_paths(spec: ClusterSpec) -> dict[str, Any]:
-    """The keys that name something on a controller."""
+    """The keys of the spec that name files or folders on a control machine."""
     local = {
         "workdir": spec.workdir,
         "file_mounts": any(mount.is_local for mount in spec.file_mounts),
@@ -74,18 +81,22 @@ def local_paths(spec: ClusterSpec) -> dict[str, Any]:
 
 
 def remember_paths(spec: ClusterSpec, context: Context) -> None:
+    """Stores the spec's `local_paths`, so that a later command may follow them. Raises OSError."""
     write_if_different(_paths_file(spec, context), json.dumps(local_paths(spec)))
 
 
 def own_paths(spec: ClusterSpec, context: Context) -> dict[str, Any]:
-    """The `local_paths` of this controller's last launch of the cluster."""
+    """The `local_paths` of this control machine's last launch of the cluster."""
     with suppress(OSError, ValueError):
         return dict(json.loads(_paths_file(spec, context).read_bytes()))
     return {}
 
 
 def own_password_variables(stated: ClusterSpec, context: Context) -> list[str]:
-    """Those that this controller's user has named for the cluster's registries, now or in an earlier launch."""
+    """The variables with registry passwords that this machine's user has named for the cluster, now or earlier.
+
+    Only these may be sent to it. It also stores those that `stated` adds.
+    """
     file, names = cluster_folder(context, stated.provider, stated.name) / "password-variables.json", set()
     with suppress(OSError, ValueError):
         names = set(json.loads(file.read_bytes()))
@@ -97,7 +108,10 @@ def own_password_variables(stated: ClusterSpec, context: Context) -> list[str]:
 
 
 def check_rights(record: Record, cluster: ClusterInfo) -> None:
-    """Before a launch gives the nodes what a stored spec asks for. Only a controller can have written the tag."""
+    """Raises MusterError if the stored spec asks for other rights in the cloud than its last launch gave.
+
+    It compares with a tag, which no node can write.
+    """
     granted = next((head.tags.get(tags.RIGHTS) for head in cluster.heads), None)
     if granted and record.spec and granted != describe(cluster.provider).rights_digest(parse_part(record.spec)):
         raise MusterError(
@@ -110,7 +124,7 @@ def _paths_file(spec: ClusterSpec, context: Context) -> Path:
     return cluster_folder(context, spec.provider, spec.name) / "paths.json"
 
 
-def _shared_part(spec: Mapping[str, Any]) -> dict[str, Any]:
+def _storable_part(spec: Mapping[str, Any]) -> dict[str, Any]:
     shared = {key: value for key, value in spec.items() if key not in _NEVER_STORED}
     for section, keys in _CONTROL_MACHINE_KEYS.items():
         kept = {key: value for key, value in shared.pop(section, {}).items() if key not in keys}

@@ -12,7 +12,7 @@ from .._base.context import Context
 from .._skylet.client import Reply
 from .._skylet.reconnect import exchange
 from .folder import TargetFolder
-from .listing import Listing, RemoteFile
+from .listing import OutputListing, RemoteFile
 
 BATCH_BYTES = 16 << 20
 BATCH_FILES = 1000
@@ -22,6 +22,8 @@ SLOWEST_DISK = 5 << 20  # bytes a second, for the time that a node may take to h
 
 
 class Piece(NamedTuple):
+    """A part of a file that one call reads."""
+
     file: RemoteFile
     offset: int
     size: int
@@ -32,7 +34,10 @@ class Piece(NamedTuple):
 
 
 def batches(files: Sequence[RemoteFile]) -> Iterator[list[Piece]]:
-    """Many small files share a call, and a large one takes several, so memory use does not depend on either."""
+    """Splits the files into the pieces for each call.
+
+    Many small files share a call, and a large one takes several, so memory use depends on neither.
+    """
     batch: list[Piece] = []
     room = BATCH_BYTES
     for file in files:
@@ -48,7 +53,11 @@ def batches(files: Sequence[RemoteFile]) -> Iterator[list[Piece]]:
 
 
 class Download:
-    def __init__(self, listing: Listing, folder: TargetFolder, prefix: str, origin: str, context: Context) -> None:
+    """One pass over a listing. `prefix` is the node's folder in the target, and `origin` tells whose files they are."""
+
+    def __init__(
+        self, listing: OutputListing, folder: TargetFolder, prefix: str, origin: str, context: Context
+    ) -> None:
         self.listing, self.folder, self.prefix, self.origin, self.context = listing, folder, prefix, origin, context
         self.saved: list[RemoteFile] = []
         self.changing: list[RemoteFile] = []  # on the node, while they were read
@@ -57,6 +66,10 @@ class Download:
         self._digest = hashlib.sha256()
 
     def run(self, files: Sequence[RemoteFile]) -> None:
+        """Copies the files that the target lacks, and sorts all into `saved` and `changing`.
+
+        Raises OSError if the target cannot be written, and NodeError if the node cannot be read.
+        """
         new: list[RemoteFile] = []
         for file in files:
             (self.saved if self.folder.has(self._name(file), self.origin, file.stamp) else new).append(file)
@@ -71,7 +84,7 @@ class Download:
         return self.prefix + file.name
 
     def _without_equals(self, files: Sequence[RemoteFile]) -> list[RemoteFile]:
-        """A file that is here already, perhaps from another machine's fetch, costs a hash and no transfer."""
+        """Leaves out files that are here already, perhaps from another machine's fetch. Each costs only a hash."""
         paths = ((file, self.folder.path_of(self._name(file))) for file in files)
         alike = [file for file, path in paths if path.is_file() and path.stat().st_size == file.size]
         equal = set()
@@ -85,15 +98,15 @@ class Download:
         return [file for file in files if file.name not in equal]
 
     def _copy(self, files: Sequence[RemoteFile]) -> None:
-        total, done, said = sum(file.size for file in files), 0, self.context.monotonic()
+        total, done, reported = sum(file.size for file in files), 0, self.context.monotonic()
         for batch in batches(files):
             reply = self._read(batch, [piece.file for piece in batch if piece.is_last])
             data, hashes = memoryview(reply.payload), iter(reply.result["hashes"])
             for piece, size in zip(batch, reply.result["sizes"], strict=True):
                 self._write(piece, data[:size], next(hashes) if piece.is_last else None)
                 data, done = data[size:], done + size
-            if self.context.monotonic() > said + PROGRESS_EVERY:
-                said, where = self.context.monotonic(), f"{self.listing.source} on {self.listing.node.name}"
+            if self.context.monotonic() > reported + PROGRESS_EVERY:
+                reported, where = self.context.monotonic(), f"{self.listing.source} on {self.listing.node.name}"
                 self.context.progress(f"{where}: {done >> 20} of {total >> 20} MiB")
 
     def _read(self, pieces: Sequence[Piece], hashed: Sequence[RemoteFile]) -> Reply:

@@ -1,4 +1,4 @@
-"""Saves outputs from nodes that answer: into the controller's folders, or by having the nodes upload them."""
+"""Saves outputs from nodes that answer: into local folders, or by having the nodes upload them."""
 
 from __future__ import annotations
 
@@ -16,12 +16,15 @@ from .._skylet.reconnect import exchange
 from .._spec.model import Output
 from .download import Download
 from .folder import TargetFolder
-from .listing import ON_A_CONTROLLER, Listing, RemoteFile, list_output
+from .listing import ON_A_CONTROL_MACHINE, OutputListing, RemoteFile, list_output
 
 NODES_AT_ONCE = 4
 UPLOAD_TIMEOUT = 6 * 3600
-KEPT_CHANGING = "kept changing while it was read"
 TRIES = 3  # for a file that changes while it is read
+
+
+class KeptChangingError(MusterError):
+    """A file could not be copied, because something on the node wrote to it during every try."""
 
 
 class Fetcher:
@@ -43,23 +46,29 @@ class Fetcher:
         self.nodes, self.context, self.only, self.silent, self.head, self.run = nodes, context, only, silent, head, run
         self.changed = False
         self.lines: list[str] = []
-        self.problems: list[str] = []
+        self.problems: list[MusterError] = []
         # A node with a full disk cannot record what was saved.
         self._saved: set[tuple[str, str, str]] = set()
 
     def fetch(self, outputs: Sequence[Output], earlier: Sequence[Output] = ()) -> Fetcher:
-        """As the user asks for it: what has gone from a target comes back. Raises if anything is not saved."""
+        """Saves `outputs` whole, also files that have gone from a target, and of `earlier` ones what has no copy.
+
+        Returns itself. Raises MusterError if anything was not saved.
+        """
         for output in outputs:
             self.save(output, restore=True)
         for output in earlier:
             self.save(output, only_unsaved=True)
         if self.problems:
-            causes = "\n".join(f"  {problem}" for problem in first_few(list(dict.fromkeys(self.problems)), 20))
+            causes = "\n".join(f"  {problem}" for problem in first_few(distinct_texts(self.problems), 20))
             raise MusterError(f"Not all outputs were saved:\n{causes}\nThey are still on the nodes. Try `fetch` again.")
         return self
 
     def save(self, output: Output, restore: bool = False, only_unsaved: bool = False) -> None:
-        """What the target does not have yet. With `only_unsaved`, just the files that have no copy anywhere."""
+        """Saves what the target has not had yet, and adds failures to `problems`.
+
+        With `restore`, also files that have gone from it. With `only_unsaved`, just those that have no copy anywhere.
+        """
         if not output.is_local:
             self._from_each(output, restore, partial(self._upload, output, restore, only_unsaved))
             return
@@ -72,42 +81,45 @@ class Fetcher:
         except OSError as error:
             self.problems.append(_cannot_write(folder, error))
 
-    def unsaved(self, listing: Listing) -> list[RemoteFile]:
+    def unsaved(self, listing: OutputListing) -> list[RemoteFile]:
+        """The listed files that have no copy off the node, counting what this fetcher has saved."""
         return [file for file in listing.unsaved if (listing.node.name, file.path, file.stamp) not in self._saved]
 
-    def _from_each(self, output: Output, warns: bool, save: Callable[[Listing, str], bool]) -> None:
+    def _from_each(self, output: Output, verbose: bool, save: Callable[[OutputListing, str], bool]) -> None:
         """`save` gets each node's listing and its folder in the target, and says whether it copied anything."""
         replies = try_in_parallel(lambda node: list_output(node, output.source, self.context), self.nodes)
-        listings = [reply for reply in replies if isinstance(reply, Listing)]
+        listings = [reply for reply in replies if isinstance(reply, OutputListing)]
         writers = [listing.node.name for listing in listings if listing.files]
         knows_all = not self.silent and len(listings) == len(replies)
         # Nodes that cannot be asked may have files of the same names. The head's keep their place all the same.
-        shares = len(writers) == 1 and (knows_all or writers == [self.head])
-        if warns and knows_all and not writers:
+        has_one_writer = len(writers) == 1 and (knows_all or writers == [self.head])
+        if verbose and knows_all and not writers:
             self.context.warn(f"No node has files in the output {output.source}, so nothing went to {output.target}.")
 
-        def save_one(reply: Listing | MusterError) -> None:
+        def save_one(reply: OutputListing | MusterError) -> None:
             if isinstance(reply, MusterError):
                 raise reply
             # In a bucket it is the folder that the head's own uploads use.
             own_folder = reply.node.name if output.is_local else reply.name
-            where, subfolder = f"{output.source} on {reply.node.name}", "" if shares else own_folder
-            if warns and reply.skipped:
+            where, subfolder = f"{output.source} on {reply.node.name}", "" if has_one_writer else own_folder
+            if verbose and reply.skipped:
                 self.context.warn(f"{where}: left out {format_names(reply.skipped)}, which hold no data.")
             if reply.missed:
-                self.problems.append(f"{where}: cannot save {format_names(reply.missed)}")
-            if reply.files and ((copied := save(reply, subfolder)) or warns):
+                self.problems.append(MusterError(f"{where}: cannot save {format_names(reply.missed)}"))
+            if reply.files and ((copied := save(reply, subfolder)) or verbose):
                 count, target = format_count(len(reply.files), "file"), _inside(output.target, subfolder)
                 self.lines.append(f"{where}: {count} {'saved to' if copied else 'already in'} {target}")
                 self.changed |= copied
 
         chosen = [reply for node, reply in zip(self.nodes, replies, strict=True) if self._covers(node)]
-        self.problems += map(str, filter(None, try_in_parallel(save_one, chosen, NODES_AT_ONCE)))
+        self.problems += filter(None, try_in_parallel(save_one, chosen, NODES_AT_ONCE))
 
     def _covers(self, node: NodeCaller) -> bool:
         return self.only is None or node.name in self.only
 
-    def _upload(self, output: Output, restore: bool, only_unsaved: bool, listing: Listing, subfolder: str) -> bool:
+    def _upload(
+        self, output: Output, restore: bool, only_unsaved: bool, listing: OutputListing, subfolder: str
+    ) -> bool:
         node, target = listing.node, _inside(output.target, subfolder)
         due = self.unsaved(listing) if only_unsaved else [file for file in listing.files if target not in file.saved_to]
         if due:
@@ -119,7 +131,7 @@ class Fetcher:
         self._saved |= {(node.name, file.path, file.stamp) for file in due}
         return bool(due)
 
-    def _download(self, folder: TargetFolder, only_unsaved: bool, listing: Listing, subfolder: str) -> bool:
+    def _download(self, folder: TargetFolder, only_unsaved: bool, listing: OutputListing, subfolder: str) -> bool:
         node, copied = listing.node, False
         origin = self.run or f"{listing.origin} {listing.source}"
         for _ in range(TRIES):
@@ -127,15 +139,15 @@ class Fetcher:
             try:
                 download.run(self.unsaved(listing) if only_unsaved else listing.files)
             except OSError as error:
-                raise MusterError(_cannot_write(folder, error)) from error
+                raise _cannot_write(folder, error) from error
             if not folder.is_temporary:
-                self._tell_saved(node, [file for file in download.saved if ON_A_CONTROLLER not in file.saved_to])
+                self._tell_saved(node, [file for file in download.saved if ON_A_CONTROL_MACHINE not in file.saved_to])
             copied |= bool(download.copied)
             if not download.changing:
                 return copied
             listing = list_output(node, listing.source, self.context)
         names = format_names([file.name for file in download.changing])
-        raise MusterError(f"{listing.source} on {node.name}: {names} {KEPT_CHANGING}")
+        raise KeptChangingError(f"{listing.source} on {node.name}: {names} kept changing while it was read")
 
     def _tell_saved(self, node: NodeCaller, files: Sequence[RemoteFile]) -> None:
         if files:
@@ -143,9 +155,14 @@ class Fetcher:
             exchange(node, "outputs_fetched", {"files": [[file.path, file.stamp] for file in files]}, self.context)
 
 
+def distinct_texts(errors: Sequence[MusterError]) -> list[str]:
+    """The text of each error, without repeats."""
+    return list(dict.fromkeys(map(str, errors)))
+
+
 def _inside(target: str, subfolder: str) -> str:
     return f"{target.rstrip('/')}/{subfolder}" if subfolder else target
 
 
-def _cannot_write(folder: TargetFolder, error: OSError) -> str:
-    return f"cannot write {error.filename or folder.root}: {error.strerror}"
+def _cannot_write(folder: TargetFolder, error: OSError) -> MusterError:
+    return MusterError(f"cannot write {error.filename or folder.root}: {error.strerror}")

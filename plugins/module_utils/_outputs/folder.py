@@ -26,8 +26,8 @@ REPLACED = ".muster-replaced"
 LOCK_SECONDS = 6 * 3600
 
 
-class Fetch(NamedTuple):
-    """How a file came here."""
+class FetchedFile(NamedTuple):
+    """The record of a file that a fetch wrote."""
 
     origin: str  # the node and the output
     stamp: str  # on the node
@@ -35,19 +35,23 @@ class Fetch(NamedTuple):
     size: int  # these two as we left it here
     modified: int
 
-    def is_as_left(self, path: Path) -> bool:
+    def is_unchanged(self, path: Path) -> bool:
+        """Whether the file still has the size and the time that the fetch left it with."""
         found = path.stat()
         return (self.size, self.modified) == (found.st_size, found.st_mtime_ns)
 
 
 class TargetFolder:
-    """The record is in the state folder. Without it, every file that differs is taken for the user's."""
+    """A folder of the control machine that outputs are fetched into.
+
+    Its record of fetched files is in the state folder. Without it, every file that differs is taken for the user's.
+    """
 
     def __init__(self, root: Path, context: Context) -> None:
         self.root, self.context = root, context
         key = hashlib.sha256(os.fsencode(root.resolve())).hexdigest()[:24]
         self._file = context.state_dir / "fetched" / f"{key}.json"
-        self._fetched: dict[str, Fetch] = {}
+        self._fetched: dict[str, FetchedFile] = {}
         self._aside = root / REPLACED / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
         self._is_locked = False
         self._swept: set[Path] = set()
@@ -55,7 +59,11 @@ class TargetFolder:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """One fetch at a time, so that an earlier listing never overwrites what a later one brought."""
+        """Makes and locks the folder, and stores the record at the end.
+
+        The lock keeps an earlier listing from overwriting what a later one brought. Raises OSError if the folder cannot
+        be made, and MusterError if another fetch holds it for too long.
+        """
         self.root.mkdir(parents=True, exist_ok=True)
         descriptor = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
         try:
@@ -83,9 +91,10 @@ class TargetFolder:
     def unedited(self) -> set[str]:
         """The real paths of the files that a fetch wrote, and that the user has not changed since."""
         paths = {self.root.resolve() / name: fetch for name, fetch in self._read_record().items()}
-        return {str(path) for path, fetch in paths.items() if path.is_file() and fetch.is_as_left(path)}
+        return {str(path) for path, fetch in paths.items() if path.is_file() and fetch.is_unchanged(path)}
 
     def path_of(self, name: str) -> Path:
+        """Where a file of that name belongs. Raises MusterError for a name that leads out of the folder."""
         relative = Path(name)
         if relative.is_absolute() or ".." in relative.parts or not relative.parts:
             raise MusterError(f"A node named the file {name!r}, which is outside {self.root}")
@@ -97,10 +106,11 @@ class TargetFolder:
         return bool(earlier and earlier[:2] == (origin, stamp) and self.path_of(name).is_file())
 
     def hash_of(self, name: str) -> str | None:
+        """The SHA-256 of the file as it is here, or None if there is none."""
         path, earlier = self.path_of(name), self._fetched.get(name)
         if not path.is_file():
             return None
-        if earlier and earlier.is_as_left(path):
+        if earlier and earlier.is_unchanged(path):
             return earlier.sha256
         digest = hashlib.sha256()
         with path.open("rb") as file:
@@ -109,7 +119,7 @@ class TargetFolder:
         return digest.hexdigest()
 
     def new_partial(self, name: str) -> Path:
-        """Beside the file, since a rename cannot leave its file system."""
+        """A path to download the file to. It is beside the file, since a rename cannot leave its file system."""
         folder = self.path_of(name).parent
         folder.mkdir(parents=True, exist_ok=True)
         if self._is_locked and folder not in self._swept:
@@ -119,7 +129,10 @@ class TargetFolder:
         return folder / f"{PARTIAL}{secrets.token_hex(8)}"
 
     def place(self, partial: Path, name: str, origin: str, stamp: str, sha256: str) -> None:
-        """Only an untouched earlier version from the same origin is replaced: the node has its successor."""
+        """Gives a finished download its name.
+
+        Only an unedited earlier version from the same origin is overwritten. Any other file there is moved aside.
+        """
         path, earlier = self.path_of(name), self._fetched.get(name)
         if os.path.lexists(path):
             found = self.hash_of(name)
@@ -129,8 +142,9 @@ class TargetFolder:
         self.note(name, origin, stamp, sha256)
 
     def note(self, name: str, origin: str, stamp: str, sha256: str) -> None:
+        """Records that the file here is a copy of that version on the node."""
         found = self.path_of(name).stat()
-        self._fetched[name] = Fetch(origin, stamp, sha256, found.st_size, found.st_mtime_ns)
+        self._fetched[name] = FetchedFile(origin, stamp, sha256, found.st_size, found.st_mtime_ns)
 
     def _move_aside(self, name: str) -> None:
         kept = self._aside / name
@@ -140,14 +154,14 @@ class TargetFolder:
 
     def _lock(self, descriptor: int) -> None:
         clock = self.context.monotonic
-        began, speak_at = clock(), 2.0
+        began, report_at = clock(), 2.0
         while (waited := clock() - began) < LOCK_SECONDS:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                if waited > speak_at:
+                if waited > report_at:
                     self.context.progress(f"Waiting for another fetch into {self.root}: {format_duration(waited)}")
-                    speak_at += 30
+                    report_at += 30
                 self.context.sleep(0.1)
                 continue
             except OSError:
@@ -156,9 +170,9 @@ class TargetFolder:
             return
         raise MusterError(f"Another fetch has held {self.root} for {format_duration(LOCK_SECONDS)}. End it.")
 
-    def _read_record(self) -> dict[str, Fetch]:
+    def _read_record(self) -> dict[str, FetchedFile]:
         with suppress(OSError, ValueError, TypeError, KeyError):
             stored = json.loads(self._file.read_bytes())
             if stored["format"] == FORMAT:
-                return {name: Fetch(*entry) for name, entry in stored["files"].items()}
+                return {name: FetchedFile(*entry) for name, entry in stored["files"].items()}
         return {}

@@ -10,11 +10,13 @@ from .._skylet.client import NodeCaller
 from .._skylet.reconnect import exchange
 
 LISTING_SECONDS = 600
-ON_A_CONTROLLER = "local"  # in `saved_to`, beside the addresses of buckets
+ON_A_CONTROL_MACHINE = "local"  # in `saved_to`, beside the addresses of buckets
 
 
 @dataclass(frozen=True)
 class RemoteFile:
+    """One file of an output."""
+
     name: str  # in the target
     path: str  # on the node
     linked: bool  # that path leads through a link
@@ -26,7 +28,9 @@ class RemoteFile:
 
 
 @dataclass(frozen=True)
-class Listing:
+class OutputListing:
+    """The files of one output on one node."""
+
     node: NodeCaller
     source: str
     name: str  # what the node calls itself, which a host of an inventory is not called here
@@ -37,11 +41,12 @@ class Listing:
 
     @property
     def unsaved(self) -> list[RemoteFile]:
-        """Those that have no copy off the node."""
+        """The files that have no copy off the node."""
         return [file for file in self.files if not file.saved_to]
 
 
-def list_output(node: NodeCaller, source: str, context: Context) -> Listing:
+def list_output(node: NodeCaller, source: str, context: Context) -> OutputListing:
+    """Asks the node for the files of an output, and tries again while it does not answer. Raises NodeError."""
     reply = exchange(node, "outputs_list", {"source": source}, context, LISTING_SECONDS).result
     files = [RemoteFile(**entry) for entry in reply["files"]]
-    return Listing(node, source, reply["name"], reply["origin"], files, reply["skipped"], reply["missed"])
+    return OutputListing(node, source, reply["name"], reply["origin"], files, reply["skipped"], reply["missed"])

@@ -1,4 +1,4 @@
-"""The one save that comes before any node is stopped or deleted from a controller."""
+"""The save that comes before the control machine stops or deletes any node."""
 
 from __future__ import annotations
 
@@ -11,11 +11,10 @@ from .._base.errors import MusterError
 from .._base.parallel import try_in_parallel
 from .._base.table import format_count, format_duration, format_names
 from .._base.waiting import waiting_for
-from .._clusters.stored_spec import read_record
 from .._provision.types import ClusterInfo, Node
 from .._skylet.client import NodeCaller, NodeError
 from .._spec.model import Output
-from .fetch import Fetcher
+from .fetch import Fetcher, KeptChangingError, distinct_texts
 from .listing import list_output
 
 Connect = Callable[[ClusterInfo, Node], NodeCaller]
@@ -25,18 +24,20 @@ END_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredOutput:
+    """An output that a launch or a job has told the nodes about. `latest` is False once it is left out again."""
+
     source: str
-    bucket: str | None  # None for a folder on some controller
+    bucket: str | None  # None for a folder on some control machine
     latest: bool
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What a node says before a save."""
+    """What a node says of itself before a save."""
 
     client: NodeCaller
-    declared: Sequence[Declared] = ()
+    declared: Sequence[DeclaredOutput] = ()
     unflushed: bool = False  # a mounted bucket has writes that are only in its cache
     busy: bool = False  # with a job
     in_use: bool = False  # also by a launch or a transfer
@@ -44,18 +45,23 @@ class Survey:
 
 
 class Save:
-    """Over the nodes that have answered. `folders` are the only local paths that it writes to."""
+    """Saves the outputs of a cluster's nodes, and tells what is still unsaved.
+
+    Call `ask` first: the other methods work on the nodes that answered it. They record failures and raise none.
+    `folders` are the only local paths that it writes to, besides the `stated` outputs.
+    """
 
     def __init__(self, cluster: ClusterInfo, connect: Connect, context: Context, run: str | None = None) -> None:
         self.cluster, self.connect, self.context, self.run = cluster, connect, context, run
         self.surveys: dict[str, Survey] = {}  # by node ID
         self.silent: dict[str, str] = {}  # why a node could not be asked
         self.empty: set[str] = set()  # nodes that were never set up as part of this cluster
-        self.failures: list[str] = []  # of the last save, whether or not they left anything at risk
+        self._errors: list[MusterError] = []  # of the last save
         self.is_outdated = False  # it has outputs, and a skylet that cannot be asked about them
         self._last = self.fetcher()
 
     def ask(self, nodes: Sequence[Node], seconds: float) -> None:
+        """Surveys the nodes, and sorts each into `surveys`, `empty` or `silent`."""
         for node, reply in zip(nodes, try_in_parallel(lambda node: self._survey(node, seconds), nodes), strict=True):
             self.silent.pop(node.id, None)
             if isinstance(reply, MusterError):
@@ -72,15 +78,27 @@ class Save:
         except NodeError as error:
             if error.kind in ("absent", "foreign"):
                 return None
-            self.is_outdated |= error.kind == "unknown" and bool(read_record(client).spec.get("outputs"))
+            self.is_outdated |= error.kind == "unknown" and bool(
+                client.call("spec_read").get("spec", {}).get("outputs")
+            )
             raise
-        declared = [Declared(*entry) for entry in reply["declared"]]
+        declared = [DeclaredOutput(*entry) for entry in reply["declared"]]
         return Survey(client, declared, reply["unflushed"], reply["busy"], reply["in_use"], reply["kept_clusters"])
 
     @property
-    def declared(self) -> list[Declared]:
-        """The head's list comes first: a worker's copy may be older."""
-        found: dict[tuple[str, str | None], Declared] = {}
+    def failures(self) -> list[str]:
+        """What went wrong in the last save, whether or not it left anything at risk."""
+        return distinct_texts(self._errors)
+
+    @property
+    def only_missed_changing_files(self) -> bool:
+        """Whether the last save got everything but files that were being written."""
+        return all(isinstance(error, KeptChangingError) for error in self._errors)
+
+    @property
+    def declared(self) -> list[DeclaredOutput]:
+        """The outputs that any node knows of. The head's come first, since a worker's copy may be older."""
+        found: dict[tuple[str, str | None], DeclaredOutput] = {}
         for survey in self._of(self.cluster.nodes):
             for entry in survey.declared:
                 found.setdefault((entry.source, entry.bucket), entry)
@@ -96,6 +114,7 @@ class Save:
         ]
 
     def fetcher(self, only: Sequence[Node] | None = None) -> Fetcher:
+        """A Fetcher over the nodes that answered, which saves `only` these of them."""
         nodes = self.cluster.nodes
         clients = [survey.client for survey in self._of(nodes)]
         return Fetcher(
@@ -108,11 +127,11 @@ class Save:
         )
 
     def prepare(self, nodes: Sequence[Node]) -> None:
-        """A container or a mount that a stop took away is needed to read the files."""
+        """Has the nodes start the container and the mounts that are needed to read their files after a stop."""
         try_in_parallel(lambda survey: survey.client.call("outputs_prepare", timeout=300), self._of(nodes))
 
     def save(self, nodes: Sequence[Node], stated: Sequence[Output], folders: Sequence[Output]) -> None:
-        """Saves all that it can. `unsaved` then says what is left."""
+        """Saves all that it can, and waits for writes to mounted buckets. `unsaved` then says what is left."""
         fetcher = self._last = self.fetcher(nodes)
         declared = self.targets(folders)
         for output in dict.fromkeys([*stated, *(output for output, latest in declared if latest)]):
@@ -121,7 +140,7 @@ class Save:
             fetcher.save(output, only_unsaved=True)
         for line in fetcher.lines:
             self.context.progress(line)
-        self.failures = list(dict.fromkeys(fetcher.problems))
+        self._errors = list(fetcher.problems)
         self._flush([node for node in nodes if node.id in self.surveys])
 
     def unsaved(self, nodes: Sequence[Node], stated: Sequence[Output], but: Collection[str] = ()) -> list[str]:
@@ -154,9 +173,10 @@ class Save:
         for node, reply in zip(nodes, replies, strict=True):
             self.surveys[node.id] = replace(self.surveys[node.id], unflushed=isinstance(reply, MusterError))
             if isinstance(reply, MusterError):
-                self.failures.append(str(reply))
+                self._errors.append(reply)
 
     def tell_head(self, verb: str) -> None:
+        """Sends the head a request with no arguments, and ignores a failure."""
         try_in_parallel(lambda survey: survey.client.call(verb, timeout=END_SECONDS), self._of(self.cluster.heads))
 
     def _of(self, nodes: Sequence[Node]) -> list[Survey]:
