@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import uuid
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,8 @@ class Queue:
         self.context = Context(run_process, progress=self.said.append, warn=self.said.append)
 
     def submit(self, run: str, key: str | None = None, **spec: Any) -> jobs.Job:
-        return jobs.submit(self.client, parse_spec({"name": "test", "run": run, **spec}, "/"), self.context, key)
+        request = jobs.job_request(parse_spec({"name": "test", "run": run, **spec}, "/"), key or uuid.uuid4().hex)
+        return jobs.submit(self.client, request, self.context)
 
     def follow(self, job_id: int | None, **options: Any) -> tuple[jobs.Job, list[str]]:
         shown: list[str] = []

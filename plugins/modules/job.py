@@ -110,7 +110,8 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.errors import MusterError
 from ..module_utils._modules.runner import ModuleRunner
-from ..module_utils._skylet.jobs import UNFINISHED, HeadQueue, job_result
+from ..module_utils._skylet.jobs import HeadQueue, job_result
+from ..module_utils._skylet.protocol.jobs import UNFINISHED
 
 ARGUMENTS = {
     "state": {"choices": ["submitted", "cancelled"], "default": "submitted"},

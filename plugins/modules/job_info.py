@@ -86,9 +86,10 @@ def main() -> None:
     module = AnsibleModule(ARGUMENTS, supports_check_mode=True, mutually_exclusive=[("id", "idempotency_key", "limit")])
     queue, params = HeadQueue(ModuleRunner(module)), module.params
     try:
-        jobs = [job_result(job) for job in queue.list_jobs(params["id"], params["idempotency_key"], params["limit"])]
-        if params["tail"]:
-            jobs = [{**job, "output": queue.tail(job["id"], params["tail"])} for job in jobs]
+        jobs = [
+            {**job_result(job), **({"output": queue.tail(job["id"], params["tail"])} if params["tail"] else {})}
+            for job in queue.list_jobs(params["id"], params["idempotency_key"], params["limit"])
+        ]
     except MusterError as error:
         module.fail_json(msg=str(error))
     module.exit_json(changed=False, jobs=jobs)

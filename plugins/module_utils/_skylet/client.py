@@ -54,11 +54,15 @@ else:
 
 @dataclass(frozen=True)
 class Reply(Generic[_Result]):
+    """A call's result, and the bytes that came with it."""
+
     result: _Result
     payload: bytes
 
 
 class NodeCaller:
+    """Calls the skylet of the node `name` over a channel. The verbs are the constants of the package `protocol`."""
+
     def __init__(self, name: str, channel: Channel) -> None:
         self.name = name
         self.channel = channel

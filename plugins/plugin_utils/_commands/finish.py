@@ -72,7 +72,7 @@ def _check_nodes(session: Session, spec: ClusterSpec, cluster: ClusterInfo, head
         ready = wait_for_nodes(head, session.context)
     if ready["versions"] != session.journal.load("recorded"):
         head.call("spec_write", {"recorded": ready["versions"]})
-    return ready
+    return dict(ready)
 
 
 def _summarise(session: Session, cluster: ClusterInfo, head: NodeClient, ready: dict[str, Any], began: float) -> None:

@@ -25,9 +25,10 @@ __all__ = ["SSH_FAILED", "Channel", "NodeClient", "NodeError", "NodeUnreachable"
 
 
 class NodeClient(NodeCaller):
-    """With `install`, a call first puts this release's skylet on a node that lacks it.
+    """A caller that can put this release's skylet on its node.
 
-    With `upgrade`, it does so only in the place of another release's, and restarts the daemon. Ray and jobs go on.
+    With `install`, a call does that first wherever it is missing. With `upgrade`, it does so only in the place of
+    another release's, and restarts the daemon. Ray and jobs go on.
     """
 
     def __init__(self, name: str, channel: Channel, install: bool = False, upgrade: bool = False) -> None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.files import is_nearly_full, unwritable, write_atomically
+from ...module_utils._skylet.protocol.jobs import JOB_LIST, JOB_LOG, JobLogRequest, JobStatus
 from ...module_utils._skylet.reconnect import exchange
 from .client import NodeClient, NodeUnreachable
 from .jobs import Job
@@ -31,20 +31,19 @@ def follow(
     node: str | None = None,
     wait: bool = True,
 ) -> Job:
-    """Show the log until the job ends; without `wait`, only what is there now.
+    """Shows a job's log until the job ends, and returns the job. Without `wait`, it shows only what is there now.
 
-    `show` gets the lines of one reply together, since a call to Ansible's display costs more than a thousand lines do.
+    `show` gets the lines of one reply together, since a call to Ansible's display costs more than a thousand
+    lines do. Raises NodeUnreachable if the head stays silent.
     """
     batch: list[str] = []
     lines = LineSplitter(batch.append)
-    position: dict[str, Any] = {"id": job_id, "tail": tail}
+    position: JobLogRequest = {"id": job_id, "tail": tail}
     waiting_for, end = None, None
     while True:
         seconds = 0 if not wait else PARTIAL_LINE_WAIT if lines.partial else LONG_POLL
         try:
-            reply = exchange(
-                head, "job_log", {**position, "node": node, "size": FOLLOW_CHUNK, "wait": seconds}, context
-            )
+            reply = exchange(head, JOB_LOG, {**position, "node": node, "size": FOLLOW_CHUNK, "wait": seconds}, context)
         except NodeUnreachable as error:
             advice = "The job does not depend on this connection: see it with `status`, and follow it with `logs`."
             raise NodeUnreachable(f"{error}\n{advice}", error.kind) from error
@@ -62,19 +61,20 @@ def follow(
             batch.clear()
         if at_end:
             return job
-        if job.status == "pending" and waiting_for != (reason := job.reason or "waiting for its turn"):
+        if job.status == JobStatus.PENDING and waiting_for != (reason := job.reason or "waiting for its turn"):
             context.progress(f"Job {job.id} is pending: {(waiting_for := reason)}")
 
 
 def download_logs(
     head: NodeClient, folder: Path, context: Context, chosen: Sequence[Job] | None = None, whole: bool = False
 ) -> list[Path]:
-    """Byte for byte, as `job-7.log` and, for a job on several nodes, `job-7-rank-0.log`. By default, every job's.
+    """Saves the logs of the `chosen` jobs, or of all, and returns their paths. Raises OSError.
 
-    Unless they must be `whole`, a log that would fill the disk is saved by its end, and says so. Raises OSError.
+    They are `job-7.log` and, for a job on several nodes, `job-7-rank-0.log`. Unless they must be `whole`, only
+    the end is saved of a log that would fill the disk.
     """
     if chosen is None:
-        chosen = list(map(Job.from_reply, exchange(head, "job_list", {}, context).result["jobs"]))
+        chosen = list(map(Job.from_reply, exchange(head, JOB_LIST, {}, context).result["jobs"]))
     paths = []
     folder.mkdir(parents=True, exist_ok=True)
     for job in reversed(chosen):
@@ -85,11 +85,11 @@ def download_logs(
     return paths
 
 
-def _chunks(head: NodeClient, which: Mapping[str, Any], folder: Path, whole: bool, context: Context) -> Iterator[bytes]:
+def _chunks(head: NodeClient, which: JobLogRequest, folder: Path, whole: bool, context: Context) -> Iterator[bytes]:
     """As far as the log went at the first call."""
     offset, size = 0, None
     while size is None or offset < size:
-        reply = exchange(head, "job_log", {**which, "offset": offset}, context)
+        reply = exchange(head, JOB_LOG, {**which, "offset": offset}, context)
         offset, size = reply.result["offset"], reply.result["size"] if size is None else min(size, reply.result["size"])
         left = len(reply.payload) + max(size - offset, 0)
         if not whole and left > 2 * SAVED_END and is_nearly_full(folder, left):

@@ -13,14 +13,14 @@ _SUSPECT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Of a progress bar, only the latest drawing is kept."""
+    """Returns the text without control characters. Of a progress bar, only the latest drawing is kept."""
     if not _SUSPECT.search(text):
         return text
     return "\n".join(UNSAFE.sub("", line.rstrip("\r").rpartition("\r")[2]) for line in text.split("\n"))
 
 
 class LineSplitter:
-    """Chunks may end anywhere, also inside a character."""
+    """Passes each whole line to `on_line`. The chunks that it is fed may end anywhere, also inside a character."""
 
     def __init__(self, on_line: Callable[[str], None]) -> None:
         self.on_line = on_line

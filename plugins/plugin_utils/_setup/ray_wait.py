@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.table import first_few, format_duration
+from ...module_utils._skylet.protocol.core import ErrorKind
+from ...module_utils._skylet.protocol.ray import RAY_NODES, Peer, RayNode, RayNodesResult
 from ...module_utils._skylet.reconnect import exchange
 from .client import NodeClient, NodeError
 
@@ -15,13 +16,16 @@ MOST_NAMED = 10
 
 
 def wait_for_nodes(
-    head: NodeClient, context: Context, nodes: Sequence[Mapping[str, str]] | None = None, timeout: float = 300
-) -> dict[str, Any]:
-    """`nodes` have a `name` and an `ip`; by default they are all that the head was told of."""
+    head: NodeClient, context: Context, nodes: Sequence[Peer] | None = None, timeout: float = 300
+) -> RayNodesResult:
+    """Waits until Ray has `nodes`, by default all that the head was told of.
+
+    Raises NodeError, with each missing node's reason, when one has failed for good or the time is up.
+    """
     began = context.monotonic()
     while True:
-        arguments = {"nodes": nodes, "timeout": min(PROGRESS_SECONDS, max(began + timeout - context.monotonic(), 0))}
-        reply = exchange(head, "ray_nodes", arguments, context).result
+        seconds = min(PROGRESS_SECONDS, max(began + timeout - context.monotonic(), 0))
+        reply = exchange(head, RAY_NODES, {"nodes": nodes, "timeout": seconds}, context).result
         if reply["ready"]:
             for warning in reply["warnings"]:
                 context.warn(warning)
@@ -30,11 +34,11 @@ def wait_for_nodes(
         waited = context.monotonic() - began
         count = f"Ray has {len(reply['nodes']) - len(missing)} of {len(reply['nodes'])} nodes"
         if reply["failed"] or waited >= timeout:
-            raise NodeError(f"{count} after {format_duration(waited)}:{_reasons(missing)}", "ray")
-        first = missing[0]
-        context.progress(f"{count} after {format_duration(waited)}. {first['name']}: {first['why'].splitlines()[0]}")
+            raise NodeError(f"{count} after {format_duration(waited)}:{_reasons(missing)}", ErrorKind.RAY)
+        name, why = missing[0]["name"], (missing[0]["why"] or "").partition("\n")[0]
+        context.progress(f"{count} after {format_duration(waited)}. {name}: {why}")
 
 
-def _reasons(missing: Sequence[Mapping[str, Any]]) -> str:
+def _reasons(missing: Sequence[RayNode]) -> str:
     lines = [f"{node['name']}: {node['why']}".replace("\n", "\n    ") for node in missing]
     return "".join(f"\n  {line}" for line in first_few(lines, MOST_NAMED))

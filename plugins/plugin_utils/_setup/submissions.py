@@ -6,11 +6,21 @@ import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import in_parallel
+from ...module_utils._skylet.protocol.jobs import (
+    LAUNCH_BEGIN,
+    SUBMISSION_CLOSE,
+    SUBMISSION_OPEN,
+    SUBMISSION_READ,
+    LaunchBeginRequest,
+    LaunchBeginResult,
+    SeenFiles,
+    SubmissionOpenRequest,
+    SubmissionOpenResult,
+)
 from ...module_utils._skylet.reconnect import exchange
 from ...module_utils._spec.model import ClusterSpec
 from . import jobs
@@ -18,11 +28,13 @@ from .client import NodeClient, NodeUnreachable, NotInstalled
 from .sync.send import NodeSource, Source, explaining_a_full_disk, stage
 
 # Longer than a job's files may take to be put in place.
-LAUNCH_PATIENCE = 3700
+LAUNCH_WAIT_SECONDS = 3700
 
 
 @dataclass(frozen=True)
 class Submission:
+    """A job with the files and secrets that it is to run on."""
+
     spec: ClusterSpec
     sources: Mapping[str, Source]  # by target
     secrets: Mapping[str, str] = field(repr=False)
@@ -39,20 +51,20 @@ class Submission:
 def submit(
     head: NodeClient, workers: Sequence[NodeClient], submission: Submission, context: Context, key: str | None = None
 ) -> jobs.Job:
+    """Sends each node what it lacks of the job's files and secrets, and queues the job. Raises MusterError."""
     key, files = key or uuid.uuid4().hex, digests_of(submission.sources)
-    opening = {"key": key, "files": files, "path": submission.spec.env.get("PATH")}
-    opening |= {name: getattr(submission, name) for name in ("secrets", "inherit", "launch", "lease")}
+    opening = _opening(submission, key, files)
 
-    def open_on(node: NodeClient) -> dict[str, Any]:
-        return exchange(node, "submission_open", opening, context).result
+    def open_on(node: NodeClient) -> SubmissionOpenResult:
+        return exchange(node, SUBMISSION_OPEN, opening, context).result
 
     def prepare(node: NodeClient) -> list[str]:
         if node is not head and not files and not submission.secrets:
             # The worker's own copy of the cluster's secrets will do, so one that is down need not keep a job back.
             with suppress(NodeUnreachable, NotInstalled):
-                node.call("submission_open", opening)
+                node.call(SUBMISSION_OPEN, opening)
             return []
-        stale: list[str] = (on_head if node is head else open_on(node))["stale"]
+        stale = (on_head if node is head else open_on(node))["stale"]
         for target in stale:
             stage(node, target, submission.sources[target], key, context, lambda: open_on(head))
         return stale
@@ -62,29 +74,43 @@ def submit(
             on_head = open_on(head)
             nodes = [] if on_head["is_empty"] else [head, *workers]
             stale = sorted({target for own in in_parallel(prepare, nodes) for target in own})
-            seen = {"state": on_head["state"], "stale": stale, "launch": submission.launch}
-            request = {"submission": True, "files": files, "seen": seen, "hurry": submission.hurry}
-            job = jobs.submit(head, submission.spec, context, key, more=request)
+            seen: SeenFiles = {"state": on_head["state"], "stale": stale, "launch": submission.launch}
+            request = jobs.job_request(submission.spec, key)
+            request.update({"submission": True, "files": files, "seen": seen, "hurry": submission.hurry})
+            job = jobs.submit(head, request, context)
     except MusterError:
         with suppress(MusterError):
-            head.call("submission_close", {"key": key}, timeout=15)
+            head.call(SUBMISSION_CLOSE, {"key": key}, timeout=15)
         raise
     _warn_of(on_head["running"], f"Job {job.id} puts", " when it starts", context)
     return job
 
 
+def _opening(submission: Submission, key: str, files: Mapping[str, str]) -> SubmissionOpenRequest:
+    return {
+        "key": key,
+        "files": files,
+        "path": submission.spec.env.get("PATH"),
+        "secrets": submission.secrets,
+        "inherit": submission.inherit,
+        "launch": submission.launch,
+        "lease": submission.lease,
+    }
+
+
 def digests_of(sources: Mapping[str, Source]) -> dict[str, str]:
+    """Returns the digest of each source, by target."""
     return {target: source.digest for target, source in sources.items()}
 
 
 def begin_launch(
     head: NodeClient, launch: str, sources: Mapping[str, Source], hurry: bool, context: Context
-) -> dict[str, Any]:
-    """Waits until the launch may send its files. Says whether the cluster `has_jobs`, and names their `submissions`."""
-    arguments = {"launch": launch, "files": digests_of(sources), "hurry": hurry}
-    deadline, said = context.monotonic() + LAUNCH_PATIENCE, None
+) -> LaunchBeginResult:
+    """Waits until the launch may send its files. Raises MusterError if a job's start keeps it waiting too long."""
+    arguments: LaunchBeginRequest = {"launch": launch, "files": digests_of(sources), "hurry": hurry}
+    deadline, said = context.monotonic() + LAUNCH_WAIT_SECONDS, None
     with explaining_a_full_disk():
-        while why := (reply := head.call("launch_begin", arguments)).get("wait"):
+        while why := (reply := head.call(LAUNCH_BEGIN, arguments)).get("wait"):
             if context.monotonic() > deadline:
                 raise MusterError(f"Gave up {why}. `status` shows the jobs, and `cancel` ends one.")
             if why != said:
@@ -106,11 +132,18 @@ def _warn_of(running: Sequence[int], who: str, when: str, context: Context) -> N
 def copy_from_head(head: NodeClient, node: NodeClient, keys: Sequence[str], context: Context) -> None:
     """Gives a node that has joined since what the head keeps for the jobs that wait or run."""
     for key in keys:
-        if not (opening := head.call("submission_read", {"key": key})):
+        if not (kept := head.call(SUBMISSION_READ, {"key": key})):
             continue
+        opening: SubmissionOpenRequest = {
+            "key": key,
+            "secrets": kept["secrets"],
+            "inherit": kept["inherit"],
+            "path": kept["path"],
+            "files": kept["files"],
+        }
         try:
-            for target in node.call("submission_open", {**opening, "key": key})["stale"]:
+            for target in node.call(SUBMISSION_OPEN, opening)["stale"]:
                 stage(node, target, NodeSource(head, target, key), key, context, lambda: None)
         except MusterError:
-            if head.call("submission_read", {"key": key}):  # Otherwise its job has ended meanwhile.
+            if head.call(SUBMISSION_READ, {"key": key}):  # Otherwise its job has ended meanwhile.
                 raise
