@@ -96,9 +96,8 @@ autostop:
     error: {description: Why the last attempt to stop failed., type: str}
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Literal
 
 from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 
@@ -107,7 +106,9 @@ from ..module_utils._base.errors import MusterError
 from ..module_utils._clusters.autostop import arm_cluster
 from ..module_utils._clusters.clusters import Clusters
 from ..module_utils._clusters.stored_spec import completed, read_record
-from ..module_utils._modules.adapter import SPEC_OPTIONS, read_options, run_module
+from ..module_utils._modules.adapter import SPEC_OPTIONS, SpecParams, read_options, run_module
+from ..module_utils._skylet.protocol.autostop import AutostopResult
+from ..module_utils._spec.model import Guard
 from ..module_utils._spec.parse import parse_part
 
 SETTINGS = {
@@ -120,8 +121,13 @@ SETTINGS = {
 }
 
 
-def set_autostop(params: Mapping[str, Any], context: Context, check: bool) -> dict[str, Any]:
-    stated = {key: params[key] for key in SETTINGS if params[key] is not None}
+class Params(SpecParams):
+    state: Literal["present", "absent"]
+    force: list[Guard]
+
+
+def set_autostop(params: Params, context: Context, check: bool) -> AutostopResult:
+    stated = {key: value for key, value in params.items() if key in SETTINGS and value is not None}
     wanted = parse_part({"autostop": stated if params["state"] == "present" else "off"}).autostop
     inputs, clusters = read_options(params, context), Clusters(context)
     located = clusters.locate(inputs)

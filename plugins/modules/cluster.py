@@ -125,20 +125,37 @@ failure:
   sample: {kind: credentials}
 """
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Literal, TypedDict
 
 from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 
 from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
 from ..module_utils._clusters.clusters import Clusters
-from ..module_utils._modules.adapter import SPEC_OPTIONS, host_results, read_options, run_module
+from ..module_utils._modules.adapter import SPEC_OPTIONS, HostResult, SpecParams, host_results, read_options, run_module
 from ..module_utils._providers.registry import describe
 from ..module_utils._provision.options import LaunchOptions
+from ..module_utils._provision.types import ClusterResult
+from ..module_utils._spec.model import Guard
 
 
-def converge(params: Mapping[str, Any], context: Context, check: bool) -> dict[str, Any]:
+class Params(SpecParams):
+    state: Literal["running", "stopped", "absent"]
+    force: list[Guard]
+
+
+class Result(TypedDict, total=False):
+    changed: bool
+    cluster: ClusterResult
+    hosts: list[HostResult]
+    created: list[str]
+    resumed: list[str]
+    stopped: list[str]
+    removed: list[str]
+    plan: list[str]
+
+
+def converge(params: Params, context: Context, check: bool) -> Result:
     inputs = read_options(params, context, more=["retry_until_up"])
     clusters = Clusters(context)
     spec, state, force = clusters.locate(inputs), params["state"], frozenset(params["force"])
@@ -160,7 +177,10 @@ def converge(params: Mapping[str, Any], context: Context, check: bool) -> dict[s
         "changed": record.changed,
         "cluster": record.cluster.to_result(),
         "hosts": host_results([record.cluster], context) if state != "absent" else [],
-        **{name: list(getattr(record, name)) for name in ("created", "resumed", "stopped", "removed")},
+        "created": list(record.created),
+        "resumed": list(record.resumed),
+        "stopped": list(record.stopped),
+        "removed": list(record.removed),
     }
 
 

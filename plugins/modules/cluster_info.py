@@ -74,18 +74,45 @@ notes:
   elements: str
 """
 
-from collections.abc import Mapping
-from dataclasses import asdict
-from typing import Any
+from typing import TypedDict
 
 from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 
 from ..module_utils._base.context import Context
 from ..module_utils._clusters.clusters import Clusters
-from ..module_utils._modules.adapter import SPEC_OPTIONS, host_results, read_options, run_module
+from ..module_utils._modules.adapter import SPEC_OPTIONS, HostResult, SpecParams, host_results, read_options, run_module
+from ..module_utils._provision.types import ClusterResult, Resource
 
 
-def look_up(params: Mapping[str, Any], context: Context, _check: bool) -> dict[str, Any]:
+class Leftover(TypedDict):
+    cluster: str
+    kind: str
+    id: str
+    region: str | None
+    holds_nodes: bool
+    orphaned: bool
+
+
+class Result(TypedDict, total=False):
+    clusters: list[ClusterResult]
+    hosts: list[HostResult]
+    leftovers: list[Leftover]
+    unanswered: list[str | None]
+    notes: list[str]
+
+
+def leftover(resource: Resource) -> Leftover:
+    return {
+        "cluster": resource.cluster,
+        "kind": resource.kind,
+        "id": resource.id,
+        "region": resource.region,
+        "holds_nodes": resource.holds_nodes,
+        "orphaned": resource.orphaned,
+    }
+
+
+def look_up(params: SpecParams, context: Context, _check: bool) -> Result:
     inputs = read_options(params, context)
     clusters = Clusters(context)
     if inputs.name:
@@ -99,7 +126,7 @@ def look_up(params: Mapping[str, Any], context: Context, _check: bool) -> dict[s
     return {
         "clusters": [cluster.to_result() for cluster in listing.clusters],
         "hosts": host_results(listing.clusters, context),
-        "leftovers": [asdict(resource) for resource in listing.leftovers],
+        "leftovers": [leftover(resource) for resource in listing.leftovers],
         "unanswered": list(listing.unanswered),
         "notes": list(listing.notes),
     }

@@ -52,17 +52,22 @@ table:
   elements: str
 """
 
-from collections.abc import Mapping
-from typing import Any
+from typing import TypedDict
 
 from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 
 from ..module_utils._base.context import Context
 from ..module_utils._clusters.clusters import Clusters
-from ..module_utils._modules.adapter import SPEC_OPTIONS, read_options, run_module
+from ..module_utils._modules.adapter import SPEC_OPTIONS, SpecParams, read_options, run_module
+from ..module_utils._provision.types import OfferResult
 
 
-def rank(params: Mapping[str, Any], context: Context, _check: bool) -> dict[str, Any]:
+class Result(TypedDict):
+    offers: list[OfferResult]
+    table: list[str]
+
+
+def rank(params: SpecParams, context: Context, _check: bool) -> Result:
     ranking = Clusters(context).offers(read_options(params, context).resolve(stored={"name": "offers"}))
     return {"offers": ranking.to_result(), "table": ranking.table().splitlines()}
 

@@ -70,18 +70,28 @@ failure:
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TypedDict
 
 from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 
 from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
 from ..module_utils._clusters.clusters import Clusters
-from ..module_utils._modules.adapter import SPEC_OPTIONS, read_options, run_module
+from ..module_utils._modules.adapter import SPEC_OPTIONS, SpecParams, read_options, run_module
 from ..module_utils._providers.registry import HOSTS_PROVIDER
 
 
-def wait(params: Mapping[str, Any], context: Context, _check: bool) -> dict[str, Any]:
+class Params(SpecParams):
+    hosts: list[str | Mapping[str, str | int]] | None
+    timeout: int
+
+
+class Result(TypedDict):
+    ready: list[str]
+    elapsed: float
+
+
+def wait(params: Params, context: Context, _check: bool) -> Result:
     if params["timeout"] < 1:
         raise MusterError(f"timeout: must be at least 1 second, not {params['timeout']}.")
     started = context.monotonic()

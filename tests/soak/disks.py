@@ -13,6 +13,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._skylet.client impo
     NotInstalled,
     Reply,
 )
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.core import ErrorKind
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import ClusterSpec
 
 from tests.soak.worlds import World
@@ -114,15 +115,15 @@ class Skylet(NodeCaller):
             if not any(each.id == self.id and each.state == "running" for each in world.machines()):
                 raise self.silence()
             if self.id not in self.disks.files:
-                raise NotInstalled(f"{self.name} has not been set up.", "absent")
+                raise NotInstalled(f"{self.name} has not been set up.", ErrorKind.ABSENT)
             reply = getattr(self, verb)(self.disks.files[self.id], **(args or {}))
         return reply if isinstance(reply, Reply) else Reply(reply or {}, b"")
 
     def refusal(self) -> Exception:
-        return NodeError(f"{self.name}: Input/output error", "system")
+        return NodeError(f"{self.name}: Input/output error", ErrorKind.SYSTEM)
 
     def silence(self) -> Exception:
-        return NodeUnreachable(f"{self.name} did not answer", "unreachable")
+        return NodeUnreachable(f"{self.name} did not answer", ErrorKind.UNREACHABLE)
 
     def outputs_survey(self, _files, cluster):
         return {

@@ -3,29 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
 
 from .._base.errors import MusterError
 from .._base.parallel import in_parallel
 from .._provision import tags
 from .._provision.errors import GuardError
 from .._provision.fleet import name_nodes
+from .._provision.types import ClusterInfo, PowerOff
 from .._skylet.client import NodeCaller
+from .._skylet.protocol.autostop import AUTOSTOP, AutostopResult, AutostopSettings, PowerOffSettings
+from .._skylet.protocol.node import SPEC_WRITE
 from .._spec.model import Autostop, ClusterSpec
 from .._spec.parse import parse_spec, spec_to_mapping
+from .clusters import Clusters
 from .stored_spec import read_record
 
-if TYPE_CHECKING:
-    from .._provision.types import ClusterInfo, PowerOff
-    from .clusters import Clusters
 
-
-def autostop_arguments(autostop: Autostop | None, power_off: PowerOff | None) -> dict[str, Any] | None:
+def autostop_arguments(autostop: Autostop | None, power_off: PowerOff | None) -> AutostopSettings | None:
     """The setting as skylet takes it. None leaves a node as it is."""
     if autostop is None:
         return None
-    return {**asdict(autostop), "power_off": asdict(power_off) if power_off and autostop.enabled else None}
+    return {
+        "idle": autostop.idle,
+        "down": autostop.down,
+        "max_lifetime": autostop.max_lifetime,
+        "before": autostop.before,
+        "before_timeout": autostop.before_timeout,
+        "ssh": bool(autostop.ssh),
+        "power_off": _power_off_settings(power_off) if power_off and autostop.enabled else None,
+    }
+
+
+def _power_off_settings(power_off: PowerOff) -> PowerOffSettings:
+    return {
+        "stop": power_off.stop,
+        "terminate": power_off.terminate,
+        "as_root": power_off.as_root,
+        "check": power_off.check,
+        "files": dict(power_off.files),
+        "terminate_as_user": power_off.terminate_as_user,
+    }
 
 
 def check_keeps_outputs(spec: ClusterSpec, cluster: ClusterInfo, force: Collection[str]) -> None:
@@ -49,26 +66,30 @@ def arm_cluster(
     check: bool,
     force: Collection[str] = (),
     by_hand: bool = True,
-) -> dict[str, Any]:
-    """Applies `spec.autostop` to `nodes`, by ID. Answers with `changed`, and `autostop` as the head reads it back."""
+) -> AutostopResult:
+    """Applies `spec.autostop` to `nodes`, which are keyed by ID, and returns the setting as the head reads it back.
+
+    With `by_hand`, a later launch from a file that has no autostop leaves it. Raises MusterError or GuardError.
+    """
     wanted, mapping = spec.autostop or Autostop(), spec_to_mapping(spec)
     clusters.check_spec(parse_spec(mapping))
     if wanted.enabled and not wanted.down and not cluster.head.can_stop:
         raise MusterError(f"The head of {cluster.name} is a spot instance, which cannot stop. Use `down: true`.")
     check_keeps_outputs(spec, cluster, force)
 
-    def tell_nodes(power_off: Mapping[str, PowerOff], only_ask: bool) -> dict[str, Any]:
-        def tell(node: str) -> dict[str, Any]:
+    def tell_nodes(power_off: Mapping[str, PowerOff], only_ask: bool) -> AutostopResult:
+        def tell(node: str) -> AutostopResult:
             arguments = autostop_arguments(wanted, power_off.get(node))
-            return nodes[node].call("autostop", {"cluster": cluster.name, "autostop": arguments, "check": only_ask})
+            return nodes[node].call(AUTOSTOP, {"cluster": cluster.name, "autostop": arguments, "check": only_ask})
 
         replies = dict(zip(nodes, in_parallel(tell, nodes), strict=True))
-        return {**replies[cluster.head.id], "changed": any(reply["changed"] for reply in replies.values())}
+        changed = any(reply["changed"] for reply in replies.values())
+        return {"changed": changed, "autostop": replies[cluster.head.id]["autostop"]}
 
     # Every node must answer before the provider is told that a power-off deletes the disk.
-    foreseen = tell_nodes({}, only_ask=True)
+    predicted = tell_nodes({}, only_ask=True)
     if check:
-        return foreseen
+        return predicted
     deletes = wanted.enabled and wanted.down
     try:
         armed = tell_nodes(clusters.arm_power_off(spec, cluster, deletes), only_ask=False)
@@ -81,5 +102,5 @@ def arm_cluster(
     if by_hand:
         head = nodes[cluster.head.id]
         applied = {**read_record(head).spec, "autostop": mapping.get("autostop")}
-        head.call("spec_write", {"spec": applied, "autostop_by_hand": True})
+        head.call(SPEC_WRITE, {"spec": applied, "autostop_by_hand": True})
     return armed

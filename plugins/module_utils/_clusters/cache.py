@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from .._base.errors import MusterError
 from .._base.files import unwritable, write_if_different
 from .._base.state import cluster_folder as cluster_folder
 from .._providers.registry import describe
+from .._provision.description import InventoryHost
 from .._spec.model import ClusterSpec
 from .._spec.parse import spec_to_mapping
 
@@ -34,7 +35,7 @@ class Entry:
 
     spec: Mapping[str, Any]  # a valid part of a cluster file
     region: str | None = None
-    matches: Mapping[str, list[dict[str, Any]]] = field(default_factory=dict)  # the hosts of each inventory pattern
+    matches: Mapping[str, Sequence[InventoryHost]] = field(default_factory=dict)  # the hosts of each inventory pattern
 
 
 def locating_part(spec: ClusterSpec) -> dict[str, Any]:
@@ -101,7 +102,9 @@ def _read(file: Path, context: Context) -> Entry | None:
     try:
         stored = json.loads(file.read_text())
         if stored.pop("format") <= FORMAT:
-            entry = Entry(**stored)
+            matches = stored.pop("matches", {})
+            hosts = {pattern: [InventoryHost(**host) for host in matches[pattern]] for pattern in matches}
+            entry = Entry(**stored, matches=hosts)
             return entry if entry.spec["name"] and entry.spec["provider"] else None
     except (FileNotFoundError, NotADirectoryError):
         return None

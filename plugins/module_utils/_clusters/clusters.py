@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from .._base.context import Context
 from .._base.errors import MusterError
@@ -270,8 +270,7 @@ class Clusters:
         return cluster
 
     def _remember(self, spec: ClusterSpec, region: str | None) -> None:
-        matches = {pattern: [asdict(host) for host in hosts] for pattern, hosts in self._matches.items()}
-        cache.remember(self._context, cache.Entry(cache.locating_part(spec), region, matches))
+        cache.remember(self._context, cache.Entry(cache.locating_part(spec), region, self._matches))
 
     def _answers(self, spec: ClusterSpec) -> search.Answers:
         return lambda cluster: self._transport(spec).answers(spec, cluster)

@@ -6,15 +6,35 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from .._base.context import Context
 from .._base.errors import MusterError
-from .._provision.types import ClusterInfo, Node
+from .._provision.types import ClusterInfo, Node, NodeResult
 from .._transport.interface import Transport
 from .._transport.registry import transport_for
 
 SHARED_GROUPS = ("head", "workers")
+
+
+class HostFacts(NodeResult):
+    """The variable `muster_host`, as the inventory plugin documents it."""
+
+    cluster: str
+    provider: str
+    owner: str | None
+    index: int
+    region: str | None
+    zone: str | None
+    image: str | None
+    cpus: float | None
+    memory_gb: float | None
+    gpus: float
+    gpu_name: str | None
+    home: str | None
+    tags: dict[str, str]
+
+
+HostValue = str | int | bool | HostFacts | None
 
 
 @dataclass(frozen=True)
@@ -23,7 +43,7 @@ class Host:
 
     name: str
     groups: tuple[str, ...]
-    variables: Mapping[str, Any]
+    variables: Mapping[str, HostValue]
     node: Node
     cluster: ClusterInfo
 
@@ -48,7 +68,7 @@ def hosts_of(
         transport = transport_for(cluster.provider, context)
         for node in cluster.nodes:
             connection = {} if node.inventory_host else transport.ansible_variables(cluster, node, portable)
-            variables = {**connection, "muster_host": _facts(cluster, node, transport)}
+            variables: dict[str, HostValue] = {**connection, "muster_host": _facts(cluster, node, transport)}
             hosts.append(Host(node.inventory_name, _groups(cluster, node, shared_groups), variables, node, cluster))
     _refuse_duplicates(hosts)
     _warn_of_mixed_groups(hosts, context)
@@ -89,7 +109,7 @@ def _groups(cluster: ClusterInfo, node: Node, shared_groups: Sequence[str]) -> t
     return tuple(groups)
 
 
-def _facts(cluster: ClusterInfo, node: Node, transport: Transport) -> dict[str, Any]:
+def _facts(cluster: ClusterInfo, node: Node, transport: Transport) -> HostFacts:
     return {
         **node.to_result(),
         "cluster": cluster.name,

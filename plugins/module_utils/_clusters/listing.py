@@ -107,7 +107,7 @@ def _fixed_cluster(entry: cache.Entry, context: Context, resolve_pattern: Patter
 
     def resolve(pattern: str) -> Sequence[InventoryHost]:
         live = resolve_pattern(pattern) if resolve_pattern else ()
-        return live or [InventoryHost(**host) for host in entry.matches.get(pattern, ())]
+        return live or entry.matches.get(pattern, ())
 
     spec = parse_part(entry.spec, context.state_dir)
     cluster = find_cluster(open_provider(spec, context, resolve), spec.name, context)

@@ -21,6 +21,8 @@ from .._provision.fleet import Fleet, name_nodes
 from .._provision.guards import check_owner
 from .._provision.protocol import Provider, Provisioner
 from .._provision.types import ClusterInfo, Node
+from .._skylet.protocol.jobs import JOBS_END, JOBS_RESUME
+from .._skylet.protocol.node import HALT
 from .._spec.model import ClusterSpec, Output
 from .._transport.registry import transport_for
 from . import output_folders
@@ -167,11 +169,11 @@ class OutputGuard:
             self._save_once(nodes, losing_disks, action, job_goes_on=ends_jobs)
         if ends_jobs:
             self.context.progress(f"Ending the jobs of {self.cluster.name}, to save what they leave")
-            save.tell_head("jobs_end")
+            save.tell_head(JOBS_END)
             try:
                 self._save_once(nodes, losing_disks, action)
             except MusterError:
-                save.tell_head("jobs_resume")
+                save.tell_head(JOBS_RESUME)
                 raise
         for failure in first_few(save.failures, MOST_NAMED):
             self.context.warn(f"Not saved to every target: {failure}")
@@ -303,7 +305,7 @@ class OutputGuard:
     def _halt_again(self) -> None:
         """Halts the stopped hosts that stay on, whose container and mounts were started to read them."""
         halted = [node for node in self.cluster.nodes if node.state == "stopped" and node.id in self.save.surveys]
-        try_in_parallel(lambda node: self.save.surveys[node.id].client.call("halt", timeout=900), halted)
+        try_in_parallel(lambda node: self.save.surveys[node.id].client.call(HALT, {}, timeout=900), halted)
 
     def _current(self, nodes: Sequence[Node]) -> list[Node]:
         ids = {node.id for node in nodes}

@@ -17,6 +17,7 @@ from .._providers.registry import PROVIDERS, describe
 from .._provision import tags
 from .._provision.types import ClusterInfo, Node
 from .._skylet.client import NodeCaller, NotInstalled
+from .._skylet.protocol.node import SPEC_READ
 from .._spec.model import ClusterSpec, merge_mappings
 from .._spec.parse import parse_part, spec_to_mapping, stored_mapping
 from .cache import OWN_SSH_KEYS, locating_part
@@ -35,7 +36,7 @@ class Record:
     """What the head remembers of its cluster."""
 
     spec: Mapping[str, Any] = field(default_factory=dict)
-    recorded: Mapping[str, Any] = field(default_factory=dict)  # the versions chosen at creation
+    recorded: Mapping[str, str] = field(default_factory=dict)  # the versions chosen at creation
     members: tuple[Node, ...] = ()  # of a static cluster
     autostop_by_hand: bool = False  # it was set by the autostop playbook, so a file without one leaves it
 
@@ -46,7 +47,7 @@ def read_record(head: NodeCaller) -> Record:
     A head with no skylet has an empty record. Raises NodeError if the head does not answer.
     """
     try:
-        found = head.call("spec_read")
+        found = head.call(SPEC_READ)
     except NotInstalled:
         return Record()
     # A sandbox names a program to run on the control machine.

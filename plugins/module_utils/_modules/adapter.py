@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypedDict, TypeVar
 
 from .._base.context import Context
 from .._base.errors import MusterError
-from .._clusters.hosts import hosts_of
+from .._clusters.hosts import HostValue, hosts_of
 from .._providers.registry import MissingLibraryError
+from .._provision.errors import GuardError, ProvisionError
 from .._provision.types import ClusterInfo
+from .._skylet.client import NodeError
 from .._spec.errors import SpecError
 from .._spec.inputs import Inputs, read_inputs
+from .._transport.interface import LoginError
 from .progress import append_progress
 from .runner import ModuleRunner
 
@@ -25,9 +28,31 @@ SPEC_OPTIONS = {
 }
 
 
-def read_options(params: Mapping[str, Any], context: Context, more: Iterable[str] = ()) -> Inputs:
+class SpecParams(TypedDict):
+    """The values of SPEC_OPTIONS."""
+
+    name: str | None
+    provider: str | None
+    file: str | None
+    spec: Mapping[str, Any] | str | None
+
+
+class Failure(TypedDict, total=False):
+    """The field `failure` of a module that failed."""
+
+    kind: str
+    guard: str
+    verdicts: dict[str, str]
+
+
+HostResult = dict[str, HostValue | list[str]]
+Params = TypeVar("Params", bound=SpecParams)
+
+
+def read_options(params: SpecParams, context: Context, more: Collection[str] = ()) -> Inputs:
     """Reads the spec options, and those in `more`, each as the playbooks read the variable `muster_<option>`."""
-    inputs = read_inputs({f"muster_{name}": params[name] for name in (*SPEC_OPTIONS, *more)}, os.getcwd())
+    given = {f"muster_{name}": value for name, value in params.items() if name in SPEC_OPTIONS or name in more}
+    inputs = read_inputs(given, os.getcwd())
     with suppress(SpecError):  # Only for the warnings about the whole spec. Each module resolves it in its own way.
         inputs.resolve(stored={"name": "any"})
     for warning in inputs.warnings:
@@ -35,7 +60,7 @@ def read_options(params: Mapping[str, Any], context: Context, more: Iterable[str
     return inputs
 
 
-def host_results(clusters: Iterable[ClusterInfo], context: Context) -> list[dict[str, Any]]:
+def host_results(clusters: Iterable[ClusterInfo], context: Context) -> list[HostResult]:
     """The nodes as arguments for `add_host`.
 
     They join neither `head` nor `workers`, since a module cannot see whether those groups are the user's.
@@ -49,7 +74,7 @@ def host_results(clusters: Iterable[ClusterInfo], context: Context) -> list[dict
 
 def run_module(
     module: Any,
-    work: Callable[[Mapping[str, Any], Context, bool], Mapping[str, Any]],
+    work: Callable[[Params, Context, bool], Mapping[str, object]],
     missing_required_lib: Callable[[str], str],
 ) -> None:
     """Calls `work(params, context, check_mode)` and exits with what it returns, or with its error."""
@@ -59,7 +84,17 @@ def run_module(
     except MissingLibraryError as error:
         module.fail_json(msg=missing_required_lib(error.library))
     except MusterError as error:
-        details = {name: getattr(error, name) for name in ("kind", "guard", "verdicts") if hasattr(error, name)}
-        module.fail_json(msg=str(error), failure=details)
+        module.fail_json(msg=str(error), failure=_failure(error))
     else:
         module.exit_json(**result)
+
+
+def _failure(error: MusterError) -> Failure:
+    failure: Failure = {}
+    if isinstance(error, (ProvisionError, NodeError)):
+        failure["kind"] = str(error.kind)
+    if isinstance(error, GuardError):
+        failure["guard"] = error.guard
+    if isinstance(error, LoginError):
+        failure["verdicts"] = error.verdicts
+    return failure

@@ -6,13 +6,14 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._base.context import Context
 from .._skylet.client import Reply
+from .._skylet.protocol.outputs import OUTPUTS_READ, OutputsReadRequest, OutputsReadResult
 from .._skylet.reconnect import exchange
 from .folder import TargetFolder
-from .listing import OutputListing, RemoteFile
+from .listing import NodeOutput, RemoteFile
 
 BATCH_BYTES = 16 << 20
 BATCH_FILES = 1000
@@ -55,9 +56,7 @@ def batches(files: Sequence[RemoteFile]) -> Iterator[list[Piece]]:
 class Download:
     """One pass over a listing. `prefix` is the node's folder in the target, and `origin` tells whose files they are."""
 
-    def __init__(
-        self, listing: OutputListing, folder: TargetFolder, prefix: str, origin: str, context: Context
-    ) -> None:
+    def __init__(self, listing: NodeOutput, folder: TargetFolder, prefix: str, origin: str, context: Context) -> None:
         self.listing, self.folder, self.prefix, self.origin, self.context = listing, folder, prefix, origin, context
         self.saved: list[RemoteFile] = []
         self.changing: list[RemoteFile] = []  # on the node, while they were read
@@ -109,13 +108,13 @@ class Download:
                 reported, where = self.context.monotonic(), f"{self.listing.source} on {self.listing.node.name}"
                 self.context.progress(f"{where}: {done >> 20} of {total >> 20} MiB")
 
-    def _read(self, pieces: Sequence[Piece], hashed: Sequence[RemoteFile]) -> Reply:
-        request: dict[str, Any] = {
-            "pieces": [[piece.file.path, piece.offset, piece.size] for piece in pieces],
-            "hashes": [[file.path, file.size] for file in hashed],
+    def _read(self, pieces: Sequence[Piece], hashed: Sequence[RemoteFile]) -> Reply[OutputsReadResult]:
+        request: OutputsReadRequest = {
+            "pieces": [(piece.file.path, piece.offset, piece.size) for piece in pieces],
+            "hashes": [(file.path, file.size) for file in hashed],
         }
         seconds = CALL_SECONDS + sum(file.size for file in hashed) / SLOWEST_DISK
-        return exchange(self.listing.node, "outputs_read", request, self.context, seconds)
+        return exchange(self.listing.node, OUTPUTS_READ, request, self.context, seconds)
 
     def _write(self, piece: Piece, data: memoryview, expected: str | None) -> None:
         file, name = piece.file, self._name(piece.file)

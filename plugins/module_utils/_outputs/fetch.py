@@ -12,11 +12,12 @@ from .._base.parallel import try_in_parallel
 from .._base.table import first_few, format_count, format_names
 from .._base.waiting import waiting_for
 from .._skylet.client import NodeCaller
+from .._skylet.protocol.outputs import ON_A_CONTROL_MACHINE, OUTPUTS_FETCHED, OUTPUTS_UPLOAD, OutputsUploadRequest
 from .._skylet.reconnect import exchange
 from .._spec.model import Output
 from .download import Download
 from .folder import TargetFolder
-from .listing import ON_A_CONTROL_MACHINE, OutputListing, RemoteFile, list_output
+from .listing import NodeOutput, RemoteFile, list_output
 
 NODES_AT_ONCE = 4
 UPLOAD_TIMEOUT = 6 * 3600
@@ -81,14 +82,14 @@ class Fetcher:
         except OSError as error:
             self.problems.append(_cannot_write(folder, error))
 
-    def unsaved(self, listing: OutputListing) -> list[RemoteFile]:
+    def unsaved(self, listing: NodeOutput) -> list[RemoteFile]:
         """The listed files that have no copy off the node, counting what this fetcher has saved."""
         return [file for file in listing.unsaved if (listing.node.name, file.path, file.stamp) not in self._saved]
 
-    def _from_each(self, output: Output, verbose: bool, save: Callable[[OutputListing, str], bool]) -> None:
+    def _from_each(self, output: Output, verbose: bool, save: Callable[[NodeOutput, str], bool]) -> None:
         """`save` gets each node's listing and its folder in the target, and says whether it copied anything."""
         replies = try_in_parallel(lambda node: list_output(node, output.source, self.context), self.nodes)
-        listings = [reply for reply in replies if isinstance(reply, OutputListing)]
+        listings = [reply for reply in replies if isinstance(reply, NodeOutput)]
         writers = [listing.node.name for listing in listings if listing.files]
         knows_all = not self.silent and len(listings) == len(replies)
         # Nodes that cannot be asked may have files of the same names. The head's keep their place all the same.
@@ -96,7 +97,7 @@ class Fetcher:
         if verbose and knows_all and not writers:
             self.context.warn(f"No node has files in the output {output.source}, so nothing went to {output.target}.")
 
-        def save_one(reply: OutputListing | MusterError) -> None:
+        def save_one(reply: NodeOutput | MusterError) -> None:
             if isinstance(reply, MusterError):
                 raise reply
             # In a bucket it is the folder that the head's own uploads use.
@@ -117,21 +118,24 @@ class Fetcher:
     def _covers(self, node: NodeCaller) -> bool:
         return self.only is None or node.name in self.only
 
-    def _upload(
-        self, output: Output, restore: bool, only_unsaved: bool, listing: OutputListing, subfolder: str
-    ) -> bool:
+    def _upload(self, output: Output, restore: bool, only_unsaved: bool, listing: NodeOutput, subfolder: str) -> bool:
         node, target = listing.node, _inside(output.target, subfolder)
         due = self.unsaved(listing) if only_unsaved else [file for file in listing.files if target not in file.saved_to]
         if due:
             self.context.progress(f"Uploading {output.source} from {node.name} to {target}")
         if due or restore:
-            request = {"source": output.source, "target": target, "restore": restore, "only_unsaved": only_unsaved}
+            request: OutputsUploadRequest = {
+                "source": output.source,
+                "target": target,
+                "restore": restore,
+                "only_unsaved": only_unsaved,
+            }
             with waiting_for(f"{node.name} to upload {output.source}", self.context):
-                exchange(node, "outputs_upload", request, self.context, UPLOAD_TIMEOUT)
+                exchange(node, OUTPUTS_UPLOAD, request, self.context, UPLOAD_TIMEOUT)
         self._saved |= {(node.name, file.path, file.stamp) for file in due}
         return bool(due)
 
-    def _download(self, folder: TargetFolder, only_unsaved: bool, listing: OutputListing, subfolder: str) -> bool:
+    def _download(self, folder: TargetFolder, only_unsaved: bool, listing: NodeOutput, subfolder: str) -> bool:
         node, copied = listing.node, False
         origin = self.run or f"{listing.origin} {listing.source}"
         for _ in range(TRIES):
@@ -152,7 +156,7 @@ class Fetcher:
     def _tell_saved(self, node: NodeCaller, files: Sequence[RemoteFile]) -> None:
         if files:
             self._saved |= {(node.name, file.path, file.stamp) for file in files}
-            exchange(node, "outputs_fetched", {"files": [[file.path, file.stamp] for file in files]}, self.context)
+            exchange(node, OUTPUTS_FETCHED, {"files": [(file.path, file.stamp) for file in files]}, self.context)
 
 
 def distinct_texts(errors: Sequence[MusterError]) -> list[str]:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from .._base.context import Context
 from .._skylet.client import NodeCaller
+from .._skylet.protocol.outputs import OUTPUTS_LIST
 from .._skylet.reconnect import exchange
 
 LISTING_SECONDS = 600
-ON_A_CONTROL_MACHINE = "local"  # in `saved_to`, beside the addresses of buckets
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class RemoteFile:
 
 
 @dataclass(frozen=True)
-class OutputListing:
+class NodeOutput:
     """The files of one output on one node."""
 
     node: NodeCaller
@@ -45,8 +45,8 @@ class OutputListing:
         return [file for file in self.files if not file.saved_to]
 
 
-def list_output(node: NodeCaller, source: str, context: Context) -> OutputListing:
+def list_output(node: NodeCaller, source: str, context: Context) -> NodeOutput:
     """Asks the node for the files of an output, and tries again while it does not answer. Raises NodeError."""
-    reply = exchange(node, "outputs_list", {"source": source}, context, LISTING_SECONDS).result
+    reply = exchange(node, OUTPUTS_LIST, {"source": source}, context, LISTING_SECONDS).result
     files = [RemoteFile(**entry) for entry in reply["files"]]
-    return OutputListing(node, source, reply["name"], reply["origin"], files, reply["skipped"], reply["missed"])
+    return NodeOutput(node, source, reply["name"], reply["origin"], files, reply["skipped"], reply["missed"])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from .._base.context import Context
 from .._base.errors import MusterError
@@ -13,6 +12,9 @@ from .._base.table import format_count, format_duration, format_names
 from .._base.waiting import waiting_for
 from .._provision.types import ClusterInfo, Node
 from .._skylet.client import NodeCaller, NodeError
+from .._skylet.protocol.core import Empty, ErrorKind, Verb
+from .._skylet.protocol.node import SPEC_READ
+from .._skylet.protocol.outputs import OUTPUTS_FLUSH, OUTPUTS_PREPARE, OUTPUTS_SURVEY
 from .._spec.model import Output
 from .fetch import Fetcher, KeptChangingError, distinct_texts
 from .listing import list_output
@@ -24,7 +26,7 @@ END_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class DeclaredOutput:
+class Declaration:
     """An output that a launch or a job has told the nodes about. `latest` is False once it is left out again."""
 
     source: str
@@ -37,7 +39,7 @@ class Survey:
     """What a node says of itself before a save."""
 
     client: NodeCaller
-    declared: Sequence[DeclaredOutput] = ()
+    declared: Sequence[Declaration] = ()
     unflushed: bool = False  # a mounted bucket has writes that are only in its cache
     busy: bool = False  # with a job
     in_use: bool = False  # also by a launch or a transfer
@@ -74,15 +76,14 @@ class Save:
     def _survey(self, node: Node, seconds: float) -> Survey | None:
         client = self.connect(self.cluster, node)
         try:
-            reply = client.call("outputs_survey", {"cluster": self.cluster.name}, seconds)
+            reply = client.call(OUTPUTS_SURVEY, {"cluster": self.cluster.name}, seconds)
         except NodeError as error:
-            if error.kind in ("absent", "foreign"):
+            if error.kind in (ErrorKind.ABSENT, ErrorKind.FOREIGN):
                 return None
-            self.is_outdated |= error.kind == "unknown" and bool(
-                client.call("spec_read").get("spec", {}).get("outputs")
-            )
+            if error.kind == ErrorKind.UNKNOWN and client.call(SPEC_READ).get("spec", {}).get("outputs"):
+                self.is_outdated = True
             raise
-        declared = [DeclaredOutput(*entry) for entry in reply["declared"]]
+        declared = [Declaration(*entry) for entry in reply["declared"]]
         return Survey(client, declared, reply["unflushed"], reply["busy"], reply["in_use"], reply["kept_clusters"])
 
     @property
@@ -96,9 +97,9 @@ class Save:
         return all(isinstance(error, KeptChangingError) for error in self._errors)
 
     @property
-    def declared(self) -> list[DeclaredOutput]:
+    def declared(self) -> list[Declaration]:
         """The outputs that any node knows of. The head's come first, since a worker's copy may be older."""
-        found: dict[tuple[str, str | None], DeclaredOutput] = {}
+        found: dict[tuple[str, str | None], Declaration] = {}
         for survey in self._of(self.cluster.nodes):
             for entry in survey.declared:
                 found.setdefault((entry.source, entry.bucket), entry)
@@ -128,7 +129,7 @@ class Save:
 
     def prepare(self, nodes: Sequence[Node]) -> None:
         """Has the nodes start the container and the mounts that are needed to read their files after a stop."""
-        try_in_parallel(lambda survey: survey.client.call("outputs_prepare", timeout=300), self._of(nodes))
+        try_in_parallel(lambda survey: survey.client.call(OUTPUTS_PREPARE, timeout=300), self._of(nodes))
 
     def save(self, nodes: Sequence[Node], stated: Sequence[Output], folders: Sequence[Output]) -> None:
         """Saves all that it can, and waits for writes to mounted buckets. `unsaved` then says what is left."""
@@ -162,8 +163,8 @@ class Save:
         ]
 
     def _flush(self, nodes: Sequence[Node]) -> None:
-        def flush(node: Node) -> dict[str, Any]:
-            return self.surveys[node.id].client.call("outputs_flush", {"timeout": FLUSH_SECONDS}, FLUSH_SECONDS + 30)
+        def flush(node: Node) -> Empty:
+            return self.surveys[node.id].client.call(OUTPUTS_FLUSH, {"timeout": FLUSH_SECONDS}, FLUSH_SECONDS + 30)
 
         if behind := [each.client.name for each in self._of(nodes) if each.unflushed]:
             limit = format_duration(FLUSH_SECONDS)
@@ -175,7 +176,7 @@ class Save:
             if isinstance(reply, MusterError):
                 self._errors.append(reply)
 
-    def tell_head(self, verb: str) -> None:
+    def tell_head(self, verb: Verb[Empty, Empty]) -> None:
         """Sends the head a request with no arguments, and ignores a failure."""
         try_in_parallel(lambda survey: survey.client.call(verb, timeout=END_SECONDS), self._of(self.cluster.heads))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-Variables = dict[str, "str | int | bool | None"]
+Variables = dict[str, str | int | bool | None]
 
 # Ansible lets a group's `ansible_ssh_user` beat a host's `ansible_user`, so a host carries every spelling.
 _ALIASES = {
