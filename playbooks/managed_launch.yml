@@ -12,7 +12,6 @@
       vars:
         _muster_command: managed_controller
         _muster_playbook: managed_launch
-        _muster_launch_options: {controls_clusters: true}
 
 - name: Set up the controller
   ansible.builtin.import_playbook: shared/set_up.yml

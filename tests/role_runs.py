@@ -5,16 +5,21 @@ import os
 import tempfile
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
-from ansible_collections.muster.cluster.plugins.plugin_utils._setup.apply import pending_steps, wait_for_steps
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
-from ansible_collections.muster.cluster.plugins.plugin_utils._setup.role import NodeRun
-from ansible_collections.muster.cluster.plugins.plugin_utils._setup.roles.registry import load_role
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.part import Part, RoleVariables
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.plan import Role, plan_role
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.steps import (
+    Target,
+    forget_earlier_steps,
+    pending_steps,
+    wait_for_steps,
+)
 
 IN_RUNTIME = """
 import os, subprocess, sys
@@ -41,13 +46,13 @@ class Outcome:
 
 
 class RoleNode:
-    """`shell(command)` gives the argv that runs a command there. `folder` is the controller's."""
+    """`shell(command)` gives the argv that runs a command there. `folder` is the control machine's."""
 
     def __init__(self, name: str, shell, folder: Path, **config: Any) -> None:
         self.name, self.shell, self.folder = name, shell, folder
         self.outcome = Outcome()
         self.peers: dict[str, RoleNode] = {}
-        # The variables that only a launch gives a role.
+        # The fields of a part that only a launch sets.
         self.given: dict[str, Any] = {}
         self.client = NodeClient(name, self.channel, install=True)
         self.client.call("spec_read")
@@ -90,32 +95,33 @@ class RoleNode:
     def apply(self, role: str, force: tuple[str, ...] = (), environ: Mapping[str, str] = os.environ, **keys) -> Outcome:
         """The keys are the role's variables, less its name."""
         self.outcome = outcome = Outcome()
-        run = self._run(role, keys, force, environ)
-        self.client.call("steps_start", {"run": run.run_id, "steps": []})
-        changed = load_role(role).start(run)
-        outcome.ran = [step["name"] for step in wait_for_steps(run, outcome.said.append)]
+        part, target = self._part(role, keys, environ), self._target(force, environ)
+        forget_earlier_steps(target)
+        changed = part.start(target)
+        outcome.ran = [step["name"] for step in wait_for_steps(target, outcome.said.append)]
         outcome.changed = changed or bool(outcome.ran)
         return outcome
 
     def pending(self, role: str, **keys: Any) -> set[str]:
         """What a launch's probe would find."""
         self.outcome = Outcome()
-        run = self._run(role, keys, (), os.environ)
-        return pending_steps(run, load_role(role).steps(run))
+        target = self._target((), os.environ)
+        return pending_steps(target, self._part(role, keys, os.environ).steps(target))
 
-    def _run(self, role: str, keys: Mapping[str, Any], force: tuple[str, ...], environ: Mapping[str, str]) -> NodeRun:
+    def _part(self, role: str, keys: Mapping[str, Any], environ: Mapping[str, str]) -> Part:
+        [part] = plan_role(Role(role), RoleVariables(self.name, keys, self.folder, environ=environ)).parts.values()
+        return replace(part, **{name: value for name, value in self.given.items() if hasattr(part, name)})
+
+    def _target(self, force: tuple[str, ...], environ: Mapping[str, str]) -> Target:
         said = self.outcome.said.append
-        return NodeRun(
+        return Target(
             host=self.name,
             client=self.client,
-            variables={**self.given, **{f"{role}_{key}": value for key, value in keys.items()}},
+            client_for=lambda name: self.peers[name].client,
             context=Context(run_process, said, lambda text: said(f"WARNING {text}"), self.folder / "state", environ),
             run_id=uuid.uuid4().hex,
             scratch=Path(tempfile.mkdtemp(dir=self.folder, prefix="scratch")),
-            base_dir=self.folder,
             force=frozenset(force),
-            variable=lambda _name, default: default,
-            client_for=lambda name: self.peers[name].client,
         )
 
     def skylet(self, code: str) -> str:

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import in_parallel
+from ...module_utils._providers.registry import PROVIDERS
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo, ForeignCluster
 from ...module_utils._spec.model import ClusterSpec
-from ...module_utils._transport.ssh.authorized import add_keys
-from ...module_utils._transport.ssh.keys import public_keys_for_launch
 from . import launch, summary
+from .pending import PendingLaunch
+from .request import Phase
 from .session import Session
 
 _USUAL_KEYS = {
@@ -21,31 +22,32 @@ _USUAL_KEYS = {
 }
 
 
-def adopt(session: Session) -> None:
+def adopt(session: Session) -> PendingLaunch | None:
+    """Returns the launch that sets the nodes up, unless this is a dry run or they are stopped."""
     if not session.inputs.name:
         raise MusterError("Say which cluster to adopt, with muster_name or its own file as muster_file.")
     spec, source = session.locate(), session.controls.adopt_from
     if not session.inputs.provider and session.inputs.by_name_only:
-        spec = session.inputs.resolve(provider="aws")
+        spec = session.inputs.resolve(provider=next(name for name, each in PROVIDERS.items() if each.traits.adopts))
     found = session.clusters.adopt(spec, source, check=True)
     cluster = found.record.cluster
-    session.report.set_cluster(cluster)
+    session.result.set_cluster(cluster)
     session.say(summary.describe(cluster))
     if found.foreign and session.check:
-        session.report.changed = True
+        session.result.changed = True
         session.sum_up("It would be adopted, and its Ray restarted under this collection. Nothing was changed.")
-        return
+        return None
     if found.foreign:
         # Before the tags change: an autoscaler that no longer sees its workers launches new ones.
         spec = _take_over_nodes(session, spec, _with_key(spec, found.foreign), cluster)
         cluster = session.clusters.adopt(spec, source).record.cluster
-        session.report.changed = True
-        session.report.set_cluster(cluster)
+        session.result.changed = True
+        session.result.set_cluster(cluster)
     if not _all_run(cluster):
         session.sum_up(f"It is ours now, and stays as it is until: {session.command_line('start', cluster)}")
-        return
-    session.playbook = replace(session.playbook, phases=frozenset({"setup"}))
-    launch.bring_up(session, spec)
+        return None
+    session.request = replace(session.request, phases=frozenset({Phase.SETUP}))
+    return launch.bring_up(session, spec)
 
 
 def _with_key(spec: ClusterSpec, foreign: ForeignCluster) -> ClusterSpec:
@@ -65,7 +67,7 @@ def _take_over_nodes(session: Session, spec: ClusterSpec, with_key: ClusterSpec,
     cluster = session.clusters.wait(with_key, cluster)
     _retire_predecessor(session, cluster)
     if with_key != spec and _all_run(cluster):
-        add_keys(cluster, session.context, public_keys_for_launch(None, session.context))
+        session.transport(cluster).authorize_own_key(cluster)
         return spec
     if with_key != spec:
         key = with_key.ssh.private_key_file

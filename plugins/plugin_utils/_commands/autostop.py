@@ -27,6 +27,6 @@ def autostop(session: Session) -> None:
 def apply(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
     nodes = session.running_clients(cluster, upgrade=True)
     armed = arm_cluster(session.clusters, spec, cluster, nodes, session.check, session.controls.force)
-    session.report.changed |= armed["changed"]
-    session.report.set_cluster(cluster, autostop=armed["autostop"])
+    session.result.changed |= armed["changed"]
+    session.result.set_cluster(cluster, autostop=armed["autostop"])
     session.sum_up(f"Autostop of {cluster.name}: {armed['autostop']['summary']}")

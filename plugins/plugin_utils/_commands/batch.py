@@ -14,7 +14,7 @@ from .._setup.client import NotInstalled
 from . import autostop, job_commands, lifecycle, static_hosts
 from .session import Session
 
-# If the controller dies, the cluster ends itself after being idle for this long.
+# If the control machine dies, the cluster ends itself after being idle for this long.
 SAFETY_IDLE = 600.0
 
 
@@ -50,9 +50,9 @@ def conclude(session: Session, spec: ClusterSpec, cluster: ClusterInfo, failed: 
     try:
         _save_logs(session, cluster)
     except MusterError as error:
-        session.output.warn(f"The logs could not be saved: {error}")
+        session.reporter.warn(f"The logs could not be saved: {error}")
     except OSError as error:
-        session.output.warn_unwritable(error)
+        session.reporter.warn_unwritable(error)
     try:
         lifecycle.take_down(session, spec, cluster)
     except GuardError:
@@ -61,8 +61,8 @@ def conclude(session: Session, spec: ClusterSpec, cluster: ClusterInfo, failed: 
 
 
 def _save_logs(session: Session, cluster: ClusterInfo) -> None:
-    log = session.output.log
-    folder = Path(session.controls.log_dir or (log.with_suffix("") if log else session.playbook.cwd))
+    log = session.reporter.log
+    folder = Path(session.controls.log_dir or (log.with_suffix("") if log else session.request.cwd))
     try:
         job_logs.download_logs(session.head(cluster), folder, session.context)
     except NotInstalled:
@@ -77,4 +77,4 @@ def _keep(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
     try:
         autostop.apply(session, replace(spec, autostop=replace(spec.autostop or Autostop(), down=False)), cluster)
     except MusterError as error:
-        session.output.warn(f"The cluster is still set to delete itself when idle: {error}")
+        session.reporter.warn(f"The cluster is still set to delete itself when idle: {error}")

@@ -18,8 +18,9 @@ from .._setup.roles.dependencies import digest_inputs
 from .._setup.submissions import digests_of
 from .._setup.sync.local import LocalSource
 from .._setup.sync.selections import local_targets
+from .pending import Resolved
 from .session import Session
-from .stored import Record, Resolved
+from .stored import Record
 
 # They say what the cluster is made of and how long it lives, and make no difference to what a job runs.
 _OF_THE_CLUSTER = (
@@ -35,10 +36,10 @@ def refuse_drift(
     spec, wanted = resolved.spec, spec_to_mapping(resolved.spec)
     other = [key for key in _OF_THE_CLUSTER if key in session.inputs.stated & wanted.keys() and record.spec]
     other = [key for key in other if wanted[key] != record.spec.get(key)]
-    if record.autostop_by_hand and not session.playbook.variable("muster_autostop", None):
+    if record.autostop_by_hand and "autostop" not in session.request.overridden:
         other = [key for key in other if key != "autostop"]
     changed = _changed_keys(spec, parse_part(record.spec)) if record.spec else []
-    changed += [key for key in other if session.playbook.variable(f"muster_{key}", None)]
+    changed += [key for key in other if key in session.request.overridden]
     if resolved.has_files:
         has_packages = record.spec.get("pip") or record.spec.get("requirements")
         changed += _changed_inputs(session, spec, head)
@@ -49,7 +50,7 @@ def refuse_drift(
             "`launch` with the same input: it applies the change, and then runs the job."
         )
     if other:
-        session.output.warn(f"The file and the cluster differ in {', '.join(other)}. `launch` applies that.")
+        session.reporter.warn(f"The file and the cluster differ in {', '.join(other)}. `launch` applies that.")
 
 
 def _changed_keys(spec: ClusterSpec, applied: ClusterSpec) -> list[str]:
@@ -86,7 +87,7 @@ def _changed_inputs(session: Session, spec: ClusterSpec, head: NodeClient) -> li
         if any(set(own) - set(applied["packages"].get(kind, ())) for kind, own in vars(lines).items()):
             changed.append("requirements")
     if spec.setup_inputs and applied["setup"].get("scripts"):
-        digest = digest_inputs(spec.setup_inputs, local_targets(spec), session.journal.folder, session.context)
+        digest = digest_inputs(spec.setup_inputs, local_targets(spec), session.scratch, session.context)
         changed += ["setup_inputs"] if digest != applied["setup"]["inputs"] else []
     return changed
 

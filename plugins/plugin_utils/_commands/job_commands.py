@@ -13,7 +13,7 @@ from .._setup import job_logs, jobs
 from .._setup.client import NodeClient
 from .._setup.log_lines import LineSplitter
 from . import job_choice, running
-from .output import launch_logs
+from .launch_logs import launch_logs
 from .session import Session
 
 
@@ -26,7 +26,7 @@ def logs(session: Session) -> None:
         raise MusterError("Only managed jobs have a controller log: use managed_logs.")
     cluster = session.require(spec)
     if controls.log_dir or controls.all:
-        _download(session, cluster, Path(controls.log_dir or session.playbook.cwd / f"{cluster.name}-logs"))
+        _download(session, cluster, Path(controls.log_dir or session.request.cwd / f"{cluster.name}-logs"))
     elif controls.log == "setup":
         _show(session, _setup_log(session.client(cluster, _chosen_node(session, cluster))))
     else:
@@ -40,10 +40,10 @@ def cancel(session: Session) -> None:
     head = session.head(cluster)
     chosen = job_choice.to_cancel(session, head)
     unfinished = [job.id for job in chosen if not job.finished]
-    session.report.changed = bool(unfinished)
+    session.result.changed = bool(unfinished)
     if unfinished and not session.check:
         chosen = jobs.cancel(head, unfinished, session.context)
-    session.report.jobs = [job.to_result() for job in chosen]
+    session.result.jobs = [job.to_result() for job in chosen]
     session.sum_up("\n".join(map(running.outcome_of, chosen)) or "No job is pending or running.")
 
 
@@ -59,13 +59,13 @@ def _show_job(session: Session, cluster: ClusterInfo) -> None:
     follows = controls.follow is not False
     head = session.head(cluster)
     newest = job_choice.candidates(session, head)[0]
-    job = job_logs.follow(head, newest.id, session.say, session.context, controls.tail, node, follows)
-    session.report.jobs = [job.to_result()]
+    job = job_logs.follow(head, newest.id, session.reporter.output, session.context, controls.tail, node, follows)
+    session.result.jobs = [job.to_result()]
     session.sum_up(running.outcome_of(job))
 
 
 def _download(session: Session, cluster: ClusterInfo, folder: Path) -> None:
-    session.report.changed = True
+    session.result.changed = True
     if not session.check:
         head, controls = session.head(cluster), session.controls
         chosen = job_choice.candidates(session, head) if controls.job_id or controls.job_name else None
@@ -97,7 +97,7 @@ def _setup_log(client: NodeClient) -> Iterator[bytes]:
 def _show_launch_log(session: Session, name: str) -> None:
     found = launch_logs(session.context.state_dir, name)
     if not found:
-        raise MusterError(f"This controller has no log of a launch of {name}: a log stays where the launch ran.")
+        raise MusterError(f"This machine has no log of a launch of {name}: a log stays where the launch ran.")
     with found[-1].open("rb") as file:
         _show(session, iter(lambda: file.read(job_logs.FOLLOW_CHUNK), b""))
 
@@ -108,8 +108,8 @@ def _show(session: Session, chunks: Iterator[bytes]) -> None:
     for chunk in chunks:
         lines.feed(chunk)
         if unshown and session.controls.tail is None:
-            session.say("\n".join(unshown))
+            session.reporter.output("\n".join(unshown))
             unshown.clear()
     lines.flush()
     if unshown:
-        session.say("\n".join(unshown))
+        session.reporter.output("\n".join(unshown))

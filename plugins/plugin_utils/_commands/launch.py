@@ -1,4 +1,4 @@
-"""The first play of `launch` and `start`: bring the nodes up, and leave the nodes' play what it needs."""
+"""The first stage of `launch` and `start`: brings the nodes up, and plans their setup."""
 
 from __future__ import annotations
 
@@ -13,44 +13,50 @@ from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._provision.types import ClusterInfo, Node, ProvisionRecord
 from ...module_utils._spec.local import check_local_inputs, secret_values
 from ...module_utils._spec.model import ClusterSpec
-from ...module_utils._spec.parse import spec_to_mapping
-from ...module_utils._spec.shapes import split_words
 from .._setup import jobs
 from .._setup.client import NodeError, NotInstalled
+from .._setup.spans import timed
 from .._setup.sync.selections import check_sendable
 from . import batch, inventory, preview, static_hosts, stored, summary
-from .output import new_launch_log
+from .launch_logs import new_launch_log
+from .pending import PendingLaunch, Resolved
 from .prepare import prepare_nodes
-from .session import Session
-from .stored import Record, Resolved
+from .request import Phase
+from .session import Session, traits_of
+from .stored import Record
 
 # Keys that find a cluster or describe a job. With only these, nothing says that a new cluster is wanted.
 _NOT_A_SHAPE = frozenset({"name", "run", "job", "env", "outputs"})
 
 
-def launch(session: Session) -> None:
+def launch(session: Session) -> PendingLaunch | None:
     located = session.locate()
     for line in session.inputs.overrides:
         session.say(f"Override: {line}")
-    bring_up(session, located)
+    return bring_up(session, located)
 
 
 def provision(session: Session) -> None:
-    """The role of that name on its own: nodes that answer, and nothing on them."""
-    session.playbook = replace(session.playbook, phases=frozenset({"provision"}))
+    """Gives nodes that answer and have nothing on them, for the role of that name."""
+    session.request = replace(session.request, phases=frozenset({Phase.PROVISION}))
     launch(session)
 
 
-def start(session: Session) -> None:
+def start(session: Session) -> PendingLaunch | None:
     """A file only says which cluster is meant: it comes back as it was."""
-    session.playbook = replace(session.playbook, phases=session.playbook.phases - {"run"})
-    bring_up(session, session.locate(), starting=True)
+    session.request = replace(session.request, phases=session.request.phases - {Phase.RUN})
+    return bring_up(session, session.locate(), starting=True)
 
 
-def bring_up(session: Session, located: ClusterSpec, starting: bool = False) -> None:
+def bring_up(
+    session: Session, located: ClusterSpec, starting: bool = False, is_job_controller: bool = False
+) -> PendingLaunch | None:
+    """Returns what the later stages need, or None after a dry run."""
     began = time.time()
+    if session.request.pre_roles and not session.frontend.applies_plans:
+        raise MusterError("Only Ansible can apply muster_pre_roles. Use the playbook, or leave them out.")
     if not session.check:
-        session.output.log = new_launch_log(session.context.state_dir, located.name, session.run_id)
+        session.reporter.open_log(new_launch_log(session.context.state_dir, located.name, session.frontend.run_id))
     resolved, found = Resolved(located, has_files=True), None
     if starting or session.inputs.by_name_only:
         resolved, found = _recall(session, located, starting)
@@ -61,45 +67,46 @@ def bring_up(session: Session, located: ClusterSpec, starting: bool = False) -> 
         check_sendable(resolved.spec, session.context)
     secrets = _secrets(session, resolved.spec, required=not starting)
     _refuse_clashes(session, resolved.spec)
-    session.journal.save("pre_roles", _pre_roles(session))
     if session.controls.down:
         found = batch.require_absent(session, resolved.spec)
+    options = replace(_options(session, resolved.spec, found), controls_clusters=is_job_controller)
     if session.check:
-        preview.show(session, resolved.spec, _options(session, resolved.spec, found))
-        return
-    session.begun = resolved.spec
-    with session.journal.timed("provision"):
-        outcome = _provision(session, resolved.spec, found)
-    session.report.changed |= outcome.changed
-    cluster = outcome.cluster
-    if "setup" in session.playbook.phases:
-        check_keeps_outputs(resolved.spec, cluster, session.controls.force)
-        with session.journal.timed("prepare"):
-            resolved = prepare_nodes(session, located, resolved, cluster, secrets, sends_files)
-    _hand_over(session, resolved, cluster, began)
+        preview.show(session, resolved.spec, options)
+        return None
+    session.launching = resolved.spec
+    with timed(session.spans, "provision"):
+        outcome = _provision(session, resolved.spec, options)
+    session.result.changed |= outcome.changed
+    pending = PendingLaunch(session.request, resolved, outcome.cluster, began, session.reporter.log, session.spans)
+    if Phase.SETUP in session.request.phases:
+        check_keeps_outputs(resolved.spec, outcome.cluster, session.controls.force)
+        with timed(session.spans, "prepare"):
+            pending = prepare_nodes(session, located, pending, secrets, sends_files)
+    _report_nodes(session, outcome.cluster)
+    return pending
 
 
 def _recall(session: Session, located: ClusterSpec, starting: bool) -> tuple[Resolved, ClusterInfo | None]:
     """The spec is on the head, so a stopped cluster is resumed before anything else is known of it."""
     must_exist = starting or bool(session.inputs.name and session.inputs.stated <= _NOT_A_SHAPE)
     cluster = session.clusters.find(located, expected=must_exist)
-    session.report.set_cluster(cluster)
+    session.result.set_cluster(cluster)
     if must_exist and not cluster.exists:
         error = session.clusters.not_found(located, cluster, provider_stated=bool(session.inputs.provider))
         raise MusterError(f"{error}" + ("" if starting else " To make a new one, give muster_file or muster_provider."))
     if not cluster.exists or session.controls.down:
         return Resolved(located, has_files=True), None if cluster.exists else cluster
-    if cluster.provider != "static" and not session.check and "provision" in session.playbook.phases:
-        session.begun = located
-        with session.journal.timed("resume"):
+    if not traits_of(cluster).has_fixed_hosts and not session.check and Phase.PROVISION in session.request.phases:
+        session.launching = located
+        with timed(session.spans, "resume"):
             outcome = session.clusters.resume(located, session.controls.force, found=cluster)
-        cluster, session.report.changed = outcome.cluster, outcome.changed
+        cluster, session.result.changed = outcome.cluster, outcome.changed
     record = stored.read_record(session.head(cluster)) if cluster.head.state == "running" else Record()
     check_rights(record, cluster)
-    if starting and cluster.provider == "static" and not record.spec:
+    if starting and traits_of(cluster).has_fixed_hosts and not record.spec:
         raise MusterError(f"There is no cluster {cluster.name} on {cluster.head.id}. Launch it from its file.")
     resolved = stored.resolve(session, located, cluster, record, as_it_was=starting)
-    return resolved, None if cluster.provider == "static" else cluster
+    return resolved, None if traits_of(cluster).has_fixed_hosts else cluster
 
 
 def _secrets(session: Session, spec: ClusterSpec, required: bool) -> dict[str, str]:
@@ -111,15 +118,8 @@ def _secrets(session: Session, spec: ClusterSpec, required: bool) -> dict[str, s
     return {name: value for name, value in values.items() if name in spec.secrets or name not in logins}
 
 
-def _pre_roles(session: Session) -> list[str]:
-    """Found here, since Ansible would look beside our playbook, and goes on when an included role is missing."""
-    given = session.playbook.variable("muster_pre_roles", None) or []
-    names = split_words(given) if isinstance(given, str) else given
-    return [session.playbook.find_role(str(name)) for name in names if name]
-
-
 def _refuse_clashes(session: Session, spec: ClusterSpec) -> None:
-    if spec.provider == "static":
+    if traits_of(spec).has_fixed_hosts:
         nodes = list(session.require(spec).nodes)
     else:
         nodes = [Node("", spec.name, group.name, n + 1, "planned") for group in spec.groups for n in range(group.count)]
@@ -134,7 +134,6 @@ def _options(session: Session, spec: ClusterSpec, found: ClusterInfo | None) -> 
         busy_nodes=lambda cluster: [node.id for node in _busy_nodes(session, session.clusters.reach(spec, cluster))],
         must_be_new=bool(controls.down),
         found=found,
-        **(session.playbook.variable("_muster_launch_options", None) or {}),
     )
 
 
@@ -152,20 +151,20 @@ def _busy_nodes(session: Session, cluster: ClusterInfo) -> Collection[Node]:
     try:
         in_use = head.call("ray_busy")["addresses"]
     except NodeError as error:
-        session.output.warn(f"Every node counts as busy, since Ray cannot be asked: {error}")
+        session.reporter.warn(f"Every node counts as busy, since Ray cannot be asked: {error}")
         return cluster.nodes
     ranks = {name for job in running for name in job.nodes}
     return [node for node in cluster.nodes if node.name in ranks or node.internal_ip in in_use]
 
 
-def _provision(session: Session, spec: ClusterSpec, found: ClusterInfo | None) -> ProvisionRecord:
-    if "provision" not in session.playbook.phases:
+def _provision(session: Session, spec: ClusterSpec, options: LaunchOptions) -> ProvisionRecord:
+    if Phase.PROVISION not in session.request.phases:
         cluster = session.require(spec)
         session.head(cluster)
         return ProvisionRecord(session.clusters.wait(spec, cluster))
-    if spec.provider == "static":
+    if traits_of(spec).has_fixed_hosts:
         return _claim_hosts(session, spec)
-    return session.clusters.launch(spec, _options(session, spec, found))
+    return session.clusters.launch(spec, options)
 
 
 def _claim_hosts(session: Session, spec: ClusterSpec) -> ProvisionRecord:
@@ -180,25 +179,15 @@ def _claim_hosts(session: Session, spec: ClusterSpec) -> ProvisionRecord:
         everyone = replace(cluster, nodes=(*cluster.nodes, *former))
         silent = static_hosts.save_before_removal(session, spec, everyone, former)
         for problem in static_hosts.tell_all(session, cluster, former, "remove", silent):
-            session.output.warn(f"A host that leaves the cluster could not be cleaned: {problem.strip()}")
+            session.reporter.warn(f"A host that leaves the cluster could not be cleaned: {problem.strip()}")
     outcome = session.clusters.launch(spec)
     return replace(outcome, created=tuple(node.id for node in cluster.nodes if not survey.is_member(node)))
 
 
-def _hand_over(session: Session, resolved: Resolved, cluster: ClusterInfo, began: float) -> None:
-    plan = {
-        "began": began,
-        "cwd": str(session.playbook.cwd),
-        "force": list(session.controls.force),
-        "has_files": resolved.has_files,
-        "head": cluster.head.inventory_name,
-        "log": str(session.output.log),
-        "phases": sorted(session.playbook.phases),
-        "state_dir": str(session.context.state_dir),
-    }
-    session.journal.save("plan", plan)
-    session.journal.save("launched", {"spec": spec_to_mapping(resolved.spec), "cluster": cluster.to_mapping()})
-    inventory.add_hosts(session, cluster, inventory.run_group(session.run_id))
-    session.report.set_cluster(replace(cluster, status="starting") if "setup" in session.playbook.phases else cluster)
+def _report_nodes(session: Session, cluster: ClusterInfo) -> None:
+    inventory.add_hosts(session, cluster, inventory.run_group(session.frontend.run_id))
+    session.result.set_cluster(
+        replace(cluster, status="starting") if Phase.SETUP in session.request.phases else cluster
+    )
     session.sum_up(f"Every node of {cluster.name} answers ({summary.outline(cluster)}).")
-    session.report.continues = True
+    session.result.billed = summary.still_billed(session, cluster)

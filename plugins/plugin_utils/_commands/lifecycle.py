@@ -11,31 +11,31 @@ from ...module_utils._base.parallel import try_in_parallel
 from ...module_utils._outputs.keeper import COURTESY_SECONDS
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo
-from ...module_utils._spec.model import CLOUDS, ClusterSpec
+from ...module_utils._spec.model import ClusterSpec
 from . import static_hosts, stored, summary
-from .session import Session
+from .session import Session, traits_of
 
 
 def stop(session: Session) -> None:
     spec = session.locate()
     cluster = session.require(spec)
     _guard_held(session, cluster)
-    if cluster.provider == "static":
+    if traits_of(cluster).has_fixed_hosts:
         _on_all_hosts(session, spec, cluster, "halt")
         cluster = static_hosts.as_it_is(session, cluster)
     else:
         with _still_up_if_refused(session, cluster):
             outcome = session.clusters.stop(spec, session.controls.force, session.check, cluster)
-        cluster, session.report.changed = outcome.cluster, outcome.changed
-        session.report.set_cluster(cluster)
+        cluster, session.result.changed = outcome.cluster, outcome.changed
+        session.result.set_cluster(cluster)
     if session.check:
         session.sum_up(
-            f"Would stop {cluster.name}." if session.report.changed else f"{cluster.name} is already stopped."
+            f"Would stop {cluster.name}." if session.result.changed else f"{cluster.name} is already stopped."
         )
         return
     session.sum_up(summary.describe(cluster))
     if cluster.exists:
-        billed = " Its disks are still billed." if cluster.provider in CLOUDS else ""
+        billed = " Its disks are still billed." if traits_of(cluster).is_billed else ""
         session.sum_up(f"Its files are kept.{billed} Start it again with: {session.command_line('start', cluster)}")
 
 
@@ -47,21 +47,21 @@ def down(session: Session) -> None:
 
 
 def take_down(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
-    was_changed, session.report.changed = session.report.changed, False
-    if cluster.provider == "static":
+    was_changed, session.result.changed = session.result.changed, False
+    if traits_of(cluster).has_fixed_hosts:
         _on_all_hosts(session, spec, cluster, "remove")
     with _still_up_if_refused(session, cluster):
         outcome = session.clusters.terminate(spec, session.controls.force, session.check, cluster)
-    deleted = session.report.changed if cluster.provider == "static" else outcome.changed
-    session.report.changed = was_changed or deleted
+    deleted = session.result.changed if traits_of(cluster).has_fixed_hosts else outcome.changed
+    session.result.changed = was_changed or deleted
     absent = replace(cluster, status="absent", nodes=(), strays=(), notes=())
     if session.check and deleted:
         session.sum_up(f"Would delete all of this:\n{summary.describe(cluster)}")
         return
-    session.report.set_cluster(absent)
+    session.result.set_cluster(absent)
     if not deleted:
         session.sum_up(" ".join([summary.headline(absent), *cluster.notes, "Nothing was left to delete."]))
-    elif cluster.provider == "static":
+    elif traits_of(cluster).has_fixed_hosts:
         session.sum_up(f"Cluster {cluster.name} is removed from its hosts. Your files there are kept.")
     else:
         session.sum_up(f"Cluster {cluster.name} is deleted, with everything that was made for it.")
@@ -72,7 +72,7 @@ def _still_up_if_refused(session: Session, cluster: ClusterInfo) -> Iterator[Non
     try:
         yield
     except GuardError as error:
-        if error.guard == "unsaved" and cluster.provider in CLOUDS and cluster.status != "stopped":
+        if error.guard == "unsaved" and traits_of(cluster).is_billed and cluster.status != "stopped":
             stop_it = f" To keep only its disks: {session.command_line('stop', cluster)}"
             can_stop = all(node.can_stop for node in cluster.nodes)
             error.still_billed = f"{cluster.name} is still billed.{stop_it if can_stop else ''}"
@@ -96,13 +96,13 @@ def _on_all_hosts(session: Session, spec: ClusterSpec, cluster: ClusterInfo, ver
     # The head's record names the workers, so it stays until they have all been cleaned.
     problems += static_hosts.tell_all(session, cluster, [cluster.head], "halt" if problems else verb, silent)
     if problems:
-        session.report.set_cluster(replace(cluster, status="degraded"))
+        session.result.set_cluster(replace(cluster, status="degraded"))
         hosts = "\n".join(problems)
         raise MusterError(f"These hosts may still run {cluster.name}:\n{hosts}\nRun this again when they answer.")
 
 
 def _guard_held(session: Session, cluster: ClusterInfo) -> None:
-    """The managed jobs' controller holds its cluster while a job is unfinished."""
+    """The job controller holds its cluster while a job is unfinished."""
     if "busy" in session.controls.force:
         return
     heads = [session.client(cluster, head) for head in cluster.heads if head.state == "running"]

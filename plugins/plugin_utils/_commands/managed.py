@@ -11,19 +11,19 @@ from pathlib import Path
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.table import format_duration
-from ...module_utils._providers.opening import open_for
+from ...module_utils._providers.registry import open_provider
 from ...module_utils._provision.lifecycle import update_controller
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._spec.local import secret_values
-from ...module_utils._spec.model import CLOUDS, Autostop, ClusterSpec
+from ...module_utils._spec.model import Autostop, ClusterSpec
 from .._managed.client import bundle, cache, specs, table
 from .._managed.client.api import JobControllerClient, NewJob, ServiceDownError
 from .._managed.model import UNFINISHED, JobInfo, JobStatus, cluster_name, to_result
 from .._managed.protocol import ListJobs
 from .._setup.client import NodeUnreachable
 from . import job_choice, outputs
-from .managed_controller import Controller, find_controller, job_spec, owner_of
-from .session import Session
+from .managed_controller import JobController, find_controller, job_spec, owner_of
+from .session import Session, traits_of
 
 NEWEST_FEW = 10
 # To the job controller, the outputs that it keeps for its jobs are outputs of its own.
@@ -32,15 +32,15 @@ KEPT_OUTPUTS = "~/.muster/node/managed/jobs/*/kept/outputs"
 _LOG_OF = {JobStatus.FAILED: "job", JobStatus.CANCELLED: "job", JobStatus.FAILED_SETUP: "setup"}
 
 
-def launch(session: Session, key: str | None = None) -> None:
-    """A `key` that names a job already submits nothing."""
-    spec = job_spec(session)
+def launch(session: Session) -> None:
+    """An idempotency key that names a job already submits nothing."""
+    spec, key = job_spec(session), session.request.idempotency_key
     for line in session.inputs.overrides:
         session.say(f"Override: {line}")
     autostop = spec.autostop or Autostop()
     unused = ["autostop: a managed job's cluster ends with the job, so only max_lifetime is used."]
     for warning in [*session.inputs.warnings, *(unused if autostop.idle is not None or autostop.before else [])]:
-        session.output.warn(warning)
+        session.reporter.warn(warning)
     controller = find_controller(session, spec)
     known = _client(session, controller).list_jobs(ListJobs(key=key)).jobs if key and controller.is_running else []
     if session.check and not known:
@@ -66,26 +66,26 @@ def conclude(session: Session, client: JobControllerClient, job: JobInfo, spec: 
     else:
         kind = _LOG_OF.get(job["status"], "provision")
         logs = _command_line(session, "managed_logs", job, f"-e muster_log={kind}")
-        session.report.error = f"{table.describe_outcome(job)}\nIts log: {logs}"  # kept if the fetch fails as well
+        session.result.error = f"{table.describe_outcome(job)}\nIts log: {logs}"  # kept if the fetch fails as well
     _fetch_outputs(session, client, job, spec)
-    if session.report.error:
-        raise MusterError(session.report.error)
+    if session.result.error:
+        raise MusterError(session.result.error)
 
 
 def _preview(session: Session, spec: ClusterSpec) -> None:
     from . import preview
 
-    limit = open_for(spec, session.context).traits.max_name_length
+    limit = open_provider(spec, session.context).traits.max_name_length
     preview.show(session, replace(spec, name=cluster_name(spec.name, 0, "plan", limit), autostop=None), LaunchOptions())
 
 
 def _submit(
-    session: Session, controller: Controller, client: JobControllerClient, spec: ClusterSpec, key: str
+    session: Session, controller: JobController, client: JobControllerClient, spec: ClusterSpec, key: str
 ) -> JobInfo:
     secrets = secret_values(spec, session.controls.secrets)
-    provider = open_for(spec, session.context)
+    provider = open_provider(spec, session.context)
     placed = specs.as_launched_by(spec, controller.cluster, session.context)
-    if spec.provider in CLOUDS and controller.spec.provider != "static":
+    if traits_of(spec).is_cloud and not traits_of(controller.spec).has_fixed_hosts:
         # The job controller has another identity and profile. The clusters stay the user's, in the user's region.
         regions = spec.regions or tuple(filter(None, provider.listed_regions()))
         placed = replace(placed, owner=owner_of(session, spec), regions=regions)
@@ -95,10 +95,10 @@ def _submit(
     if spec.holds_results:
         outputs.protect(session, controller.spec, controller.cluster, [(KEPT_OUTPUTS, None)])
     name = spec.job.name or spec.name
-    update_controller(open_for(controller.spec, session.context), controller.cluster)
+    update_controller(open_provider(controller.spec, session.context), controller.cluster)
     lifetime = spec.autostop.max_lifetime if spec.autostop else None
     new = NewJob(key, name, placed, secrets, table.resources_of(spec), provider.traits.max_name_length, lifetime)
-    job, session.report.changed = client.submit(new, session.playbook.cwd)
+    job, session.result.changed = client.submit(new, session.request.cwd)
     return job
 
 
@@ -106,7 +106,7 @@ def _fetch_outputs(session: Session, client: JobControllerClient, job: JobInfo, 
     targets = {path: output.target for path, output in bundle.kept_outputs(spec).items()}
     if targets and job["duration"]:
         fetched = client.fetch(job["id"], targets)
-        session.report.changed |= fetched.changed
+        session.result.changed |= fetched.changed
         if fetched.lines:
             session.sum_up(f"Its outputs are saved in {', '.join(targets.values())}")
 
@@ -135,12 +135,12 @@ def status(session: Session) -> None:
         raise ServiceDownError(listed.service_problem)
 
 
-def _show_last_known(session: Session, controller: Controller, state: str) -> None:
+def _show_last_known(session: Session, controller: JobController, state: str) -> None:
     known, which = controller.cached, _which(session)
     jobs = [job for job in known.jobs if which.job_id in (None, job["id"]) and which.name in (None, job["name"])]
     advice = "Add -e muster_wake=true to start it and ask."
-    session.report.jobs = [dict(to_result(job)) for job in jobs]
-    session.report.more["age"] = None if known.seen is None else round(time.time() - known.seen)
+    session.result.jobs = list(map(to_result, jobs))
+    session.result.details["age"] = None if known.seen is None else round(time.time() - known.seen)
     if known.seen is None:
         session.sum_up(
             f"The job controller {controller.spec.name} {state}, and this machine has not seen its jobs. {advice}"
@@ -165,7 +165,7 @@ def logs(session: Session) -> None:
     if controls.log == "setup":
         _show_setup_logs(session, client, job)
     elif controls.follow is False:
-        job = client.follow(job["id"], controls.log, session.say, tail=controls.tail)
+        job = client.follow(job["id"], controls.log, session.reporter.output, tail=controls.tail)
     else:
         job = _follow(session, client, job, controls.log)
     _report(session, controller, client, [job])
@@ -180,22 +180,23 @@ def _show_setup_logs(session: Session, client: JobControllerClient, job: JobInfo
         session.sum_up("No such setup has ended yet. The head's output so far is in -e muster_log=provision.")
     for kind in kinds:
         session.say(f"Setup on {kind.removeprefix('setup-')}:")
-        client.follow(job["id"], kind, session.say, tail=session.controls.tail)
+        client.follow(job["id"], kind, session.reporter.output, tail=session.controls.tail)
 
 
 def _download(session: Session, client: JobControllerClient, jobs: Sequence[JobInfo]) -> None:
-    folder = Path(session.controls.log_dir or session.playbook.cwd / "managed-logs")
+    folder = Path(session.controls.log_dir or session.request.cwd / "managed-logs")
     if not session.check:
         jobs = [client.retry_save(job["id"]) if job["cluster_stopped"] else job for job in jobs]
-    session.report.jobs, session.report.changed = [dict(to_result(job)) for job in jobs], session.check
+    session.result.jobs, session.result.changed = list(map(to_result, jobs)), session.check
     for job in () if session.check else jobs:
-        session.report.changed |= client.fetch(job["id"], {".": str(folder / f"job-{job['id']}")}).changed
+        session.result.changed |= client.fetch(job["id"], {".": str(folder / f"job-{job['id']}")}).changed
     session.sum_up(f"The logs and outputs {'would be' if session.check else 'are'} saved in {folder}")
     if kept := [job for job in jobs if job["cluster_stopped"] and not session.check]:
         raise MusterError("\n".join(map(table.describe_outcome, kept)))
 
 
-def cancel(session: Session, key: str | None = None) -> None:
+def cancel(session: Session) -> None:
+    key = session.request.idempotency_key
     if key and (session.controls.job_id or session.controls.all):
         raise MusterError("idempotency_key chooses one job to cancel, so leave out `id` and `all`.")
     which = ListJobs(key=key) if key else _which(session, limit=0)
@@ -209,10 +210,10 @@ def cancel(session: Session, key: str | None = None) -> None:
     if which.name and not jobs:
         raise MusterError(f"No managed job is called {which.name}. managed_status lists them.")
     ids = [job["id"] for job in jobs if job["status"] in UNFINISHED]
-    session.report.changed = any(job["status"] in UNFINISHED and job["status"] != JobStatus.CANCELLING for job in jobs)
+    session.result.changed = any(job["status"] in UNFINISHED and job["status"] != JobStatus.CANCELLING for job in jobs)
     if ids and not session.check:
         jobs = client.cancel(ids)
-        session.report.jobs = [dict(to_result(job)) for job in jobs]
+        session.result.jobs = list(map(to_result, jobs))
         if not session.controls.detach:
             jobs = [client.await_settled(job_id) for job_id in ids]
     _report(session, controller, client, jobs)
@@ -234,7 +235,7 @@ def _check_name(session: Session, jobs: Sequence[JobInfo]) -> None:
         job_choice.check_name(session.controls, job["id"], job["name"])
 
 
-def _client(session: Session, controller: Controller) -> JobControllerClient:
+def _client(session: Session, controller: JobController) -> JobControllerClient:
     where = f"{controller.spec.name} on {controller.spec.provider}"
     if not controller.cluster.exists:
         raise MusterError(
@@ -249,16 +250,20 @@ def _client(session: Session, controller: Controller) -> JobControllerClient:
 def _follow(session: Session, client: JobControllerClient, job: JobInfo, kind: str) -> JobInfo:
     try:
         return client.follow(
-            job["id"], kind, session.say, lambda now: session.say(table.describe_state(now)), session.controls.tail
+            job["id"],
+            kind,
+            session.reporter.output,
+            lambda now: session.say(table.describe_state(now)),
+            session.controls.tail,
         )
     except NodeUnreachable as error:
         again = _command_line(session, "managed_logs", job)
         raise MusterError(f"{error}\nThe job does not depend on this connection. Follow it with: {again}") from error
 
 
-def _report(session: Session, controller: Controller, client: JobControllerClient, jobs: Sequence[JobInfo]) -> None:
+def _report(session: Session, controller: JobController, client: JobControllerClient, jobs: Sequence[JobInfo]) -> None:
     """Also keeps the table that is shown while the job controller is stopped."""
-    session.report.jobs = [dict(to_result(job)) for job in jobs]
+    session.result.jobs = list(map(to_result, jobs))
     if not session.check:
         with suppress(MusterError):
             newest, seen = client.list_jobs(ListJobs(NEWEST_FEW)).jobs, time.time()
@@ -266,5 +271,5 @@ def _report(session: Session, controller: Controller, client: JobControllerClien
 
 
 def _command_line(session: Session, playbook: str, job: JobInfo, *more: str) -> str:
-    words = [session.playbook.program, f"muster.cluster.{playbook}", f"-e muster_job_id={job['id']}"]
+    words = [session.frontend.program, f"muster.cluster.{playbook}", f"-e muster_job_id={job['id']}"]
     return " ".join([*words, f"-e muster_provider={job['provider']}", *more])

@@ -1,4 +1,4 @@
-"""Finding the job controller, and the first play of the managed playbooks, which brings it up."""
+"""Finding the job controller, and bringing it up before a managed job's command."""
 
 from __future__ import annotations
 
@@ -6,24 +6,26 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from ...module_utils._base.errors import MusterError
-from ...module_utils._providers.opening import open_for
+from ...module_utils._providers.registry import PROVIDERS, open_provider
 from ...module_utils._provision.protocol import Identifies
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.inputs import read_inputs
 from ...module_utils._spec.local import check_local_inputs, secret_values
-from ...module_utils._spec.model import CLOUDS, ClusterSpec
+from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import parse_spec, spec_to_mapping, stored_mapping
 from .._managed.client import cache, specs
 from .._setup import jobs
 from . import launch, static_hosts, stored
-from .session import Session
+from .pending import PendingLaunch
+from .request import Phase, Request
+from .session import Session, traits_of
 
 # Keeps a controller that is about to stop itself up until the files begin to arrive.
 SUBMISSION_LEASE = 300
 
 
 @dataclass
-class Controller:
+class JobController:
     spec: ClusterSpec
     cluster: ClusterInfo
     cached: cache.CachedController
@@ -37,18 +39,20 @@ def job_spec(session: Session) -> ClusterSpec:
     """Everything that can be refused is refused here, before a controller is made for it."""
     spec = session.inputs.resolve(stored=None if session.inputs.name else {"name": "job"})
     jobs.request_for(spec)
-    unusable = {"down": session.controls.down, "pre_roles": session.playbook.variable("muster_pre_roles", None)}
+    unusable = {"down": session.controls.down, "pre_roles": session.request.pre_roles}
     for name, value in unusable.items():
         if value:
-            raise MusterError(f"muster_{name} cannot be used with a managed job, whose cluster the controller handles.")
+            raise MusterError(
+                f"muster_{name} cannot be used with a managed job, whose cluster the job controller handles."
+            )
     check_local_inputs(spec)
     secret_values(spec, session.controls.secrets)
-    if spec.provider != "static":
+    if not traits_of(spec).has_fixed_hosts:
         session.clusters.check_spec(replace(spec, name="job", autostop=None))
     return spec
 
 
-def find_controller(session: Session, job: ClusterSpec | None = None) -> Controller:
+def find_controller(session: Session, job: ClusterSpec | None = None) -> JobController:
     """The one that muster_controller describes, or that it described last time, or else the provider's default."""
     inputs, given = session.inputs, session.controls.controller
     knows_provider = bool(job or inputs.provider or not inputs.by_name_only)
@@ -63,22 +67,22 @@ def find_controller(session: Session, job: ClusterSpec | None = None) -> Control
         spec = specs.controller_spec(given, account, session.context)
     if job:
         specs.check_job(job, spec)
-    if spec.name == specs.NAME and spec.provider in CLOUDS and "name" not in given:
+    if spec.name == specs.NAME and traits_of(spec).is_cloud and "name" not in given:
         spec = replace(spec, name=specs.default_name(owner_of(session, spec)))
     if not known or (known.controller["name"], known.controller["provider"]) != (spec.name, spec.provider):
         known = cache.CachedController(account.provider, {}, custom=False)
     known = replace(known, controller=spec_to_mapping(spec), custom=known.custom or bool(given))
-    return Controller(spec, static_hosts.as_it_is(session, session.clusters.find(spec)), known)
+    return JobController(spec, static_hosts.as_it_is(session, session.clusters.find(spec)), known)
 
 
 def owner_of(session: Session, spec: ClusterSpec) -> str | None:
-    provider = open_for(spec, session.context)
+    provider = open_provider(spec, session.context)
     return spec.owner or (provider.identity() if isinstance(provider, Identifies) else None)
 
 
-def bring_up_controller(session: Session) -> None:
-    """With `--skip-tags run`, this is all that managed_launch does, and no job is needed."""
-    has_job = "run" not in session.playbook.variable("ansible_skip_tags", [])
+def bring_up_controller(session: Session) -> PendingLaunch | None:
+    """Returns None if it is healthy already. Without the phase `run`, the request needs no job."""
+    has_job = Phase.RUN in session.request.phases
     controller = find_controller(session, job_spec(session) if has_job else None)
     if not session.check:
         cache.save(session.context, controller.cached)
@@ -88,19 +92,21 @@ def bring_up_controller(session: Session) -> None:
         session.clusters.check_owner(controller.spec, controller.cluster, session.controls.force)
         if not session.check:
             session.head(controller.cluster).call("lease", {"name": "submission", "seconds": SUBMISSION_LEASE})
-        return
+        return None
     was_set_up = record.recorded or controller.cluster.status == "stopped"
-    _bring_up(session, controller, as_it_was=bool(was_set_up and not session.controls.controller))
+    as_it_was = bool(was_set_up and not session.controls.controller)
+    return _bring_up(session, controller, as_it_was, grants_rights=True)
 
 
-def wake(session: Session) -> None:
+def wake(session: Session) -> PendingLaunch | None:
     if session.controls.wake:
         controller = find_controller(session)
         if controller.cluster.exists and not _examine(session, controller)[1]:
-            _bring_up(session, controller, as_it_was=True)
+            return _bring_up(session, controller, as_it_was=True, grants_rights=False)
+    return None
 
 
-def _examine(session: Session, controller: Controller) -> tuple[stored.Record, bool]:
+def _examine(session: Session, controller: JobController) -> tuple[stored.Record, bool]:
     """Its record, and whether it is healthy."""
     with suppress(MusterError):
         if controller.is_running:
@@ -112,19 +118,27 @@ def _examine(session: Session, controller: Controller) -> tuple[stored.Record, b
 def _differs(spec: ClusterSpec, record: stored.Record) -> bool:
     def shape(mapping: dict[str, object]) -> dict[str, object]:
         """The head does not keep how one machine gets in."""
-        return {key: value for key, value in mapping.items() if key not in ("ssh", *CLOUDS)}
+        return {key: value for key, value in mapping.items() if key not in ("ssh", *PROVIDERS)}
 
     return shape(stored_mapping(spec)) != shape(dict(record.spec))
 
 
-def _bring_up(session: Session, controller: Controller, as_it_was: bool) -> None:
+def _bring_up(
+    session: Session, controller: JobController, as_it_was: bool, grants_rights: bool
+) -> PendingLaunch | None:
     """As `launch` or `start` would, with the controller's spec in the place of the user's."""
     spec, controls = controller.spec, session.controls
     if controller.cluster.region and "regions" not in controls.controller:
         spec = replace(spec, regions=(controller.cluster.region,))
     session.say(f"The job controller {spec.name} {'is started' if controller.cluster.exists else 'is made'} first.")
     own_secrets = {name: value for name, value in controls.secrets.items() if name in spec.secrets}
-    inputs = read_inputs({"muster_spec": spec_to_mapping(spec)}, session.playbook.cwd)
-    kept = replace(inputs.controls, force=controls.force, retry_until_up=controls.retry_until_up, secrets=own_secrets)
-    session.inputs = replace(inputs, controls=kept)
-    launch.bring_up(session, spec, starting=as_it_was)
+    inputs = read_inputs({"muster_spec": spec_to_mapping(spec)}, session.request.cwd)
+    kept = replace(
+        inputs.controls,
+        force=controls.force,
+        retry_until_up=controls.retry_until_up,
+        result_file=controls.result_file,
+        secrets=own_secrets,
+    )
+    session.request = Request(replace(inputs, controls=kept), session.request.cwd, session.check)
+    return launch.bring_up(session, spec, starting=as_it_was, is_job_controller=grants_rights)

@@ -12,8 +12,8 @@ from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import parse_part
 from .._setup.jobs import Job
 from . import static_hosts, stored
+from .pending import Resolved
 from .session import Session
-from .stored import Resolved
 
 
 def fetch(session: Session) -> None:
@@ -54,7 +54,7 @@ def protect(session: Session, spec: ClusterSpec, cluster: ClusterInfo, outputs: 
 def save_after(session: Session, resolved: Resolved, cluster: ClusterInfo, job: Job) -> None:
     outputs = [output for output in resolved.spec.outputs if resolved.has_files or not output.is_local]
     if len(outputs) < len(resolved.spec.outputs):
-        session.output.warn("`outputs` names folders on another controller. Give muster_file or muster_outputs.")
+        session.reporter.warn("`outputs` names folders on another control machine. Give muster_file or muster_outputs.")
     if due := [output for output in outputs if output.is_local or not job.outputs_saved]:
         nodes = session.running_clients(cluster, upgrade=True)
         silent, head = len(nodes) < len(cluster.nodes), cluster.head.inventory_name
@@ -62,5 +62,5 @@ def save_after(session: Session, resolved: Resolved, cluster: ClusterInfo, job: 
 
 
 def _report(session: Session, fetched: Fetcher) -> None:
-    session.report.changed |= fetched.changed
+    session.result.changed |= fetched.changed
     session.sum_up(*sorted(fetched.lines))

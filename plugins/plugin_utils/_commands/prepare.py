@@ -1,4 +1,4 @@
-"""Between provisioning and the nodes' play: record the spec on the head, and work out each node's role variables."""
+"""Between provisioning and setup: records the spec on the head, and builds each node's plan."""
 
 from __future__ import annotations
 
@@ -7,26 +7,22 @@ from dataclasses import replace
 from typing import Any
 
 from ...module_utils._clusters.stored_spec import own_password_variables
-from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import Autostop, ClusterSpec
 from ...module_utils._spec.parse import parse_part
-from .._setup.role import Launch
-from .._setup.roles.registry import ORDER, load_role
+from .._setup.part import Launch
+from .._setup.plan import plan
 from .._setup.submissions import begin_launch
 from . import stored, submitting
 from .images import pin_images
-from .session import Session
-from .stored import Resolved
+from .pending import PendingLaunch
+from .session import Session, traits_of
 
 
 def prepare_nodes(
-    session: Session,
-    located: ClusterSpec,
-    resolved: Resolved,
-    cluster: ClusterInfo,
-    secrets: Mapping[str, str],
-    sends_files: bool,
-) -> Resolved:
+    session: Session, located: ClusterSpec, pending: PendingLaunch, secrets: Mapping[str, str], sends_files: bool
+) -> PendingLaunch:
+    """Returns the launch with its plans. Raises MusterError if the head refuses or does not answer."""
+    resolved, cluster = pending.resolved, pending.cluster
     head = session.head(cluster, install=True)
     token = head.call("token", {"cluster": cluster.name})["token"]
     record = stored.read_record(head)
@@ -43,41 +39,43 @@ def prepare_nodes(
     deletes = autostop.enabled and autostop.down
     # A timer that was set to stop a node must not delete it, so that waits until every node has the new one.
     deletes_later = deletes and before.enabled and not before.down
-    session.journal.save("deletes_later", deletes_later)
     power_off = session.clusters.arm_power_off(spec, cluster, deletes and not deletes_later) if autostop.enabled else {}
     if not autostop.enabled:
         session.clusters.clear_power_off(spec, cluster)
     more: dict[str, Any] = {} if by_hand == record.autostop_by_hand else {"autostop_by_hand": by_hand}
-    if cluster.provider == "static":
+    if traits_of(cluster).has_fixed_hosts:
         more["members"] = [node.to_mapping() for node in cluster.nodes]
-    session.report.changed |= stored.store_spec(session, head, resolved, record, **more)
+    session.result.changed |= stored.store_spec(session, head, resolved, record, **more)
 
     sources = submitting.sources(session, resolved) if sends_files else {}
-    queue = begin_launch(head, session.run_id, sources, "busy" in session.controls.force, session.context)
+    queue = begin_launch(head, session.frontend.run_id, sources, "busy" in session.controls.force, session.context)
     keeps_secrets = session.inputs.by_name_only or not sends_files
     if not keeps_secrets:
         submitting.remember_secret_names(session, spec, secrets)
     launch = Launch(
         replace(spec, autostop=autostop),
         cluster,
-        token,
-        power_off,
-        record.recorded,
-        sends_files,
-        secrets,
-        keeps_secrets,
-        pin_images(session, spec, cluster, head),
-        queue["has_jobs"],
-        queue["submissions"],
-        own_password_variables(located, session.context),
+        session.request.cwd,
+        token=token,
+        power_off=power_off,
+        recorded=record.recorded,
+        sends_files=sends_files,
+        secrets=secrets,
+        keeps_secrets=keeps_secrets,
+        passwords=_passwords(session, located),
+        images=pin_images(session, spec, cluster, head),
+        has_jobs=queue["has_jobs"],
+        submissions=queue["submissions"],
+        has_pre_roles=bool(session.request.pre_roles),
     )
-    for node in cluster.nodes:
-        variables = {role: load_role(role).variables(launch, node) for role in ORDER}
-        session.journal.save(
-            f"host-{node.inventory_name}", {role: own for role, own in variables.items() if own is not None}
-        )
-    session.journal.save("recorded", dict(record.recorded))
-    return resolved
+    plans = [plan(launch, node) for node in cluster.nodes]
+    return replace(pending, resolved=resolved, plans=plans, recorded=record.recorded, deletes_later=deletes_later)
+
+
+def _passwords(session: Session, located: ClusterSpec) -> dict[str, str]:
+    """Only the user can name a variable of this machine as a registry's password. A stored spec cannot."""
+    environ, names = session.context.environ, own_password_variables(located, session.context)
+    return {**{name: environ[name] for name in names if environ.get(name)}, **session.controls.secrets}
 
 
 def _changes_a_container(applied: ClusterSpec, wanted: ClusterSpec) -> bool:

@@ -11,7 +11,7 @@ from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import spec_to_mapping
 from . import static_hosts, summary
-from .session import Session
+from .session import Session, traits_of
 
 
 class _Dumper(yaml.SafeDumper):
@@ -29,19 +29,19 @@ def show(session: Session, spec: ClusterSpec, options: LaunchOptions) -> None:
         mapping, Dumper=_Dumper, sort_keys=False, allow_unicode=True, explicit_start=True, explicit_end=True
     )
     session.sum_up(f"The resolved spec, which is itself a cluster file:\n{text}")
-    session.report.more["spec"] = mapping
-    if spec.provider == "static":
+    session.result.details["spec"] = mapping
+    if traits_of(spec).has_fixed_hosts:
         cluster, actions = _plan_static(session, spec)
     else:
         plan = session.clusters.plan(spec, options)
         cluster, actions = plan.cluster, list(plan.actions)
-        session.report.changed = plan.changed
+        session.result.changed = plan.changed
         if any(offer.instance_type for _, offer in plan.candidates):
             session.sum_up(f"Places, in the order in which they would be tried:\n{summary.indent(plan.table())}\n")
     if spec.run:
         actions.append("Run the job")
-        session.report.changed = True
-    session.report.set_cluster(cluster)
+        session.result.changed = True
+    session.result.set_cluster(cluster)
     session.sum_up(summary.describe(cluster))
     session.sum_up(
         "\n".join(["A launch would:", *(f"  {action}" for action in actions)]) if actions else "No node would change."
@@ -53,5 +53,5 @@ def _plan_static(session: Session, spec: ClusterSpec) -> tuple[ClusterInfo, list
     survey = static_hosts.survey(session, session.require(spec))
     survey.refuse_conflicts()
     actions = [f"Set up {node.id} as {node.name}" for node in survey.cluster.nodes if not survey.is_member(node)]
-    session.report.changed = bool(actions)
+    session.result.changed = bool(actions)
     return replace(survey.cluster, status="planned"), actions

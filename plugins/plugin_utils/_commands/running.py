@@ -12,8 +12,8 @@ from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
 from .._setup import job_logs, jobs
 from . import outputs, submitting
+from .pending import Resolved
 from .session import Session
-from .stored import Resolved
 
 
 class ResultsAtRisk(MusterError):
@@ -25,8 +25,8 @@ def run_job(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: s
     head = session.head(cluster)
     outputs.declare(session, resolved, cluster)
     job = submitting.submit(session, resolved, cluster, lease)
-    session.report.changed = True
-    session.report.jobs = [job.to_result()]
+    session.result.changed = True
+    session.result.jobs = [job.to_result()]
     if lease and (session.controls.detach or lease == "exec"):
         with suppress(MusterError):
             head.call("lease", {"name": lease, "seconds": 0})
@@ -36,8 +36,8 @@ def run_job(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: s
         return
     session.say(f"Job {job.id} is submitted. Ctrl-C stops following it, and the job goes on.")
     try:
-        job = job_logs.follow(head, job.id, session.say, session.context)
-        session.report.jobs = [job.to_result()]
+        job = job_logs.follow(head, job.id, session.reporter.output, session.context)
+        session.result.jobs = [job.to_result()]
         if job.status == "succeeded":
             session.sum_up(outcome_of(job))
         outputs.save_after(session, resolved, cluster, job)
@@ -45,7 +45,7 @@ def run_job(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: s
         lines = [outcome_of(job)] if job.finished and job.status != "succeeded" else []
         raise ResultsAtRisk("\n".join([*lines, str(error)])) from error
     if job.status != "succeeded":
-        unsent = unsent_file(resolved.spec, session.playbook.cwd) if job.status == "failed" else None
+        unsent = unsent_file(resolved.spec, session.request.cwd) if job.status == "failed" else None
         hint = f"\nIt names {unsent}, which was not sent to the nodes. To send it, add `workdir`." if unsent else ""
         raise MusterError(outcome_of(job) + hint)
 

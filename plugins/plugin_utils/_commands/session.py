@@ -1,131 +1,108 @@
-"""What one command works with, and what it reports."""
+"""What one run of a command works with."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import shutil
+import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
+from ...module_utils._base.state import state_is_thrown_away
 from ...module_utils._clusters.clusters import Clusters
-from ...module_utils._clusters.hosts import Host
+from ...module_utils._providers.registry import describe
+from ...module_utils._provision.description import Traits
 from ...module_utils._provision.types import ClusterInfo, Node
 from ...module_utils._spec.controls import Controls
 from ...module_utils._spec.inputs import Inputs
-from ...module_utils._spec.model import CLOUDS, ClusterSpec
-from ...module_utils._transport.ssh.command import channel_to
-from ...module_utils._transport.ssh.keys import state_is_thrown_away
-from .._setup.client import Channel, NodeClient
+from ...module_utils._spec.model import ClusterSpec
+from ...module_utils._transport.interface import Transport
+from ...module_utils._transport.registry import transport_for
+from .._setup.client import NodeClient
 from .._setup.log_lines import printable
-from .journal import Journal
-from .output import Output
-
-PHASES = ("provision", "setup", "run")
-
-
-@dataclass(frozen=True)
-class Playbook:
-    """What a command needs of the ansible-playbook that runs it."""
-
-    program: str  # as the user would type it
-    cwd: Path
-    check: bool
-    phases: frozenset[str]  # those of PHASES that --tags and --skip-tags leave
-    groups: Mapping[str, Sequence[str]]
-    variable: Callable[[str, Any], Any]
-    is_our_host: Callable[[str], bool]
-    channel_to: Callable[[str], Channel]
-    find_role: Callable[[str], str]
-    missing_library: Callable[[str], str]
-    # Of hosts with these groups, the names that --limit would leave out.
-    left_out_by_limit: Callable[[Mapping[str, Sequence[str]]], list[str]]
+from .._setup.spans import Span
+from .._setup.steps import Target
+from .reporting import CommandReporter
+from .request import Frontend, Request
+from .result import Result
 
 
-@dataclass
-class Report:
-    """Filled in as a command goes, so that a failure leaves what was known until then."""
-
-    changed: bool = False
-    clusters: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
-    jobs: list[dict[str, Any]] = field(default_factory=list)
-    more: dict[str, Any] = field(default_factory=dict)
-    summary: list[str] = field(default_factory=list)
-    error: str | None = None
-    hosts: list[Host] = field(default_factory=list)  # to add to the running inventory
-    continues: bool = False  # the nodes' play and the last play follow
-    # What an earlier play left running, for a failure that cannot look it up. Saying what is billed clears it.
-    billed: str = ""
-
-    def fail(self, *problems: str) -> None:
-        """Adds to the error."""
-        self.error, self.continues = "\n".join(dict.fromkeys(filter(None, [self.error, *problems]))), False
-
-    def set_cluster(self, cluster: ClusterInfo, **details: Any) -> None:
-        self.clusters[cluster.provider, cluster.name] = {**cluster.to_result(), **details}
-
-    def to_result(self) -> dict[str, Any]:
-        return {
-            "clusters": list(self.clusters.values()),
-            "jobs": self.jobs,
-            "failed": self.error is not None,
-            "error": self.error,
-            **self.more,
-        }
+def traits_of(subject: ClusterSpec | ClusterInfo) -> Traits:
+    return describe(subject.provider).traits
 
 
-@dataclass
 class Session:
-    run_id: str
-    inputs: Inputs
-    playbook: Playbook
-    context: Context
-    clusters: Clusters
-    journal: Journal
-    output: Output
-    report: Report
-    begun: ClusterSpec | None = None  # set once nodes may have been made or resumed
+    """Joins a request to its front end, and collects the result. Close it when the command has ended."""
 
-    def __post_init__(self) -> None:
+    def __init__(self, request: Request, frontend: Frontend) -> None:
+        self.request, self.frontend = request, frontend
+        self.reporter = CommandReporter(frontend.reporter)
+        self.context = replace(frontend.context, progress=self.reporter.progress, warn=self.reporter.warn)
+        self.clusters = Clusters(self.context, frontend.inventory.match if frontend.inventory else None)
         self.clusters.connect = partial(self.client, upgrade=True)
+        self.result = Result(billed=frontend.billed)
+        self.spans: list[Span] = []
+        # Set once nodes may have been made or resumed, so that a failure can say what is billed.
+        self.launching: ClusterSpec | None = None
+        # Set once the launch's last stage has begun, which keeps or deletes a batch run's cluster itself.
+        self.is_finishing = False
+        self._own_scratch: Path | None = None
+
+    def close(self) -> None:
+        if self._own_scratch:
+            shutil.rmtree(self._own_scratch, ignore_errors=True)
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.request.inputs
 
     @property
     def controls(self) -> Controls:
-        return self.inputs.controls
+        return self.request.inputs.controls
 
     @property
     def check(self) -> bool:
-        return self.playbook.check
+        return self.request.check
+
+    @property
+    def scratch(self) -> Path:
+        """A private folder, made at its first use: `down` must work on a full disk."""
+        if self.frontend.scratch:
+            return self.frontend.scratch
+        self._own_scratch = self._own_scratch or Path(tempfile.mkdtemp(prefix="muster-"))
+        return self._own_scratch
 
     @property
     def lasting_log(self) -> Path | None:
         """The launch's log, unless it goes with the job's home, as in AWX."""
-        log = self.output.log
+        log = self.reporter.log
         return log if log and os.path.exists(log) and not state_is_thrown_away(self.context) else None
 
     def say(self, text: str) -> None:
-        self.output.say(text)
+        self.reporter.progress(text)
 
     def sum_up(self, *parts: str) -> None:
-        """Shown by the last task, so that it stands at the end of the output."""
+        """Adds to the summary, which the front end shows last."""
         for part in parts:
-            self.report.summary.append(printable(part))
-            self.output.record(part)
+            self.result.summary.append(printable(part))
+            self.reporter.record(part)
 
     def locate(self) -> ClusterSpec:
+        """Returns the spec that says which cluster is meant, and shows the input's warnings."""
         spec = self.clusters.locate(self.inputs)
         for warning in self.inputs.warnings:
-            self.output.warn(warning)
+            self.reporter.warn(warning)
         return spec
 
     def find(self, spec: ClusterSpec) -> ClusterInfo:
         """With a provider or a file, an absent cluster is an answer. With a bare name, it may be elsewhere."""
         cluster = self.clusters.find(spec, expected=True)
-        self.report.set_cluster(cluster)
-        if not cluster.exists and (spec.provider == "static" or not self.clusters.knows_provider(self.inputs, spec)):
+        self.result.set_cluster(cluster)
+        if not cluster.exists and (
+            traits_of(spec).has_fixed_hosts or not self.clusters.knows_provider(self.inputs, spec)
+        ):
             raise self.clusters.not_found(spec, cluster, provider_stated=False)
         return cluster
 
@@ -135,10 +112,15 @@ class Session:
             raise self.clusters.not_found(spec, cluster)
         return cluster
 
+    def transport(self, cluster: ClusterInfo) -> Transport:
+        return transport_for(cluster.provider, self.context)
+
     def client(self, cluster: ClusterInfo, node: Node, install: bool = False, upgrade: bool = False) -> NodeClient:
         """`upgrade` is for commands that rely on what this release's skylet does. A dry run upgrades nothing."""
-        host = node.inventory_host
-        channel = self.playbook.channel_to(host) if host else channel_to(cluster, node, self.context)
+        host, inventory = node.inventory_host, self.frontend.inventory
+        if host and not inventory:
+            raise MusterError(f"{host} is a host of your Ansible inventory, which only a playbook can connect to.")
+        channel = inventory.channel_to(host) if host and inventory else self.transport(cluster).channel(cluster, node)
         return NodeClient(node.inventory_name, channel, install, upgrade and not self.check)
 
     def head(self, cluster: ClusterInfo, install: bool = False, upgrade: bool = False) -> NodeClient:
@@ -152,9 +134,19 @@ class Session:
         running = [node for node in cluster.nodes if node.state == "running"]
         return {node.id: self.client(cluster, node, upgrade=upgrade) for node in running}
 
+    def targets(self, cluster: ClusterInfo, install: bool = False, upgrade: bool = False) -> dict[str, Target]:
+        """Returns what a plan is applied to, for each running node by its name in the inventory."""
+        running = [node for node in cluster.nodes if node.state == "running"]
+        clients = {node.inventory_name: self.client(cluster, node, install, upgrade) for node in running}
+        run_id, force = self.frontend.run_id, frozenset(self.controls.force)
+        return {
+            host: Target(host, client, clients.__getitem__, self.context, run_id, self.scratch, force)
+            for host, client in clients.items()
+        }
+
     def command_line(self, playbook: str, cluster: ClusterInfo | ClusterSpec, *more: str) -> str:
-        """A command to paste. The provider is named for clouds, so that it works on any controller."""
-        words = [self.playbook.program, f"muster.cluster.{playbook}", f"-e muster_name={cluster.name}"]
-        if cluster.provider in CLOUDS:
+        """A command to paste. The provider is named for clouds, so that it works on any control machine."""
+        words = [self.frontend.program, f"muster.cluster.{playbook}", f"-e muster_name={cluster.name}"]
+        if traits_of(cluster).is_cloud:
             words.append(f"-e muster_provider={cluster.provider}")
         return " ".join([*words, *more])

@@ -13,7 +13,7 @@ from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo, ClusterStatus, Node, NodeState
 from ...module_utils._spec.model import ClusterSpec, Output
 from .._setup.client import NotInstalled
-from .session import Session
+from .session import Session, traits_of
 from .stored import Record
 
 
@@ -85,16 +85,16 @@ def survey(session: Session, cluster: ClusterInfo) -> Survey:
 
 def as_it_is(session: Session, cluster: ClusterInfo) -> ClusterInfo:
     """Any cluster, with a static one's real state; also put in the report."""
-    if cluster.provider == "static":
+    if traits_of(cluster).has_fixed_hosts:
         cluster = survey(session, cluster).seen
-    session.report.set_cluster(cluster)
+    session.result.set_cluster(cluster)
     return cluster
 
 
 def former_members(session: Session, cluster: ClusterInfo, record: Record) -> list[Node]:
     """The hosts that the head knows and the spec no longer lists, even under another name."""
     listed = {key for node in cluster.nodes for key in (node.id, node.internal_ip)}
-    known = session.playbook.groups.get("all", ())
+    known = inventory.groups.get("all", ()) if (inventory := session.frontend.inventory) else ()
     return [
         replace(node, group="former", index=number, inventory_host=node.inventory_host if node.id in known else None)
         for number, node in enumerate(record.members, 1)
@@ -136,9 +136,9 @@ def tell_all(
         replies = try_in_parallel(lambda client: client.call(verb, arguments, 900), clients)
     for node, reply in zip(nodes, replies, strict=True):
         if isinstance(reply, dict):
-            session.report.changed |= reply["changed"]
+            session.result.changed |= reply["changed"]
         elif getattr(reply, "kind", None) == "foreign":
-            session.output.warn(f"{node.id} is in another cluster, and was left alone.")
+            session.reporter.warn(f"{node.id} is in another cluster, and was left alone.")
         elif not isinstance(reply, NotInstalled):
             problems.append(f"  {node.id}: {reply}")
     return problems

@@ -11,11 +11,10 @@ from ...module_utils._base.parallel import in_parallel
 from ...module_utils._base.table import first_few
 from ...module_utils._outputs.saving import Save
 from ...module_utils._provision.types import ClusterInfo
-from ...module_utils._spec.model import CLOUDS
 from .._setup import jobs
 from .._setup.client import NodeClient
 from . import job_choice, static_hosts, summary
-from .session import Session
+from .session import Session, traits_of
 
 ANSWER_SECONDS = 15
 JOBS_SHOWN = 10
@@ -47,10 +46,10 @@ def _show_one(session: Session, cluster: ClusterInfo) -> None:
         health, cluster=_with_stop_reason(session, health.cluster), jobs=job_choice.matching(controls, health.jobs)
     )
     if chooses and health.head and not health.jobs:
-        session.output.warn(f"{cluster.name} has no such job.")
+        session.reporter.warn(f"{cluster.name} has no such job.")
     unsaved = _unsaved(session, cluster) if health.head.get("has_outputs") else []
-    session.report.set_cluster(health.cluster, autostop=health.autostop or None, unsaved=unsaved)
-    session.report.jobs = [job.to_result() for job in health.jobs]
+    session.result.set_cluster(health.cluster, autostop=health.autostop or None, unsaved=unsaved)
+    session.result.jobs = [job.to_result() for job in health.jobs]
     session.sum_up(summary.describe(health.cluster, health.head.get("nodes", ())))
     if health.jobs:
         session.sum_up(f"Jobs:\n{summary.indent(jobs.job_table(health.jobs))}")
@@ -72,8 +71,8 @@ def _show_all(session: Session) -> None:
     found = in_parallel(lambda pair: _examine(*pair, job_limit=1), heads)
     found = [replace(health, cluster=_with_stop_reason(session, health.cluster)) for health in found]
     for health in found:
-        session.report.set_cluster(health.cluster, autostop=health.autostop or None)
-    session.report.more["leftovers"] = [vars(resource) for resource in listing.leftovers]
+        session.result.set_cluster(health.cluster, autostop=health.autostop or None)
+    session.result.details["leftovers"] = [vars(resource) for resource in listing.leftovers]
     session.sum_up(_cluster_table(found) if found else "There is no cluster.")
     lines = [f"{health.cluster.name}: {note}" for health in found for note in health.cluster.notes]
     lines += [
@@ -97,7 +96,7 @@ def _with_stop_reason(session: Session, cluster: ClusterInfo) -> ClusterInfo:
     """Says why nodes that were to delete themselves only stopped. A rented node cannot be asked while it is off."""
     stopped = [node for node in cluster.nodes if node.state == "stopped"]
     reason = None
-    if stopped and cluster.provider not in CLOUDS:
+    if stopped and not traits_of(cluster).is_cloud:
         with suppress(MusterError):
             reason = session.client(cluster, stopped[0]).call("status", timeout=ANSWER_SECONDS).get("stop_reason")
     elif cluster.stopped_instead:

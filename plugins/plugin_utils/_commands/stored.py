@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from ...module_utils._clusters import stored_spec
@@ -13,15 +12,10 @@ from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import parse_part, parse_spec
 from .._setup.client import NodeClient
-from .session import Session
+from .pending import Resolved
+from .session import Session, traits_of
 
 FILE_KEYS = frozenset({"workdir", "file_mounts", "requirements", "setup_inputs"})
-
-
-@dataclass(frozen=True)
-class Resolved:
-    spec: ClusterSpec
-    has_files: bool  # whether the spec's local paths are this controller's to read and write
 
 
 def store_spec(session: Session, head: NodeClient, resolved: Resolved, record: Record, **more: Any) -> bool:
@@ -31,7 +25,7 @@ def store_spec(session: Session, head: NodeClient, resolved: Resolved, record: R
         try:
             stored_spec.remember_paths(spec, session.context)
         except OSError as error:
-            session.output.warn_unwritable(error)
+            session.reporter.warn_unwritable(error)
         targets.remember(spec, session.context)
     if mapping == record.spec and not more:
         return False
@@ -45,13 +39,13 @@ def resolve(
     if not session.inputs.by_name_only and not as_it_was:
         return Resolved(located, has_files=True)
     stored = dict(record.spec) or _shape_of(cluster)
-    # Paths that the head names are followed only on the controller that put them there.
+    # Paths that the head names are followed only on the control machine that put them there.
     paths = stored_spec.local_paths(parse_part(stored))
     has_files = not paths or stored_spec.own_paths(located, session.context) == paths
     if not has_files and not as_it_was and session.inputs.stated & (FILE_KEYS | {"outputs"}):
         unstated = sorted(paths.keys() - session.inputs.stated)
         if unstated:
-            session.output.warn(f"{', '.join(unstated)}: left out, as they are paths on another controller.")
+            session.reporter.warn(f"{', '.join(unstated)}: left out, as they are paths on another control machine.")
         stored, has_files = {key: value for key, value in stored.items() if key not in paths}, True
     merged = stored_spec.completed(stored, located)
     return Resolved(parse_spec(merged) if as_it_was else session.inputs.resolve(stored=merged), has_files)
@@ -59,7 +53,7 @@ def resolve(
 
 def _shape_of(cluster: ClusterInfo) -> dict[str, Any]:
     """For a cluster whose launch was cut off before it stored a spec: what its nodes show."""
-    if cluster.provider == "static":
+    if traits_of(cluster).has_fixed_hosts:
         return {}
     spot = {node.group for node in (*cluster.nodes, *cluster.ended) if node.spot}
     groups = {group.name: {"nodes": group.count, "spot": group.name in spot} for group in cluster.groups}

@@ -15,8 +15,8 @@ from ...module_utils._spec.model import ClusterSpec
 from .._setup import jobs, submissions
 from .._setup.sync.local import LocalSource
 from .._setup.sync.selections import local_sources
+from .pending import Resolved
 from .session import Session
-from .stored import Resolved
 
 
 def submit(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: str | None) -> jobs.Job:
@@ -29,7 +29,7 @@ def submit(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: st
         sources(session, resolved),
         secrets,
         inherit,
-        launch=session.run_id,
+        launch=session.frontend.run_id,
         lease=lease if lease == "exec" else None,
         hurry="busy" in session.controls.force,
     )
@@ -41,7 +41,7 @@ def sources(session: Session, resolved: Resolved) -> dict[str, LocalSource]:
     if not resolved.has_files:
         return {}
     check_local_inputs(resolved.spec, ["workdir", "file_mounts"])
-    return local_sources(resolved.spec, session.journal.folder, session.playbook.cwd, session.context)
+    return local_sources(resolved.spec, session.scratch, session.request.cwd, session.context)
 
 
 def _secrets(session: Session, spec: ClusterSpec) -> tuple[dict[str, str], list[str] | None]:

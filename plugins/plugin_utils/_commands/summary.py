@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...module_utils._base.table import format_count, format_price, format_table
-from ...module_utils._provision import billing
+from ...module_utils._clusters import billing
 from ...module_utils._provision.types import ClusterInfo, Node
-from ...module_utils._transport.ssh.command import login_command
 from .session import Session
 
 DASHBOARD_PORT = 8265
@@ -63,18 +62,17 @@ def describe(cluster: ClusterInfo, ray_nodes: Sequence[Mapping[str, Any]] = ()) 
 
 def ways_in(session: Session, cluster: ClusterInfo, status: Mapping[str, Any]) -> dict[str, str]:
     """From the head's `status`: how to log in, and how to see the dashboard."""
-    head, context = cluster.head, session.context
+    head, transport = cluster.head, session.transport(cluster)
     if head.inventory_host:
         return {"Job shell": f"{status['shell_path']}  (on {head.inventory_host})"}
-    ways = {"Log in": login_command(cluster, head, context)}
-    ways["Job shell"] = login_command(cluster, head, context, status["shell_path"])
+    ways = {"Log in": transport.login_command(cluster, head)}
+    ways["Job shell"] = transport.login_command(cluster, head, status["shell_path"])
     if port := status["ray"].get("dashboard_port"):
-        if head.sandbox:
-            ways["Dashboard"] = f"http://127.0.0.1:{port}"
-        else:
-            tunnel = login_command(cluster, head, context, forward=(DASHBOARD_PORT, f"127.0.0.1:{port}"))
-            ways["Dashboard"] = f"{tunnel}  (then http://127.0.0.1:{DASHBOARD_PORT})"
-        ways["Its token"] = status["token_path"] + ("" if head.sandbox else "  (on the head)")
+        tunnel = transport.tunnel_command(cluster, head, DASHBOARD_PORT, port)
+        ways["Dashboard"] = (
+            f"{tunnel}  (then http://127.0.0.1:{DASHBOARD_PORT})" if tunnel else f"http://127.0.0.1:{port}"
+        )
+        ways["Its token"] = status["token_path"] + ("  (on the head)" if tunnel else "")
     return ways
 
 

@@ -1,73 +1,93 @@
-"""A node's steps, from the controller: ask which are due, queue them, and wait."""
+"""Applies NodePlans. `apply` does so with threads; in a playbook, each role's task calls one stage of NodeSetup."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from ...module_utils._base.table import format_duration
-from .client import NodeError, NodeUnreachable, NotInstalled
-from .log_lines import LineSplitter
+from ...module_utils._base.errors import MusterError
+from ...module_utils._base.parallel import in_parallel
+from .plan import NodePlan, Role
+from .spans import Span, timed
+from .steps import Target, pending_steps, wait_for_steps
 
-if TYPE_CHECKING:
-    from .role import NodeRun, Step
-
-QUIET_SECONDS = 20.0
-SILENCE_LIMIT = 120.0
-
-
-def pending_steps(run: NodeRun, steps: list[Step]) -> set[str]:
-    """The names of the steps that have work to do, changing nothing."""
-    if not steps:
-        return set()
-    try:
-        return set(run.client.call("steps_check", {"steps": [step.to_mapping() for step in steps]})["pending"])
-    except NotInstalled:
-        return {step.name for step in steps}
+# Takes a node's name and some lines of its steps' output.
+ShowOutput = Callable[[str, str], None]
 
 
-def queue(run: NodeRun, steps: list[Step]) -> None:
-    if steps:
-        run.client.call("steps_start", {"run": run.run_id, "steps": [step.to_mapping() for step in steps]})
+@dataclass
+class SetupResult:
+    """How it went on all nodes. One node's failure does not end the others' setup."""
+
+    changed: bool = False
+    probed: set[str] = field(default_factory=set)  # the nodes that have been configured
+    failures: dict[str, str] = field(default_factory=dict)  # each node's first
+    spans: list[Span] = field(default_factory=list)
 
 
-def wait_for_earlier_steps(run: NodeRun) -> bool:
-    """Whether they succeeded. Their output and their failure are left for the task that waits to report."""
-    while not (state := run.client.call("steps_wait", {"timeout": QUIET_SECONDS}))["done"]:
-        run.context.progress(f"{run.host}: waiting for {state['current']}")
-    return not state["failure"]
+class NodeSetup:
+    """The stages of applying one plan. Each raises MusterError if the node fails."""
+
+    def __init__(self, plan: NodePlan, target: Target) -> None:
+        self.plan, self.target = plan, target
+        self.changed = False
+        self.spans: list[Span] = []
+
+    def configure(self) -> list[Role]:
+        """Applies skylet's part, and returns the roles that have work to do, which takes one call to the node."""
+        with timed(self.spans, Role.SKYLET.value, self.plan.host):
+            self._start(Role.SKYLET)
+            steps = {role: self.plan.parts[role].steps(self.target) for role in Role if role in self.plan.parts}
+            pending = pending_steps(self.target, [step for own in steps.values() for step in own])
+        roles = [role for role, own in steps.items() if own]
+        due = [role for role in roles if any(step.name in pending for step in steps[role])]
+        # A step can outdate later ones, as a new container does Ray.
+        return roles[roles.index(due[0]) :] if due else []
+
+    def start(self, role: Role) -> None:
+        """Queues the steps of that role's part, if the plan has one."""
+        with timed(self.spans if role in self.plan.parts else [], role.value, self.plan.host):
+            self._start(role)
+
+    def wait(self, show: Callable[[str], None] | None) -> None:
+        """Waits for all that is queued, and shows its output."""
+        for step in wait_for_steps(self.target, show):
+            self.spans.append(Span(step["name"], self.plan.host, step["began"], step["seconds"], on_node=True))
+            self.changed = True
+
+    def _start(self, role: Role) -> None:
+        if part := self.plan.parts.get(role):
+            self.changed |= part.start(self.target) or self.target.client.installed
 
 
-def wait_for_steps(run: NodeRun, show_log: Callable[[str], None] | None) -> list[Mapping[str, Any]]:
-    """Return the steps that ran, with their times. A user's setup may take any time, so only silence times out."""
-    clock = run.context.monotonic
-    began = last_shown = last_answer = clock()
-    lines: list[str] = []
-    splitter, offset = LineSplitter(lines.append), None
-    while True:
-        arguments = {"timeout": QUIET_SECONDS, "offset": offset, "follow": bool(show_log)}
-        try:
-            reply = run.client.exchange("steps_wait", arguments)
-        except NodeUnreachable:
-            if clock() - last_answer > SILENCE_LIMIT or offset is None:
-                raise
-            run.context.sleep(2)
-            continue
-        state, last_answer = reply.result, clock()
-        offset = state["offset"]
-        splitter.feed(reply.payload)
-        if state["done"]:
-            splitter.flush()
-        if show_log and lines:
-            show_log("\n".join(lines))
-            lines.clear()
-            last_shown = clock()
-        if state["done"]:
-            break
-        if clock() - last_shown >= QUIET_SECONDS:
-            run.context.progress(f"{run.host}: step `{state['current']}` goes on ({format_duration(clock() - began)})")
-            last_shown = clock()
-    if failure := state["failure"]:
-        tail = "".join(f"\n    {line}" for line in failure["tail"])
-        raise NodeError(f"{run.host}: step `{failure['step']}` failed: {failure['message']}{tail}", "step")
-    return list(state["ran"])
+def apply(plans: Sequence[NodePlan], target_for: Callable[[str], Target], show: ShowOutput) -> SetupResult:
+    """Brings every node to its plan, and returns when each has finished or failed."""
+    setups, result = [NodeSetup(plan, target_for(plan.host)) for plan in plans], SetupResult()
+    due: dict[str, list[Role]] = {}
+
+    def on_each(stage: Callable[[NodeSetup], None], chosen: Sequence[NodeSetup]) -> None:
+        def attempt(setup: NodeSetup) -> None:
+            try:
+                stage(setup)
+            except MusterError as error:
+                result.failures[setup.plan.host] = str(error)
+            except OSError as error:
+                result.failures[setup.plan.host] = f"{setup.plan.host}: {error}"
+
+        in_parallel(attempt, [setup for setup in chosen if setup.plan.host not in result.failures])
+
+    def configure(setup: NodeSetup) -> None:
+        due[setup.plan.host] = setup.configure()
+
+    def start(setup: NodeSetup) -> None:
+        for role in due[setup.plan.host]:
+            setup.start(role)
+
+    on_each(configure, setups)
+    busy = [setup for setup in setups if due.get(setup.plan.host)]
+    # All nodes start before any is waited for, so the number of threads does not limit how many install at once.
+    on_each(start, busy)
+    on_each(lambda setup: setup.wait(lambda text: show(setup.plan.host, text)), busy)
+    result.probed, result.changed = set(due), any(setup.changed for setup in setups)
+    result.spans = [span for setup in setups for span in setup.spans]
+    return result

@@ -13,11 +13,12 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.table import 
 )
 from ansible_collections.muster.cluster.plugins.module_utils._base.waiting import waiting_for
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.plugin_utils._commands import managed, output, timeline
-from ansible_collections.muster.cluster.plugins.plugin_utils._commands.journal import Journal
-from ansible_collections.muster.cluster.plugins.plugin_utils._commands.node_play import roles_to_include
+from ansible_collections.muster.cluster.plugins.plugin_utils._ansible.nodes import roles_to_include
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands import launch_logs, managed, reporting, timeline
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands.result import Result
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.running import unsent_file
-from ansible_collections.muster.cluster.plugins.plugin_utils._commands.session import Report
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.plan import Role
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.spans import Span
 
 
 @pytest.mark.parametrize(
@@ -37,26 +38,36 @@ def test_names_stay_on_one_short_line(names, text):
     assert format_names(list(names), limit=2) == text
 
 
-def test_the_timeline_names_each_phases_slowest_node(tmp_path):
-    journal = Journal(tmp_path)
-    for phase, node, began, seconds in [("setup", "a", 5, 2), ("provision", None, 0, 5), ("setup", "b", 6, 30)]:
-        journal.add("spans", phase=phase, node=node, began=began, seconds=seconds)
-    assert timeline.describe(timeline.phases(journal), 36) == "36s: provision 5s, setup 30s (b)"
+def test_the_timeline_names_each_phases_slowest_node():
+    spans = [Span("setup", "a", 5, 2), Span("provision", None, 0, 5), Span("setup", "b", 6, 30)]
+    assert timeline.describe(timeline.phases(spans), 36) == "36s: provision 5s, setup 30s (b)"
 
 
-def test_roles_keep_their_order_whichever_node_needs_them(tmp_path):
-    journal = Journal(tmp_path)
-    assert roles_to_include(journal, []) == []
-    journal.add("probes", node="a", roles=["ray_worker"])
-    journal.add("probes", node="b", roles=["dependencies", "ray_head"])
-    names = [include["role"].removeprefix("muster.cluster.") for include in roles_to_include(journal, ["driver"])]
+def test_roles_keep_their_order_whichever_node_needs_them():
+    assert roles_to_include(set(), []) == []
+    includes = roles_to_include({Role.RAY_WORKER, Role.DEPENDENCIES, Role.RAY_HEAD}, ["driver"])
+    names = [include["role"].removeprefix("muster.cluster.") for include in includes]
     assert names == ["driver", "dependencies", "ray_head", "ray_worker", "skylet"]
 
 
-def test_a_node_cannot_retitle_or_redraw_the_terminal():
-    shown = []
-    output.Output(shown.append, shown.append).say("\x1b]0;title\x07\x1b[2J\x1b[31mred\n10%\r20%")
-    assert shown == ["red\n20%"]
+def test_a_node_cannot_retitle_or_redraw_the_terminal(capsys):
+    reporter = reporting.CommandReporter(reporting.TerminalReporter())
+    for show in (reporter.progress, reporter.output):
+        show("\x1b]0;title\x07\x1b[2J\x1b[31mred\n10%\r20%")
+    assert capsys.readouterr() == ("red\n20%\n", "red\n20%\n")
+
+
+def test_a_terminal_gets_the_jobs_output_alone_on_standard_output_and_the_log_gets_all(capsys, tmp_path):
+    reporter = reporting.CommandReporter(reporting.TerminalReporter())
+    reporter.open_log(tmp_path / "launch.log")
+    for _ in range(2):
+        reporter.warn("careful")
+    reporter.setup_output("head", "shown", is_shown=True)
+    reporter.setup_output("worker", "logged", is_shown=False)
+    reporter.output("loss 0.1")
+    assert capsys.readouterr() == ("loss 0.1\n", "warning: careful\n(head) shown\n")
+    logged = [line.partition(" ")[2] for line in reporter.log.read_text().splitlines()]
+    assert logged == ["warning: careful", "(head) shown", "(worker) logged", "loss 0.1"]
 
 
 def test_a_script_that_was_never_sent_is_named(tmp_path):
@@ -68,8 +79,8 @@ def test_a_script_that_was_never_sent_is_named(tmp_path):
 
 
 def conclude_managed(status, report, fetch, folder):
-    playbook = SimpleNamespace(program="ansible-playbook")
-    session = SimpleNamespace(sum_up=report.summary.append, report=report, playbook=playbook)
+    frontend = SimpleNamespace(program="ansible-playbook")
+    session = SimpleNamespace(sum_up=report.summary.append, result=report, frontend=frontend)
     job = {"id": 7, "status": status, "duration": 5, "total_time": 9, "recoveries": 0, "cost": None, "reason": None}
     spec = parse_spec({"name": "train", "outputs": {str(folder): "out"}})
     managed.conclude(session, SimpleNamespace(fetch=fetch), {**job, "provider": "aws"}, spec)
@@ -77,7 +88,7 @@ def conclude_managed(status, report, fetch, folder):
 
 @pytest.mark.parametrize(("status", "log"), [("failed", "job"), ("cancelled", "job"), ("failed_setup", "setup")])
 def test_a_managed_job_that_did_not_succeed_is_an_error_after_its_outputs_are_saved(status, log, tmp_path):
-    report, fetched = Report(), SimpleNamespace(changed=True, lines=["out"])
+    report, fetched = Result(), SimpleNamespace(changed=True, lines=["out"])
     with pytest.raises(MusterError, match=f"^Managed job 7 ended as {status} .*\nIts log: .* muster_log={log}$"):
         conclude_managed(status, report, lambda job_id, targets: fetched, tmp_path)
     assert report.summary == [f"Its outputs are saved in {tmp_path}"]
@@ -88,7 +99,7 @@ def test_a_managed_jobs_outcome_is_shown_once_although_its_outputs_cannot_be_fet
     def fetch(job_id, targets):
         raise MusterError("the disk is full")
 
-    report = Report()
+    report = Result()
     with pytest.raises(MusterError, match="the disk is full"):
         conclude_managed(status, report, fetch, tmp_path)
     outcome = [f"Managed job 7 ended as {status} (running 5s of 9s, recoveries 0)."]
@@ -106,5 +117,7 @@ def test_a_long_wait_shows_progress_and_a_short_one_does_not():
 
 
 def test_only_the_newest_launch_logs_are_kept(tmp_path):
-    made = [output.new_launch_log(tmp_path, "train", f"{number:04}") for number in range(output.LOGS_KEPT + 3)]
-    assert output.launch_logs(tmp_path, "train") == made[3:]
+    made = [
+        launch_logs.new_launch_log(tmp_path, "train", f"{number:04}") for number in range(launch_logs.LOGS_KEPT + 3)
+    ]
+    assert launch_logs.launch_logs(tmp_path, "train") == made[3:]

@@ -15,7 +15,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.parallel impo
 from ansible_collections.muster.cluster.plugins.module_utils._module_runner import ModuleRunner
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.client import MARKER
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.jobs import HeadQueue
-from ansible_collections.muster.cluster.plugins.plugin_utils._ansible.action import ConnectionChannel
+from ansible_collections.muster.cluster.plugins.plugin_utils._ansible.inventory import ConnectionChannel
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from skylet.base import processes
 
@@ -85,7 +85,7 @@ def test_a_call_over_an_ansible_connection_has_its_deadline_and_leaves_no_proces
     connection.set_options(var_options={**silent, "ansible_ssh_timeout": 900} if kind == "ssh" else {})
     channel = ConnectionChannel(connection, None)
     for _ in range(2):
-        assert channel("exec sleep 900", b"x", 0.5) == Completed(TIMED_OUT, b"", b"no answer in 0.5 s")
+        assert channel("exec sleep 900", b"x", 0.5) == Completed(TIMED_OUT, b"", b"no answer in 0.5 s", no_answer=True)
 
     def left():
         return [

@@ -13,7 +13,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._skylet.client impo
     NodeUnreachable,
 )
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
-from ansible_collections.muster.cluster.plugins.plugin_utils._setup.roles import skylet
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.roles.skylet import SkyletPart
 
 from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode
@@ -79,11 +79,11 @@ def test_the_failure_of_an_abandoned_launch_does_not_fail_the_next(node):
 
 def test_check_mode_says_that_skylet_would_start_until_it_runs(tmp_path):
     bare = NodeClient("bare", lambda *_: Completed(NOT_INSTALLED, b"", b""))
-    assert skylet.ROLE.would_change(SimpleNamespace(client=bare))
+    assert SkyletPart({}).would_change(SimpleNamespace(client=bare))
     with closing(DaemonNode(tmp_path)) as node:
-        assert skylet.ROLE.would_change(SimpleNamespace(client=node.client))
+        assert SkyletPart({}).would_change(SimpleNamespace(client=node.client))
         node.configure()
-        assert not skylet.ROLE.would_change(SimpleNamespace(client=node.client))
+        assert not SkyletPart({}).would_change(SimpleNamespace(client=node.client))
 
 
 def reply(size, payload):

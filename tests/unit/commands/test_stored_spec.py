@@ -1,4 +1,4 @@
-"""What a controller takes from the spec on the head, when it is given only a name."""
+"""What a control machine takes from the spec on the head, when it is given only a name."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -10,7 +10,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._clusters import st
 from ansible_collections.muster.cluster.plugins.module_utils._provision import tags
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, GroupRecord, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
-from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
+from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, spec_to_mapping
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import stored
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
@@ -39,32 +39,33 @@ def head(tmp_path):
 def session(state_dir, **variables):
     inputs = read_inputs({"muster_name": "train", "muster_provider": "aws", **variables}, "/")
     warnings = []
-    output = SimpleNamespace(warn=warnings.append, warnings=warnings)
-    return SimpleNamespace(inputs=inputs, context=Context(run_process, state_dir=state_dir), output=output)
+    reporter = SimpleNamespace(warn=warnings.append, warnings=warnings)
+    return SimpleNamespace(inputs=inputs, context=Context(run_process, state_dir=state_dir), reporter=reporter)
 
 
 def by_name(user, record, cluster=CLUSTER):
     return stored.resolve(user, user.inputs.resolve(), cluster, record)
 
 
-def test_the_controller_that_launched_it_gets_the_applied_spec_with_its_paths(head, tmp_path):
+def test_the_control_machine_that_launched_it_gets_the_applied_spec_with_its_paths(head, tmp_path):
     resolved = by_name(session(tmp_path / "ann"), stored.read_record(head))
     assert (resolved.spec.node_count, resolved.spec.run, resolved.has_files) == (3, None, True)
 
 
-def test_another_controller_uses_neither_the_paths_nor_the_profile(head, tmp_path):
+def test_another_control_machine_uses_neither_the_paths_nor_the_profile(head, tmp_path):
     resolved = by_name(session(tmp_path / "bob"), stored.read_record(head))
-    assert (resolved.spec.node_count, resolved.spec.aws.profile, resolved.has_files) == (3, None, False)
+    assert (resolved.spec.node_count, resolved.has_files) == (3, False)
+    assert "aws" not in spec_to_mapping(resolved.spec)
 
 
 def test_naming_one_path_does_not_bring_in_the_others(head, tmp_path):
     bob = session(tmp_path / "bob", muster_workdir="/home/bob/project")
     resolved = by_name(bob, stored.read_record(head))
     assert (resolved.spec.workdir, resolved.spec.outputs, resolved.has_files) == ("/home/bob/project", (), True)
-    assert "outputs" in bob.output.warnings[0]
+    assert "outputs" in bob.reporter.warnings[0]
 
 
-def test_a_head_cannot_name_a_path_a_command_or_a_credential_for_the_controller(head, tmp_path):
+def test_a_head_cannot_name_a_path_a_command_or_a_credential_for_the_control_machine(head, tmp_path):
     forged = {
         "workdir": "/home/ann/.ssh",
         "ssh": {"proxy_command": "anything"},
@@ -93,7 +94,9 @@ def test_a_head_cannot_have_a_key_sent_to_it(tmp_path):
     node = FolderNode(tmp_path / "head")
     node.client.call("spec_write", {"spec": {"name": "train", "provider": "scp", "scp": {"head_credentials": True}}})
     located = parse_spec({"name": "train", "provider": "scp"})
-    assert not parse_spec(stored_spec.completed(stored.read_record(node.client).spec, located)).scp.head_credentials
+    assert "scp" not in spec_to_mapping(
+        parse_spec(stored_spec.completed(stored.read_record(node.client).spec, located))
+    )
 
 
 def test_only_the_user_names_the_variable_of_a_registrys_password(tmp_path):

@@ -2,69 +2,74 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING
 
-from ..apply import pending_steps
-from ..role import Launch, NodeRun, Role, Step
-from .common import busy_hint, checked
+from ..part import Launch, Part, RoleVariables
+from ..steps import Step, Target, pending_steps
 
 if TYPE_CHECKING:
     from ....module_utils._provision.types import Node
     from ....module_utils._spec.model import Docker
 
 
-class DockerInit(Role):
-    def variables(self, launch: Launch, node: Node) -> dict[str, Any]:
-        group = launch.spec.group(node.group)
-        docker = group.docker
-        return {
-            "docker_init_image": docker.image if docker else False,
-            "docker_init_run_options": list(docker.run_options) if docker else None,
-            "docker_init_login": asdict(docker.login) if docker and docker.login else None,
-            "docker_init_object_store_gb": group.ray.object_store_gb,
-            "docker_init_host_setup": launch.spec.host_setup,
-            "password_variables": list(launch.password_variables),
-            "digest": launch.images.get(docker.image) if docker else None,
-        }
+@dataclass(frozen=True)
+class DockerPart(Part):
+    host_setup: str | None
+    docker: Docker | None
+    # With no `docker`: whether a container that the node has is removed, or left as it is.
+    removes_container: bool
+    object_store_gb: float | None
+    password: str | None = field(default=None, repr=False)
+    # What the image's tag stands for on the cluster's other nodes.
+    digest: str | None = None
 
-    def steps(self, run: NodeRun) -> list[Step]:
-        given = run.variables
-        keys = {"object_store_gb": given.get("docker_init_object_store_gb")}
-        spec = checked(run, {"host_setup": given.get("docker_init_host_setup"), "ray": keys})
-        steps = [Step("host_setup", {"scripts": [spec.host_setup]}, "setup" in run.force)] if spec.host_setup else []
-        guards = {**busy_hint(run), "even_if_unsaved": "unsaved" in run.force}
-        if docker := _docker(run):
+    @classmethod
+    def for_launch(cls, launch: Launch, node: Node) -> DockerPart:
+        group = launch.spec.group(node.group)
+        return cls(
+            launch.spec.host_setup,
+            group.docker,
+            removes_container=True,
+            object_store_gb=group.ray.object_store_gb,
+            password=launch.passwords.get(_password_variable(group.docker)),
+            digest=launch.images.get(group.docker.image) if group.docker else None,
+        )
+
+    @classmethod
+    def from_variables(cls, given: RoleVariables) -> DockerPart:
+        spec = given.checked({**given.pick("host_setup"), "ray": given.pick("object_store_gb")})
+        keys = given.pick("image", "run_options", "login")
+        docker = given.checked({"docker": keys}).docker if keys["image"] else None
+        variable = _password_variable(docker)
+        return cls(
+            spec.host_setup,
+            docker,
+            removes_container=keys["image"] is False,
+            object_store_gb=spec.ray.object_store_gb,
+            password=given.secrets.get(variable) or given.environ.get(variable),
+        )
+
+    def steps(self, target: Target) -> list[Step]:
+        steps = [Step("host_setup", {"scripts": [self.host_setup]}, "setup" in target.force)] if self.host_setup else []
+        guards = {"even_if_busy": target.even_if_busy, "even_if_unsaved": "unsaved" in target.force}
+        if docker := self.docker:
             settings = {
                 "image": docker.image,
                 "run_options": list(docker.run_options),
-                "object_store_gb": spec.ray.object_store_gb,
-                "hints": {
-                    **guards,
-                    "login": asdict(docker.login) if docker.login else None,
-                    "digest": given.get("digest"),
-                },
+                "object_store_gb": self.object_store_gb,
+                "hints": {**guards, "login": asdict(docker.login) if docker.login else None, "digest": self.digest},
             }
             steps.append(Step("container", settings))
-        elif given.get("docker_init_image") is False:
+        elif self.removes_container:
             steps.append(Step("container", {"image": None, "hints": guards}))
         return steps
 
-    def start(self, run: NodeRun) -> bool:
-        docker = _docker(run)
-        if docker and docker.login and (name := docker.login.password_env):
-            secrets = run.variable("muster_secrets", None)
-            password = secrets.get(name) if isinstance(secrets, dict) else None
-            if not password and name in run.variables.get("password_variables", [name]):
-                password = run.context.environ.get(name)
-            if password and "container" in pending_steps(run, self.steps(run)):
-                run.client.exchange("docker_password", payload=str(password).encode())
-        return super().start(run)
+    def start(self, target: Target) -> bool:
+        if self.password and "container" in pending_steps(target, self.steps(target)):
+            target.client.exchange("docker_password", payload=self.password.encode())
+        return super().start(target)
 
 
-def _docker(run: NodeRun) -> Docker | None:
-    keys = {key: run.variables.get(f"docker_init_{key}") for key in ("image", "run_options", "login")}
-    return checked(run, {"docker": keys}).docker if keys["image"] else None
-
-
-ROLE = DockerInit()
+def _password_variable(docker: Docker | None) -> str:
+    return (docker and docker.login and docker.login.password_env) or ""

@@ -1,15 +1,17 @@
-"""The role skylet: tell the node who it is, and have the daemon run."""
+"""The role skylet: tells the node who it is, and has the daemon run."""
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ....module_utils._clusters.autostop import autostop_arguments
 from ....module_utils._spec.local import secret_values
 from ....module_utils._spec.parse import parse_part
 from ..client import NotInstalled
-from ..role import Launch, NodeRun, Role
+from ..part import Launch, Part, RoleVariables
+from ..steps import Target
 
 if TYPE_CHECKING:
     from ....module_utils._provision.types import Node
@@ -20,37 +22,60 @@ LAUNCH_LEASE_SECONDS = 300
 PRE_ROLES_LEASE_SECONDS = 3600
 
 
-class Skylet(Role):
-    def variables(self, launch: Launch, node: Node) -> dict[str, Any]:
-        """A launch knows all about a node, so it hands over the whole call."""
-        secrets = {"more_secrets" if launch.keeps_secrets else "secrets": dict(launch.secrets)}
-        configure = {
+@dataclass(frozen=True)
+class SkyletPart(Part):
+    configuration: Mapping[str, Any] = field(repr=False)
+    # The head, whose secrets a node gets if it has none: a launch by name alone does not know them.
+    secrets_from: str | None = None
+
+    @classmethod
+    def for_launch(cls, launch: Launch, node: Node) -> SkyletPart:
+        configuration = {
             "node": _describe(launch, node),
             "token": launch.token,
             "autostop": autostop_arguments(launch.spec.autostop, launch.power_off.get(node.id)),
-            "lease": LAUNCH_LEASE_SECONDS,
-            **secrets,
+            "lease": PRE_ROLES_LEASE_SECONDS if launch.has_pre_roles else LAUNCH_LEASE_SECONDS,
+            "more_secrets" if launch.keeps_secrets else "secrets": dict(launch.secrets),
         }
-        return {"configure": configure, "head": launch.cluster.head.inventory_name}
+        inherits = launch.keeps_secrets and node.role != "head"
+        return cls(configuration, launch.cluster.head.inventory_name if inherits else None)
 
-    def would_change(self, run: NodeRun) -> bool:
+    @classmethod
+    def from_variables(cls, given: RoleVariables) -> SkyletPart:
+        """Other roles bring this one in with no variables, so what is not stated stays as it is."""
+        stated = given.pick("name", "env", "secrets", "autostop")
+        spec = parse_part({key: value for key, value in stated.items() if value is not None}, given.base_dir)
+        first_port = given.values.get("first_port")
+        node = {
+            "cluster": spec.name if stated["name"] else None,
+            "address": given.values.get("address") or None,
+            "first_port": int(first_port) if first_port else None,
+            "env": None if stated["env"] is None else dict(spec.env),
+        }
+        has_secrets = given.secrets or stated["secrets"] is not None
+        return cls(
+            {
+                "node": {key: value for key, value in node.items() if value is not None},
+                "defaults": {"name": given.host},
+                "secrets": secret_values(spec, given.secrets, given.environ) if has_secrets else None,
+                "autostop": asdict(spec.autostop) if spec.autostop else None,
+            }
+        )
+
+    def would_change(self, target: Target) -> bool:
         try:
-            return not run.client.call("status")["daemon"]
+            return not target.client.call("status")["daemon"]
         except NotInstalled:
             return True
 
-    def start(self, run: NodeRun) -> bool:
-        arguments = run.variables.get("configure") or _from_variables(run)
-        if "lease" in arguments and run.variable("muster_pre_roles", None):
-            arguments = {**arguments, "lease": PRE_ROLES_LEASE_SECONDS}
-        reply = run.client.call("configure", arguments)
-        if "more_secrets" in arguments and not reply["had_secrets"] and run.variables["head"] != run.host:
-            # A node that joins by the cluster's name alone, such as a new spot worker, gets the head's.
-            secrets = run.client_for(run.variables["head"]).call("token", {"with_secrets": True})["secrets"]
-            run.client.call("configure", {**arguments, "secrets": secrets})
+    def start(self, target: Target) -> bool:
+        reply = target.client.call("configure", self.configuration)
+        if self.secrets_from and not reply["had_secrets"]:
+            secrets = target.client_for(self.secrets_from).call("token", {"with_secrets": True})["secrets"]
+            target.client.call("configure", {**self.configuration, "secrets": secrets})
         if reply["changed"] and not reply["survives_reboot"]:
-            run.context.warn(
-                f"{run.host}: skylet, Ray and autostop will not come back after a reboot until the next launch. "
+            target.context.warn(
+                f"{target.host}: skylet, Ray and autostop will not come back after a reboot until the next launch. "
                 "That takes sudo with systemd, a lingering systemd user, or crontab."
             )
         return bool(reply["changed"])
@@ -82,26 +107,3 @@ def _describe(launch: Launch, node: Node) -> dict[str, Any]:
 
 def _address(node: Node) -> str | None:
     return node.internal_ip or node.external_ip
-
-
-def _from_variables(run: NodeRun) -> dict[str, Any]:
-    """In anyone's play. Other roles bring this one in with no variables, so what is not stated stays."""
-    stated = {key: run.variables.get(f"skylet_{key}") for key in ("name", "env", "secrets", "autostop")}
-    spec = parse_part({key: value for key, value in stated.items() if value is not None}, run.base_dir)
-    first_port = run.variables.get("skylet_first_port")
-    node = {
-        "cluster": spec.name if stated["name"] else None,
-        "address": run.variables.get("skylet_address") or None,
-        "first_port": int(first_port) if first_port else None,
-        "env": None if stated["env"] is None else dict(spec.env),
-    }
-    given = {name: str(value) for name, value in (run.variable("muster_secrets", None) or {}).items()}
-    return {
-        "node": {key: value for key, value in node.items() if value is not None},
-        "defaults": {"name": run.host},
-        "secrets": secret_values(spec, given) if given or stated["secrets"] is not None else None,
-        "autostop": asdict(spec.autostop) if spec.autostop else None,
-    }
-
-
-ROLE = Skylet()

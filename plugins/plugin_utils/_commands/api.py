@@ -1,0 +1,176 @@
+"""Every command as a function from a request to a result. None of them needs Ansible.
+
+    result = launch(Request.from_variables({"muster_file": "train.yml"}))
+
+A command does not raise: its result has the error, and what was known until then. Each imports its work when it is
+called, since a process seldom runs more than one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from .request import Frontend, Request
+from .result import Result
+from .runner import Work, run_command
+
+if TYPE_CHECKING:
+    from .._setup.apply import SetupResult
+    from .pending import PendingLaunch
+
+
+def launch(request: Request, frontend: Frontend | None = None) -> Result:
+    """Makes the cluster match the spec, and then runs the spec's job if it has one."""
+    from .launch import launch
+
+    return run_command(launch, request, frontend, "launch")
+
+
+def provision(request: Request, frontend: Frontend | None = None) -> Result:
+    """Gives nodes that answer and have nothing installed."""
+    from .launch import provision
+
+    return run_command(provision, request, frontend, "provision")
+
+
+def start(request: Request, frontend: Frontend | None = None) -> Result:
+    """Resumes a stopped cluster as it was, and runs no job."""
+    from .launch import start
+
+    return run_command(start, request, frontend, "start")
+
+
+def adopt(request: Request, frontend: Frontend | None = None) -> Result:
+    """Takes over a cluster that `ray up` or SkyPilot made."""
+    from .adopt import adopt
+
+    return run_command(adopt, request, frontend, "adopt")
+
+
+def execute(request: Request, frontend: Frontend | None = None) -> Result:
+    """Runs the spec's job on a cluster that is up."""
+    from .execute import execute
+
+    return run_command(execute, request, frontend, "exec")
+
+
+def status(request: Request, frontend: Frontend | None = None) -> Result:
+    """Describes one cluster, or lists them all if the request names none."""
+    from .status import status
+
+    return run_command(status, request, frontend, "status")
+
+
+def connect(request: Request, frontend: Frontend | None = None) -> Result:
+    """Returns a running cluster's hosts, for the front end's inventory."""
+    from .inventory import connect
+
+    return run_command(connect, request, frontend, "connect")
+
+
+def logs(request: Request, frontend: Frontend | None = None) -> Result:
+    """Shows or downloads the log of a job, of a node's setup or of a launch."""
+    from .job_commands import logs
+
+    return run_command(logs, request, frontend, "logs")
+
+
+def cancel(request: Request, frontend: Frontend | None = None) -> Result:
+    """Ends jobs, and waits until their processes are gone."""
+    from .job_commands import cancel
+
+    return run_command(cancel, request, frontend, "cancel")
+
+
+def fetch(request: Request, frontend: Frontend | None = None) -> Result:
+    """Saves the cluster's outputs, also from stopped nodes."""
+    from .outputs import fetch
+
+    return run_command(fetch, request, frontend, "fetch")
+
+
+def autostop(request: Request, frontend: Frontend | None = None) -> Result:
+    """Sets or clears autostop on a running cluster."""
+    from .autostop import autostop
+
+    return run_command(autostop, request, frontend, "autostop")
+
+
+def stop(request: Request, frontend: Frontend | None = None) -> Result:
+    """Saves the outputs, and stops the nodes. Their disks stay."""
+    from .lifecycle import stop
+
+    return run_command(stop, request, frontend, "stop")
+
+
+def down(request: Request, frontend: Frontend | None = None) -> Result:
+    """Saves the outputs, and deletes all that was made for the cluster."""
+    from .lifecycle import down
+
+    return run_command(down, request, frontend, "down")
+
+
+def finish_launch(pending: PendingLaunch, setup: SetupResult, frontend: Frontend) -> Result:
+    """Checks Ray and runs the job, for a front end that has applied a result's `pending` plans itself."""
+    from .finish import finish
+
+    return run_command(lambda session: finish(session, pending, setup), pending.request, frontend)
+
+
+def bring_up_job_controller(request: Request, frontend: Frontend | None = None) -> Result:
+    """Makes, starts or repairs the job controller that `managed_launch` would use for this request."""
+    from .managed_controller import bring_up_controller
+
+    return run_command(bring_up_controller, request, frontend)
+
+
+def wake_job_controller(request: Request, frontend: Frontend | None = None) -> Result:
+    """Starts a stopped job controller, if the request has `muster_wake`."""
+    from .managed_controller import wake
+
+    return run_command(wake, request, frontend)
+
+
+def managed_launch(request: Request, frontend: Frontend | None = None) -> Result:
+    """Hands a job to the job controller, and follows it unless the request detaches."""
+    from .managed import launch
+    from .managed_controller import bring_up_controller
+
+    return _with_job_controller(bring_up_controller, launch, request, frontend or Frontend(), "managed_launch")
+
+
+def managed_status(request: Request, frontend: Frontend | None = None) -> Result:
+    """Lists managed jobs."""
+    from .managed import status
+    from .managed_controller import wake
+
+    return _with_job_controller(wake, status, request, frontend or Frontend(), "managed_status")
+
+
+def managed_logs(request: Request, frontend: Frontend | None = None) -> Result:
+    """Shows or downloads a managed job's logs."""
+    from .managed import logs
+    from .managed_controller import wake
+
+    return _with_job_controller(wake, logs, request, frontend or Frontend(), "managed_logs")
+
+
+def managed_cancel(request: Request, frontend: Frontend | None = None) -> Result:
+    """Ends managed jobs, and their clusters."""
+    from .managed import cancel
+    from .managed_controller import wake
+
+    return _with_job_controller(wake, cancel, request, frontend or Frontend(), "managed_cancel")
+
+
+def _with_job_controller(prepare: Work, work: Work, request: Request, frontend: Frontend, name: str) -> Result:
+    """A front end that applies plans itself has brought the job controller up already."""
+    earlier = (
+        Result(billed=frontend.billed) if frontend.applies_plans else run_command(prepare, request, frontend, name)
+    )
+    if earlier.error:
+        return earlier
+    result = run_command(work, request, replace(frontend, billed=earlier.billed), name)
+    result.changed |= earlier.changed
+    return result

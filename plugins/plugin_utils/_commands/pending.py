@@ -1,0 +1,38 @@
+"""What the stages of a launch hand on to each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ...module_utils._provision.types import ClusterInfo
+    from ...module_utils._spec.model import ClusterSpec
+    from .._setup.plan import NodePlan
+    from .._setup.spans import Span
+    from .request import Request
+
+
+@dataclass(frozen=True)
+class Resolved:
+    spec: ClusterSpec
+    has_files: bool  # whether the spec's local paths are this machine's to read and write
+
+
+@dataclass(frozen=True)
+class PendingLaunch:
+    """A launch whose nodes answer. Next its plans are applied, and then `finish` takes it."""
+
+    request: Request
+    resolved: Resolved
+    cluster: ClusterInfo
+    began: float
+    log: Path | None
+    spans: Sequence[Span]
+    plans: Sequence[NodePlan] = ()
+    # The versions that the head has on record.
+    recorded: Mapping[str, Any] = field(default_factory=dict)
+    # Whether the provider is yet to be told that a node which powers off is deleted.
+    deletes_later: bool = False

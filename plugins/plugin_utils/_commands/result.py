@@ -1,0 +1,81 @@
+"""What a command returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypedDict
+
+if TYPE_CHECKING:
+    from ...module_utils._clusters.hosts import Host
+    from ...module_utils._provision.types import ClusterInfo
+    from .._managed.model import ManagedJobResult
+    from .pending import PendingLaunch
+
+
+class PhaseTime(TypedDict):
+    phase: str
+    seconds: float
+    slowest_node: str | None
+
+
+class Details(TypedDict, total=False):
+    """The keys of `muster_result` that only some commands give."""
+
+    timeline: list[PhaseTime]
+    seconds: float
+    log: str
+    trace: str
+    spec: dict[str, Any]
+    leftovers: list[dict[str, Any]]
+    age: int | None
+
+
+@dataclass
+class Result:
+    """It is filled in as the command goes, so after a failure it holds what was known until then."""
+
+    changed: bool = False
+    clusters: list[dict[str, Any]] = field(default_factory=list)
+    jobs: Sequence[Mapping[str, Any] | ManagedJobResult] = ()
+    details: Details = field(default_factory=Details)
+    # The closing lines, for a person.
+    summary: list[str] = field(default_factory=list)
+    # The cause, the next step and what is still billed; None if the command reached its goal.
+    error: str | None = None
+    # What ended the command, for a caller that acts on the kind of failure.
+    cause: Exception | None = None
+    # For a front end that applies plans itself: the launch to go on with.
+    pending: PendingLaunch | None = None
+    # Nodes for the front end to add to its inventory.
+    hosts: list[Host] = field(default_factory=list)
+    # What is running and billed, as a sentence that has not been added to `error` yet.
+    billed: str = ""
+
+    def fail(self, *problems: str) -> None:
+        """Adds to the error, leaving out what it says already."""
+        self.error = "\n".join(dict.fromkeys(filter(None, [self.error, *problems])))
+
+    def set_cluster(self, cluster: ClusterInfo, **details: Any) -> None:
+        """Adds the cluster, or replaces what was known of it."""
+        entry = {**cluster.to_result(), **details}
+        known = self._entry(cluster.provider, cluster.name)
+        self.clusters = [entry if each is known else each for each in self.clusters] + ([] if known else [entry])
+
+    def status_of(self, provider: str, name: str) -> str | None:
+        entry = self._entry(provider, name)
+        return entry["status"] if entry else None
+
+    def to_mapping(self) -> dict[str, Any]:
+        """Returns the documented `muster_result`."""
+        failed = self.error is not None
+        return {
+            "clusters": self.clusters,
+            "jobs": list(self.jobs),
+            "failed": failed,
+            "error": self.error,
+            **self.details,
+        }
+
+    def _entry(self, provider: str, name: str) -> dict[str, Any] | None:
+        return next((each for each in self.clusters if (each["provider"], each["name"]) == (provider, name)), None)

@@ -1,0 +1,117 @@
+"""skylet's steps on one node: asking which are out of date, queuing them, and waiting for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...module_utils._base.context import Context
+from ...module_utils._base.table import format_duration
+from .client import NodeClient, NodeError, NodeUnreachable, NotInstalled
+from .log_lines import LineSplitter
+
+QUIET_SECONDS = 20.0
+SILENCE_LIMIT = 120.0
+
+
+@dataclass(frozen=True)
+class Target:
+    """The node that a plan is applied to, and what all nodes of that run share."""
+
+    host: str
+    client: NodeClient
+    # Returns a client for another node, by its name in the inventory.
+    client_for: Callable[[str], NodeClient]
+    context: Context
+    # The same for every node and part of a launch. A step that fails drops the later steps with this ID.
+    run_id: str
+    # A private folder on the control machine, for work that is done once for all nodes.
+    scratch: Path
+    # The guards that the user passed.
+    force: frozenset[str] = frozenset()
+
+    @property
+    def even_if_busy(self) -> bool:
+        return "busy" in self.force
+
+
+@dataclass(frozen=True)
+class Step:
+    """One of skylet's steps. With `force` it runs although it is current."""
+
+    name: str
+    settings: Mapping[str, Any]
+    force: bool = False
+
+    def to_mapping(self) -> dict[str, Any]:
+        return {"name": self.name, "settings": dict(self.settings), "force": self.force}
+
+
+def pending_steps(target: Target, steps: list[Step]) -> set[str]:
+    """Returns the names of the steps that are out of date, and changes nothing."""
+    if not steps:
+        return set()
+    try:
+        return set(target.client.call("steps_check", {"steps": [step.to_mapping() for step in steps]})["pending"])
+    except NotInstalled:
+        return {step.name for step in steps}
+
+
+def queue(target: Target, steps: list[Step]) -> None:
+    """Has the node run those of the steps that are out of date, in the background and in order."""
+    if steps:
+        target.client.call("steps_start", {"run": target.run_id, "steps": [step.to_mapping() for step in steps]})
+
+
+def forget_earlier_steps(target: Target) -> None:
+    """Begins this run on the node, so that a wait reports none of an earlier run's steps."""
+    target.client.call("steps_start", {"run": target.run_id, "steps": []})
+
+
+def wait_for_earlier_steps(target: Target) -> bool:
+    """Returns whether the queued steps succeeded. Their output and failure are left for wait_for_steps."""
+    while not (state := target.client.call("steps_wait", {"timeout": QUIET_SECONDS}))["done"]:
+        target.context.progress(f"{target.host}: waiting for {state['current']}")
+    return not state["failure"]
+
+
+def wait_for_steps(target: Target, show_log: Callable[[str], None] | None) -> list[Mapping[str, Any]]:
+    """Returns the steps that ran, with their times. Raises NodeError if one failed.
+
+    A user's setup may take any time, so only a node that stops answering times out.
+    """
+    clock = target.context.monotonic
+    began = last_shown = last_answer = clock()
+    lines: list[str] = []
+    splitter, offset = LineSplitter(lines.append), None
+    while True:
+        arguments = {"timeout": QUIET_SECONDS, "offset": offset, "follow": bool(show_log)}
+        try:
+            reply = target.client.exchange("steps_wait", arguments)
+        except NodeUnreachable:
+            if clock() - last_answer > SILENCE_LIMIT or offset is None:
+                raise
+            target.context.sleep(2)
+            continue
+        state, last_answer = reply.result, clock()
+        offset = state["offset"]
+        splitter.feed(reply.payload)
+        if state["done"]:
+            splitter.flush()
+        if show_log and lines:
+            show_log("\n".join(lines))
+            lines.clear()
+            last_shown = clock()
+        if state["done"]:
+            break
+        if clock() - last_shown >= QUIET_SECONDS:
+            target.context.progress(
+                f"{target.host}: step `{state['current']}` goes on ({format_duration(clock() - began)})"
+            )
+            last_shown = clock()
+    if failure := state["failure"]:
+        tail = "".join(f"\n    {line}" for line in failure["tail"])
+        raise NodeError(f"{target.host}: step `{failure['step']}` failed: {failure['message']}{tail}", "step")
+    return list(state["ran"])
