@@ -1,4 +1,4 @@
-"""Writes the JSON Schema and the tables of docs/cluster-file.md from the definition of the keys.
+"""Writes the JSON Schema and the tables of docs/cluster-file.md from the keys and the providers' descriptions.
 
 Run it as `python -m tools.generate_spec_docs`. A test fails while either file is out of date.
 """
@@ -10,11 +10,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from plugins.module_utils._providers.registry import PROVIDERS
 from plugins.module_utils._spec import limits
 from plugins.module_utils._spec.commands import COMMANDS
-from plugins.module_utils._spec.compound import RESERVED_PARAMETERS
 from plugins.module_utils._spec.keys import HEAD, RESERVED_RAY_OPTIONS, SPEC, WORKER_GROUP
-from plugins.module_utils._spec.shapes import Either, Key, ListOf, MapOf, Record, Shape
+from plugins.module_utils._spec.syntax.shapes import Either, Key, ListOf, MapOf, Record, Shape
 from plugins.module_utils._spec.variables import CONTROLS, PREFIX
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -36,6 +36,7 @@ def schema_text() -> str:
 
 def page_text() -> str:
     parts = {
+        "providers": _providers(),
         "keys": _keys(),
         "controls": _controls(),
         "commands": _commands(),
@@ -89,6 +90,21 @@ def _keys() -> str:
     return "\n".join(parts)
 
 
+def _providers() -> str:
+    rows = (
+        (
+            f"`{name}`",
+            provider.title,
+            "yes" if provider.traits.is_billed else "no",
+            f"[`{name}`](#{name})" if provider.keys else "",
+            ", ".join(f"`{storage.scheme}://`" for storage in provider.storage),
+            ", ".join(f"`{library.requirement}`" for library in provider.libraries if library.requirement),
+        )
+        for name, provider in PROVIDERS.items()
+    )
+    return _table(("Provider", "Nodes come from", "Billed", "Its own keys", "Its storage", "Needs"), rows)
+
+
 def _controls() -> str:
     return _key_table(CONTROLS.keys, PREFIX)
 
@@ -102,10 +118,9 @@ def _commands() -> str:
 
 
 def _reserved() -> str:
-    rows = [
-        (f"`aws.run_instances.{path}`" + (f", unless `{json.dumps(harmless[0])}`" if harmless else ""), why)
-        for path, harmless, why in RESERVED_PARAMETERS
-    ]
+    rows = [row for provider in PROVIDERS.values() for row in provider.refused_settings()]
+    prefixes = ["muster-", *(prefix for provider in PROVIDERS.values() for prefix in provider.reserved_tag_prefixes)]
+    rows += [(f"Keys in `tags` that start with `{prefix}`", "choose another key") for prefix in prefixes]
     rows += [(f"`{option}` in `ray.start_options`", why) for option, why in RESERVED_RAY_OPTIONS.items()]
     return _table(("Refused", "Why, or what to use"), rows)
 

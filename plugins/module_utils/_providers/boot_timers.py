@@ -1,6 +1,6 @@
-"""The timers that a cloud's node runs from boot until skylet keeps the clocks, which a launch that dies never gets to.
+"""Timers that a cloud's node runs from boot until skylet takes over, so that autostop holds after a failed launch.
 
-They are shell, since an image without a usable Python is one of the reasons for which a launch dies.
+They are shell, since an image without a usable Python is one of the reasons for which a launch fails.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _IN_BACKGROUND = 'setsid sh -c "$0" "$1" </dev/null >/dev/null 2>&1 &'
 
 
 def boot_timers(autostop: Autostop | None, state_timeout: float) -> list[list[str]]:
-    """Commands for root, which return at once. `state_timeout` is how long a launch waits for its other nodes."""
+    """Returns commands for root that start the timers. `state_timeout` is how long a launch waits for other nodes."""
     timers = []
     if autostop and autostop.idle is not None:
         timers.append((_IDLE, autostop.idle + state_timeout + _LOGIN_SECONDS))

@@ -11,8 +11,9 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from .._base.errors import MusterError
-from .._provision.description import ControlMachine, PatternResolver, ProviderDescription, StorageScheme
+from .._provision.description import ControlMachine, PatternResolver, ProviderDescription
 from .._provision.errors import RequestError
+from .._spec.syntax.values import StorageScheme
 from .aws.description import AWS as AWS
 from .local.description import LOCAL as LOCAL
 from .scp.description import SCP as SCP
@@ -71,6 +72,3 @@ def job_controller_requirements() -> tuple[str, ...]:
     """Returns what pip must install on a job controller, which may be given a job of any provider."""
     libraries = (library for each in PROVIDERS.values() for library in each.libraries)
     return tuple(dict.fromkeys(library.requirement for library in libraries if library.requirement))
-
-
-ACCOUNTS = {name: each.account for name, each in PROVIDERS.items() if each.account.keys}

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from .._base.context import Context
     from .._spec.model import ClusterSpec
+    from .._spec.syntax.shapes import Record
+    from .._spec.syntax.values import StorageScheme
     from .protocol import Provider
 
 
@@ -53,26 +55,12 @@ class Account:
     credential_prefixes: tuple[str, ...] = ()  # of every environment variable that the provider reads
     credential_files: Mapping[str, str] = field(default_factory=dict)  # by the variable that moves it: a path under ~
 
-    @property
-    def own_keys(self) -> tuple[str, ...]:
-        return self.control_machine_keys
-
 
 class Library(NamedTuple):
     """A Python library that the provider needs wherever it is opened."""
 
     module: str
     requirement: str | None = None  # for pip on a job controller; None if another of the libraries brings it
-
-
-class StorageScheme(NamedTuple):
-    """A kind of address in `file_mounts` and `outputs`. Any cluster may use it, whatever its own provider."""
-
-    scheme: str
-    title: str  # for messages
-    root_pattern: str  # what must follow `scheme://`, up to the first slash
-    root_hint: str  # completes "does not start with ..."
-    is_file_system: bool = False  # it can only be mounted, in the nodes' region; otherwise it is a bucket
 
 
 @dataclass(frozen=True)
@@ -101,7 +89,10 @@ Finding = tuple[tuple[str, ...], str]
 class ProviderDescription(ABC):
     """Each provider's description.py has one subclass of this, and one instance of that. Override what differs."""
 
-    name: str
+    name: str  # the value of `provider`, the name of its folder, and the key of its block in a cluster file
+    title: str  # for the reference
+    keys: Record | None = None  # those of its block; the model is a subclass of ProviderSettings
+    group_keys: tuple[str, ...] = ()  # those of `keys` that the head or a group of workers may set for itself
     traits: Traits = Traits()
     transport: str = "ssh"  # the name of the one that reaches its nodes
     account: Account = Account()
@@ -154,7 +145,12 @@ class ProviderDescription(ABC):
 
     def account_id(self, spec: ClusterSpec) -> Hashable:
         """Returns a value that is equal for specs which choose the same account of this provider."""
-        return (self.name, *(getattr(getattr(spec, self.name), key) for key in self.account.keys))
+        settings = self.keys.model.of(spec) if self.keys else None
+        return (self.name, *(getattr(settings, key) for key in self.account.keys))
+
+    def refused_settings(self) -> Iterable[tuple[str, str]]:
+        """Yields each setting that its keys refuse, with what to use instead, for the reference."""
+        return ()
 
     @property
     def installs_ssh_keys(self) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import json
 import re
@@ -11,7 +10,6 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, TypedDict, TypeVar
 
-from .._spec.model import ClusterSpec
 from .errors import ClusterConflictError
 from .types import BY_POWER_OFF as BY_POWER_OFF
 from .types import ENDING as ENDING
@@ -122,20 +120,6 @@ def cluster_tags(owner: str | None, connection: Connection, groups: Iterable[Gro
 def is_named_like_a_job(cluster: str) -> bool:
     """Whether the name has the form that a job controller gives to a managed job's cluster."""
     return bool(_JOB_CLUSTER.fullmatch(cluster))
-
-
-def rights_digest(spec: ClusterSpec) -> str:
-    """Empty for a provider whose nodes get no rights."""
-    mounts = {f"{mount.mode} {mount.source}" for mount in spec.file_mounts if not mount.is_local}
-    buckets = {output.target for output in spec.outputs if not output.is_local}
-    groups = [
-        [group.docker and group.docker.image, group.aws.instance_profile, group.aws.run_instances]
-        for group in spec.groups
-    ]
-    parts = sorted(
-        {json.dumps(part, sort_keys=True) for part in [*groups, sorted(mounts | buckets), bool(spec.aws.ssm)]}
-    )
-    return hashlib.sha256("".join(parts).encode()).hexdigest()[:32] if spec.provider == "aws" else ""
 
 
 def have_outputs(nodes: Iterable[Node]) -> bool:

@@ -23,6 +23,8 @@ STOP_ASKED = "muster-stop-asked"  # a command stopped it; only where the provide
 GUESSED_INTERNAL_IP = "internal_ip_guessed"  # in Node.details: its address for Ray is a guess from the one for SSH
 POWERED_OFF = "it powered itself off"  # as Node.end_reason
 
+_STORED_TUNNEL = "ssm"  # the key of Connection.tunnel in caches and in the records of managed jobs
+
 
 class NodeResult(TypedDict):
     """A node as modules and playbooks return it."""
@@ -98,12 +100,6 @@ class Connection:
     proxy_command: str | None = None
     private_key_file: str | None = None
     identities_only: bool = False
-    ssm: bool = False
-
-    def __post_init__(self) -> None:
-        either = self.tunnel or self.ssm
-        object.__setattr__(self, "tunnel", either)
-        object.__setattr__(self, "ssm", either)
 
 
 @dataclass(frozen=True)
@@ -193,10 +189,12 @@ class Node:
         return self.interrupted or (self.alive and self.tags.get(STOPPABLE) == ENDING)
 
     def to_mapping(self) -> dict[str, Any]:
+        """Returns the node as JSON data. Heads, caches and job controllers store this, so its keys must stay."""
         return asdict(self)
 
     @classmethod
     def from_mapping(cls, mapping: Mapping[str, Any]) -> Node:
+        """Reads what `to_mapping` returned."""
         sandbox = Sandbox(**mapping["sandbox"]) if mapping.get("sandbox") else None
         return cls(**{**mapping, "hardware": Hardware(**mapping.get("hardware", {})), "sandbox": sandbox})
 
@@ -290,14 +288,20 @@ class ClusterInfo:
         return None if None in prices else round(sum(price or 0 for price in prices), 4)
 
     def to_mapping(self) -> dict[str, Any]:
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
+        """Returns the cluster as JSON data. Caches and job controllers store this, so its keys must stay."""
+        stored = asdict(self)
+        stored["connection"][_STORED_TUNNEL] = stored["connection"].pop("tunnel")
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in stored.items()}
 
     @classmethod
     def from_mapping(cls, mapping: Mapping[str, Any]) -> ClusterInfo:
+        """Reads what `to_mapping` returned."""
         parts: dict[str, Any] = {
             key: tuple(map(Node.from_mapping, mapping.get(key, ()))) for key in ("nodes", "ended", "strays")
         }
-        parts["connection"] = Connection(**mapping.get("connection", {}))
+        connection = dict(mapping.get("connection", {}))
+        connection["tunnel"] = connection.pop(_STORED_TUNNEL, False)
+        parts["connection"] = Connection(**connection)
         parts["groups"] = tuple(GroupRecord(**group) for group in mapping.get("groups", ()))
         parts["notes"] = tuple(mapping.get("notes", ()))
         return cls(**{**mapping, **parts})

@@ -3,34 +3,37 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from .._providers.registry import HOSTS_PROVIDER, describe, storage_of
+from .._provision.description import Finding
 from .keys import HEAD, SPEC, WORKER_GROUP
 from .limits import MAX_GROUPS, MAX_NODES, MAX_RAY_TEMP_DIR, MAX_TAGS
 from .model import ANY_REGION, DEFAULT_WORKER_GROUP, ClusterSpec, GroupSettings
-from .report import Report, quote
-from .shapes import Record
+from .syntax.report import Report
+from .syntax.shapes import Record
 
 Path = tuple[str, ...]
-Finding = tuple[Path, str]
 
 
 def check_spec(spec: ClusterSpec, report: Report) -> None:
+    """Adds to the report what is wrong across keys, whatever the provider."""
     for rule in (_size, _hosts, _containers, _connection, _files, _ray, _job, _autostop):
         _record(rule(spec), report)
 
 
 def check_for_provider(spec: ClusterSpec, stated: Mapping[str, Any], report: Report) -> None:
+    """Adds to the report what the spec's provider refuses, and warns of stated keys that it has no use for."""
     if any(path[:1] == ("provider",) for path in report.refused):  # a Ray file has a mapping there
         return
     if spec.hosts and "provider" not in stated:
-        report.at("hosts").fail("needs `provider: static`; without a provider the cluster would run on this machine")
+        report.at("hosts").fail(
+            f"needs `provider: {HOSTS_PROVIDER}`; without a provider the cluster would run on this machine"
+        )
     if stated.get("ssh", {}).get("allow_from") == ():
         report.at("ssh", "allow_from").warn("an empty list is unset, so SSH is open to every address")
-    rules = {"local": _local, "aws": _aws}
-    if spec.provider in rules:
-        _record(rules[spec.provider](spec), report)
+    _record(describe(spec.provider).check(spec), report)
     sections = [((), SPEC, stated), (("head",), HEAD, stated.get("head", {}))]
     sections += [(("workers", name), WORKER_GROUP, own) for name, own in stated.get("workers", {}).items()]
     unused = [".".join(path) for section in sections for path in _unused(spec.provider, *section)]
@@ -38,8 +41,8 @@ def check_for_provider(spec: ClusterSpec, stated: Mapping[str, Any], report: Rep
         report.warnings.append(f"These keys have no effect with provider {spec.provider}: {', '.join(unused)}.")
 
 
-def _record(findings: Iterator[Finding], report: Report) -> None:
-    """A key whose own value was refused is missing from the spec, so a rule about it would mislead."""
+def _record(findings: Iterable[Finding], report: Report) -> None:
+    """Reports the findings, but none on a key whose own value was refused: that key is missing from the spec."""
     refused = {path[0] for path in report.refused if path}
     for path, reason in findings:
         if path[0] not in refused:
@@ -103,7 +106,7 @@ def _containers(spec: ClusterSpec) -> Iterator[Finding]:
 
 
 def _ray(spec: ClusterSpec) -> Iterator[Finding]:
-    """A path under `~` is checked by the node, which knows its home."""
+    """Checks an absolute `ray.temp_dir`. One under `~` is checked by the node, which knows its home."""
     folder = spec.ray.temp_dir or ""
     if folder.startswith("/") and len(folder.encode()) > MAX_RAY_TEMP_DIR:
         yield ("ray", "temp_dir"), f"is longer than {MAX_RAY_TEMP_DIR} characters, too long for Ray's sockets in it"
@@ -112,16 +115,14 @@ def _ray(spec: ClusterSpec) -> Iterator[Finding]:
 def _connection(spec: ClusterSpec) -> Iterator[Finding]:
     if spec.ssh.jump and spec.ssh.proxy_command:
         yield ("ssh", "jump"), "cannot be used with `ssh.proxy_command`; keep one of them"
-    if spec.aws.ssm and (spec.ssh.jump or spec.ssh.proxy_command):
-        yield ("aws", "ssm"), "cannot be used with `ssh.jump` or `ssh.proxy_command`; keep one of them"
 
 
 def _files(spec: ClusterSpec) -> Iterator[Finding]:
     for mount in spec.file_mounts:
         if mount.is_local and mount.mode == "mount":
             yield ("file_mounts", mount.target, "mode"), "a local path can only be copied; remove `mode`"
-        if mount.source.startswith("efs://") and mount.mode == "copy":
-            yield ("file_mounts", mount.target, "mode"), "EFS can only be mounted; remove `mode`"
+        if mount.mode == "copy" and (storage := storage_of(mount.source)) and storage.is_file_system:
+            yield ("file_mounts", mount.target, "mode"), f"{storage.title} can only be mounted; remove `mode`"
         if spec.workdir and mount.target == "~/workdir":
             yield ("file_mounts", mount.target), "is where `workdir` goes; choose a folder inside or beside it"
 
@@ -139,24 +140,3 @@ def _autostop(spec: ClusterSpec) -> Iterator[Finding]:
     stop = spec.autostop
     if stop and not stop.enabled and (stop.down or stop.before or stop.before_timeout or stop.ssh is not None):
         yield ("autostop",), "needs `idle` or `max_lifetime`, or it would never fire"
-
-
-def _local(spec: ClusterSpec) -> Iterator[Finding]:
-    for mount in spec.file_mounts:
-        if not mount.target.startswith("~"):
-            reason = f"is outside the node's home, and local nodes share this machine; use {quote('~' + mount.target)}"
-            yield ("file_mounts", mount.target), reason
-
-
-def _aws(spec: ClusterSpec) -> Iterator[Finding]:
-    regions = [region for region in spec.regions if region != ANY_REGION]
-    for region in regions:
-        if region[-1].isalpha() and region[-2:-1].isdigit():
-            yield ("regions",), f"{region} is a zone; put it in `zones`, and {region[:-1]} here"
-    for zone in spec.zones:
-        is_zone_id = "-az" in zone
-        if regions and ANY_REGION not in spec.regions and not is_zone_id and not zone.startswith(tuple(regions)):
-            yield ("zones",), f"{zone} is in none of `regions` ({', '.join(regions)})"
-    head_can_stop = not spec.groups[0].spot or spec.holds_results  # Then it is requested so that it can.
-    if not head_can_stop and spec.autostop and spec.autostop.enabled and not spec.autostop.down:
-        yield ("autostop",), "a spot head cannot stop; add `down: true`, or set `head: {spot: false}`"

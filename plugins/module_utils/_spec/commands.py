@@ -25,7 +25,7 @@ _INSTEAD = {
 
 @dataclass(frozen=True)
 class Command:
-    """A variable that is in neither list cannot change what the command acts on, and is ignored."""
+    """The control variables that one command takes and refuses. Any other is ignored."""
 
     does: str  # completes "it would ..."
     takes: tuple[str, ...] = ()
@@ -76,6 +76,7 @@ COMMANDS = {
 
 
 def takes(command: str, control: str) -> bool:
+    """Whether the command uses this control variable."""
     return control in _EVERYWHERE or (command in COMMANDS and control in COMMANDS[command].takes)
 
 

@@ -22,4 +22,4 @@ class SpecError(MusterError):
 
 
 class Invalid(Exception):
-    """Why one value is wrong. Whoever knows where the value came from catches it and adds that."""
+    """One value is wrong. The caller that knows where the value came from catches this, and reports it there."""

@@ -8,26 +8,29 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .._providers.registry import DEFAULT_PROVIDER, describe
 from .commands import controls_for
 from .controls import Controls
 from .errors import Invalid, SpecError
-from .importers.section import Setting
+from .importers.section import ImportContext
 from .keys import SPEC
 from .layers import Layer, build_spec, merge_layers, read_layer, to_tree
 from .model import Autostop, ClusterSpec, merge_mappings
-from .report import Moved, Place, Report, shorten
-from .scalars import LOCAL_PATH, SECRET_NAME, VERBATIM
-from .shapes import from_text, read_at
 from .sources import Source, read_file, read_mapping_or_text
-from .tree import is_blank
+from .syntax.report import Place, Report, Sourced, shorten
+from .syntax.scalars import LOCAL_PATH, SECRET_NAME, VERBATIM
+from .syntax.shapes import from_text, read_at
+from .syntax.tree import is_blank
 from .variables import CONTROLS, KNOWN, PREFIX, check_names, check_stray_words, is_input_variable
 
-DEFAULT_NAME = "local"
+DEFAULT_NAME = DEFAULT_PROVIDER  # of the cluster that is meant when nothing is stated
 _CLEAR = "none"
 
 
 @dataclass(frozen=True)
 class Inputs:
+    """The checked `muster_*` variables of one command: its controls, and the layers from which its spec is resolved."""
+
     controls: Controls
     overrides: tuple[str, ...]  # one line each, for display
     by_name_only: bool  # neither muster_file nor muster_spec was given
@@ -37,17 +40,17 @@ class Inputs:
 
     @property
     def name(self) -> str | None:
-        """None unless it was stated."""
+        """The cluster's name, or None unless it was stated."""
         return merge_layers(self._layers).get("name")
 
     @property
     def provider(self) -> str | None:
-        """None unless it was stated."""
+        """The provider, or None unless it was stated."""
         return merge_layers(self._layers).get("provider")
 
     @property
     def job_name(self) -> str | None:
-        """None unless the spec states it."""
+        """The job's name, or None unless the spec states it."""
         return merge_layers(self._layers).get("job", {}).get("name")  # type: ignore[no-any-return]
 
     @property
@@ -57,15 +60,18 @@ class Inputs:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """Some depend on the whole spec, and are here once `resolve` has run."""
+        """The warnings so far. Those about the whole spec are added by `resolve`."""
         return tuple(dict.fromkeys([*self._report.warnings, *self._late_warnings]))
 
     def resolve(self, stored: Mapping[str, Any] | None = None, provider: str | None = None) -> ClusterSpec:
-        """`stored` is the spec kept on the head and `provider` comes from the cache. Both yield to what was stated."""
+        """Returns the whole spec. Raises SpecError with every problem.
+
+        `stored` is the spec kept on the head, and `provider` comes from the cache. Both yield to what was stated.
+        """
         report = self._report.copy()
         weakest = [{"provider": provider} if provider else {}, _read_stored(stored, report) if stored else {}]
         merged = merge_layers([*weakest, *self._layers])
-        if self.by_name_only and merged.get("provider", "local") == "local":
+        if self.by_name_only and merged.get("provider", DEFAULT_PROVIDER) == DEFAULT_PROVIDER:
             merged.setdefault("name", DEFAULT_NAME)
         # With a name alone, the provider is yet to be looked up.
         known = "provider" in merged or "hosts" in merged or not (self.by_name_only and self.name)
@@ -74,21 +80,23 @@ class Inputs:
         return spec
 
     def for_command(self, command: str, is_for_another: Callable[[str], bool] = lambda _: False) -> Inputs:
-        """As that command sees them. Raises SpecError for a control variable that it refuses."""
+        """Returns these inputs with only the controls that the command takes. Raises SpecError for one it refuses."""
         controls = controls_for(command, self.controls, is_for_another)
         if command in ("launch", "exec", "managed_launch") and controls.job_name:
             return replace(self, controls=controls, _layers=(*self._layers, {"job": {"name": controls.job_name}}))
         return replace(self, controls=controls)
 
     def with_default_autostop(self, spec: ClusterSpec) -> ClusterSpec:
-        """For the whole spec of a launch. `autostop: off` is a setting too, and stays."""
+        """Adds `muster_default_autostop` to a launch's spec that has no `autostop`, not even `off`.
+
+        Raises SpecError if the provider's nodes cannot end themselves.
+        """
         idle = self.controls.default_autostop
         if idle is None or spec.autostop is not None:
             return spec
-        if spec.provider == "scp" and not spec.scp.head_credentials:
+        if obstacle := describe(spec.provider).autostop_obstacle(spec):
             raise SpecError(
-                f"{PREFIX}default_autostop: on SCP, autostop needs your access key on the head. Allow that with "
-                "`scp: {head_credentials: true}`, or set `autostop: off` and take the cluster down yourself."
+                f"{PREFIX}default_autostop: {obstacle}, or set `autostop: off` and take the cluster down yourself."
             )
         # A spot head can stop only if it has results to keep.
         return replace(spec, autostop=Autostop(idle=idle, down=bool(spec.groups[0].spot) and not spec.holds_results))
@@ -97,7 +105,7 @@ class Inputs:
 def read_inputs(
     variables: Mapping[str, object], cwd: str | os.PathLike[str], extra_vars: Mapping[str, object] | None = None
 ) -> Inputs:
-    """Raises SpecError with every problem.
+    """Reads the file and the variables that describe a command. Raises SpecError with every problem.
 
     `variables` are already templated. `extra_vars` are all of Ansible's extra variables, untemplated and in order.
     """
@@ -108,7 +116,7 @@ def read_inputs(
     names = [name.removeprefix(PREFIX) for name in variables if is_input_variable(name)]
     check_names(names, root.report)
     trees = {name: to_tree(variables[PREFIX + name], _at(root, name)) for name in names if name in KNOWN}
-    given = {name: Moved(tree, _at(root, name)) for name, tree in trees.items() if not is_blank(tree)}
+    given = {name: Sourced(tree, _at(root, name)) for name, tree in trees.items() if not is_blank(tree)}
     secrets = _take_secret_values(given)
     sources, overrides = _read_sources(given, root)
 
@@ -134,7 +142,7 @@ def _at(root: Place, name: str) -> Place:
     return replace(root, source=PREFIX + name, path=(name,))
 
 
-def _read_sources(given: Mapping[str, Moved], root: Place) -> tuple[list[Source], Layer]:
+def _read_sources(given: Mapping[str, Sourced], root: Place) -> tuple[list[Source], Layer]:
     """The file and muster_spec, where given, and the single overrides.
 
     The strongest is read first, since what another tool's file may ask for depends on what overrides it.
@@ -144,7 +152,7 @@ def _read_sources(given: Mapping[str, Moved], root: Place) -> tuple[list[Source]
     sources: list[Source] = []
     if "spec" in given:
         place = replace(given["spec"].origin, path=())
-        sources.append(read_mapping_or_text(given["spec"].value, place, Setting(stronger, root.base_dir)))
+        sources.append(read_mapping_or_text(given["spec"].value, place, ImportContext(stronger, root.base_dir)))
         stronger, places = merge_mappings(sources[0].layer, overrides), {**root.report.places, **places}
     if "file" in given:
         path = read_at(LOCAL_PATH, given["file"], given["file"].origin)
@@ -152,13 +160,13 @@ def _read_sources(given: Mapping[str, Moved], root: Place) -> tuple[list[Source]
             raise SpecError(*root.report.problems or ["muster_file: takes the path of one file"])
         name = path.removeprefix(root.base_dir + "/")
         place = replace(root, source=name, base_dir=os.path.dirname(path))
-        sources.insert(0, read_file(path, place, Setting(stronger, root.base_dir)))
+        sources.insert(0, read_file(path, place, ImportContext(stronger, root.base_dir)))
         places.pop((), None)
     root.report.places.update(places)
     return sources, overrides
 
 
-def _read_overrides(given: Mapping[str, Moved], root: Place) -> Layer:
+def _read_overrides(given: Mapping[str, Sourced], root: Place) -> Layer:
     stated = {key.name: given[key.name] for key in SPEC.keys if key.name in given}
     # For autostop, `none` must also clear a timer that is already armed, which that key does by itself.
     cleared = [name for name, item in stated.items() if item.value == _CLEAR and name not in ("name", "autostop")]
@@ -166,8 +174,8 @@ def _read_overrides(given: Mapping[str, Moved], root: Place) -> Layer:
     return {**layer, **dict.fromkeys(cleared)}
 
 
-def _take_secret_values(given: dict[str, Moved]) -> dict[str, str]:
-    """As a list, muster_secrets overrides the key `secrets`. As a mapping it holds values, which no message shows."""
+def _take_secret_values(given: dict[str, Sourced]) -> dict[str, str]:
+    """Removes and returns muster_secrets if it is a mapping of values. As a list it overrides the key `secrets`."""
     if "secrets" not in given:
         return {}
     place = given["secrets"].origin
@@ -198,8 +206,8 @@ def _read_stored(stored: Mapping[str, Any], report: Report) -> Layer:
     return layer
 
 
-def _read_controller(given: Moved) -> dict[str, Any]:
-    """It has a report of its own, since its keys are not the cluster's."""
+def _read_controller(given: Sourced) -> dict[str, Any]:
+    """Checks muster_controller, the job controller's part of a spec, apart from the cluster's own keys."""
     place = replace(given.origin, report=Report(), path=())
     layer = read_layer(given.value, place)
     given.origin.report.problems += place.report.problems

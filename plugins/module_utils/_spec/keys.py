@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from . import model, values
-from .compound import (
+from .._providers.registry import DEFAULT_PROVIDER, PROVIDERS, STORAGE
+from . import model
+from .limits import MAX_NODES
+from .syntax import values
+from .syntax.compound import (
     Arguments,
     GpuChoices,
     Group,
@@ -14,15 +17,12 @@ from .compound import (
     Outputs,
     Port,
     PublicKeys,
-    RunInstances,
     Script,
     SecretNames,
     says_off,
     switch_off,
 )
-from .limits import MAX_NODES
-from .model import CLOUDS
-from .scalars import (
+from .syntax.scalars import (
     BOOLEAN,
     DURATION,
     LOCAL_PATH,
@@ -36,9 +36,15 @@ from .scalars import (
     choice,
     integer,
 )
-from .shapes import Either, Key, ListOf, MapOf, Record, split_commas, split_words
+from .syntax.shapes import Either, Key, ListOf, MapOf, Record, split_commas, split_words
 
-_OVER_SSH = ("static", *CLOUDS)
+_CLOUDS = tuple(name for name, each in PROVIDERS.items() if each.traits.is_cloud)
+_SELL_HARDWARE = tuple(name for name, each in PROVIDERS.items() if each.traits.sells_hardware)
+_FIXED_HOSTS = tuple(name for name, each in PROVIDERS.items() if each.traits.has_fixed_hosts)
+_OVER_SSH = tuple(name for name, each in PROVIDERS.items() if each.transport == "ssh")
+_FILE_SYSTEMS = [each for each in STORAGE.values() if each.is_file_system]
+_BUCKETS = [each for each in STORAGE.values() if not each.is_file_system]
+_TAG_KEY = values.tag_key([prefix for each in PROVIDERS.values() for prefix in each.reserved_tag_prefixes])
 _PORT = integer(1, 65535)
 _BASH = Script()
 _NETWORKS = ListOf(values.NETWORK, split_words)
@@ -70,36 +76,12 @@ SSH = Record(
         Key("authorized_keys", PublicKeys(values.PUBLIC_KEYS), "More keys that may log in, applied on every launch."),
         Key("jump", values.JUMP, "A jump host, as for `ssh -J`."),
         Key("proxy_command", TEXT, "SSH's `ProxyCommand`."),
-        Key("internal_ips", BOOLEAN, "Connect to the nodes' private addresses.", "false", CLOUDS),
-        Key("allow_from", _NETWORKS, "The networks that may reach SSH.", "anywhere", CLOUDS),
+        Key("internal_ips", BOOLEAN, "Connect to the nodes' private addresses.", "false", _CLOUDS),
+        Key("allow_from", _NETWORKS, "The networks that may reach SSH.", "anywhere", _CLOUDS),
     ),
     hints={"key": "did you mean `private_key_file`?", "password": "logins use keys; see `private_key_file`"},
 )
 
-AWS = Record(
-    model.Aws,
-    (
-        Key("profile", TEXT, "The AWS profile.", "boto3's usual choice"),
-        Key("vpc", TEXT, "A VPC, by name or ID.", "the default VPC"),
-        Key("subnets", ListOf(TEXT, split_commas), "The subnets to choose from."),
-        Key("security_groups", ListOf(TEXT, split_commas), "Your own groups. Then none is created."),
-        Key("instance_profile", TEXT, "The nodes' instance profile, by name or ARN."),
-        Key("ssm", BOOLEAN, "Connect through Session Manager.", "false"),
-        Key("placement_group", values.PLACEMENT_GROUP, "Pack the nodes into a placement group.", "false"),
-        Key("reservation", TEXT, "The ID of a capacity reservation."),
-        Key("run_instances", RunInstances(), "More parameters for EC2's `RunInstances`."),
-    ),
-    hints={"region": "use the top-level key `regions`"},
-)
-
-SCP = Record(
-    model.Scp,
-    (
-        Key("endpoint", TEXT, "The address of the API."),
-        Key("project_id", TEXT, "The project."),
-        Key("head_credentials", BOOLEAN, "Copy your API key to the head, which autostop needs.", "false"),
-    ),
-)
 
 _LOGIN = Record(
     model.DockerLogin,
@@ -216,15 +198,18 @@ _HOSTS = Either(
     holds=lambda built: isinstance(built, model.HostPatterns),
 )
 
+_DEFAULT_MODE = f"`copy`; `mount` for {' and '.join(each.title for each in _FILE_SYSTEMS)}"
 _MOUNT = Record(
     model.FileMount,
     (
-        Key("source", values.MOUNT_SOURCE, "What to put there."),
-        Key("mode", choice("copy", "mount"), "Copy it once, or mount it live.", "`copy`; `mount` for EFS"),
+        Key("source", values.path_or_storage("local path", STORAGE.values()), "What to put there."),
+        Key("mode", choice("copy", "mount"), "Copy it once, or mount it live.", _DEFAULT_MODE),
     ),
     short="source",
     required=("source",),
 )
+_MOUNTS = Mounts(values.MOUNT_TARGET, _MOUNT, file_systems=tuple(each.scheme for each in _FILE_SYSTEMS))
+_OUTPUTS = Outputs(values.path_or_storage("local folder", _BUCKETS), values.NODE_PATH)
 
 _GIT = Record(
     model.GitWorkdir,
@@ -239,20 +224,39 @@ _IMAGE = Either(values.IMAGE_ID, MapOf(values.REGION, values.IMAGE_ID), takes=_i
 _WORKDIR = Either(values.LOCAL_WORKDIR, _GIT, takes=_is_mapping, holds=lambda built: not isinstance(built, str))
 
 _MACHINE = (
-    Key("instance_type", ListOf(values.INSTANCE_TYPE, split_words), "A type, or alternatives.", providers=CLOUDS),
+    Key(
+        "instance_type", ListOf(values.INSTANCE_TYPE, split_words), "A type, or alternatives.", providers=_SELL_HARDWARE
+    ),
     Key("cpus", values.CPUS, "CPUs of each node: exactly `8`, or at least `8+`. The cheapest type that fits is used."),
-    Key("memory", values.MEMORY, "Memory of each node: exactly `32`, or at least `32+`.", providers=CLOUDS),
-    Key("gpus", GpuChoices(values.GPUS, split_commas), "GPUs of each node, or alternatives.", providers=CLOUDS),
-    Key("spot", BOOLEAN, "Use spot instances.", "false", CLOUDS),
-    Key("image", _IMAGE, "One image, or one for each region.", "Ubuntu LTS, or a GPU image", CLOUDS),
-    Key("disk_gb", values.DISK, "The size of the root disk.", "the provider's", CLOUDS),
+    Key("memory", values.MEMORY, "Memory of each node: exactly `32`, or at least `32+`.", providers=_SELL_HARDWARE),
+    Key("gpus", GpuChoices(values.GPUS, split_commas), "GPUs of each node, or alternatives.", providers=_SELL_HARDWARE),
+    Key("spot", BOOLEAN, "Use spot instances.", "false", _SELL_HARDWARE),
+    Key("image", _IMAGE, "One image, or one for each region.", "Ubuntu LTS, or a GPU image", _SELL_HARDWARE),
+    Key("disk_gb", values.DISK, "The size of the root disk.", "the provider's", _SELL_HARDWARE),
 )
+
+_BLOCKS = [
+    Key(name, each.keys, f"Settings for {each.title}.", providers=(name,), is_provider_block=True)
+    for name, each in PROVIDERS.items()
+    if each.keys
+]
+_GROUP_BLOCKS = [
+    Key(
+        name,
+        each.keys.only(*each.group_keys),
+        f"Merges with the common `{name}`.",
+        providers=(name,),
+        is_provider_block=True,
+    )
+    for name, each in PROVIDERS.items()
+    if each.keys and each.group_keys
+]
 
 _GROUP_KEYS = (
     *_MACHINE,
     Key("docker", DOCKER, "Merges with the common `docker`; `off` runs these nodes without it."),
     Key("ray", RAY.only("resources", "start_options", "env", "object_store_gb"), "Merges with the common `ray`."),
-    Key("aws", AWS.only("instance_profile", "run_instances"), "Merges with the common `aws`.", providers=("aws",)),
+    *_GROUP_BLOCKS,
     Key("setup", _BASH, "Runs on these nodes after the common `setup`."),
 )
 
@@ -285,8 +289,8 @@ SPEC = Record(
     model.ClusterSpec,
     (
         Key("name", values.NAME, "The cluster's name: letters, digits, `-` and `_`. The only key that is needed."),
-        Key("provider", choice(*model.PROVIDERS), "Where the nodes come from.", "`local`"),
-        Key("owner", values.OWNER, "Who may change the cluster.", "your cloud identity", CLOUDS),
+        Key("provider", choice(*PROVIDERS), "Where the nodes come from.", f"`{DEFAULT_PROVIDER}`"),
+        Key("owner", values.OWNER, "Who may change the cluster.", "your cloud identity", _CLOUDS),
         Key("nodes", integer(1, MAX_NODES), "The number of nodes, head included.", "1"),
         *_MACHINE,
         Key(
@@ -294,23 +298,22 @@ SPEC = Record(
             ListOf(values.REGION, split_words),
             "Tried in order. `any` adds the rest.",
             "the profile's",
-            CLOUDS,
+            _CLOUDS,
         ),
-        Key("zones", ListOf(values.ZONE, split_words), "Use only these zones.", "all", CLOUDS),
-        Key("ports", ListOf(_PORT_ENTRY, split_commas), "TCP ports to open, besides SSH.", providers=CLOUDS),
-        Key("tags", MapOf(values.TAG_KEY, values.TAG_VALUE, pairs=True), "Tags for instances and disks.", "", CLOUDS),
+        Key("zones", ListOf(values.ZONE, split_words), "Use only these zones.", "all", _CLOUDS),
+        Key("ports", ListOf(_PORT_ENTRY, split_commas), "TCP ports to open, besides SSH.", providers=_CLOUDS),
+        Key("tags", MapOf(_TAG_KEY, values.TAG_VALUE, pairs=True), "Tags for instances and disks.", "", _CLOUDS),
         Key("head", HEAD, "Settings for the head alone."),
         Key("workers", MapOf(values.GROUP_NAME, WORKER_GROUP), "Named groups of workers, in place of `nodes`."),
-        Key("hosts", _HOSTS, "The machines. The first of a list is the head.", providers=("static",)),
+        Key("hosts", _HOSTS, "The machines. The first of a list is the head.", providers=_FIXED_HOSTS),
         Key("ssh", SSH, "How to reach the nodes.", providers=_OVER_SSH),
-        Key("aws", AWS, "Settings for AWS.", providers=("aws",)),
-        Key("scp", SCP, "Settings for Samsung Cloud Platform.", providers=("scp",)),
+        *_BLOCKS,
         Key("docker", DOCKER, "Run `setup`, Ray and jobs in a container."),
         Key("workdir", _WORKDIR, "Synced to `~/workdir`, where `setup` and `run` start."),
         Key("exclude", ListOf(TEXT, unique=False), "More patterns to leave out of the sync, as in `.gitignore`."),
         Key("follow_links", BOOLEAN, "Copy what a link to outside the folder points at.", "false"),
-        Key("file_mounts", Mounts(values.MOUNT_TARGET, _MOUNT), "More files for the nodes, as `target: source`."),
-        Key("outputs", Outputs(values.OUTPUT_TARGET, values.NODE_PATH), "Saved when a job ends, as `target: source`."),
+        Key("file_mounts", _MOUNTS, "More files for the nodes, as `target: source`."),
+        Key("outputs", _OUTPUTS, "Saved when a job ends, as `target: source`."),
         Key("python", values.PYTHON, "A version, or an interpreter on the node, which `setup` may make."),
         Key("pip", ListOf(TEXT, values.split_requirements, unique=False), "Packages to install."),
         Key("requirements", LOCAL_PATH, "A requirements file to install."),

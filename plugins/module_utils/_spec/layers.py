@@ -6,19 +6,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from .._providers.registry import DEFAULT_PROVIDER, describe
 from .checks import check_for_provider, check_spec
 from .errors import Invalid
 from .keys import SPEC
 from .model import ANY_REGION, ClusterSpec, merge_mappings
-from .report import Place, Report
-from .shapes import read_at
-from .tree import from_python
+from .syntax.report import Place, Report
+from .syntax.shapes import read_at
+from .syntax.tree import from_python
 
 Layer = dict[str, Any]  # checked values by top-level key; None takes away what a weaker layer set
 UNNAMED = "unnamed"
 
 
 def to_tree(value: object, place: Place) -> Any:
+    """Converts Python values to a tree. What cannot be converted is reported at `place`, and gives None."""
     try:
         return from_python(value)
     except Invalid as error:
@@ -27,6 +29,7 @@ def to_tree(value: object, place: Place) -> Any:
 
 
 def read_layer(tree: Any, place: Place) -> Layer:
+    """Checks each key of one source on its own, and reports problems at `place`."""
     if isinstance(tree, dict):
         # A place to define anchors, as in Compose files.
         for key in [key for key in tree if key.startswith("x-")]:
@@ -35,6 +38,7 @@ def read_layer(tree: Any, place: Place) -> Layer:
 
 
 def merge_layers(layers: Iterable[Layer]) -> Layer:
+    """Merges layers, given weakest first, into one."""
     merged: Layer = {}
     for layer in layers:
         merged = merge_mappings(*_settle_size(merged, layer))
@@ -43,7 +47,7 @@ def merge_layers(layers: Iterable[Layer]) -> Layer:
 
 
 def _settle_size(weak: Layer, strong: Layer) -> tuple[Layer, Layer]:
-    """`nodes`, `workers` and `hosts` each give the cluster's size, and the stronger layer's way wins."""
+    """Drops or moves `nodes` where it clashes with `workers` or `hosts`: the stronger layer's way of sizing wins."""
     if strong.get("workers") == {}:
         strong = {**strong, "workers": None}
     counts_groups = any("nodes" in own for own in (strong.get("workers") or {}).values())
@@ -56,25 +60,26 @@ def _settle_size(weak: Layer, strong: Layer) -> tuple[Layer, Layer]:
 
 
 def build_part(merged: Mapping[str, Any]) -> ClusterSpec:
-    spec: ClusterSpec = SPEC.build({"name": UNNAMED, **merged})
+    """Builds a spec from merged layers, with no rule across keys and no need for a name."""
+    spec: ClusterSpec = SPEC.build({"name": UNNAMED, "provider": DEFAULT_PROVIDER, **merged})
     # Only a group needs to tell "off" from "not set".
     return spec if merged.get("docker") else replace(spec, docker=None)
 
 
 def _fold_places(merged: Mapping[str, Any]) -> Layer:
-    """AWS names its regions and zones in lower case. Other clouds do not, and there only `any` is ours to fold."""
+    """Puts regions and zones in lower case if the provider names them so. Otherwise only `any` is folded."""
     folded = dict(merged)
-    is_aws = merged.get("provider") == "aws"
+    lowercase = describe(merged.get("provider", DEFAULT_PROVIDER)).traits.lowercase_places
     for key in {"regions", "zones"} & merged.keys():
-        names = (name.lower() if is_aws or name.lower() == ANY_REGION else name for name in merged[key])
+        names = (name.lower() if lowercase or name.lower() == ANY_REGION else name for name in merged[key])
         folded[key] = tuple(dict.fromkeys(names))
-    if is_aws and isinstance(merged.get("image"), dict):
+    if lowercase and isinstance(merged.get("image"), dict):
         folded["image"] = {region.lower(): image for region, image in merged["image"].items()}
     return folded
 
 
 def build_spec(merged: Mapping[str, Any], report: Report, *, provider_is_known: bool = True) -> ClusterSpec:
-    """Raises SpecError with everything in the report."""
+    """Builds and checks the whole spec. Raises SpecError with every problem in the report."""
     if "name" not in merged and not {(), ("name",)} & report.refused:
         report.at("name").fail("is needed; add a line such as `name: train`, or pass -e muster_name=train")
     spec = build_part(_fold_places(merged))

@@ -1,10 +1,11 @@
-"""What a spec needs from this machine. Parsing leaves that out, since a stored spec is also read on others."""
+"""What a spec needs from the control machine. Parsing leaves that out, since a stored spec is also read on others."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping
 
+from .._providers.registry import describe
 from .errors import SpecError
 from .model import ClusterSpec
 
@@ -25,7 +26,7 @@ def _local_paths(spec: ClusterSpec) -> Iterator[tuple[str, str, str]]:
         yield "workdir", spec.workdir, "folder"
     if spec.requirements:
         yield "requirements", spec.requirements, "file"
-    if spec.ssh.private_key_file and spec.provider != "local":
+    if spec.ssh.private_key_file and describe(spec.provider).transport == "ssh":
         yield "ssh.private_key_file", spec.ssh.private_key_file, "file"
     yield from ((f"file_mounts.{mount.target}", mount.source, "any") for mount in spec.file_mounts if mount.is_local)
     yield from (("setup_inputs", path, "any") for path in spec.setup_inputs)
@@ -43,7 +44,10 @@ def _fault(path: str, kind: str) -> str | None:
 def secret_values(
     spec: ClusterSpec, given: Mapping[str, str] | None = None, environ: Mapping[str, str] = os.environ
 ) -> dict[str, str]:
-    """All of `given`, and from the environment each other secret and registry password that the spec names."""
+    """Returns `given`, and from the environment each other secret and registry password that the spec names.
+
+    Raises SpecError for each that has no value.
+    """
     wanted = dict.fromkeys(spec.secrets, "secrets")
     for docker in (group.docker for group in spec.groups):
         if docker and docker.login and docker.login.password_env:

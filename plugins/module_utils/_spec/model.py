@@ -7,23 +7,24 @@ What the user left unset is None or empty, since only a stated constraint counts
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar
 
 HEAD = "head"
 DEFAULT_WORKER_GROUP = "worker"
 ANY_REGION = "any"
 CLOUDS = ("aws", "scp")  # those that bill, and whose nodes we give a key
-PROVIDERS = ("local", "static", *CLOUDS)
 
 Guard = Literal["owner", "busy", "shrink", "unsaved", "setup"]  # the words of `muster_force`
 
 _T = TypeVar("_T")
+_Settings = TypeVar("_Settings", bound="ProviderSettings")
+_Holder = TypeVar("_Holder", "ClusterSpec", "GroupSettings")
 
 
 @dataclass(frozen=True)
 class Amount:
-    """`8` is exactly eight, and `8+` is eight or more."""
+    """A number of CPUs or GiB: `8` is exactly eight, and `8+` is eight or more."""
 
     value: float
     at_least: bool = False
@@ -66,7 +67,7 @@ class StaticHost:
 
 @dataclass(frozen=True)
 class HostPatterns:
-    """Patterns in the user's own inventory."""
+    """`hosts` as patterns in the user's own inventory."""
 
     head: str
     workers: str | None = None
@@ -85,23 +86,23 @@ class Ssh:
 
 
 @dataclass(frozen=True)
-class Aws:
-    profile: str | None = None
-    vpc: str | None = None
-    subnets: tuple[str, ...] = ()
-    security_groups: tuple[str, ...] = ()
-    instance_profile: str | None = None  # a name or an ARN
-    ssm: bool | None = None
-    placement_group: bool | str = False  # True: we make one; text: the user's own
-    reservation: str | None = None
-    run_instances: Mapping[str, Any] = field(default_factory=dict)
+class ProviderSettings:
+    """The base of a provider's own keys. Each subclass is a frozen dataclass whose fields all have defaults."""
 
+    @classmethod
+    def of(cls: type[_Settings], holder: ClusterSpec | NodeGroup | GroupSettings) -> _Settings:
+        """Returns this provider's settings in a spec or a group, or the defaults if it states none."""
+        return next((each for each in holder.provider_settings.values() if isinstance(each, cls)), None) or cls()
 
-@dataclass(frozen=True)
-class Scp:
-    endpoint: str | None = None
-    project_id: str | None = None
-    head_credentials: bool = False
+    def inherited_by(self, own: ProviderSettings) -> ProviderSettings:
+        """Returns these settings as overridden by a group's own. Mappings merge, and other values replace."""
+        merged = self
+        for part in fields(self):
+            common, stated = getattr(self, part.name), getattr(own, part.name)
+            if stated != getattr(type(own)(), part.name):
+                value = merge_mappings(common, stated) if isinstance(common, Mapping) else stated
+                merged = replace(merged, **{part.name: value})
+        return merged
 
 
 @dataclass(frozen=True)
@@ -127,17 +128,22 @@ class GitWorkdir:
 @dataclass(frozen=True)
 class FileMount:
     target: str  # on the node: `~/...` or absolute, with no trailing slash
-    source: str  # an absolute local path, `s3://...` or `efs://...`
+    source: str  # an absolute local path, or the address of a bucket or a file system
     mode: Literal["copy", "mount"] = "copy"
+    is_file_system: bool = False
 
     @property
     def is_local(self) -> bool:
         return self.source.startswith("/")
 
+    @property
+    def is_bucket(self) -> bool:
+        return not (self.is_local or self.is_file_system)
+
 
 @dataclass(frozen=True)
 class Output:
-    target: str  # an absolute local folder, or `s3://...`
+    target: str  # an absolute local folder, or the address of a bucket
     source: str  # on the nodes: relative to the workdir, `~/...` or absolute
 
     @property
@@ -159,7 +165,7 @@ class Ray:
 
 @dataclass(frozen=True)
 class Autostop:
-    """With neither timer it is `autostop: off`, which clears one that is armed."""
+    """When the cluster ends itself. With neither timer it is `autostop: off`, which clears one that is armed."""
 
     idle: float | None = None
     down: bool = False
@@ -203,7 +209,7 @@ class GroupSettings:
     disk_gb: int | None = None
     docker: Docker | Literal[False] | None = None
     ray: Ray = field(default_factory=Ray)
-    aws: Aws = field(default_factory=Aws)
+    provider_settings: Mapping[str, ProviderSettings] = field(default_factory=dict)  # by provider
     setup: str | None = None
 
 
@@ -222,7 +228,7 @@ class NodeGroup:
     disk_gb: int | None = None
     docker: Docker | None = None
     ray: Ray = field(default_factory=Ray)
-    aws: Aws = field(default_factory=Aws)
+    provider_settings: Mapping[str, ProviderSettings] = field(default_factory=dict)  # by provider
     setup: str | None = None  # its own only; it runs after the spec's
 
     @property
@@ -230,13 +236,16 @@ class NodeGroup:
         return self.name == HEAD
 
     def image_in(self, region: str) -> str | None:
+        """Returns the image that the group states for this region, if any."""
         return self.image.get(region) if isinstance(self.image, Mapping) else self.image
 
 
 @dataclass(frozen=True)
 class ClusterSpec:
+    """A whole cluster file, merged from its sources and checked."""
+
     name: str
-    provider: str = "local"
+    provider: str
     owner: str | None = None
     nodes: int | None = None
     instance_type: tuple[str, ...] = ()
@@ -254,8 +263,7 @@ class ClusterSpec:
     workers: Mapping[str, GroupSettings] = field(default_factory=dict)
     hosts: tuple[StaticHost, ...] | HostPatterns = ()
     ssh: Ssh = field(default_factory=Ssh)
-    aws: Aws = field(default_factory=Aws)
-    scp: Scp = field(default_factory=Scp)
+    provider_settings: Mapping[str, ProviderSettings] = field(default_factory=dict)  # by provider
     docker: Docker | None = None
     workdir: str | GitWorkdir | None = None
     exclude: tuple[str, ...] = ()
@@ -298,11 +306,10 @@ class ClusterSpec:
     @property
     def holds_results(self) -> bool:
         """Whether a node's disk may have the only copy of a result: an output, or a write to a mounted bucket."""
-        mounted = (mount.source for mount in self.file_mounts if mount.mode == "mount")
-        return bool(self.outputs) or any(source.startswith("s3://") for source in mounted)
+        return bool(self.outputs) or any(mount.mode == "mount" and mount.is_bucket for mount in self.file_mounts)
 
     def group(self, name: str, count: int | None = None) -> NodeGroup:
-        """One group's settings. A group that the spec does not list has the common ones."""
+        """Returns one group with everything inherited. A group that the spec does not list has the common settings."""
         if count is None:
             count = next((group.count for group in self.groups if group.name == name), 0)
         return self._group(name, count, self.head if name == HEAD else self.workers.get(name, GroupSettings()))
@@ -327,22 +334,35 @@ class ClusterSpec:
                 env={**self.ray.env, **own.ray.env},
                 object_store_gb=own.ray.object_store_gb or self.ray.object_store_gb,
             ),
-            aws=replace(
-                self.aws,
-                instance_profile=own.aws.instance_profile or self.aws.instance_profile,
-                run_instances=merge_mappings(self.aws.run_instances, own.aws.run_instances),
-            ),
+            provider_settings=_inherit_settings(self.provider_settings, own.provider_settings),
             setup=own.setup,
         )
 
 
 def merge_mappings(weak: Mapping[str, Any], strong: Mapping[str, Any]) -> dict[str, Any]:
-    """Mappings merge at every depth; anything else is replaced."""
+    """Returns `weak` overridden by `strong`. Mappings merge at every depth, and anything else is replaced."""
     merged = dict(weak)
     for key, value in strong.items():
         both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
         merged[key] = merge_mappings(merged[key], value) if both else value
     return merged
+
+
+def with_provider_settings(holder: _Holder, provider: str, settings: ProviderSettings) -> _Holder:
+    """Returns a spec, or a group's part of one, with these settings as the provider's block."""
+    return replace(holder, provider_settings=stated_settings({**holder.provider_settings, provider: settings}))
+
+
+def stated_settings(blocks: Mapping[str, ProviderSettings]) -> dict[str, ProviderSettings]:
+    """Leaves out the blocks that hold only defaults, so that specs which mean the same are equal."""
+    return {provider: settings for provider, settings in blocks.items() if settings != type(settings)()}
+
+
+def _inherit_settings(
+    common: Mapping[str, ProviderSettings], own: Mapping[str, ProviderSettings]
+) -> dict[str, ProviderSettings]:
+    merged = {name: common[name].inherited_by(each) if name in common else each for name, each in own.items()}
+    return {**common, **merged}
 
 
 def _first(value: _T | None, fallback: _T) -> _T:

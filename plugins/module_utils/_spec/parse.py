@@ -11,17 +11,20 @@ from typing import Any
 from .keys import SPEC
 from .layers import build_part, build_spec, read_layer, to_tree
 from .model import ClusterSpec
-from .report import Place, Report
+from .syntax.report import Place, Report
 
 
 def parse_spec(mapping: Mapping[str, Any], base_dir: str | os.PathLike[str] = ".") -> ClusterSpec:
-    """Raises SpecError with every problem. Relative paths start at `base_dir`, and need not exist."""
+    """Checks a whole cluster file. Relative paths start at `base_dir`, and need not exist. Raises SpecError."""
     place = Place(Report(), base_dir=os.path.abspath(base_dir))
     return build_spec(read_layer(to_tree(mapping, place), place), place.report)
 
 
 def parse_part(mapping: Mapping[str, Any], base_dir: str | os.PathLike[str] = ".") -> ClusterSpec:
-    """A few keys on their own, as a role or a module takes them: no name is needed, and no rule across keys applies."""
+    """Checks a few keys on their own, as a role or a module takes them. Raises SpecError.
+
+    No name is needed, and no rule across keys applies.
+    """
     place = Place(Report(), base_dir=os.path.abspath(base_dir))
     layer = read_layer(to_tree(mapping, place), place)
     place.report.raise_problems()
@@ -29,14 +32,14 @@ def parse_part(mapping: Mapping[str, Any], base_dir: str | os.PathLike[str] = ".
 
 
 def spec_to_mapping(spec: ClusterSpec) -> dict[str, Any]:
-    """A valid cluster file as JSON data, with only what is set. `parse_spec` gives the same spec back."""
+    """Returns a valid cluster file as JSON data, with only what is set. `parse_spec` gives the same spec back."""
     return {"name": spec.name, "provider": spec.provider, **copy.deepcopy(SPEC.dump(spec))}
 
 
 def stored_mapping(spec: ClusterSpec) -> dict[str, Any]:
-    """What the head keeps, so that a later command needs only the name.
+    """Returns what the head keeps of a spec, so that a later command needs only the name.
 
-    A head must not hand another controller a command to run, or the path of a key to use.
+    A head must not hand another control machine a command to run, or the path of a key to use.
     """
     ssh = replace(spec.ssh, private_key_file=None, proxy_command=None)
     return spec_to_mapping(replace(spec, ssh=ssh, secrets=(), run=None))

@@ -3,45 +3,60 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 from .errors import SpecError
-from .importers.detect import detect
 from .importers.ray import convert_ray
-from .importers.section import Section, Setting
+from .importers.section import ImportContext, Section
 from .importers.skypilot import convert_skypilot
+from .keys import SPEC
 from .layers import Layer, read_layer
-from .loader import Document, Unreadable, load_file, load_text
-from .report import Place, nearest, shorten
-from .shapes import describe
+from .syntax.loader import Document, UnreadableYaml, load_file, load_text
+from .syntax.report import Place, nearest, shorten
+from .syntax.shapes import describe
+
+_RAY_KEYS = {
+    "available_node_types",
+    "head_node_type",
+    "head_node",
+    "worker_nodes",
+    "head_start_ray_commands",
+    "worker_start_ray_commands",
+}
+_SKYPILOT_KEYS = {"resources", "num_nodes", "envs", "service", "volumes", "pool"}
+_ONLY_OURS = {key.name for key in SPEC.keys} - {"name", "workdir", "file_mounts", "secrets", "setup", "run"}
 
 
 @dataclass(frozen=True)
 class Source:
+    """One file or mapping as a layer, with the secret values that were taken out of it."""
+
     layer: Layer
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
 
-def read_file(path: str, place: Place, setting: Setting) -> Source:
-    """Raises SpecError when there is nothing to go on with."""
+def read_file(path: str, place: Place, context: ImportContext) -> Source:
+    """Reads a cluster file of any supported format. Raises SpecError if it cannot be read at all."""
     try:
         document = load_file(path)
     except OSError as error:
         raise SpecError(*place.report.problems, f"muster_file: {_why_unreadable(path, error)}") from None
-    except Unreadable as error:
+    except UnreadableYaml as error:
         raise SpecError(*place.report.problems, f"{replace(place, line=error.line)}: {error}") from None
     if document.value is None:
         raise SpecError(*place.report.problems, f"{place}: is empty; it needs at least a line such as `name: train`")
-    return _read(document, place, replace(setting, file_stem=os.path.basename(path).partition(".")[0]))
+    return _read(document, place, replace(context, file_stem=os.path.basename(path).partition(".")[0]))
 
 
-def read_mapping_or_text(value: Any, place: Place, setting: Setting) -> Source:
+def read_mapping_or_text(value: Any, place: Place, context: ImportContext) -> Source:
+    """Reads `muster_spec`, a mapping or its YAML. Raises SpecError if it cannot be read at all."""
     try:
         document = load_text(value) if isinstance(value, str) else Document(value)
-    except Unreadable as error:
+    except UnreadableYaml as error:
         raise SpecError(*place.report.problems, f"{replace(place, line=error.line)}: {error}") from None
-    return _read(document, place, setting)
+    return _read(document, place, context)
 
 
 def _why_unreadable(path: str, error: OSError) -> str:
@@ -53,12 +68,27 @@ def _why_unreadable(path: str, error: OSError) -> str:
     return f"{reason}; " + (f"did you mean {near}?" if near else "a relative path starts where the command was run")
 
 
-def _read(document: Document, place: Place, setting: Setting) -> Source:
+def _detect_tool(tree: Mapping[str, Any]) -> Literal["ray", "skypilot"] | None:
+    """Tells by its keys which other tool a file is for. Ours gives None, and so does a mixture."""
+    provider = tree.get("provider")
+    if isinstance(provider, dict) and ("type" in provider or "cluster_name" in tree):
+        return "ray"
+    if "name" not in tree and _RAY_KEYS & tree.keys():
+        return "ray"
+    if _SKYPILOT_KEYS & tree.keys() and not _ONLY_OURS & tree.keys():
+        return "skypilot"
+    # Some tasks carry keys that SkyPilot never had, or had at the top level once.
+    if isinstance(tree.get("resources"), dict) and not {"provider", "nodes", "workers", "hosts"} & tree.keys():
+        return "skypilot" if {"cloud", "infra"} & tree["resources"].keys() else None
+    return None
+
+
+def _read(document: Document, place: Place, context: ImportContext) -> Source:
     tree = {} if document.value is None else document.value
     if not isinstance(tree, dict):
         reason = f"must be a mapping of keys, such as `name: train`, but is {describe(tree)}"
         raise SpecError(*place.report.problems, f"{place}: {reason}")
-    tool = detect(tree)
+    tool = _detect_tool(tree)
     for repeat in document.repeats:
         at = replace(place, line=repeat.line, key=shorten(repeat.key), path=tuple(repeat.key.split(".")))
         lines = f"is repeated, on lines {repeat.first_line} and {repeat.line}"
@@ -68,13 +98,13 @@ def _read(document: Document, place: Place, setting: Setting) -> Source:
             at.fail(f"{lines}; keep one")
     if not tool:
         return Source(read_layer(tree, place))
-    converted = (convert_ray if tool == "ray" else convert_skypilot)(Section(tree, place), setting)
+    converted = (convert_ray if tool == "ray" else convert_skypilot)(Section(tree, place), context)
     # What an override replaces need not make sense here: that is how a file for another cloud is tried.
-    tree = {key: item for key, item in converted.items() if isinstance(setting.stronger.get(key, {}), dict)}
-    return Source(_without_empty(read_layer(tree, place)), setting.secrets)
+    tree = {key: item for key, item in converted.items() if isinstance(context.stronger.get(key, {}), dict)}
+    return Source(_without_empty(read_layer(tree, place)), context.secrets)
 
 
 def _without_empty(layer: Layer) -> Layer:
-    """A reader leaves empty sections behind, and they must not count as stated."""
+    """Drops the empty sections that an importer leaves behind, which must not count as stated."""
     kept = {key: _without_empty(item) if isinstance(item, dict) else item for key, item in layer.items()}
     return {key: item for key, item in kept.items() if item not in ({}, ())}

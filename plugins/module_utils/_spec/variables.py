@@ -8,13 +8,13 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import get_args
 
-from .compound import says_off, switch_off
 from .controls import Controls
 from .keys import SPEC, SYNONYMS
 from .model import Guard
-from .report import Place, Report, nearest
-from .scalars import BOOLEAN, DURATION, LOCAL_PATH, TEXT, TIME_LIMIT, choice, integer
-from .shapes import Either, Key, ListOf, Record, split_words
+from .syntax.compound import says_off, switch_off
+from .syntax.report import Place, Report, nearest
+from .syntax.scalars import BOOLEAN, DURATION, LOCAL_PATH, TEXT, TIME_LIMIT, choice, integer
+from .syntax.shapes import Either, Key, ListOf, Record, split_words
 
 PREFIX = "muster_"
 # The playbooks and the inventory use these themselves.
@@ -65,7 +65,7 @@ def is_input_variable(name: str) -> bool:
 
 
 def check_names(names: Iterable[str], report: Report) -> None:
-    """A near miss would change the launch silently, so it is an error. Other names may be the user's own."""
+    """Reports unknown variables: a near miss of ours as a problem, and any other as a warning."""
     for name in names:
         if name in KNOWN:
             continue
@@ -80,7 +80,7 @@ def check_names(names: Iterable[str], report: Report) -> None:
 
 
 def _swapped(name: str) -> str | None:
-    """In a short word, one swap of neighbours already falls below the usual measure of closeness."""
+    """Returns the known name that differs by one swap of neighbours, which `nearest` misses in short words."""
     swaps = (name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(min(len(name), 20) - 1))
     return next((word for word in swaps if word in KNOWN), None)
 
@@ -92,7 +92,7 @@ def _inner_keys(section: str) -> list[str]:
 
 
 def check_stray_words(extra_vars: Mapping[str, object], report: Report) -> None:
-    """Ansible splits `-e name=two words` at the space, and keeps the rest under `_raw_params` or as odd names."""
+    """Reports a value that Ansible cut at a space, as in `-e name=two words`, by the stray words that it left."""
     names = list(extra_vars)
     stray = [name for name in names if _is_stray(name, extra_vars[name])]
     before = names[: names.index(stray[0])] if stray else []
@@ -114,5 +114,5 @@ def check_stray_words(extra_vars: Mapping[str, object], report: Report) -> None:
 
 
 def _is_stray(name: object, value: object) -> bool:
-    """`--lr=3` and `model.depth=4` are a command's words. Nobody means them as variables."""
+    """Whether an extra variable is really a word of a command, such as `--lr=3` or `model.depth=4`."""
     return name == _RAW or (isinstance(name, str) and isinstance(value, str) and not re.fullmatch(r"\w[\w-]*", name))

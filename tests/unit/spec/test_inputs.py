@@ -31,7 +31,7 @@ def refusal(**variables):
 
 def test_no_input_is_a_local_cluster():
     inputs = read()
-    assert inputs.resolve() == ClusterSpec("local")
+    assert inputs.resolve() == ClusterSpec("local", "local")
     assert (inputs.name, inputs.provider, inputs.by_name_only, inputs.controls) == (None, None, True, Controls())
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import json
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._providers.aws.settings import AwsSettings
 from ansible_collections.muster.cluster.plugins.module_utils._spec import model
 from ansible_collections.muster.cluster.plugins.module_utils._spec.errors import SpecError
 from ansible_collections.muster.cluster.plugins.module_utils._spec.keys import SPEC
@@ -22,7 +23,8 @@ KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 someone"
 
 
 def test_the_keys_and_the_model_name_the_same_things():
-    assert {key.attribute for key in SPEC.keys} == {part.name for part in dataclasses.fields(model.ClusterSpec)}
+    attributes = {"provider_settings" if key.is_provider_block else key.attribute for key in SPEC.keys}
+    assert attributes == {part.name for part in dataclasses.fields(model.ClusterSpec)}
 
 
 def test_every_key_survives_json(folder):
@@ -34,7 +36,7 @@ def test_every_key_survives_json(folder):
 
 def test_what_is_unset_stays_unset(folder):
     spec = folder.load("name: a\nspot:\nregions:\nssh:\nenv:\nrun: ''\nimage: {a: }\nautostop:\nworkdir: ~\n")
-    assert spec == model.ClusterSpec("a")
+    assert spec == model.ClusterSpec("a", "local")
     assert spec_to_mapping(spec) == {"name": "a", "provider": "local"}
 
 
@@ -224,7 +226,10 @@ def test_groups_inherit(folder):
     assert (gpu.count, gpu.instance_type, gpu.gpus, gpu.spot) == (3, (), (model.Gpus("A100-80GB", 8),), True)
     assert (gpu.docker.image, gpu.docker.run_options[-1]) == ("repo/gpu:2", "two words")
     assert gpu.ray.resources == {"disk": 0.5, "trainer": 1}
-    assert gpu.aws.run_instances["MetadataOptions"] == {"HttpTokens": "required", "HttpPutResponseHopLimit": 3}
+    assert AwsSettings.of(gpu).run_instances["MetadataOptions"] == {
+        "HttpTokens": "required",
+        "HttpPutResponseHopLimit": 3,
+    }
     assert (spare.count, spare.cpus, spare.disk_gb, spare.setup) == (0, model.Amount(4, True), 256, None)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from ansible_collections.muster.cluster.plugins.module_utils._providers.aws.settings import AwsSettings
 from ansible_collections.muster.cluster.plugins.module_utils._spec.errors import SpecError
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import PortRange, StaticHost
 
@@ -30,7 +31,11 @@ def test_the_cluster(folder):
     assert (spec.ssh.user, spec.ssh.internal_ips) == ("ec2-user", True)
     assert spec.ssh.private_key_file == f"{folder.path}/keys/sweep.pem"
     assert spec.ports == (PortRange(8000, 8001, ("198.51.100.0/24",)),)
-    assert (spec.aws.subnets, spec.aws.security_groups, spec.tags) == (("subnet-2",), ("sg-1",), {"team": "ml"})
+    assert (AwsSettings.of(spec).subnets, AwsSettings.of(spec).security_groups, spec.tags) == (
+        ("subnet-2",),
+        ("sg-1",),
+        {"team": "ml"},
+    )
     assert [mount.target for mount in spec.file_mounts] == ["~/code", "/data"]
     assert (spec.exclude, spec.ray.port, spec.ray.version) == (("**/.git",), 6380, "2.40.0")
     assert "echo host" in spec.host_setup
@@ -40,10 +45,21 @@ def test_the_cluster(folder):
 def test_an_on_demand_head_with_spot_workers_of_other_types(folder):
     head, gpu, cpu = folder.load(FULL).groups
     assert (head.instance_type, head.spot, head.image, head.disk_gb) == (("m6i.large",), None, "ami-0aaa", 140)
-    assert (head.aws.run_instances, head.aws.instance_profile[-4:]) == ({"KeyName": "sweep"}, "head")
-    assert (gpu.instance_type, gpu.spot, gpu.disk_gb, gpu.aws.instance_profile) == (("g5.xlarge",), True, 200, "worker")
-    assert gpu.aws.run_instances["InstanceMarketOptions"] == {"SpotOptions": {"MaxPrice": "0.5"}}
-    assert gpu.aws.run_instances["BlockDeviceMappings"][1] == {"DeviceName": "/dev/sdb", "Ebs": {"VolumeSize": 1000}}
+    assert (AwsSettings.of(head).run_instances, AwsSettings.of(head).instance_profile[-4:]) == (
+        {"KeyName": "sweep"},
+        "head",
+    )
+    assert (gpu.instance_type, gpu.spot, gpu.disk_gb, AwsSettings.of(gpu).instance_profile) == (
+        ("g5.xlarge",),
+        True,
+        200,
+        "worker",
+    )
+    assert AwsSettings.of(gpu).run_instances["InstanceMarketOptions"] == {"SpotOptions": {"MaxPrice": "0.5"}}
+    assert AwsSettings.of(gpu).run_instances["BlockDeviceMappings"][1] == {
+        "DeviceName": "/dev/sdb",
+        "Ebs": {"VolumeSize": 1000},
+    }
     assert [group.docker.image for group in (head, gpu, cpu)] == ["example/cpu:1", "example/gpu:1", "example/cpu:1"]
     assert cpu.docker.run_options == (*head.docker.run_options, "--ipc=host")
     assert (head.setup, "echo worker" in gpu.setup, "echo cpu" in cpu.setup) == (None, True, True)
@@ -119,14 +135,16 @@ def test_overrides_win_over_node_types(folder):
     found = {(group.instance_type, str(*group.gpus), group.spot, group.docker, group.disk_gb) for group in spec.groups}
     assert found == {((), "L4:1", False, None, 50)}
     root, data = {"DeviceName": "/dev/sda1", "Ebs": {}}, {"DeviceName": "/dev/sdb", "Ebs": {"VolumeSize": 1000}}
-    assert spec.groups[1].aws.run_instances == {"BlockDeviceMappings": [root, data]}
+    assert AwsSettings.of(spec.groups[1]).run_instances == {"BlockDeviceMappings": [root, data]}
 
 
 def test_network_interfaces_decide_the_subnet(folder):
     interface = "{DeviceIndex: 0, SubnetId: subnet-1, Groups: [sg-1], InterfaceType: efa}"
     spec = folder.load(ALONE + f"head_node: {{NetworkInterfaces: [{interface}]}}")
-    assert (spec.aws.subnets, spec.aws.security_groups) == (("subnet-1",), ("sg-1",))
-    assert spec.groups[0].aws.run_instances == {"NetworkInterfaces": [{"DeviceIndex": 0, "InterfaceType": "efa"}]}
+    assert (AwsSettings.of(spec).subnets, AwsSettings.of(spec).security_groups) == (("subnet-1",), ("sg-1",))
+    assert AwsSettings.of(spec.groups[0]).run_instances == {
+        "NetworkInterfaces": [{"DeviceIndex": 0, "InterfaceType": "efa"}]
+    }
 
 
 def test_local_nodes_take_no_fixed_ports(folder):

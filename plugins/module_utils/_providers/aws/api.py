@@ -36,7 +36,7 @@ def filters(wanted: Mapping[str, Iterable[object]]) -> list[Json]:
 
 
 def literal(text: str) -> str:
-    """A filter value in which `*` and `?` are no wildcards."""
+    """Escapes a filter value, so that `*` and `?` in it are no wildcards."""
     return text.replace("\\", "\\\\").replace("*", "\\*").replace("?", "\\?")
 
 
@@ -74,6 +74,8 @@ class _Connections:
 
 
 class Api:
+    """One profile's clients, with retries, paging and a short cache. Its calls raise only ProvisionError."""
+
     def __init__(self, profile: str | None, context: Context) -> None:
         self._profile, self.context = profile, context
         kept = {} if context.connections is None else context.connections
@@ -88,7 +90,7 @@ class Api:
         return str(self.context.environ.get("AWS_REGION") or self._open().region_name or FALLBACK_REGION)
 
     def cached(self, key: Hashable, read: Callable[[], Value]) -> Value:
-        """Reads once for all the threads that ask within a few minutes. An error is not remembered."""
+        """Returns `read()`, called once for all threads that ask within a few minutes. An error is not cached."""
         with self._cache_locks.setdefault(key, threading.Lock()):
             if key not in self._cache or self.context.monotonic() - self._cache[key][0] > _CACHE_SECONDS:
                 value = read()
@@ -101,11 +103,12 @@ class Api:
             self.context.warn(text)
 
     def identity(self) -> str:
+        """Returns the caller's ARN."""
         return self.cached("identity", lambda: str(self.call("sts", None, "GetCallerIdentity")["Arn"]))
 
     @property
     def may_be_a_role(self) -> bool:
-        """Known without a call: a role's credentials have a session token."""
+        """Whether the credentials have a session token, as a role's do. It makes no call."""
         return bool(self._open().get_credentials().token)
 
     def client(self, service: str, region: str | None) -> Any:
@@ -126,6 +129,7 @@ class Api:
         return self.call("ec2", region, action, **params)
 
     def pages(self, service: str, region: str | None, action: str, key: str, **params: Any) -> Iterator[Any]:
+        """Yields the items under `key` from every page of a listing."""
         marker = "Marker" if service == "iam" else "NextToken"
         while True:
             reply = self.call(service, region, action, **params)
@@ -135,7 +139,10 @@ class Api:
             params[marker] = reply[marker]
 
     def call(self, service: str, region: str | None, action: str, ok: Collection[str] = (), **params: Any) -> Json:
-        """Repeats a throttled or unanswered call as it is. An error code in `ok` gives `{"Error": code}`."""
+        """Makes one call, and repeats it while it is throttled or unanswered. Raises what errors.classify returns.
+
+        An error code in `ok` is returned as `{"Error": code}` instead.
+        """
         started, pause, unanswered = self.context.monotonic(), 0.25, 0
         while True:
             try:
@@ -160,7 +167,7 @@ class Api:
             pause = min(pause * 2, 8)
 
     def retry_until_ready(self, waiting_for: str, call: Callable[[], Value], limit: float = 120) -> Value:
-        """Repeats a call that needs something new to become visible. Only the pauses count, not throttling."""
+        """Repeats a call while it raises NotYetError, and raises ProvisionError after `limit` seconds of pauses."""
         waited, reported, pause = 0.0, 0.0, 0.2
         while True:
             try:
@@ -175,7 +182,7 @@ class Api:
             waited, pause = waited + pause, min(pause * 1.5, 2)
 
     def _report(self, line: str) -> None:
-        """Once in a while, however many threads meet the same trouble."""
+        """Shows a line of progress at most once in a while, however many threads report it."""
         self.cached((line, self.context.monotonic() // _REPORT_EVERY), lambda: self.context.progress(line))
 
     def _open(self) -> Any:

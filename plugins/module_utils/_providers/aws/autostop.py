@@ -22,6 +22,7 @@ _PROGRAM = "terminate_self.py"
 
 
 def holds_results(config: ProvisionConfig) -> bool:
+    """Whether a node's disk may have the only copy of a result, by the spec or by an earlier launch."""
     return config.spec.holds_results or tags.have_outputs(config.existing)
 
 
@@ -34,17 +35,19 @@ def deletes_itself(config: ProvisionConfig) -> bool:
 
 
 def deletion_mark(terminate: bool, keep_disks: bool, spot: bool, can_stop: bool) -> str:
-    """The tag SELF_DELETING. A spot instance's attribute cannot change: it terminates unless it can stop."""
+    """Returns the value of the tag SELF_DELETING. A spot instance's shutdown behaviour cannot be changed."""
     if not (terminate and can_stop):
         return ""
     return tags.ONCE_SAVED if keep_disks or spot else tags.BY_POWER_OFF
 
 
 def needing_the_api(nodes: Sequence[Node], keep_disks: bool) -> list[Node]:
+    """Returns the nodes that can only delete themselves through the API, since a power-off stops them."""
     return [node for node in nodes if deletion_mark(True, keep_disks, node.spot, node.can_stop) == tags.ONCE_SAVED]
 
 
 def arm_power_off(api: Api, cluster: ClusterInfo, terminate: bool, keep_disks: bool) -> dict[str, PowerOff]:
+    """Sets each node's shutdown behaviour and tag, and returns its commands. Empty if the head cannot stop."""
     if not terminate and not all(head.can_stop for head in cluster.heads):
         return {}
     marks = {node.id: deletion_mark(terminate, keep_disks, node.spot, node.can_stop) for node in cluster.nodes}

@@ -36,7 +36,7 @@ class InstanceType:
 
 
 def named_types(api: Api, region: str, names: Sequence[str]) -> list[InstanceType]:
-    """Those that the region has, in the order given."""
+    """Returns those of the named types that the region has, in the order given."""
     found = {
         each.name: each
         for some in chunks(names, 100)
@@ -46,7 +46,7 @@ def named_types(api: Api, region: str, names: Sequence[str]) -> list[InstanceTyp
 
 
 def fitting_types(api: Api, region: str, group: NodeGroup, architecture: str | None) -> list[InstanceType]:
-    """The smallest that fits of each family and GPU model, the smallest first."""
+    """Returns the smallest type that fits the group from each family and GPU model, the smallest first."""
     wants_gpus = any(each.count for each in group.gpus)
     # One GPU model comes with one architecture. Otherwise it is x86, unless the user's image says arm64.
     architecture = architecture or (None if any(each.name for each in group.gpus) else X86)
@@ -72,7 +72,7 @@ def fitting_types(api: Api, region: str, group: NodeGroup, architecture: str | N
 
 
 def zones_offering(api: Api, region: str, names: Sequence[str]) -> dict[str, list[str]]:
-    """By type. Local and Wavelength zones are left out."""
+    """Returns the zones that sell each type, without Local and Wavelength zones."""
 
     def read() -> dict[str, list[str]]:
         zones: dict[str, list[str]] = {}

@@ -17,10 +17,11 @@ from ..._provision.description import (
     Finding,
     Library,
     ProviderDescription,
-    StorageScheme,
     Traits,
 )
-from ..._spec.model import ANY_REGION, Aws, ClusterSpec, GroupSettings
+from ..._spec.model import ANY_REGION, ClusterSpec, GroupSettings, with_provider_settings
+from ..._spec.syntax.values import StorageScheme
+from .settings import KEYS, RESERVED_PARAMETERS, AwsSettings
 
 if TYPE_CHECKING:
     from ..._base.context import Context
@@ -34,6 +35,9 @@ STATE_TIMEOUT = 900.0
 
 class AwsDescription(ProviderDescription):
     name = "aws"
+    title = "AWS"
+    keys = KEYS
+    group_keys = ("instance_profile", "run_instances")
     traits = Traits(
         adopts=True,
         has_spot_notices=True,
@@ -67,7 +71,7 @@ class AwsDescription(ProviderDescription):
         return AwsProvider(spec, context)
 
     def check(self, spec: ClusterSpec) -> Iterator[Finding]:
-        if spec.aws.ssm and (spec.ssh.jump or spec.ssh.proxy_command):
+        if AwsSettings.of(spec).ssm and (spec.ssh.jump or spec.ssh.proxy_command):
             yield (self.name, "ssm"), "cannot be used with `ssh.jump` or `ssh.proxy_command`; keep one of them"
         yield from _check_places(spec)
         head_can_stop = not spec.groups[0].spot or spec.holds_results  # Then it is requested so that it can.
@@ -78,38 +82,49 @@ class AwsDescription(ProviderDescription):
         mounts = {f"{mount.mode} {mount.source}" for mount in spec.file_mounts if not mount.is_local}
         buckets = {output.target for output in spec.outputs if not output.is_local}
         groups = [
-            [group.docker and group.docker.image, group.aws.instance_profile, group.aws.run_instances]
+            [
+                group.docker and group.docker.image,
+                AwsSettings.of(group).instance_profile,
+                AwsSettings.of(group).run_instances,
+            ]
             for group in spec.groups
         ]
-        parts = [*groups, sorted(mounts | buckets), bool(spec.aws.ssm)]
+        parts = [*groups, sorted(mounts | buckets), bool(AwsSettings.of(spec).ssm)]
         text = "".join(sorted({json.dumps(part, sort_keys=True) for part in parts}))
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     def states_tunnel(self, spec: ClusterSpec) -> bool | None:
-        return spec.aws.ssm
+        return AwsSettings.of(spec).ssm
 
     def tunnel_command(self, spec: ClusterSpec, region: str | None) -> str:
-        profile = spec.aws.profile
+        profile = AwsSettings.of(spec).profile
         where = [*(["--region", region] if region else []), *(["--profile", profile] if profile else [])]
         start = shlex.join(["aws", "ssm", "start-session", *where]).replace("%", "%%")
         return f"{start} --target %h --document-name AWS-StartSSHSession --parameters portNumber=%p"
 
     def check_route(self, spec: ClusterSpec, context: Context) -> None:
-        if spec.aws.ssm and not shutil.which("aws", path=context.environ.get("PATH")):
+        if AwsSettings.of(spec).ssm and not shutil.which("aws", path=context.environ.get("PATH")):
             raise MusterError("aws.ssm: install the AWS CLI and its Session Manager plugin on this machine first.")
 
     def from_job_controller(self, spec: ClusterSpec) -> ClusterSpec:
-        return replace(spec, aws=replace(spec.aws, profile=None, ssm=None))
+        return with_provider_settings(spec, self.name, replace(AwsSettings.of(spec), profile=None, ssm=None))
 
     def without_spot_options(self, spec: ClusterSpec) -> ClusterSpec:
         def cleared(group: GroupSettings) -> GroupSettings:
-            return replace(group, aws=_without_market_options(group.aws))
+            return with_provider_settings(group, self.name, _without_market_options(AwsSettings.of(group)))
 
-        workers = {name: cleared(group) for name, group in spec.workers.items()}
-        return replace(spec, head=cleared(spec.head), workers=workers, aws=_without_market_options(spec.aws))
+        spec = replace(
+            spec, head=cleared(spec.head), workers={name: cleared(own) for name, own in spec.workers.items()}
+        )
+        return with_provider_settings(spec, self.name, _without_market_options(AwsSettings.of(spec)))
+
+    def refused_settings(self) -> Iterator[tuple[str, str]]:
+        for path, harmless, instead in RESERVED_PARAMETERS:
+            unless = f", unless `{json.dumps(harmless[0])}`" if harmless else ""
+            yield f"`aws.run_instances.{path}`{unless}", instead
 
 
-def _without_market_options(settings: Aws) -> Aws:
+def _without_market_options(settings: AwsSettings) -> AwsSettings:
     kept = {key: value for key, value in settings.run_instances.items() if key != "InstanceMarketOptions"}
     return replace(settings, run_instances=kept)
 

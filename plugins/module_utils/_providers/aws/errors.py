@@ -54,6 +54,7 @@ _SPOT_ROLE_ADVICE = (
 
 
 def classify(action: str, code: str, message: str) -> ProvisionError:
+    """Returns the error that one of AWS's codes stands for, with advice in its text."""
     kind = NoAnswerError if code in THROTTLED else _CLASS_OF_CODE.get(code, ProvisionError)
     # Two codes have a second meaning, which only their text gives away.
     if code == "InvalidParameterValue" and "Invalid IAM Instance Profile" in message:

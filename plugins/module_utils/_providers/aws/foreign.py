@@ -25,6 +25,7 @@ _THEIR_TAGS = (
 
 
 def query_foreign(api: Api, region: str, name: str) -> list[ForeignCluster]:
+    """Returns the region's clusters of `ray up` or SkyPilot that their user would know by this name."""
     on_cloud = re.sub(r"[._]", "-", name.lower())  # as SkyPilot spells it, before the user's hash
     wanted = {
         f"tag:{_NAME}": dict.fromkeys((literal(name), literal(on_cloud), f"{literal(on_cloud)}-*")),
@@ -42,7 +43,7 @@ def query_foreign(api: Api, region: str, name: str) -> list[ForeignCluster]:
 
 
 def adopt_instances(api: Api, foreign: ForeignCluster, new_tags: Mapping[str, Mapping[str, str]]) -> None:
-    """Their tags go last, in one call, so an adoption that is interrupted can be repeated."""
+    """Sets our tags, and then removes the other tool's in one call, so that an interruption can be repeated."""
 
     def retag(node: Node) -> None:
         instances.set_tags(api, foreign.region, [node.id], {**new_tags[node.id], instances.ADOPTED_FROM: foreign.name})
@@ -78,7 +79,7 @@ def _claim_to_be_head(node: Node) -> tuple[bool, bool, bool, bool, bool, float, 
 
 
 def _numbered(workers: Sequence[Node]) -> list[Node]:
-    """One group if they are alike, and else a group for each type and market."""
+    """Puts workers into one group if they are alike, and else into a group for each type and market."""
     kinds = [f"{node.instance_type}{'-spot' if node.spot else ''}".replace(".", "-") for node in workers]
     counts: Counter[str] = Counter()
     numbered = []
@@ -90,7 +91,7 @@ def _numbered(workers: Sequence[Node]) -> list[Node]:
 
 
 def _described(api: Api, region: str, nodes: Sequence[Node]) -> list[Node]:
-    """With the hardware, price and login that a node of ours has in its tags."""
+    """Adds the hardware, price and login that a node of ours has in its tags."""
     names = sorted({node.instance_type or "" for node in nodes})
     hardware = {each.name: each.hardware for each in catalog.named_types(api, region, names)}
 

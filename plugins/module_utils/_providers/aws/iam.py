@@ -19,7 +19,7 @@ _TRUST = {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Act
 
 
 def role_name(cluster: str) -> str:
-    """Within IAM's 64 characters, and unlike any name that a person would choose."""
+    """Returns the name of a cluster's role: within IAM's 64 characters, and unlike any that a person would choose."""
     return f"muster-{cluster[:48]}-{hashlib.sha256(cluster.encode()).hexdigest()[:8]}"
 
 
@@ -28,7 +28,10 @@ def call(api: Api, action: str, **params: Any) -> Json:
 
 
 def create_role(api: Api, cluster: str, tags: Mapping[str, str], boundary: str | None) -> bool:
-    """Says whether it is new. The role is made first and deleted last, so listing roles finds whatever is left."""
+    """Creates a role and its instance profile, and returns whether the role is new.
+
+    The role is made first and deleted last, so that listing roles finds whatever is left.
+    """
     name, trust = role_name(cluster), json.dumps(policies.document([_TRUST]))
     maker = tags.get(policies.CONTROLLER_TAG)
     path = policies.job_role_path(cluster, maker) if maker else f"{policies.ROLE_PATH}{cluster}/"
@@ -53,6 +56,8 @@ def list_roles(api: Api, cluster: str | None) -> dict[str, str | None]:
 
 
 def empty_role(api: Api, name: str) -> None:
+    """Deletes a role's instance profile and inline policies, after which the role can be deleted."""
+
     def delete_profile() -> None:
         # An absent profile has no path, so a policy that names ours denies this. DeleteRole fails if it is there.
         which = {"InstanceProfileName": name}

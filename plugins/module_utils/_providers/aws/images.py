@@ -35,6 +35,8 @@ class Image:
 
 
 def read_image(api: Api, region: str, image_id: str) -> Image:
+    """Returns an image's details. Raises RegionError if the region does not have it."""
+
     def read() -> Image:
         gone = ("InvalidAMIID.NotFound", "InvalidAMIID.Unavailable")
         found = api.ec2(region, "DescribeImages", ok=gone, ImageIds=[image_id]).get("Images")
@@ -61,6 +63,7 @@ def read_image_if_any(api: Api, region: str, image_id: str) -> Image | None:
 
 
 def stock_image(api: Api, region: str, instance_type: InstanceType) -> Image:
+    """Returns the current Ubuntu or GPU image for a type. Raises RegionError if there is none."""
     path = _STOCK.get((instance_type.architecture, instance_type.has_nvidia_gpu))
     if path is None:
         raise RegionError(f"There is no default image for {instance_type.name}: state `image`")

@@ -1,12 +1,17 @@
-"""EC2's instances as nodes, and the calls on those that exist."""
+"""EC2's instances as nodes, and the calls on those that exist, their tags included."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..._provision import tags
 from ..._provision.types import POWERED_OFF, Node, NodeState
+from ..._spec.model import ClusterSpec
 from .api import Api, Json, chunks, filters, literal, tag_list, tags_of
+
+# Digests of the keys that came from the spec, so that one which leaves the spec can leave the instance.
+_APPLIED = "muster-user-tags"
 
 ADOPTED_FROM = "muster-adopted-from"
 
@@ -33,7 +38,7 @@ def describe(api: Api, region: str | None, wanted: list[Json]) -> list[Json]:
 
 
 def describe_by(api: Api, region: str | None, name: str, values: Sequence[str]) -> list[Json]:
-    """By a filter, for which an unknown value is no error."""
+    """Describes instances by a filter, for which an unknown value is no error."""
     return [
         each for some in chunks(values, _MAX_FILTER_VALUES) for each in describe(api, region, filters({name: some}))
     ]
@@ -96,3 +101,32 @@ def delete_tags(api: Api, region: str | None, ids: Sequence[str], keys: Iterable
     named = [{"Key": key} for key in keys]
     for some in chunks(ids) if named else ():  # With no tag named, EC2 would delete them all.
         api.ec2(region, "DeleteTags", Resources=some, Tags=named)
+
+
+def user_tags(spec: ClusterSpec) -> dict[str, str]:
+    """Returns the spec's `tags`, with one of ours that records their keys."""
+    return {**spec.tags, _APPLIED: " ".join(sorted(map(_digest, spec.tags)))} if spec.tags else {}
+
+
+def update_user_tags(api: Api, spec: ClusterSpec, nodes: Sequence[Node], check: bool) -> bool:
+    """Makes the spec's `tags` hold on instances and volumes, and returns whether any differed. Others' tags stay."""
+    wanted = user_tags(spec)
+    dropped = {key for node in nodes for key in _applied_keys(node) if key not in wanted}
+    stale = [node for node in nodes if dropped & node.tags.keys() or not wanted.items() <= node.tags.items()]
+    if stale and not check:
+        # Volumes first: the instances' tags are what tells the next launch that there is work left.
+        volumes = [volume for node in stale for volume in node.details["volumes"].split()]
+        for ids in (volumes, [node.id for node in stale]):
+            delete_tags(api, nodes[0].region, ids, sorted(dropped))
+            if wanted:
+                set_tags(api, nodes[0].region, ids, wanted)
+    return bool(stale)
+
+
+def _applied_keys(node: Node) -> list[str]:
+    digests = node.tags.get(_APPLIED, "").split()
+    return [key for key in node.tags if key == _APPLIED or _digest(key) in digests] if digests else []
+
+
+def _digest(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:7]

@@ -1,6 +1,6 @@
-"""The rights of the controller of managed jobs, which makes roles for its jobs and must gain nothing by that.
+"""The rights of a job controller, which makes roles for its jobs and must gain nothing by that.
 
-Those roles get a permissions boundary: a policy that is made with the controller, and that it cannot change.
+Those roles get a permissions boundary: a policy that is made with the job controller, and that it cannot change.
 policies.controller_statements has the reasoning.
 """
 
@@ -22,24 +22,25 @@ _MOST_NAMED = 10  # A role's policies may have 10,240 characters in all, so more
 
 
 def calling(api: Api) -> str | None:
-    """The role of the job controller that this process runs on, if it does."""
+    """Returns the role of the job controller that this process runs on, or None on any other machine."""
     found = _OUR_ROLE.fullmatch(api.identity()) if api.may_be_a_role else None
     return found[1] if found else None
 
 
 def own_tags(api: Api) -> dict[str, str]:
+    """Returns the tag that a job controller must put on all that it makes; none on any other machine."""
     role = calling(api)
     return {policies.CONTROLLER_TAG: role} if role else {}
 
 
 def required_boundary(api: Api) -> str | None:
-    """That which the caller must give each role that it makes."""
+    """Returns the permissions boundary that a job controller must give each role that it makes."""
     role = calling(api)
     return policies.boundary_in(iam.read_policy(api, role, iam.CONTROLLER)) if role else None
 
 
 def grant(api: Api, cluster: str, current: Json | None, regions: Callable[[], Sequence[str]], check: bool) -> bool:
-    """Gives the cluster's role a controller's policy in place of `current`. Says whether that is a change."""
+    """Gives a cluster's role a job controller's policy in place of `current`, and returns whether that changes it."""
     role, partition = iam.role_name(cluster), api.identity().split(":")[1]
     own, fallback = _boundary_arn(api, role), f"arn:{partition}:iam::aws:policy/AmazonS3FullAccess"
 
@@ -94,7 +95,7 @@ def _earlier_jobs(api: Api, regions: Sequence[str]) -> list[str]:
 
 
 def delete_boundary(api: Api, role: str) -> bool:
-    """Says whether it is gone, which it cannot be while a job's role has it. Most roles never had one."""
+    """Deletes a role's boundary policy, if it has one. Returns False while a job's role still uses it."""
     if calling(api):
         return True
     ok = (*iam.GONE, *iam.DENIED, "DeleteConflict")
@@ -102,7 +103,7 @@ def delete_boundary(api: Api, role: str) -> bool:
 
 
 def delete_remains(api: Api, role: str) -> None:
-    """Of a controller that was taken down before a cluster of its jobs was."""
+    """Deletes the boundary and empty role of a job controller that was taken down before its jobs' clusters."""
     with suppress(DeniedError):
         if not calling(api) and not iam.read_policy(api, role, iam.CONTROLLER) and delete_boundary(api, role):
             iam.delete_role(api, role)

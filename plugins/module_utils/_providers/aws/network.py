@@ -11,6 +11,7 @@ from ..._provision.errors import ClusterConflictError, RegionError, RequestError
 from ..._provision.types import Node
 from ..._spec.model import ClusterSpec
 from .api import Api, Json, filters, literal
+from .settings import AwsSettings
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Network:
     given_groups: tuple[str, ...]  # the IDs of aws.security_groups
 
     def obstacle(self, zone: str, count: int) -> str | None:
+        """Says why `count` nodes cannot go into this zone, or None if they can."""
         if zone not in self.subnets:
             return f"No usable subnet in this zone: {self.unusable.get(zone, f'{self.vpc} has none to use here')}"
         if self.subnets[zone].free_addresses < count:
@@ -39,24 +41,24 @@ class Network:
 
 
 def needs_public_address(spec: ClusterSpec) -> bool:
-    return not (spec.ssh.internal_ips or spec.ssh.jump or spec.ssh.proxy_command or spec.aws.ssm)
+    return not (spec.ssh.internal_ips or spec.ssh.jump or spec.ssh.proxy_command or AwsSettings.of(spec).ssm)
 
 
 def read_network(api: Api, spec: ClusterSpec, region: str, existing: Sequence[Node]) -> Network:
-    """New nodes of a cluster that exists go into its subnet."""
+    """Returns the network for new nodes: the cluster's own, if it exists. Raises RegionError or RequestError."""
     own_subnet = [existing[0].details["subnet"]] if existing else []
     return api.cached(("network", region, *own_subnet), lambda: _read(api, spec, region, own_subnet))
 
 
 def check_same_network(api: Api, spec: ClusterSpec, nodes: Sequence[Node]) -> None:
-    """Refuses a spec whose VPC or subnets are not those of the cluster."""
+    """Raises ClusterConflictError if the spec's VPC or subnets are not those of the cluster."""
     region, details = nodes[0].region, nodes[0].details
-    wrong = None
-    if spec.aws.subnets and details["subnet"] not in spec.aws.subnets:
+    wrong, settings = None, AwsSettings.of(spec)
+    if settings.subnets and details["subnet"] not in settings.subnets:
         wrong = f"is in {details['subnet']}, which aws.subnets does not list"
-    elif spec.aws.vpc not in (None, details["vpc"]):
-        named = api.cached(("vpcs", region), lambda: _named_vpcs(api, region, spec.aws.vpc or ""))
-        wrong = None if details["vpc"] in named else f"is in {details['vpc']}, and aws.vpc is {spec.aws.vpc}"
+    elif settings.vpc not in (None, details["vpc"]):
+        named = api.cached(("vpcs", region), lambda: _named_vpcs(api, region, settings.vpc or ""))
+        wrong = None if details["vpc"] in named else f"is in {details['vpc']}, and aws.vpc is {settings.vpc}"
     if wrong:
         raise ClusterConflictError(
             f"Cluster {spec.name} {wrong}. An instance cannot move to another network: restore the earlier value, "
@@ -77,11 +79,11 @@ def given_groups(api: Api, spec: ClusterSpec, region: str | None, vpc: str | Non
             raise RegionError(f"{vpc or region} has no security group {given}")
         return dict(found[0])
 
-    return api.cached(("groups", region, vpc), lambda: in_parallel(find, spec.aws.security_groups))
+    return api.cached(("groups", region, vpc), lambda: in_parallel(find, AwsSettings.of(spec).security_groups))
 
 
 def _read(api: Api, spec: ClusterSpec, region: str, own_subnet: Sequence[str]) -> Network:
-    subnet_ids = own_subnet or spec.aws.subnets
+    subnet_ids = own_subnet or AwsSettings.of(spec).subnets
     vpc = None if own_subnet else _stated_vpc(api, spec, region)
     subnets = _subnets(api, region, {"subnet-id": subnet_ids}) if subnet_ids else None
     if subnets is not None:
@@ -106,13 +108,14 @@ def _named_vpcs(api: Api, region: str | None, name: str) -> list[str]:
 
 
 def _stated_vpc(api: Api, spec: ClusterSpec, region: str) -> str | None:
-    if not spec.aws.vpc:
+    settings = AwsSettings.of(spec)
+    if not settings.vpc:
         return None
-    found = _named_vpcs(api, region, spec.aws.vpc)
+    found = _named_vpcs(api, region, settings.vpc)
     if len(found) > 1:
-        raise RequestError(f"{region} has several VPCs named {spec.aws.vpc}: {', '.join(found)}. Give aws.vpc an ID.")
+        raise RequestError(f"{region} has several VPCs named {settings.vpc}: {', '.join(found)}. Give aws.vpc an ID.")
     if not found:
-        raise RegionError(f"{region} has no VPC {spec.aws.vpc}")
+        raise RegionError(f"{region} has no VPC {settings.vpc}")
     return found[0]
 
 
@@ -163,7 +166,7 @@ def _to_subnet(subnet: Json, tables: Sequence[Json]) -> Subnet:
 
 
 def _choose(subnets: Sequence[Subnet], public: bool) -> tuple[dict[str, Subnet], dict[str, str]]:
-    """For nodes with no public address: a subnet that reaches the internet, and then a private one."""
+    """Picks one subnet a zone. Nodes with no public address prefer one with a way out, and then a private one."""
     usable, unusable = {}, {}
     for subnet in sorted(subnets, key=lambda s: (public or s.has_way_out, not s.is_public, s.free_addresses, s.id)):
         if public and not subnet.is_public:

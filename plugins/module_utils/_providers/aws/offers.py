@@ -15,6 +15,7 @@ from .api import Api
 from .catalog import InstanceType
 from .images import Image
 from .network import read_network
+from .settings import AwsSettings
 
 DEFAULT_DISK_GB = 128
 _TYPES_BY_NEED = 5  # how many of the cheapest are tried
@@ -32,19 +33,24 @@ class Reservation:
 
 
 def read_reservation(api: Api, spec: ClusterSpec, region: str) -> Reservation | None:
+    """Returns the spec's capacity reservation, if it names one. Raises RequestError unless it is active."""
+    settings = AwsSettings.of(spec)
+
     def read() -> Reservation:
-        reply = api.ec2(region, "DescribeCapacityReservations", CapacityReservationIds=[spec.aws.reservation])
+        reply = api.ec2(region, "DescribeCapacityReservations", CapacityReservationIds=[settings.reservation])
         found = reply["CapacityReservations"][0]
         if found["State"] != "active":
-            raise RequestError(f"aws.reservation {spec.aws.reservation} is {found['State']}, not active.")
+            raise RequestError(f"aws.reservation {settings.reservation} is {found['State']}, not active.")
         is_block = found.get("ReservationType") == "capacity-block"
         return Reservation(found["CapacityReservationId"], found["AvailabilityZone"], found["InstanceType"], is_block)
 
-    return api.cached(("reservation", region), read) if spec.aws.reservation else None
+    return api.cached(("reservation", region), read) if settings.reservation else None
 
 
 @dataclass(frozen=True)
 class OfferQuery:
+    """Reads one region's types, images, prices, quotas and subnets at once, and joins them into a group's offers."""
+
     api: Api
     spec: ClusterSpec
     region: str
@@ -92,7 +98,7 @@ class OfferQuery:
         return [*(offers if wanted else _cheapest_types(offers)), *missing]
 
     def _wanted_names(self, reservation: Reservation | None) -> Sequence[str]:
-        """Empty when the group asks by need."""
+        """Returns the types to offer, or none when the group asks by CPUs, memory or GPUs."""
         group = self.group
         if self.recorded and self.recorded.instance_type:
             return [self.recorded.instance_type]

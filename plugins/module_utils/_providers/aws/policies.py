@@ -1,4 +1,4 @@
-"""IAM policies: what a user needs, what the controller of managed jobs does, and what a cluster's nodes do."""
+"""IAM policies: what a user needs, what a job controller does, and what a cluster's nodes do."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from ..._provision import tags
 from ..._spec.model import ClusterSpec
 from .api import Json
+from .settings import AwsSettings
 
 ROLE_PATH = "/muster/"
 CONTROLLER_TAG = "muster-controller"  # on all that a job controller makes: the name of its role
@@ -48,7 +49,7 @@ def _allow(sid: str, service: str, actions: str, resources: Iterable[str] = ("*"
 
 
 def user_statements(partition: str = "aws") -> list[Json]:
-    """docs/iam-policy.json holds these. Those whose Sid starts with `Optional` serve one feature each."""
+    """Returns a user's rights, as in docs/iam-policy.json. A Sid that starts with `Optional` serves one feature."""
     arn = f"arn:{partition}"
     is_ours = {f"aws:ResourceTag/{tags.CLUSTER}": "false"}
     return [
@@ -72,10 +73,11 @@ def job_role_path(cluster: str, controller_role: str) -> str:
 
 
 def controller_statements(role: str, boundary: str, partition: str) -> list[Json]:
-    """A job controller changes only what it made, since whoever can change an instance can use that instance's role.
+    """Returns a job controller's rights.
 
-    It writes only into roles that have the boundary. Passing a role cannot be made to depend on a boundary, so it
-    passes only those under a path where it can create no other kind. Its own role is not under that path.
+    It changes only what it made, since whoever can change an instance can use that instance's role. It writes only into
+    roles that have the boundary. Passing a role cannot be made to depend on a boundary, so it passes only those under a
+    path where it can create no other kind. Its own role is not under that path.
     """
     arn, path = f"arn:{partition}", job_role_path("*", role)
     untagged = {f"aws:RequestTag/{CONTROLLER_TAG}": role}  # What it made without its tag, it could never delete.
@@ -97,13 +99,14 @@ def controller_statements(role: str, boundary: str, partition: str) -> list[Json
 
 
 def boundary_in(controller_policy: Json | None) -> str | None:
+    """Returns the boundary that a job controller's policy demands of the roles that it writes."""
     statements = (controller_policy or {}).get("Statement", ())
     found = (each["Condition"]["StringEquals"] for each in statements if each.get("Sid") == _BOUNDED)
     return next((str(condition["iam:PermissionsBoundary"]) for condition in found), None)
 
 
 def boundary_statements(controller_role: str) -> list[Json]:
-    """The most that the nodes of a controller's jobs can be given."""
+    """Returns the most that the nodes of a job controller's jobs can be given."""
     return [
         _allow("Buckets", "s3", f"{_LIST_BUCKETS} {_READ_OBJECTS} {_WRITE_OBJECTS}"),
         _allow("Images", "ecr", f"GetAuthorizationToken {_PULL}"),
@@ -112,7 +115,7 @@ def boundary_statements(controller_role: str) -> list[Json]:
 
 
 def earlier_job_statements(clusters: Sequence[str], partition: str) -> list[Json]:
-    """For clusters that have neither the controller's tag nor its path. Their roles can be used, but not written to."""
+    """Returns the rights over clusters that lack the job controller's tag and path. They write to no role."""
     roles = [each for name in clusters for each in _roles_under(f"arn:{partition}", f"{ROLE_PATH}{name}/")]
     names = {f"aws:ResourceTag/{tags.CLUSTER}": [f"{name}{end}" for name in clusters for end in ("", tags.RETIRED)]}
     return [_allow("Change", "ec2", _CHANGE_ALL, StringLike=names), _allow("UseRoles", "iam", _USE_ROLES, roles)]
@@ -157,12 +160,12 @@ def _roles_under(arn: str, path: str) -> list[str]:
 
 
 def node_statements(spec: ClusterSpec, partition: str) -> list[Json]:
-    """The spec's buckets, its ECR repositories and Session Manager, and nothing else."""
+    """Returns the nodes' rights: the spec's buckets, its ECR repositories and Session Manager, and nothing else."""
     return [*_bucket_statements(spec, partition), *_registry_statements(spec, partition), *_agent_statements(spec)]
 
 
 def ending_statements(cluster: str, partition: str) -> list[Json]:
-    """For nodes that delete themselves through the API."""
+    """Returns the rights of nodes that delete themselves through the API."""
     resources = [f"arn:{partition}:ec2:*:*:{kind}/*" for kind in ("instance", "spot-instances-request")]
     own = {f"aws:ResourceTag/{tags.CLUSTER}": cluster}
     return [_allow("EndOwnCluster", "ec2", _END, resources, StringEquals=own)]
@@ -196,4 +199,4 @@ def _registry_statements(spec: ClusterSpec, partition: str) -> list[Json]:
 def _agent_statements(spec: ClusterSpec) -> list[Json]:
     channels = "CreateControlChannel CreateDataChannel OpenControlChannel OpenDataChannel"
     agent = [_allow("RegisterAgent", "ssm", "UpdateInstanceInformation"), _allow("Sessions", "ssmmessages", channels)]
-    return agent if spec.aws.ssm else []
+    return agent if AwsSettings.of(spec).ssm else []

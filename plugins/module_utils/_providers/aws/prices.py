@@ -38,6 +38,8 @@ Prices = dict[tuple[str, str | None], float]  # by type and zone; an on-demand p
 
 
 def read_prices(api: Api, region: str, names: Sequence[str], spot: bool) -> Prices:
+    """Returns dollars an hour by type and zone, or none with a warning if they cannot be read."""
+
     def read() -> Prices:
         try:
             return (_spot_prices if spot else _on_demand_prices)(api, region, names)
@@ -56,6 +58,8 @@ def quota_code(instance_type: str, spot: bool) -> str | None:
 
 
 def read_quota(api: Api, region: str, code: str) -> float | None:
+    """Returns a quota in vCPUs, or None if it cannot be read."""
+
     def read() -> float | None:
         try:
             reply = api.call("service-quotas", region, "GetServiceQuota", ServiceCode="ec2", QuotaCode=code)

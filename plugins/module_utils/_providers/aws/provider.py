@@ -26,21 +26,24 @@ from ..._spec.model import ANY_REGION, ClusterSpec, NodeGroup
 from . import autostop, catalog, checks, foreign, iam, images, instances, roles, security_groups, spot
 from .api import FALLBACK_REGION, Api
 from .description import AWS
+from .instances import update_user_tags
 from .network import Network, check_same_network, read_network
 from .offers import OfferQuery, read_reservation
 from .request import LaunchResources, instance_tags, run_instances_request
 from .resources import Resources, placement_group_name
-from .user_tags import update_user_tags
+from .settings import AwsSettings
 
 _ASSUMED_ROLE = re.compile(r"arn:([^:]+):sts::(\d+):assumed-role/([^/]+)/.*")
 
 
 class AwsProvider(Provider):
+    """Clusters of EC2 instances. See the protocols in _provision/protocol.py for what each method does."""
+
     description = AWS
 
     def __init__(self, spec: ClusterSpec, context: Context) -> None:
         self._spec = spec
-        self._api = Api(spec.aws.profile, context)
+        self._api = Api(AwsSettings.of(spec).profile, context)
         self._roles = roles.Roles(self._api, self.enabled_regions)
         self._resources = Resources(self._api, self._roles)
 
@@ -90,7 +93,7 @@ class AwsProvider(Provider):
         steps: list[Callable[[ProvisionConfig], object]] = [self._groups, self._roles.prepare]
         if any(group.spot for group in config.spec.groups):
             steps.append(partial(spot.should_be_stoppable, self._api))  # Its refusal comes before any node.
-        if config.spec.aws.placement_group is True:
+        if AwsSettings.of(config.spec).placement_group is True:
             steps.append(self._resources.ensure_placement_group)
         in_parallel(lambda step: step(config), steps)
 
@@ -191,11 +194,13 @@ class AwsProvider(Provider):
         )
 
     def _handle_missing(self, config: ProvisionConfig, batch: Batch, error: NotYetError) -> None:
-        """Something that the request names is unknown to EC2. Only what we have just made is worth waiting for."""
-        aws = batch.group.aws
+        """Raises for something of the user's that EC2 does not know. What we have just made is waited for."""
+        settings = AwsSettings.of(batch.group)
         if error.code == "InvalidGroup.NotFound":
             self._resources.forget_group(config.region)  # A rival's rollback may have deleted it.
-        elif error.code == "InvalidParameterValue" and aws.instance_profile:
-            raise RequestError(f"EC2 knows no instance profile {aws.instance_profile}. Check aws.instance_profile.")
-        elif error.code == "InvalidPlacementGroup.Unknown" and isinstance(aws.placement_group, str):
-            raise RegionError(f"{config.region} has no placement group {aws.placement_group}")
+        elif error.code == "InvalidParameterValue" and settings.instance_profile:
+            raise RequestError(
+                f"EC2 knows no instance profile {settings.instance_profile}. Check aws.instance_profile."
+            )
+        elif error.code == "InvalidPlacementGroup.Unknown" and isinstance(settings.placement_group, str):
+            raise RegionError(f"{config.region} has no placement group {settings.placement_group}")

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..._provision import tags
+from ..._provision.errors import RequestError
 from ..._provision.types import Batch, ProvisionConfig
-from ..._spec.model import merge_mappings
+from ..._spec.model import ClusterSpec, merge_mappings
+from ..boot_timers import boot_timers
 from . import autostop
 from .api import Json, tag_list
+from .description import STATE_TIMEOUT
 from .images import Image
+from .instances import user_tags
 from .network import needs_public_address
 from .offers import Reservation
 from .roles import profile_reference
-from .user_data import user_data
-from .user_tags import user_tags
+from .settings import AwsSettings
+
+_MAX_USER_DATA = 16384
+# They would take the dpkg lock while setup runs.
+_MASK_APT_TIMERS = "systemctl mask --runtime apt-daily.timer apt-daily-upgrade.timer >/dev/null 2>&1 || true"
 
 _ONE_TIME_SPOT = {
     "MarketType": "spot",
@@ -31,6 +39,8 @@ _STOPPABLE_SPOT = {
 
 @dataclass(frozen=True)
 class LaunchResources:
+    """What must exist or be chosen before a RunInstances call."""
+
     image: Image
     subnet: str
     groups: Sequence[str]
@@ -42,6 +52,7 @@ class LaunchResources:
 
 
 def instance_tags(config: ProvisionConfig, batch: Batch, resources: LaunchResources) -> dict[str, str]:
+    """Returns every tag of the batch's instances: ours, the user's and `Name`."""
     spec, spot = config.spec, batch.offer.spot
     terminate, keep_disks = autostop.deletes_itself(config), autostop.holds_results(config)
     marks = {
@@ -53,8 +64,8 @@ def instance_tags(config: ProvisionConfig, batch: Batch, resources: LaunchResour
 
 
 def run_instances_request(config: ProvisionConfig, batch: Batch, resources: LaunchResources) -> Json:
-    """Our defaults, then `aws.run_instances`, then what must hold whatever that says."""
-    extra = batch.group.aws.run_instances
+    """Builds the request from our defaults, then `aws.run_instances`, then what must hold whatever that says."""
+    extra = AwsSettings.of(batch.group).run_instances
     request = merge_mappings(merge_mappings(_defaults(batch, resources), extra), _fixed(config, batch, resources))
     request["BlockDeviceMappings"] = _disks(batch, resources.image, extra.get("BlockDeviceMappings", ()))
     request["NetworkInterfaces"] = _interfaces(config, resources, extra.get("NetworkInterfaces") or [{}])
@@ -113,3 +124,13 @@ def _interfaces(config: ProvisionConfig, resources: LaunchResources, extra: Sequ
     public = {"AssociatePublicIpAddress": True} if needs_public_address(config.spec) else {}
     usual = {"Groups": list(resources.groups), "DeleteOnTermination": True, **public}
     return [{"DeviceIndex": index, **usual, **own, "SubnetId": resources.subnet} for index, own in enumerate(extra)]
+
+
+def user_data(spec: ClusterSpec, public_keys: Sequence[str]) -> str:
+    """Returns the cloud-config of a new instance: public keys and boot timers. Raises RequestError if too long."""
+    at_each_boot = [["sh", "-c", _MASK_APT_TIMERS], *boot_timers(spec.autostop, STATE_TIMEOUT)]
+    keys = {"ssh_authorized_keys": list(public_keys)} if public_keys else {}
+    text = "#cloud-config\n" + json.dumps({**keys, "bootcmd": at_each_boot}, indent=1, ensure_ascii=False) + "\n"
+    if len(text.encode()) > _MAX_USER_DATA:
+        raise RequestError(f"The SSH keys take more than EC2's {_MAX_USER_DATA} bytes of user data. List fewer.")
+    return text

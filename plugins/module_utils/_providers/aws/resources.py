@@ -11,18 +11,21 @@ from .api import Api, Json, tag_list, tags_of
 from .description import READ_LAG
 from .instances import ours
 from .roles import Roles
+from .settings import AwsSettings
 
 _GROUP, _PLACEMENT, _ROLE = "security group", "placement group", "role and instance profile"
 _SPOT_REQUEST = "spot request"
 
 
 def placement_group_name(config: ProvisionConfig) -> str | None:
-    """Ours is named after its zone, because a group with members refuses any other."""
-    stated = config.spec.aws.placement_group
+    """Returns the placement group to launch in. Ours is named after its zone, since a group has only one."""
+    stated = AwsSettings.of(config.spec).placement_group
     return f"muster-{config.spec.name}-{config.zone}" if stated is True else stated or None
 
 
 class Resources:
+    """Creates, lists and deletes a cluster's resources, including new ones that listings do not show yet."""
+
     def __init__(self, api: Api, roles: Roles) -> None:
         self._api = api
         self._known: set[Resource] = set()  # made by this process, which a listing may not show yet

@@ -12,6 +12,7 @@ from . import autostop, iam, job_controller, policies
 from .api import Api, Json
 from .iam import role_name
 from .security_groups import resource_tags
+from .settings import AwsSettings
 
 
 def profile_reference(profile: str) -> Json:
@@ -19,7 +20,8 @@ def profile_reference(profile: str) -> Json:
 
 
 def check_same_profiles(spec: ClusterSpec, nodes: Sequence[Node]) -> None:
-    stated = {group.name: group.aws.instance_profile for group in spec.groups}
+    """Raises ClusterConflictError if a node has another instance profile than the spec states."""
+    stated = {group.name: AwsSettings.of(group).instance_profile for group in spec.groups}
     for node in nodes:
         wanted, actual = (stated.get(node.group) or "").rpartition("/")[2], node.details["profile"]
         if wanted and actual and wanted != actual:
@@ -30,7 +32,10 @@ def check_same_profiles(spec: ClusterSpec, nodes: Sequence[Node]) -> None:
 
 
 class Roles:
-    """The rights that the spec needs must be had. The right to end the cluster may be done without."""
+    """Keeps clusters' roles in step with their specs.
+
+    Failing to grant what the spec needs is an error. Failing to grant the right to end the cluster is a warning.
+    """
 
     def __init__(self, api: Api, regions: Callable[[], Sequence[str]]) -> None:
         self._api, self._regions = api, regions
@@ -44,7 +49,7 @@ class Roles:
         """The user's profile, else the one that the group's nodes have, else ours if the spec needs any right."""
         name = config.spec.name
         if not _takes_ours(config, group):
-            return group.aws.instance_profile or _siblings_profile(config, group)
+            return AwsSettings.of(group).instance_profile or _siblings_profile(config, group)
         if _needs_role(config):
             return role_name(name)
         if name in self._cannot_end:
@@ -52,7 +57,7 @@ class Roles:
         return role_name(name) if _should_end(config) else _siblings_profile(config, group)
 
     def prepare(self, config: ProvisionConfig) -> None:
-        """Before nodes are created."""
+        """Creates the role and its policies, if the nodes that are about to be launched need them."""
         if any(_takes_ours(config, group) for group in config.spec.groups):
             self._grant_needed(config, check=False)
             if _should_end(config):
@@ -113,6 +118,7 @@ class Roles:
         return tuple(found)
 
     def delete(self, cluster: str) -> None:
+        """Deletes a cluster's role, unless the roles of its jobs still use its boundary."""
         api, role = self._api, role_name(cluster)
         self.made.discard(cluster)
         self._new.discard(cluster)
@@ -221,6 +227,7 @@ def _with_our_profile(config: ProvisionConfig) -> list[Node]:
 
 
 def _takes_ours(config: ProvisionConfig, group: NodeGroup) -> bool:
-    if group.aws.instance_profile or "IamInstanceProfile" in group.aws.run_instances:
+    settings = AwsSettings.of(group)
+    if settings.instance_profile or "IamInstanceProfile" in settings.run_instances:
         return False
     return _siblings_profile(config, group) in (None, role_name(config.spec.name))

@@ -13,6 +13,7 @@ from ..._spec.model import ClusterSpec
 from . import job_controller
 from .api import Api, Json, filters, tag_list, tags_of
 from .network import given_groups
+from .settings import AwsSettings
 
 MAX_RULES = 60
 _ANYWHERE = "0.0.0.0/0"
@@ -31,13 +32,14 @@ def group_name(cluster: str) -> str:
 
 
 def resource_tags(api: Api, spec: ClusterSpec) -> dict[str, str]:
+    """Returns the tags of everything that is made for the cluster."""
     return {**spec.tags, tags.CLUSTER: spec.name, tags.VERSION: str(tags.FORMAT), **job_controller.own_tags(api)}
 
 
 def wanted_rules(spec: ClusterSpec, group_id: str) -> set[Rule]:
     port = spec.ssh.port or 22
     # Session Manager comes in through its agent, so SSH needs no rule.
-    ssh_from = spec.ssh.allow_from or (() if spec.aws.ssm else (_ANYWHERE,))
+    ssh_from = spec.ssh.allow_from or (() if AwsSettings.of(spec).ssm else (_ANYWHERE,))
     return {
         Rule(_EVERY_PROTOCOL, None, None, group_id),
         *(Rule("tcp", port, port, peer) for peer in ssh_from),
@@ -46,6 +48,7 @@ def wanted_rules(spec: ClusterSpec, group_id: str) -> set[Rule]:
 
 
 def ensure_group(api: Api, spec: ClusterSpec, region: str | None, vpc: str) -> str:
+    """Creates or finds the cluster's group, and returns its ID. Raises RequestError if another's has that name."""
     name = group_name(spec.name)
 
     def create_or_find() -> str:
@@ -74,11 +77,11 @@ def ensure_group(api: Api, spec: ClusterSpec, region: str | None, vpc: str) -> s
 
 
 def open_ports(api: Api, spec: ClusterSpec, nodes: Sequence[Node], check: bool) -> bool:
+    """Makes the nodes' groups and our rules match the spec, and returns whether anything differed."""
     region, details = nodes[0].region, nodes[0].details
-    if spec.aws.security_groups:
+    if given := AwsSettings.of(spec).security_groups:
         if spec.ports or spec.ssh.allow_from:
             api.warn_once("`ports` and ssh.allow_from are not applied: the rules of aws.security_groups are yours.")
-        given = spec.aws.security_groups
         if not all(name.startswith("sg-") for name in given):
             given = tuple(group["GroupId"] for group in given_groups(api, spec, region, details["vpc"]))
         return _attach(api, {node.id: given for node in nodes if set(_groups_of(node)) != set(given)}, region, check)

@@ -48,6 +48,7 @@ def _may_cancel(api: Api, region: str | None) -> bool:
 
 
 def stop(api: Api, region: str | None, nodes: Sequence[Node]) -> None:
+    """Stops spot nodes. Raises NotYetError if one has lost its request."""
     try:
         instances.change_state(api, region, "StopInstances", nodes)
     except RequestError as error:
@@ -56,7 +57,7 @@ def stop(api: Api, region: str | None, nodes: Sequence[Node]) -> None:
 
 
 def cancel_requests(api: Api, region: str | None, nodes: Sequence[Node]) -> None:
-    """Before the nodes are terminated. Another tool's request may be a persistent one too."""
+    """Cancels the nodes' requests before they are terminated, those of adopted nodes too."""
     persistent = [node for node in nodes if tags.STOPPABLE in node.tags]
     _mark_as_ending(api, region, [node.id for node in persistent if node.can_stop])
     adopted = [node for node in nodes if instances.ADOPTED_FROM in node.tags]
@@ -64,7 +65,7 @@ def cancel_requests(api: Api, region: str | None, nodes: Sequence[Node]) -> None
 
 
 def _mark_as_ending(api: Api, region: str | None, ids: Sequence[str]) -> None:
-    """Without its request a node cannot stop. If we are killed before it is terminated, every reader must know that."""
+    """Tags nodes that are about to lose their request, so that after a kill nobody believes that they can stop."""
 
     def check_shown() -> None:
         listed = instances.describe_by(api, region, "instance-id", ids)
@@ -101,7 +102,7 @@ def orphaned_requests(api: Api, region: str, cluster: str | None) -> dict[str, s
 
 
 def _read_requests(api: Api, region: str, cluster: str | None) -> dict[str, tuple[str, str | None]]:
-    """The cluster and state of each. Without the right to list them, our instances name them, for an hour more."""
+    """Returns each request's cluster and state; from our instances, where requests may not be listed."""
     wanted = instances.ours(cluster)
     try:
         listed = list(api.pages("ec2", region, "DescribeSpotInstanceRequests", "SpotInstanceRequests", Filters=wanted))
@@ -113,6 +114,7 @@ def _read_requests(api: Api, region: str, cluster: str | None) -> dict[str, tupl
 
 
 def delete_request(api: Api, region: str | None, request: str) -> None:
+    """Cancels an orphaned request, and terminates any instance that it launched without our tags."""
     _cancel(api, region, [request])
     api.context.sleep(READ_LAG)  # It may have launched an instance at the last moment.
     living = _living(instances.describe_by(api, region, "spot-instance-request-id", [request]))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..._provision.description import ControlMachine, Finding, ProviderDescription, Traits
 from ..._spec.model import ClusterSpec
-from ..._spec.report import quote
+from ..._spec.syntax.report import quote
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 class LocalDescription(ProviderDescription):
     name = "local"
+    title = "This machine"
     traits = Traits(
         is_billed=False, sells_hardware=False, runs_on_control_machine=True, poll_interval=0.05, state_timeout=120
     )

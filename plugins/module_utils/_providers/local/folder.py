@@ -35,7 +35,7 @@ _OWN_TILDE = """case $2 in "echo ~"*)
     case $2 in "$me" | "$me"[\\ \\;]*"sleep 0") set -- -c 'echo "$HOME"' ;; esac
 esac"""
 
-# A script, because a node that stops itself has no controller to do it. The deletion never enters a mounted bucket.
+# A script, so that a node can stop itself with no help. The deletion never enters a mounted bucket.
 _POWER_SWITCH = """#!/bin/sh
 set -e
 node=${0%/*}
@@ -56,6 +56,8 @@ fi
 
 @dataclass(frozen=True)
 class Record:
+    """What a node's node.json holds."""
+
     tags: Mapping[str, str]
     position: int
     created_at: float
@@ -65,6 +67,8 @@ class Record:
 
 @dataclass(frozen=True)
 class NodeFolder:
+    """The folder of one local node."""
+
     path: Path
     context: Context
 
@@ -78,14 +82,17 @@ class NodeFolder:
 
     @property
     def state(self) -> NodeState:
-        """Looks in the order in which a deletion changes the files, so one under way never reads as stopped."""
+        """The node's state. It looks in the order of a deletion's steps, so one under way never reads as stopped."""
         is_running = (self.path / "running").exists()
         if (self.path / "deleted").exists() or not (self.path / "node.json").exists():
             return "terminated"
         return "running" if is_running else "stopped"
 
     def read(self) -> Record | None:
-        """None for a folder that is still being made, or is already half deleted."""
+        """Returns the record, or None for a folder that is half made, half deleted or damaged.
+
+        Raises ClusterConflictError if a newer release wrote it.
+        """
         file = self.path / "node.json"
         try:
             stored = json.loads(file.read_text())
@@ -125,7 +132,7 @@ class NodeFolder:
         )
 
     def switch_on(self, record: Record, taken_ports: Collection[int], credential_files: Mapping[str, str]) -> Record:
-        """Also repairs a running node, whose socket folder and claim a reboot of this machine removes."""
+        """Starts the node, or repairs a running one after a reboot. Returns its record, with its block of ports."""
         self.home.mkdir(parents=True, exist_ok=True, mode=0o700)
         self.socket_dir.mkdir(exist_ok=True, mode=0o700)
         write_atomically(self.path / "shell", self._shell_script(credential_files), 0o700)
@@ -137,6 +144,7 @@ class NodeFolder:
         return record
 
     def switch_off(self, *, terminate: bool) -> None:
+        """Ends the node's processes, and with `terminate` deletes its folder. Raises ProvisionError."""
         if not self.path.exists():
             return
         verb = "terminate" if terminate else "stop"
@@ -149,12 +157,12 @@ class NodeFolder:
             )
 
     def power_off(self) -> PowerOff:
-        """Like a real poweroff, these return at once, and are no part of the processes that they end."""
+        """Returns the commands with which the node ends itself. They return at once, detached from what they end."""
         detached = ("setsid", "-f", "env", "-i", f"PATH={self.context.environ.get('PATH', os.defpath)}")
         return PowerOff((*detached, *self._switch("stop")), (*detached, *self._switch("terminate")), as_root=False)
 
     def _switch(self, verb: str) -> tuple[str, ...]:
-        """Through sh: a file that was just written cannot be run while another thread's fork still holds it open."""
+        """Returns the switch's command. It goes through sh, since a new file cannot run while a fork holds it open."""
         return ("/bin/sh", str(self.path / "poweroff"), verb, str(self.socket_dir))
 
     def _shell_script(self, credential_files: Mapping[str, str]) -> str:

@@ -24,12 +24,12 @@ _ABANDONED_AFTER = 600
 
 
 def address_of(first_port: int) -> str:
-    """Ray tells nodes apart by address, and replaces 127.0.0.1 with the machine's outside one."""
+    """Returns a loopback address for the block. Ray tells nodes apart by address, and will not use 127.0.0.1."""
     return f"127.0.0.{BLOCKS.index(first_port) + 2}"
 
 
 def claim_block(marker: Path, preferred: int | None, avoid: Collection[int]) -> int:
-    """Gives the node whose marker this is a block: the one that it had, if that is still free."""
+    """Claims a block for the node with this marker, `preferred` if it is free. Raises ProvisionError if none is."""
     claims = socket_root() / "ports"
     claims.mkdir(exist_ok=True)
     with (claims / "lock").open("w") as lock:

@@ -25,6 +25,8 @@ _LOCK_WAIT = 600  # seconds; a launch that removes nodes holds the lock while th
 
 
 class LocalProvider(Provider):
+    """Clusters of folders. See the protocols in _provision/protocol.py for what each method does."""
+
     description = LOCAL
 
     def __init__(self, context: Context, credential_files: Mapping[str, str]) -> None:

@@ -18,6 +18,7 @@ _STOP, _TERMINATE = (*_COMMAND, "stop"), (*_COMMAND, "terminate")
 
 
 def head_power_off(credentials: signing.Credentials, target: power_off.Target) -> PowerOff:
+    """Returns the head's commands, with the program and the access key that they need."""
     files = _program(power_off, (client, names, rules, servers, signing, transport))
     settings = {"format": power_off.FORMAT, "credentials": asdict(credentials), "target": asdict(target)}
     files[power_off.SETTINGS_FILE] = json.dumps(settings)
@@ -25,7 +26,7 @@ def head_power_off(credentials: signing.Credentials, target: power_off.Target) -
 
 
 def power_off_of_worker(credentials: signing.Credentials, server_id: str) -> PowerOff:
-    """For when it has lost its head."""
+    """Returns the commands of a worker that has lost its head, with signed requests in place of a key."""
     start, own = int(time.time()), f"{credentials.endpoint}{servers.SERVERS}/{server_id}"
     verbs = {"stop": servers.STOP, "terminate": servers.DELETE}
     requests = {action: (verb.method, own + verb.path) for action, verb in verbs.items()}

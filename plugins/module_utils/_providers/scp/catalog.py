@@ -1,12 +1,17 @@
-"""Server types and default images."""
+"""Server types, which of them serve a group, and default images."""
 
 from __future__ import annotations
 
 import re
 
-from ..._provision.errors import RegionError
+from ..._provision.errors import RegionError, RequestError
+from ..._provision.needs import unmet_hardware
 from ..._provision.types import Hardware
+from ..._spec.model import NodeGroup
 from .client import Client
+
+# A need such as `cpus: 2+` fits dozens of types, and each that fails costs minutes.
+_MOST_ALTERNATIVES = 3
 
 DEFAULT_TYPE = "s1v2m8"
 # Older releases come with a Python that skylet cannot use.
@@ -14,7 +19,7 @@ _OLDEST_UBUNTU = 22
 
 
 def _known_types() -> dict[str, Hardware]:
-    """No call lists the types, but each family follows a rule."""
+    """Builds the types from each family's rule, since no call lists them."""
     sizes = [("s1", 1, 2)]
     sizes += [("s1", cpus, cpus * ratio) for cpus in range(2, 17, 2) for ratio in (2, 4, 8, 12, 16)]
     sizes += [("h1", cpus, cpus * ratio) for cpus in (24, 32, 48, 64, 72, 96) for ratio in (2, 4, 8, 12)]
@@ -30,7 +35,7 @@ TYPES = _known_types()
 
 
 def hardware_of(server_type: str) -> Hardware | None:
-    """Also for a type that is newer than our list, from its name. None: it is not named like a type of SCP's."""
+    """Returns a type's hardware, from its name if it is newer than our list. None if it is not named like SCP's."""
     if server_type in TYPES:
         return TYPES[server_type]
     match = re.fullmatch(r"[a-z]\d+v(?P<cpus>\d+)(?P<unit>[a-z])(?P<amount>\d+)", server_type)
@@ -54,3 +59,27 @@ def default_image(client: Client, zone_id: str, for_gpus: bool) -> str:
         kind = "GPU image" if for_gpus else "image"
         raise RegionError(f"The zone has no standard {kind} of Ubuntu {_OLDEST_UBUNTU}.04 or later. Set `image`.")
     return min(found)[-1]
+
+
+def types_for(group: NodeGroup) -> dict[str, Hardware]:
+    """Returns the user's types in their order, or else the smallest that fit. Raises RequestError if none does."""
+    if not (group.instance_type or group.cpus or group.memory or group.gpus):
+        return {DEFAULT_TYPE: TYPES[DEFAULT_TYPE]}
+    if group.instance_type:
+        return {name: _named_type(name) for name in group.instance_type}
+    allowed = (name for name, hardware in TYPES.items() if group.gpus or not hardware.gpus)
+    fitting = [name for name in allowed if not unmet_hardware(group, TYPES[name])]
+    if not fitting:
+        raise RequestError(
+            f"No SCP server type has the `cpus`, `memory` and `gpus` of {group.name}. SCP has up to 96 CPUs without "
+            "GPUs, and 1, 2, 4 or 8 of V100-32GB or A100-80GB. Ask for less, add `+`, or set `instance_type`."
+        )
+    fitting.sort(key=lambda name: (TYPES[name].gpus, TYPES[name].cpus, TYPES[name].memory_gb))
+    return {name: TYPES[name] for name in fitting[:_MOST_ALTERNATIVES]}
+
+
+def _named_type(name: str) -> Hardware:
+    hardware = hardware_of(name)
+    if hardware is None:
+        raise RequestError(f"{name!r} is not an SCP server type. They are named like {DEFAULT_TYPE} or g1v16a1.")
+    return hardware

@@ -6,17 +6,19 @@ import re
 
 from ..._provision.errors import RequestError
 from ..._spec.model import ClusterSpec, NodeGroup
-from .offers import types_for
+from .catalog import types_for
+from .description import ScpSettings
 from .tagging import check_user_tags
 
 DISK_SIZES = range(100, 301, 10)
 
 
 def check_spec(spec: ClusterSpec) -> None:
+    """Raises RequestError for what SCP cannot do. It makes no call."""
     for group in spec.groups:
         _check_group(group)
     check_user_tags(spec.tags)
-    if spec.autostop and spec.autostop.enabled and not spec.scp.head_credentials:
+    if spec.autostop and spec.autostop.enabled and not ScpSettings.of(spec).head_credentials:
         raise RequestError(
             "On SCP, autostop has to stop the servers through the API, and so needs your access key on the head. "
             "Set `scp: {head_credentials: true}` to allow that, or remove `autostop`."

@@ -18,7 +18,10 @@ _HEADER_TEXT = re.compile(r"[!-~]+")
 def load_credentials(
     environ: Mapping[str, str], *, endpoint: str | None = None, project_id: str | None = None
 ) -> Credentials:
-    """The first source that has a key supplies both of its halves. Arguments come from the cluster file, and win."""
+    """Reads the first source that has a key. Raises CredentialsError, or RequestError for a bad endpoint.
+
+    The arguments come from the cluster file, and go before every source.
+    """
     folder = Path(environ.get("HOME") or Path.home()) / ".scp"
     for source, found in _sources(environ, folder):
         if not (found.get("access_key") or found.get("secret_key")):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..._provision.description import Account, ControlMachine, ProviderDescription, Traits
-from ..._spec.model import ClusterSpec
+from ..._spec.model import ClusterSpec, ProviderSettings
+from ..._spec.syntax.scalars import BOOLEAN, TEXT
+from ..._spec.syntax.shapes import Key, Record
 
 if TYPE_CHECKING:
     from ..._base.context import Context
@@ -15,8 +18,29 @@ LOGIN = "root"
 STATE_TIMEOUT = 3600.0
 
 
+@dataclass(frozen=True)
+class ScpSettings(ProviderSettings):
+    """The keys under `scp:` in a cluster file."""
+
+    endpoint: str | None = None
+    project_id: str | None = None
+    head_credentials: bool = False
+
+
+KEYS = Record(
+    ScpSettings,
+    (
+        Key("endpoint", TEXT, "The address of the API."),
+        Key("project_id", TEXT, "The project."),
+        Key("head_credentials", BOOLEAN, "Copy your API key to the head, which autostop needs.", "false"),
+    ),
+)
+
+
 class ScpDescription(ProviderDescription):
     name = "scp"
+    title = "Samsung Cloud Platform"
+    keys = KEYS
     traits = Traits(read_lag=5, poll_interval=10, state_timeout=STATE_TIMEOUT, zonal_resources=True, default_user=LOGIN)
     account = Account(
         keys=("endpoint", "project_id"),
@@ -31,7 +55,7 @@ class ScpDescription(ProviderDescription):
         return ScpProvider(spec, context)
 
     def autostop_obstacle(self, spec: ClusterSpec) -> str | None:
-        if spec.scp.head_credentials:
+        if ScpSettings.of(spec).head_credentials:
             return None
         return "on SCP, autostop needs your access key on the head. Allow that with `scp: {head_credentials: true}`"
 

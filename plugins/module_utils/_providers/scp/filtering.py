@@ -14,12 +14,13 @@ ANYWHERE = ("0.0.0.0/0",)
 
 
 def group_rules(spec: ClusterSpec, cidrs: Iterable[str]) -> list[WantedRule]:
+    """Returns the rules of the cluster's security group."""
     inbound = [WantedRule("IN", remote, ports) for remote, ports in _open_ports(spec, with_ssh=True).items()]
     return [WantedRule("IN", tuple(cidrs)), *inbound, WantedRule("OUT", ANYWHERE)]
 
 
 def firewall_rules(spec: ClusterSpec, node: Node) -> list[WantedRule]:
-    """Each server has rules of its own, so that adding or removing one never touches the others' access."""
+    """Returns one server's rules in the gateway's firewall. Each has its own, so that none depends on another."""
     opened = _open_ports(spec, with_ssh=not spec.ssh.internal_ips)
     inbound = [WantedRule("IN", remote, ports, node.id, node.internal_ip) for remote, ports in opened.items()]
     return [*inbound, WantedRule("OUT", ANYWHERE, (), node.id, node.internal_ip)]
@@ -49,7 +50,7 @@ class Change:
 
 
 def compare(layer: RuleSet, cluster: str, wanted: Iterable[WantedRule], spared: Collection[str] = ()) -> Change:
-    """`spared` are the keys of servers that another launch may be adding just now."""
+    """Compares a layer with the wanted rules. `spared` are the keys of servers that another launch may be adding."""
     missing = {wanted_rule.description(cluster): wanted_rule for wanted_rule in wanted}
     surplus, awaited = [], set()
     for rule in layer.ours(cluster):
@@ -62,7 +63,7 @@ def compare(layer: RuleSet, cluster: str, wanted: Iterable[WantedRule], spared: 
 
 
 def apply(cluster: str, changes: Sequence[Change]) -> None:
-    """Opens before it closes, so that a changed rule never cuts SSH off. A failure takes the new rules back."""
+    """Adds rules and then removes others, so that SSH is never cut off. On ScpError it takes the new rules back."""
     begun = []
     try:
         for change in changes:

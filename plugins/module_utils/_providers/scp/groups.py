@@ -18,7 +18,7 @@ def find_group(client: Client, cluster: str, vpc_id: str) -> Json | None:
 
 
 def list_groups(client: Client, cluster: str | None, vpc_id: str) -> Iterator[tuple[str, str]]:
-    """The cluster and the ID of each of ours."""
+    """Yields the cluster and the ID of each of our groups in a VPC."""
     if cluster:
         group = find_group(client, cluster, vpc_id)
         yield from [(cluster, group["securityGroupId"])] if group else []
@@ -31,6 +31,7 @@ def list_groups(client: Client, cluster: str | None, vpc_id: str) -> Iterator[tu
 
 
 def ensure_group(client: Client, cluster: str, zone_id: str, vpc_id: str, user_tags: Mapping[str, str]) -> str:
+    """Creates or finds the cluster's group, waits until it is active, and returns its ID."""
     body = {
         "serviceZoneId": zone_id,
         "vpcId": vpc_id,
@@ -67,6 +68,8 @@ def _create(client: Client, cluster: str, vpc_id: str, body: Json) -> Json:
 
 
 def delete_group(client: Client, cluster: str, group_id: str) -> None:
+    """Deletes a group and waits until it is gone. Raises NotYetError while it is in use."""
+
     def state() -> str | None:
         groups = client.items(GROUPS, securityGroupName=group_name(cluster))
         return next((group["securityGroupState"] for group in groups if group["securityGroupId"] == group_id), None)

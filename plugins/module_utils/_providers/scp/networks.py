@@ -30,7 +30,7 @@ class Network:
     obstacle: str | None
 
     def subnets_of(self, addresses: Iterable[str | None]) -> list[Subnet]:
-        """Those that a cluster with these addresses is in. A new one goes into the first."""
+        """Returns the subnets that hold these addresses, or the first for a new cluster. Raises ZoneError if none."""
         if not self.subnets:
             raise ZoneError(f"VPC {self.vpc_id} has no public subnet. Add one in SCP's console.")
         used = list(addresses)
@@ -38,12 +38,13 @@ class Network:
 
 
 def list_zones(client: Client) -> dict[str, str]:
-    """IDs by name."""
+    """Returns the IDs of the project's service zones, by name."""
     zones = client.items(f"/project/v3/projects/{client.credentials.project_id}/zones")
     return {zone["serviceZoneName"]: zone["serviceZoneId"] for zone in zones}
 
 
 def list_networks(client: Client, zone_id: str) -> list[Network]:
+    """Returns a zone's VPCs, each with the reason why it cannot be used, if there is one."""
     vpcs = client.items("/vpc/v2/vpcs", serviceZoneId=zone_id)
     subnets = client.items("/subnet/v2/subnets", subnetTypes="PUBLIC")
     gateways = {gateway["vpcId"]: gateway for gateway in client.items("/internet-gateway/v2/internet-gateways")}

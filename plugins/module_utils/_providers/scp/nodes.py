@@ -45,14 +45,14 @@ chown "$user:" "$folder" "$folder/authorized_keys"
 
 
 def first_boot_script(user: str, public_keys: Sequence[str], autostop: Autostop | None = None) -> str:
-    """SCP cannot import a key pair, so this is how our key gets there."""
+    """Returns the script that makes the login and installs our keys, since SCP cannot import a key pair."""
     keys = "\n".join(public_keys)
     timers = "".join(f"{shlex.join(command)}\n" for command in boot_timers(autostop, STATE_TIMEOUT))
     return f"#!/bin/bash\nset -eu\numask 077\nuser={shlex.quote(user)}\nkeys={shlex.quote(keys)}\n{timers}{_FIRST_BOOT}"
 
 
 def create_body(config: ProvisionConfig, batch: Batch, index: int, name: str) -> Json:
-    """All of the request but the IDs of its place."""
+    """Returns the request for one server, without the IDs of its place."""
     spec = config.spec
     return {
         "virtualServerName": name,
@@ -75,7 +75,7 @@ def server_tags(config: ProvisionConfig, batch: Batch, index: int) -> dict[str, 
 
 
 def read_node(client: Client, region: str, cluster: str | None, listed: Json) -> Node | None:
-    """None for a server that is only named like one of ours."""
+    """Reads a listed server's details and tags. Returns None for one that is only named like ours."""
     server_id, name = listed["virtualServerId"], parse_server_name(listed["virtualServerName"])
     server, stored = client.look_for(lambda: _read(client, listed)) or (listed, {})
     # One whose tags were removed is still known by its name, or it could never be taken down.

@@ -24,14 +24,13 @@ from ..._provision.types import (
 from ..._spec.model import ANY_REGION, ClusterSpec, NodeGroup
 from . import checks, filtering, groups, nodes, servers
 from .autostop import head_power_off, power_off_of_worker
-from .catalog import default_image, hardware_of
+from .catalog import default_image, hardware_of, types_for
 from .client import Client, Json
 from .credentials import load_credentials
-from .description import SCP
-from .failures import translated
+from .description import SCP, ScpSettings
+from .errors import translated
 from .names import digest, new_server_name
 from .networks import Network, list_networks, list_zones
-from .offers import types_for
 from .power_off import Target
 from .rules import FIREWALLS, GROUPS, RuleSet, server_key
 from .tagging import write_tags
@@ -41,6 +40,8 @@ _GROUP, _RULES = "security group", "firewall rules"
 
 
 class ScpProvider(Provider):
+    """Clusters of virtual servers. See the protocols in _provision/protocol.py for what each method does."""
+
     description = SCP
 
     def __init__(self, spec: ClusterSpec, context: Context, transport: Transport = send) -> None:
@@ -50,7 +51,7 @@ class ScpProvider(Provider):
 
     @functools.cached_property
     def _client(self) -> Client:
-        context, settings = self._context, self._spec.scp
+        context, settings = self._context, ScpSettings.of(self._spec)
         credentials = load_credentials(context.environ, endpoint=settings.endpoint, project_id=settings.project_id)
         return Client(credentials, context.progress, self._transport, context.monotonic, context.sleep)
 
@@ -156,7 +157,7 @@ class ScpProvider(Provider):
         self._request(servers.STOP, nodes)
 
     def terminate_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
-        """Rules go first, since they would apply to an address's next owner. The servers go even if they do not."""
+        """Removes the servers' firewall rules, which would apply to an address's next owner, and then the servers."""
         try:
             self._close_firewall(region, nodes)
         except ProvisionError as error:
@@ -220,10 +221,10 @@ class ScpProvider(Provider):
 
     @translated()
     def arm_power_off(self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False) -> Mapping[str, PowerOff]:
-        """Only if the user lets the head hold the key. The head ends every node, and a worker only itself."""
+        """Returns commands only if the head may hold the key. The head ends every node, and a worker only itself."""
         mark = {tags.SELF_DELETING: tags.ONCE_SAVED if terminate and keep_disks else ""}
         self.tag_instances(cluster.region, tags.lacking(cluster.nodes, mark), mark)
-        if not self._spec.scp.head_credentials:
+        if not ScpSettings.of(self._spec).head_credentials:
             return {}
         firewall = self._firewall(self._network(cluster.region, cluster.head.zone))
         target = Target(cluster.name, self._zone_id(cluster.region), firewall.owner_id, cluster.head.id)

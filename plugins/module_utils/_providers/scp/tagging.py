@@ -15,6 +15,7 @@ _MAX_VALUE = 256
 
 
 def check_user_tags(tags: Mapping[str, str]) -> None:
+    """Raises RequestError for a tag that SCP would not take."""
     for key, value in tags.items():
         if not (re.fullmatch(r"[\w.-]{1,128}", key, re.ASCII) and re.fullmatch(r"[\w.-]{0,256}", value, re.ASCII)):
             raise RequestError(
@@ -24,7 +25,7 @@ def check_user_tags(tags: Mapping[str, str]) -> None:
 
 
 def encode(tags: Mapping[str, str]) -> dict[str, str]:
-    """Our values are escaped, and go on in `key.1`, `key.2` until a part is not full. The user's stay as they are."""
+    """Escapes our tags, and continues long ones in `key.1`, `key.2` until a part is not full. The user's stay."""
     stored = {}
     for key, value in tags.items():
         if not key.startswith(PREFIX):
@@ -37,6 +38,7 @@ def encode(tags: Mapping[str, str]) -> dict[str, str]:
 
 
 def decode(stored: Mapping[str, str]) -> dict[str, str]:
+    """Reverses `encode`."""
     tags = {key: value for key, value in stored.items() if not key.startswith(PREFIX)}
     for key in stored:
         if key.startswith(PREFIX) and "." not in key:

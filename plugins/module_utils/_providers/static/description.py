@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 class StaticDescription(ProviderDescription):
     name = "static"
+    title = "Your own hosts"
     traits = Traits(is_billed=False, sells_hardware=False, has_fixed_hosts=True)
 
     def open(self, spec: ClusterSpec, context: Context, machine: ControlMachine) -> Provider:

@@ -9,17 +9,17 @@ from dataclasses import replace
 
 from ..._base.parallel import in_parallel
 from ..._provision.description import InventoryHost as InventoryHost
-from ..._provision.description import PatternResolver as PatternResolver
+from ..._provision.description import PatternResolver
 from ..._provision.errors import RequestError
 from ..._provision.protocol import Provider
 from ..._provision.types import GUESSED_INTERNAL_IP, Node
 from ..._spec.model import DEFAULT_WORKER_GROUP, HEAD, ClusterSpec, HostPatterns, StaticHost
 from .description import STATIC
 
-GUESSED = GUESSED_INTERNAL_IP
-
 
 class StaticProvider(Provider):
+    """Lists the spec's `hosts` as running nodes. Raises RequestError for a pattern that cannot be resolved."""
+
     description = STATIC
 
     def __init__(self, spec: ClusterSpec, resolve_pattern: PatternResolver | None = None) -> None:
@@ -95,7 +95,7 @@ def _with_internal_ip(node: Node, *, alone: bool) -> Node:
 
 
 def _ip_of(address: str, alone: bool) -> str | None:
-    """None for a name that only ssh knows, or that leads to this machine's loopback, which no peer can reach."""
+    """Resolves a name. None if only ssh knows it, or if it leads to the loopback, which no peer can reach."""
     try:
         return str(ipaddress.ip_address(address))
     except ValueError:

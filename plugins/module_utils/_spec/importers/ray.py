@@ -8,14 +8,14 @@ import shlex
 from dataclasses import dataclass
 
 from ..model import DEFAULT_WORKER_GROUP
-from ..report import Moved, quote
-from ..scalars import TEXT, VERBATIM
-from ..shapes import ListOf, split_words
+from ..syntax.report import Sourced, quote
+from ..syntax.scalars import TEXT, VERBATIM
+from ..syntax.shapes import ListOf, split_words
 from . import ray_aws
 from .ray_groups import COUNT, NodeType, count_of, explain_ranges, plain_types, read_node_types
 from .ray_start import RayStart, read_start_commands
 from .scripts import in_separate_shells, read_commands
-from .section import Section, Setting, Tree, checked, cluster_name, each, local_source
+from .section import ImportContext, Section, Tree, checked, cluster_name, each, local_source
 
 _PROVIDERS = {"aws": "aws", "local": "static"}
 _NO_SCALING = "has no effect, since there is no autoscaling"
@@ -58,33 +58,34 @@ class _Role:
     name: str
     start: RayStart
     setup: list[str]
-    image: Moved | None
-    run_options: list[Moved]
+    image: Sourced | None
+    run_options: list[Sourced]
 
 
-def convert_ray(file: Section, setting: Setting) -> Tree:
-    tree: Tree = {"name": cluster_name(file.take("cluster_name"), setting), "compat": "ray", "ssh": _ssh(file)}
+def convert_ray(file: Section, context: ImportContext) -> Tree:
+    """Converts a Ray launcher file to our keys, and reports whatever cannot be carried over."""
+    tree: Tree = {"name": cluster_name(file.take("cluster_name"), context), "compat": "ray", "ssh": _ssh(file)}
     provider = file.section("provider")
-    kind = _provider_kind(provider, setting)
+    kind = _provider_kind(provider, context)
     tree["provider"] = _PROVIDERS.get(kind or "")
     host_commands = read_commands(file.take("initialization_commands"))
     if kind == "local":
-        head, workers = plain_types(file, _read_hosts(file, provider, tree, setting))
+        head, workers = plain_types(file, _read_hosts(file, provider, tree, context))
         file.warn(dict.fromkeys(("available_node_types", "head_node", "worker_nodes"), "has no effect on given hosts"))
     else:
         head, workers = read_node_types(file)
-        explain_ranges(workers if kind else [], setting)
-    _read_groups(file, head, workers, tree, setting)
+        explain_ranges(workers if kind else [], context)
+    _read_groups(file, head, workers, tree, context)
     if kind == "aws":
         ray_aws.read_provider(provider, tree)
-        host_commands[:0] = _read_node_configs(head, workers, tree, setting)
+        host_commands[:0] = _read_node_configs(head, workers, tree, context)
     else:
         _skip_other_cloud(provider, [head, *workers], kind)
-    _apply_overrides(tree, setting)
+    _apply_overrides(tree, context)
 
     tree["host_setup"] = in_separate_shells(host_commands)
     tree["file_mounts"] = {
-        _home_relative(target): local_source(source, setting) for target, source in file.section("file_mounts").rest()
+        _home_relative(target): local_source(source, context) for target, source in file.section("file_mounts").rest()
     }
     tree["exclude"] = file.take("rsync_exclude")
     if (mode := file.take("auth_mode")) and mode.value != "token":
@@ -97,17 +98,17 @@ def convert_ray(file: Section, setting: Setting) -> Tree:
     return tree
 
 
-def _provider_kind(provider: Section, setting: Setting) -> str | None:
+def _provider_kind(provider: Section, context: ImportContext) -> str | None:
     kind = (provider.read("type", TEXT) or "").lower()
     if kind in _PROVIDERS:
         return kind
     if not kind:
         provider.at("type").fail("is missing; a Ray launcher file needs it to be `aws` or `local`")
-    elif not setting.provider:
+    elif not context.provider:
         provider.at("type").fail(
             f"{quote(kind)} is not supported, only `aws` and `local`; -e muster_provider=local tries the file here"
         )
-    return None if not kind or not setting.provider else "other"
+    return None if not kind or not context.provider else "other"
 
 
 def _skip_other_cloud(provider: Section, types: list[NodeType], kind: str | None) -> None:
@@ -130,30 +131,32 @@ def _ssh(file: Section) -> Tree:
     return found
 
 
-def _read_hosts(file: Section, provider: Section, tree: Tree, setting: Setting) -> int:
+def _read_hosts(file: Section, provider: Section, tree: Tree, context: ImportContext) -> int:
     """Returns the number of workers."""
     provider.refuse({"coordinator_address": "a coordinator is not supported; list head_ip and worker_ips instead"})
     head, external = provider.take("head_ip"), provider.take("external_head_ip")
     listed = provider.take("worker_ips")
     workers = each(listed) if listed and isinstance(listed.value, list) else []
-    workers = workers or [Moved(ip, listed.origin) for ip in checked(listed, ListOf(TEXT, split_words)) or () if listed]
-    if not head and not provider.has("coordinator_address") and not setting.stronger.get("hosts"):
+    workers = workers or [
+        Sourced(ip, listed.origin) for ip in checked(listed, ListOf(TEXT, split_words)) or () if listed
+    ]
+    if not head and not provider.has("coordinator_address") and not context.stronger.get("hosts"):
         provider.at("head_ip").fail("is missing; it is the address of the head")
     if head and any(worker.value == head.value for worker in workers):
         provider.at("worker_ips").warn("also lists the head, which runs Ray only once")
         workers = [worker for worker in workers if worker.value != head.value]
-    workers = workers[: _workers_to_use(file, len(workers), setting)]
+    workers = workers[: _workers_to_use(file, len(workers), context)]
     if head and external:
-        head = Moved({"address": external, "internal_ip": head if _is_ip(head) else None}, external.origin)
+        head = Sourced({"address": external, "internal_ip": head if _is_ip(head) else None}, external.origin)
         if workers and not tree["ssh"]["proxy_command"]:
             # Ray reaches the workers from the head, so they may have no address that this machine can reach.
-            user = (setting.stronger.get("ssh") or {}).get("user") or checked(tree["ssh"]["user"], TEXT)
-            tree["ssh"]["jump"] = Moved(f"{user}@{external.value}" if user else external.value, external.origin)
+            user = (context.stronger.get("ssh") or {}).get("user") or checked(tree["ssh"]["user"], TEXT)
+            tree["ssh"]["jump"] = Sourced(f"{user}@{external.value}" if user else external.value, external.origin)
     tree["hosts"] = [head, *workers] if head else None
-    return len(workers) or len(setting.stronger.get("hosts") or ())
+    return len(workers) or len(context.stronger.get("hosts") or ())
 
 
-def _is_ip(item: Moved) -> bool:
+def _is_ip(item: Sourced) -> bool:
     try:
         ipaddress.ip_address(str(item.value))
     except ValueError:
@@ -162,25 +165,25 @@ def _is_ip(item: Moved) -> bool:
     return True
 
 
-def _workers_to_use(file: Section, listed: int, setting: Setting) -> int:
+def _workers_to_use(file: Section, listed: int, context: ImportContext) -> int:
     least, most = (file.read(key, COUNT) for key in ("min_workers", "max_workers"))
     most = listed if most is None else min(most, listed)
     least = most if least is None else min(least, most)
-    if nodes := setting.stronger.get("nodes"):
+    if nodes := context.stronger.get("nodes"):
         return int(nodes) - 1
     _, types = plain_types(file, listed)
     for worker in types:
         worker.least, worker.most = least, most
-    explain_ranges(types, setting)
+    explain_ranges(types, context)
     if most < listed:
         file.at("max_workers").warn(f"only the first {most} of the {listed} worker_ips can be used")
     return int(least)
 
 
-def _read_groups(file: Section, head: NodeType, workers: list[NodeType], tree: Tree, setting: Setting) -> None:
+def _read_groups(file: Section, head: NodeType, workers: list[NodeType], tree: Tree, context: ImportContext) -> None:
     docker = file.section("docker")
     image, run_options = docker.take("image"), _run_options(docker, "run_options")
-    head_role, worker_role = (_read_role(name, file, docker, setting) for name in ("head", "worker"))
+    head_role, worker_role = (_read_role(name, file, docker, context) for name in ("head", "worker"))
     _finish_docker(docker)
     common = read_commands(file.take("setup_commands"))
     tree["setup"] = in_separate_shells(common)
@@ -199,17 +202,17 @@ def _read_groups(file: Section, head: NodeType, workers: list[NodeType], tree: T
         node_type.section.finish()
 
 
-def _read_role(name: str, file: Section, docker: Section, setting: Setting) -> _Role:
+def _read_role(name: str, file: Section, docker: Section, context: ImportContext) -> _Role:
     return _Role(
         name,
-        read_start_commands(file.take(f"{name}_start_ray_commands"), shares_ports=setting.provider == "local"),
+        read_start_commands(file.take(f"{name}_start_ray_commands"), shares_ports=context.provider == "local"),
         read_commands(file.take(f"{name}_setup_commands")),
         docker.take(f"{name}_image"),
         _run_options(docker, f"{name}_run_options"),
     )
 
 
-def _run_options(docker: Section, key: str) -> list[Moved]:
+def _run_options(docker: Section, key: str) -> list[Sourced]:
     options = each(docker.take(key))
     for item in options:
         if re.search(r"[$`]|(^|[\s=])~", str(item.value)):
@@ -223,7 +226,7 @@ def _finish_docker(docker: Section) -> None:
     docker.finish()
 
 
-def _group(node_type: NodeType, role: _Role, common_image: Moved | None, common_options: list[Moved]) -> Tree:
+def _group(node_type: NodeType, role: _Role, common_image: Sourced | None, common_options: list[Sourced]) -> Tree:
     own, setup, image, options = node_type.section, role.setup, role.image, role.run_options
     if role.name == "worker":
         if "worker_setup_commands" in own.table:
@@ -260,24 +263,24 @@ def _ray(own: Section, start: RayStart) -> Tree:
     }
 
 
-def _read_node_configs(head: NodeType, workers: list[NodeType], tree: Tree, setting: Setting) -> list[str]:
+def _read_node_configs(head: NodeType, workers: list[NodeType], tree: Tree, context: ImportContext) -> list[str]:
     """Returns the commands that stand in for user data."""
     configs = []
     for node_type, group in [(head, tree["head"]), *((worker, tree["workers"][worker.name]) for worker in workers)]:
         # A new Section, since the head's type may be read again for its workers.
         config = Section(node_type.node_config.table, node_type.node_config.place)
-        configs.append(ray_aws.read_node_config(config, setting))
+        configs.append(ray_aws.read_node_config(config, context))
         group.update(configs[-1].group)
     ray_aws.share_settings(configs, tree)
-    if setting.provider in (None, "aws"):
+    if context.provider in (None, "aws"):
         return list(filter(None, [ray_aws.user_data_command(configs)]))
     for item in (config.user_data for config in configs if config.user_data):
-        item.origin.warn(f"is not run with provider {setting.provider}")
+        item.origin.warn(f"is not run with provider {context.provider}")
     return []
 
 
-def _apply_overrides(tree: Tree, setting: Setting) -> None:
-    stronger, workers = setting.stronger, tree["workers"]
+def _apply_overrides(tree: Tree, context: ImportContext) -> None:
+    stronger, workers = context.stronger, tree["workers"]
     for group in [tree["head"], *workers.values()]:
         for key, overrides in _OVERRIDDEN_BY.items():
             if any(name in stronger for name in overrides):

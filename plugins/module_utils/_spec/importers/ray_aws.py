@@ -7,12 +7,12 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..compound import Script
-from ..report import Moved
-from ..scalars import TEXT
-from ..shapes import ListOf, split_commas
-from ..tree import Table, to_python
-from .section import Section, Setting, Tree, checked, each
+from ..syntax.compound import Script
+from ..syntax.report import Sourced
+from ..syntax.scalars import TEXT
+from ..syntax.shapes import ListOf, split_commas
+from ..syntax.tree import LinedMapping, to_python
+from .section import ImportContext, Section, Tree, checked, each
 
 _IDS = ListOf(TEXT, split_commas)
 _ROOT_DEVICES = ("/dev/sda1", "/dev/xvda")
@@ -24,13 +24,14 @@ _USUAL_ROOT = {"VolumeType": "gp3", "DeleteOnTermination": True, "Encrypted": Tr
 class NodeConfig:
     group: Tree = field(default_factory=dict)
     # Ray sets these for each node type, and we set them for the cluster.
-    subnets: Moved | None = None
-    security_groups: Moved | None = None
+    subnets: Sourced | None = None
+    security_groups: Sourced | None = None
     tags: Tree = field(default_factory=dict)
-    user_data: Moved | None = None
+    user_data: Sourced | None = None
 
 
 def read_provider(provider: Section, tree: Tree) -> None:
+    """Adds the file's `provider` section to the tree."""
     tree["regions"] = provider.take("region")
     tree["zones"] = provider.take("availability_zone")
     tree["ssh"]["internal_ips"] = provider.take("use_internal_ips")
@@ -46,7 +47,7 @@ def read_provider(provider: Section, tree: Tree) -> None:
     )
 
 
-def _port(item: Moved) -> Tree | None:
+def _port(item: Sourced) -> Tree | None:
     rule = Section(item.value, item.origin)
     first, last = rule.read("FromPort", TEXT), rule.read("ToPort", TEXT)
     ranges = [Section(entry.value, entry.origin).take("CidrIp") for entry in each(rule.take("IpRanges"))]
@@ -54,13 +55,14 @@ def _port(item: Moved) -> Tree | None:
         item.origin.warn("is not opened: `ports` takes TCP from addresses; use `aws.security_groups` for other rules")
         return None
     rule.finish()
-    return {"port": Moved(f"{'1' if first == '0' else first}-{last}", item.origin), "from": ranges}
+    return {"port": Sourced(f"{'1' if first == '0' else first}-{last}", item.origin), "from": ranges}
 
 
-def read_node_config(config: Section, setting: Setting) -> NodeConfig:
+def read_node_config(config: Section, context: ImportContext) -> NodeConfig:
+    """Converts one node type's `node_config`."""
     if config.has("LaunchTemplate") and not (config.has("InstanceType") and config.has("ImageId")):
         config.at("LaunchTemplate").fail("its type and image would be replaced; add InstanceType and ImageId beside it")
-    extra = Table()
+    extra = LinedMapping()
     profile = config.section("IamInstanceProfile")
     names = [profile.take("Arn"), profile.take("Name")]
     profile.finish()
@@ -68,9 +70,9 @@ def read_node_config(config: Section, setting: Setting) -> NodeConfig:
         group={
             "instance_type": config.take("InstanceType"),
             "image": _image(config.take("ImageId")),
-            "disk_gb": _disks(config, extra, keep_size="disk_gb" not in setting.stronger),
+            "disk_gb": _disks(config, extra, keep_size="disk_gb" not in context.stronger),
             "spot": _market(config, extra),
-            "aws": {"instance_profile": names[0] or names[1], "run_instances": Moved(extra, config.place)},
+            "aws": {"instance_profile": names[0] or names[1], "run_instances": Sourced(extra, config.place)},
         },
         subnets=config.take("SubnetIds") or config.take("SubnetId"),
         security_groups=config.take("SecurityGroupIds") or config.take("SecurityGroups"),
@@ -78,7 +80,7 @@ def read_node_config(config: Section, setting: Setting) -> NodeConfig:
         user_data=config.take("UserData"),
     )
     _read_interfaces(config.take("NetworkInterfaces"), found, extra)
-    if "spot" in setting.stronger and not setting.stronger["spot"]:
+    if "spot" in context.stronger and not context.stronger["spot"]:
         extra.pop("InstanceMarketOptions", None)
     config.warn(dict.fromkeys(("MinCount", "MaxCount"), "has no effect; `min_workers` gives the count"))
     config.warn({"InstanceInitiatedShutdownBehavior": "has no effect; `autostop.down` decides it"})
@@ -87,7 +89,7 @@ def read_node_config(config: Section, setting: Setting) -> NodeConfig:
     return found
 
 
-def _read_interfaces(interfaces: Moved | None, found: NodeConfig, extra: Table) -> None:
+def _read_interfaces(interfaces: Sourced | None, found: NodeConfig, extra: LinedMapping) -> None:
     """Their subnet and groups decide where the cluster goes, so they become settings of the cluster."""
     for item in each(interfaces):
         interface = Section(item.value, item.origin)
@@ -99,14 +101,14 @@ def _read_interfaces(interfaces: Moved | None, found: NodeConfig, extra: Table) 
         extra.setdefault("NetworkInterfaces", []).append({key: value.value for key, value in interface.rest()})
 
 
-def _image(item: Moved | None) -> Moved | None:
+def _image(item: Sourced | None) -> Sourced | None:
     if item and str(item.value).lower() == "latest_dlami":
         item.origin.warn("the default image is used: Ubuntu LTS, or a GPU image on a GPU type")
         return None
     return item
 
 
-def _disks(config: Section, extra: Table, *, keep_size: bool) -> Moved | None:
+def _disks(config: Section, extra: LinedMapping, *, keep_size: bool) -> Sourced | None:
     """The root disk's size. Mappings that ask for more than that also go to EC2 as they are."""
     mappings = config.take("BlockDeviceMappings")
     size, is_usual, passed = None, True, []
@@ -126,7 +128,7 @@ def _disks(config: Section, extra: Table, *, keep_size: bool) -> Moved | None:
     return size
 
 
-def _market(config: Section, extra: Table) -> str | None:
+def _market(config: Section, extra: LinedMapping) -> str | None:
     market = config.section("InstanceMarketOptions")
     is_spot = market.table.get("MarketType") == "spot"
     if is_spot:
@@ -136,14 +138,14 @@ def _market(config: Section, extra: Table) -> str | None:
     return "true" if is_spot else None
 
 
-def _tags(specifications: Moved | None) -> Tree:
+def _tags(specifications: Sourced | None) -> Tree:
     tags = {}
     for item in each(specifications):
         specification = Section(item.value, item.origin)
         specification.take("ResourceType")
         for entry in each(specification.take("Tags")):
             tag = Section(entry.value, entry.origin)
-            tags[tag.read("Key", TEXT) or ""] = tag.take("Value") or Moved("", entry.origin)
+            tags[tag.read("Key", TEXT) or ""] = tag.take("Value") or Sourced("", entry.origin)
             tag.finish()
         specification.finish()
     return tags
@@ -170,14 +172,14 @@ def share_settings(configs: Sequence[NodeConfig], tree: Tree) -> None:
         groups[0].origin.warn("no group is created, so these must admit SSH and all traffic between the nodes")
 
 
-def _warn_if_uneven(items: Sequence[Moved | None], what_happens: str) -> None:
+def _warn_if_uneven(items: Sequence[Sourced | None], what_happens: str) -> None:
     given = [item for item in items if item]
     if given and any(item is None or item.value != given[0].value for item in items):
         given[0].origin.warn(f"differs between node types; {what_happens}")
 
 
 def user_data_command(configs: Sequence[NodeConfig]) -> str | None:
-    """Our own user data installs the login key, so the file's runs later, if it is one shell script for all nodes."""
+    """Returns the file's user data as a setup command, if it is one shell script for all nodes."""
     scripts = [checked(config.user_data, Script()) for config in configs]
     can_run = len(set(scripts)) == 1 and bool(re.match(r"#!.*\b(ba)?sh\b", scripts[0] or ""))
     for item in (config.user_data for config in configs if config.user_data):

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from ..limits import MAX_NODES
 from ..model import DEFAULT_WORKER_GROUP, HEAD
-from ..report import Moved, Place, quote
-from ..scalars import TEXT, integer
-from .section import Section, Setting, to_name
+from ..syntax.report import Place, Sourced, quote
+from ..syntax.scalars import TEXT, integer
+from .section import ImportContext, Section, to_name
 
 COUNT = integer(0, 10**15)
 # What Ray's launcher assumes where the file is silent.
@@ -29,7 +29,7 @@ class NodeType:
 
 
 def read_node_types(file: Section) -> tuple[NodeType, list[NodeType]]:
-    """The head's type, and those of the workers. One type can be both."""
+    """Returns the head's type and those of the workers. One type can be both."""
     ceiling = file.read("max_workers", COUNT)
     ceiling = _DEFAULT_MAX_WORKERS if ceiling is None else ceiling
     if not file.has("available_node_types"):
@@ -83,15 +83,15 @@ def _unnamed(file: Section, node_config: Section) -> NodeType:
 
 
 def plain_types(file: Section, workers: int) -> tuple[NodeType, list[NodeType]]:
-    """For a list of hosts, which has no node types."""
+    """Returns a head's and a workers' type for a list of hosts, which has no node types."""
     head, worker = (_unnamed(file, Section(None, file.place)) for _ in range(2))
     return head, [worker] if workers else []
 
 
-def explain_ranges(workers: list[NodeType], setting: Setting) -> None:
-    """There is no autoscaling, so a range launches its least. That must not mean no workers without a word."""
+def explain_ranges(workers: list[NodeType], context: ImportContext) -> None:
+    """Tells the user that a range of workers launches its least, since there is no autoscaling."""
     ranged = [worker for worker in workers if worker.most > worker.least]
-    if not ranged or any(setting.stronger.get(key) for key in ("nodes", "workers", "hosts")):
+    if not ranged or any(context.stronger.get(key) for key in ("nodes", "workers", "hosts")):
         return
     if not any(worker.least for worker in workers):
         ranged[0].place.fail(
@@ -113,5 +113,5 @@ def _override(worker: NodeType, workers: list[NodeType]) -> str:
     return "-e " + shlex.quote(json.dumps({"muster_workers": {worker.name: {"nodes": count}}}))
 
 
-def count_of(worker: NodeType) -> Moved:
-    return Moved(str(worker.least), worker.place)
+def count_of(worker: NodeType) -> Sourced:
+    return Sourced(str(worker.least), worker.place)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..compound import Script
-from ..report import Moved, Place, quote
+from ..syntax.compound import Script
+from ..syntax.report import Place, Sourced, quote
 from .section import Tree, checked, each
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
@@ -34,8 +34,8 @@ class RayStart:
     object_store_gb: str | None = None
 
 
-def read_start_commands(commands: Moved | None, *, shares_ports: bool) -> RayStart:
-    """With `shares_ports` all nodes are on one machine, so they cannot all take a fixed port."""
+def read_start_commands(commands: Sourced | None, *, shares_ports: bool) -> RayStart:
+    """Reads the options of `ray start`. With `shares_ports`, nodes share a machine and get no fixed port."""
     start = RayStart()
     for item in each(commands):
         try:
@@ -72,7 +72,7 @@ def _read_command(words: list[str], place: Place, start: RayStart, shares_ports:
             if "$" in value:
                 place.warn(f"{name} is left out, since its value needs a shell; set it in `ray.env`")
             else:
-                start.env[name] = Moved(value, place)
+                start.env[name] = Sourced(value, place)
         for option, given in _options(words[2:]):
             _read_option(option, given, place, start, shares_ports)
     elif program == "ray stop":
@@ -102,9 +102,9 @@ def _read_option(option: str, value: str | None, place: Place, start: RayStart, 
     elif shares_ports and option.endswith("-port"):
         place.warn(f"{option} is left out: local nodes share this machine, so each gets ports of its own")
     elif option in _CLUSTER_WIDE:
-        start.cluster[_CLUSTER_WIDE[option]] = Moved(value, place)
+        start.cluster[_CLUSTER_WIDE[option]] = Sourced(value, place)
     elif option == "--resources":
-        start.resources |= {name: Moved(count, place) for name, count in _json_mapping(value, place).items()}
+        start.resources |= {name: Sourced(count, place) for name, count in _json_mapping(value, place).items()}
     elif option == "--object-store-memory" and re.fullmatch(r"[0-9]{1,15}", value or ""):
         start.object_store_gb = str(int(value or 0) / 2**30)
     else:

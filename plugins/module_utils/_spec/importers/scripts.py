@@ -6,8 +6,8 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from ..compound import Script
-from ..report import Moved
+from ..syntax.compound import Script
+from ..syntax.report import Sourced
 from .section import checked, each
 
 # Both tools run commands in a login shell, where `conda init` has defined `conda activate`. Ours read no start files.
@@ -18,7 +18,8 @@ CONDA_PREAMBLE = (
 )
 
 
-def read_script(item: Moved | None) -> str | None:
+def read_script(item: Sourced | None) -> str | None:
+    """Returns a script, and warns of what in it works differently here."""
     text: str | None = checked(item, Script())
     if not item or not text:
         return None
@@ -30,11 +31,11 @@ def read_script(item: Moved | None) -> str | None:
     return text
 
 
-def read_commands(item: Moved | None) -> list[str]:
+def read_commands(item: Sourced | None) -> list[str]:
     return [text for command in each(item) if (text := read_script(command))]
 
 
 def in_separate_shells(commands: Sequence[str]) -> str | None:
-    """As Ray runs them: each in a new shell, until one fails."""
+    """Joins commands into one script that runs them as Ray does: each in a new shell, until one fails."""
     lines = [f"bash -c {shlex.quote(command.strip())} || exit" for command in commands]
     return "\n".join([*lines, ""]) if lines else None

@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from ..._providers.registry import PROVIDERS
 from ..keys import SPEC
-from ..model import CLOUDS
-from ..report import Moved, Place, quote
-from ..scalars import TEXT
-from ..tree import FALSE_WORDS, TRUE_WORDS
-from .section import Section, Setting, Tree, checked, each
+from ..syntax.report import Place, Sourced, quote
+from ..syntax.scalars import TEXT
+from ..syntax.tree import FALSE_WORDS, TRUE_WORDS
+from .section import ImportContext, Section, Tree, checked, each
 
-Choice = dict[str, Moved]  # one acceptable set of resources, by SkyPilot's keys
+Choice = dict[str, Sourced]  # one acceptable set of resources, by SkyPilot's keys
 
 _SAME = {
     "cpus": "cpus",
@@ -35,15 +35,16 @@ _INSTEAD = {
 _DEFAULT_IDLE = "5m"
 
 
-def read_resources(resources: Section, setting: Setting) -> Tree:
+def read_resources(resources: Section, context: ImportContext) -> Tree:
+    """Converts `resources`, with its alternatives, to our keys for provider, place and hardware."""
     common = _read_choice(resources)
     options = each(resources.take("any_of")) + each(resources.take("ordered"))
     resources.finish()
     choices = [({**common, **_read_option(option)}, option.origin) for option in options] or [(common, resources.place)]
-    provider, usable = _choose_provider(choices, setting)
+    provider, usable = _choose_provider(choices, context)
     chosen = _combine(usable, resources.place)
     tree: Tree = {"provider": provider, **{ours: chosen.get(key) for key, ours in (_SAME | _ALTERNATIVES).items()}}
-    if (gpus := tree["gpus"]) and "tpu" in str(gpus.value).lower() and "gpus" not in setting.stronger:
+    if (gpus := tree["gpus"]) and "tpu" in str(gpus.value).lower() and "gpus" not in context.stronger:
         gpus.origin.fail("TPUs are not supported; choose GPUs with -e muster_gpus=MODEL:COUNT")
     tree |= _image(chosen.get("image_id"), tree)
     tree["autostop"] = _autostop(chosen.get("autostop"))
@@ -51,7 +52,7 @@ def read_resources(resources: Section, setting: Setting) -> Tree:
     return tree
 
 
-def _read_option(option: Moved) -> Choice:
+def _read_option(option: Sourced) -> Choice:
     section = Section(option.value, option.origin)
     choice = _read_choice(section)
     section.finish()
@@ -63,7 +64,7 @@ def _read_choice(section: Section) -> Choice:
     choice = {key: item for key in _KEYS if (item := section.take(key))}
     if infra := choice.pop("infra", None):
         parts = zip(("cloud", "region", "zone"), (checked(infra, TEXT) or "").split("/", 2), strict=False)
-        choice |= {key: Moved(part, infra.origin) for key, part in parts if part not in ("", "*")}
+        choice |= {key: Sourced(part, infra.origin) for key, part in parts if part not in ("", "*")}
     return choice
 
 
@@ -71,10 +72,11 @@ def _cloud(choice: Choice) -> str | None:
     return (checked(choice.get("cloud"), TEXT) or "").lower() or None
 
 
-def _choose_provider(choices: list[tuple[Choice, Place]], setting: Setting) -> tuple[str, list[Choice]]:
+def _choose_provider(choices: list[tuple[Choice, Place]], context: ImportContext) -> tuple[str, list[Choice]]:
     clouds = [_cloud(choice) for choice, _ in choices]
-    provider = setting.provider or next((cloud for cloud in clouds if cloud in CLOUDS), "aws")
-    if not setting.provider and provider not in clouds and None in clouds:
+    ours = [name for name, description in PROVIDERS.items() if description.traits.is_cloud]
+    provider = context.provider or next((cloud for cloud in clouds if cloud in ours), "aws")
+    if not context.provider and provider not in clouds and None in clouds:
         choices[0][1].warn("names no cloud, so AWS is used; -e muster_provider=local tries the task on this machine")
     usable = [choice for (choice, _), cloud in zip(choices, clouds, strict=True) if cloud in (None, provider)]
     for choice, _ in choices:
@@ -83,7 +85,7 @@ def _choose_provider(choices: list[tuple[Choice, Place]], setting: Setting) -> t
     if usable:
         return provider, usable
     first = choices[0][0]
-    if not setting.provider:
+    if not context.provider:
         first["cloud"].origin.fail(
             f"{quote(clouds[0] or '')} is not supported; -e muster_provider=aws runs the task on AWS, "
             "=static on your own hosts, and =local on this machine"
@@ -115,7 +117,7 @@ def _combine(choices: list[Choice], place: Place) -> Choice:
             continue
         if key in _ALTERNATIVES:
             varied.append(key)
-            combined[key] = Moved(_union(key, items), given[0].origin)
+            combined[key] = Sourced(_union(key, items), given[0].origin)
         else:
             combined[key] = given[0]
             given[0].origin.warn("differs between the alternatives, and this value holds for all of them")
@@ -124,7 +126,7 @@ def _combine(choices: list[Choice], place: Place) -> Choice:
     return combined
 
 
-def _union(key: str, items: list[Moved | None]) -> list[Any]:
+def _union(key: str, items: list[Sourced | None]) -> list[Any]:
     shape = SPEC.key(_ALTERNATIVES[key]).shape
     values = [value for item in items for value in shape.dump(checked(item, shape) or ())]
     if None in items:
@@ -133,7 +135,7 @@ def _union(key: str, items: list[Moved | None]) -> list[Any]:
     return values
 
 
-def _image(item: Moved | None, tree: Tree) -> Tree:
+def _image(item: Sourced | None, tree: Tree) -> Tree:
     if item is None:
         return {}
     images = list(item.value.values()) if isinstance(item.value, dict) else [item.value]
@@ -141,21 +143,21 @@ def _image(item: Moved | None, tree: Tree) -> Tree:
         item.origin.warn("SkyPilot's own images are not used; the default is Ubuntu LTS, or a GPU image on a GPU type")
         return {}
     if str(images[0]).startswith("docker:") and all(image == images[0] for image in images):
-        return {"docker": {"image": Moved(images[0].removeprefix("docker:"), item.origin)}}
+        return {"docker": {"image": Sourced(images[0].removeprefix("docker:"), item.origin)}}
     if isinstance(item.value, dict) and not tree["regions"]:
-        return {"image": item, "regions": Moved(list(item.value), item.origin)}
+        return {"image": item, "regions": Sourced(list(item.value), item.origin)}
     return {"image": item}
 
 
-def _autostop(item: Moved | None) -> Moved | None:
+def _autostop(item: Sourced | None) -> Sourced | None:
     if item is None:
         return None
     if not isinstance(item.value, dict):
         word = str(item.value).lower()
         if weeks := re.fullmatch(r"([0-9]{1,4})\s*w", word):
-            return Moved(f"{int(weeks[1]) * 7}d", item.origin)
+            return Sourced(f"{int(weeks[1]) * 7}d", item.origin)
         special = _DEFAULT_IDLE if word in TRUE_WORDS else "off" if word in (*FALSE_WORDS, "-1") else None
-        return Moved(special or item.value, item.origin)
+        return Sourced(special or item.value, item.origin)
     section = Section(item.value, item.origin)
     wait_for, timeout = section.read("wait_for", TEXT), section.take("hook_timeout")
     if wait_for not in (None, "none", "jobs", "jobs_and_ssh"):
@@ -165,13 +167,13 @@ def _autostop(item: Moved | None) -> Moved | None:
         "down": section.take("down"),
         "ssh": {"jobs": "false", "jobs_and_ssh": "true"}.get(wait_for),
         "before": section.take("hook"),
-        "before_timeout": Moved(f"{timeout.value}s", timeout.origin) if timeout else None,
+        "before_timeout": Sourced(f"{timeout.value}s", timeout.origin) if timeout else None,
     }
     section.finish()
-    return Moved(found, item.origin)
+    return Sourced(found, item.origin)
 
 
-def _recovery(item: Moved | None) -> Tree | None:
+def _recovery(item: Sourced | None) -> Tree | None:
     instead = "`launch` never recovers a job; `managed_launch` does, in whichever zone has capacity"
     if item is None or not isinstance(item.value, dict):
         if item:

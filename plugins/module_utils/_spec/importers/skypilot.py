@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 from ..errors import Invalid
 from ..keys import SPEC
-from ..report import Moved, quote
-from ..scalars import SECRET_NAME, TEXT, VERBATIM
+from ..syntax.report import Sourced, quote
+from ..syntax.scalars import SECRET_NAME, TEXT, VERBATIM
 from .scripts import read_script
-from .section import Section, Setting, Tree, checked, cluster_name, local_source
+from .section import ImportContext, Section, Tree, checked, cluster_name, local_source
 from .sky_resources import read_resources
 
 _VARIABLE = re.compile(r"\$(?:\{([A-Za-z_]\w*)\}|([A-Za-z_]\w*))")
@@ -25,51 +25,52 @@ _REFUSED = {
 }
 
 
-def convert_skypilot(task: Section, setting: Setting) -> Tree:
+def convert_skypilot(task: Section, context: ImportContext) -> Tree:
+    """Converts a SkyPilot task to our keys, and reports whatever cannot be carried over."""
     if "resources" in task.table:
-        tree = read_resources(task.section("resources"), setting)
+        tree = read_resources(task.section("resources"), context)
     else:
         # A slip such as `envs` in a file of ours also leads here, and that must not start paid machines.
         task.place.warn("is read as a SkyPilot task; it has no `resources`, so by default it runs on this machine")
         tree = {}
     task.refuse(_REFUSED)
     name = task.take("name")
-    tree |= {"name": cluster_name(name, setting), "compat": "skypilot", "job": {"name": name}}
-    _read_size(task, tree, setting)
-    variables = _read_variables(task, tree, setting)
+    tree |= {"name": cluster_name(name, context), "compat": "skypilot", "job": {"name": name}}
+    _read_size(task, tree, context)
+    variables = _read_variables(task, tree, context)
     _read_config(task.section("config"), tree)
     workdir = task.take("workdir")
-    tree["workdir"] = _workdir(workdir, variables, setting) if "workdir" not in setting.stronger else None
-    tree["file_mounts"] = _mounts(task.section("file_mounts"), variables, setting)
+    tree["workdir"] = _workdir(workdir, variables, context) if "workdir" not in context.stronger else None
+    tree["file_mounts"] = _mounts(task.section("file_mounts"), variables, context)
     for key in ("setup", "run"):
         item = task.take(key)
-        tree[key] = read_script(item) if key not in setting.stronger else None
+        tree[key] = read_script(item) if key not in context.stronger else None
         if item and re.search(r"\bray\s+(start|stop)\b", tree[key] or ""):
             item.origin.warn("starts or stops Ray, which already runs here; remove that, and `ray.init()` joins it")
-            tree["ray"] = {"port": _RAY_PORT} if setting.provider != "local" else None
+            tree["ray"] = {"port": _RAY_PORT} if context.provider != "local" else None
     task.warn(dict.fromkeys(("experimental", "event_callback", "inputs", "outputs"), "has no effect"))
     task.finish()
     return tree
 
 
-def _read_size(task: Section, tree: Tree, setting: Setting) -> None:
+def _read_size(task: Section, tree: Tree, context: ImportContext) -> None:
     """`run` starts on every node of the task."""
     count = task.take("num_nodes")
     tree["nodes"] = count
-    if setting.stronger.get("nodes") or setting.stronger.get("workers"):
+    if context.stronger.get("nodes") or context.stronger.get("workers"):
         tree["job"]["nodes"] = "all"
     elif count and count.value != "1":
         tree["job"]["nodes"] = count
 
 
-def _read_variables(task: Section, tree: Tree, setting: Setting) -> dict[str, str | None]:
+def _read_variables(task: Section, tree: Tree, context: ImportContext) -> dict[str, str | None]:
     """Returns what may be substituted into paths. None marks a variable whose value is secret or not known."""
-    overrides: Mapping[str, str] = setting.stronger.get("env") or {}
-    env: dict[str, Moved] = {}
-    secrets = _read_secrets(task.take("secrets"), setting)
+    overrides: Mapping[str, str] = context.stronger.get("env") or {}
+    env: dict[str, Sourced] = {}
+    secrets = _read_secrets(task.take("secrets"), context)
     for name, item in task.section("envs").rest():
         if name == _PASSWORD:
-            secrets += _read_secrets(Moved({name: item.value}, item.origin), setting) if item.value != "" else []
+            secrets += _read_secrets(Sourced({name: item.value}, item.origin), context) if item.value != "" else []
         elif item.value is not None:
             env[name] = item
             if "$" in str(item.value) and name not in overrides:
@@ -86,16 +87,16 @@ def _read_variables(task: Section, tree: Tree, setting: Setting) -> dict[str, st
     return variables
 
 
-def _read_secrets(item: Moved | None, setting: Setting) -> list[str]:
+def _read_secrets(item: Sourced | None, context: ImportContext) -> list[str]:
     """The names. Values go to the setting, so that they never enter the spec."""
     if item is None or not isinstance(item.value, dict):
         return list(checked(item, SPEC.key("secrets").shape) or ())
     names = []
     for written, value in item.value.items():
-        if name := checked(Moved(written, item.origin), SECRET_NAME):
+        if name := checked(Sourced(written, item.origin), SECRET_NAME):
             names.append(name)
-            if secret := checked(Moved(value, item.origin), VERBATIM):
-                setting.secrets[name] = secret
+            if secret := checked(Sourced(value, item.origin), VERBATIM):
+                context.secrets[name] = secret
     return names
 
 
@@ -123,7 +124,7 @@ def _read_config(config: Section, tree: Tree) -> None:
             item.origin.warn("is a setting of SkyPilot itself, and has no effect")
 
 
-def _substitute(item: Moved | None, variables: Mapping[str, str | None]) -> Moved | None:
+def _substitute(item: Sourced | None, variables: Mapping[str, str | None]) -> Sourced | None:
     """SkyPilot fills the task's variables into its paths."""
 
     def value_of(match: re.Match[str]) -> str:
@@ -135,33 +136,33 @@ def _substitute(item: Moved | None, variables: Mapping[str, str | None]) -> Move
     if item is None or not isinstance(item.value, str):
         return item
     try:
-        return Moved(_VARIABLE.sub(value_of, item.value), item.origin)
+        return Sourced(_VARIABLE.sub(value_of, item.value), item.origin)
     except Invalid as error:
         item.origin.fail(str(error))
         return None
 
 
-def _workdir(item: Moved | None, variables: Mapping[str, str | None], setting: Setting) -> Moved | None:
+def _workdir(item: Sourced | None, variables: Mapping[str, str | None], context: ImportContext) -> Sourced | None:
     if item is None or not isinstance(item.value, dict):
-        return local_source(_substitute(item, variables), setting)
+        return local_source(_substitute(item, variables), context)
     git = Section(item.value, item.origin)
     found = {key: _substitute(git.take(key), variables) for key in ("url", "ref")}
     git.finish()
-    return Moved(found, item.origin)
+    return Sourced(found, item.origin)
 
 
-def _mounts(mounts: Section, variables: Mapping[str, str | None], setting: Setting) -> Tree:
-    replaced = setting.stronger.get("file_mounts", {})
+def _mounts(mounts: Section, variables: Mapping[str, str | None], context: ImportContext) -> Tree:
+    replaced = context.stronger.get("file_mounts", {})
     found = {}
     for written, item in mounts.rest():
-        named = _substitute(Moved(written, item.origin), variables)
+        named = _substitute(Sourced(written, item.origin), variables)
         target = _target(named.value) if named else None
         if target is None or replaced is None or target.rstrip("/") in replaced:
             continue
         if isinstance(item.value, dict):
-            found[target] = _storage(Section(item.value, item.origin), variables, setting)
+            found[target] = _storage(Section(item.value, item.origin), variables, context)
         else:
-            found[target] = local_source(_substitute(item, variables), setting)
+            found[target] = local_source(_substitute(item, variables), context)
     return found
 
 
@@ -172,7 +173,7 @@ def _target(written: str) -> str:
     return re.sub(r"^~/sky_workdir(?=/|$)", "~/workdir", written)
 
 
-def _storage(storage: Section, variables: Mapping[str, str | None], setting: Setting) -> Moved | None:
+def _storage(storage: Section, variables: Mapping[str, str | None], context: ImportContext) -> Sourced | None:
     name, source = (_substitute(storage.take(key), variables) for key in ("name", "source"))
     words = (checked(_substitute(storage.take(key), variables), TEXT) for key in ("store", "mode"))
     store, mode = ((word or "").lower() for word in words)
@@ -186,7 +187,7 @@ def _storage(storage: Section, variables: Mapping[str, str | None], setting: Set
     mode = "mount" if mode in ("", "mount_cached") else mode
     if source is None and name:
         name.origin.warn("the bucket is not created, so it must exist")
-        source = Moved(f"s3://{checked(name, TEXT)}", name.origin)
+        source = Sourced(f"s3://{checked(name, TEXT)}", name.origin)
     elif source and "://" not in str(source.value):
         if mode == "mount":
             source.origin.fail("no bucket is made from local files; use `mode: COPY`, or upload them and give s3://")
@@ -194,4 +195,4 @@ def _storage(storage: Section, variables: Mapping[str, str | None], setting: Set
         source.origin.warn("is copied straight to the nodes, and no bucket is made")
     elif name:
         name.origin.warn("has no effect, since `source` names the bucket")
-    return Moved({"source": local_source(source, setting), "mode": Moved(mode, storage.at("mode"))}, storage.place)
+    return Sourced({"source": local_source(source, context), "mode": Sourced(mode, storage.at("mode"))}, storage.place)

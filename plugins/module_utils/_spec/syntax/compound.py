@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from .errors import Invalid
-from .model import FileMount, Output, PortRange
+from ..errors import Invalid
+from ..model import FileMount, Output, PortRange
 from .report import Place
 from .scalars import TEXT, VERBATIM
-from .shapes import Leaf, ListOf, MapOf, Record, Schema, Shape, describe, from_text
-from .tree import is_blank, to_python
+from .shapes import Leaf, ListOf, MapOf, Record, Schema, Shape, from_text
+from .tree import is_blank
 
 # In an option, a comma is never what parts it from the next.
 _LINES = ListOf(TEXT, lambda text: text.splitlines(), unique=False)
@@ -61,14 +61,14 @@ class Arguments(Shape):
 
 
 class PublicKeys(ListOf):
-    """Each item may be a file with several keys."""
+    """A list whose items are public keys, or files that hold several."""
 
     def read(self, value: Any, place: Place) -> tuple[str, ...]:
         return tuple(dict.fromkeys(key for keys in super().read(value, place) for key in keys))
 
 
 class GpuChoices(ListOf):
-    """Also `{A100: 4}` and `{A100:4}`; YAML reads the second as one key with no value."""
+    """A list of GPUs that also takes `{A100: 4}`, and `{A100:4}`, which YAML reads as one key with no value."""
 
     def read(self, value: Any, place: Place) -> tuple[Any, ...]:
         value = from_text(value)
@@ -85,6 +85,8 @@ class GpuChoices(ListOf):
 
 
 class SecretNames(ListOf):
+    """A list of names that refuses values."""
+
     def read(self, value: Any, place: Place) -> tuple[Any, ...]:
         value = from_text(value)
         if isinstance(value, dict):
@@ -95,6 +97,8 @@ class SecretNames(ListOf):
 
 
 class Port(Record):
+    """One entry of `ports`."""
+
     def build(self, value: Any) -> PortRange:
         first, last = value["port"]
         return PortRange(first, last, value["from"]) if "from" in value else PortRange(first, last)
@@ -112,7 +116,7 @@ class Port(Record):
 
 
 class Host(Record):
-    """Also `user@address:port`."""
+    """One entry of `hosts`, which may also be written as `user@address:port`."""
 
     def read(self, value: Any, place: Place) -> dict[str, Any] | None:
         if isinstance(value, str) and (parts := re.fullmatch(r"(?:(\S+)@)?([\w.-]+)(?::([0-9]+))?", value.strip())):
@@ -123,7 +127,7 @@ class Host(Record):
 
 
 class Group(Record):
-    """A group that is only named is one node with the common settings."""
+    """One group of `workers`. A group that is only named is one node with the common settings."""
 
     def is_unset(self, value: Any) -> bool:
         return False
@@ -132,13 +136,18 @@ class Group(Record):
         return super().read({} if is_blank(value) else value, place)
 
 
+@dataclass(frozen=True)
 class Mounts(MapOf):
+    """`file_mounts`, whose keys are the targets. A file system is mounted unless `mode` says otherwise."""
+
+    file_systems: tuple[str, ...] = ()  # their schemes
+
     def build(self, value: Any) -> tuple[FileMount, ...]:
         return tuple(self._mount(target, **settings) for target, settings in value.items())
 
-    @staticmethod
-    def _mount(target: str, source: str, mode: Any = None) -> FileMount:
-        return FileMount(target, source, mode or ("mount" if source.startswith("efs://") else "copy"))
+    def _mount(self, target: str, source: str, mode: Literal["copy", "mount"] | None = None) -> FileMount:
+        is_file_system = source.partition("://")[0] in self.file_systems
+        return FileMount(target, source, mode or ("mount" if is_file_system else "copy"), is_file_system)
 
     def dump(self, value: tuple[FileMount, ...]) -> Any:
         return {
@@ -150,6 +159,8 @@ class Mounts(MapOf):
 
 
 class Outputs(MapOf):
+    """`outputs`, whose keys are the targets."""
+
     def build(self, value: Any) -> tuple[Output, ...]:
         return tuple(Output(target, source) for target, source in value.items())
 
@@ -157,68 +168,8 @@ class Outputs(MapOf):
         return {output.target: output.source for output in value}
 
 
-_OURS = "it is set for you, and a safe launch depends on it"
-_ONE_TIME = "spot requests are one-time, or they would bring instances back after `down`"
-# Path in the request, the values that are harmless there, and what to do instead.
-RESERVED_PARAMETERS: tuple[tuple[str, tuple[Any, ...], str], ...] = (
-    ("MinCount", (), "use `nodes`"),
-    ("MaxCount", (), "use `nodes`"),
-    ("ClientToken", (), _OURS),
-    ("UserData", (), "it installs the login key; use `host_setup`"),
-    ("TagSpecifications", (), "use `tags`"),
-    ("InstanceInitiatedShutdownBehavior", (), "autostop depends on it; use `autostop.down`"),
-    ("DryRun", (), "use `--check`"),
-    ("InstanceType", (), "use `instance_type`"),
-    ("ImageId", (), "use `image`"),
-    ("SubnetId", (), "use `aws.subnets`"),
-    ("NetworkInterfaces.SubnetId", (), "use `aws.subnets`"),
-    ("SecurityGroupIds", (), "use `aws.security_groups`"),
-    ("SecurityGroups", (), "use `aws.security_groups`"),
-    ("Placement.AvailabilityZone", (), "use `zones`"),
-    ("Placement.AvailabilityZoneId", (), "use `zones`"),
-    ("DisableApiTermination", (False,), "`down` could not delete the instances"),
-    ("DisableApiStop", (False,), "`stop` could not stop the instances"),
-    ("InstanceMarketOptions.MarketType", ("capacity-block",), "use `spot`"),
-    ("InstanceMarketOptions.SpotOptions.SpotInstanceType", ("one-time",), _ONE_TIME),
-    ("InstanceMarketOptions.SpotOptions.InstanceInterruptionBehavior", ("terminate",), _ONE_TIME),
-)
-
-
-def _values_at(value: Any, steps: list[str], place: Place) -> Iterator[tuple[Any, Place]]:
-    if not steps:
-        yield value, place
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _values_at(item, steps, place.child(value, index))
-    elif isinstance(value, dict) and value.get(steps[0]) is not None:
-        yield from _values_at(value[steps[0]], steps[1:], place.child(value, steps[0]))
-
-
-class RunInstances(Shape):
-    """Parameters that go to EC2 as they are."""
-
-    kind = "mapping"
-
-    def read(self, value: Any, place: Place) -> dict[str, Any]:
-        value = from_text(value) or {}
-        if not isinstance(value, dict):
-            raise Invalid(f"takes a mapping of RunInstances parameters, not {describe(value)}")
-        for path, harmless, instead in RESERVED_PARAMETERS:
-            for found, at in _values_at(value, path.split("."), place):
-                if to_python(found) not in harmless:
-                    at.fail(f"cannot be set here; {instead}")
-        return dict(to_python(value))
-
-    def dump(self, value: Any) -> Any:
-        return value
-
-    def schema(self) -> Schema:
-        never = [path for path, harmless, _instead in RESERVED_PARAMETERS if not harmless and "." not in path]
-        return {"type": "object", "properties": dict.fromkeys(never, False)}
-
-
 def switch_off(built: Any, written: Any) -> Leaf:
-    """A word that turns a whole section off, also over a weaker layer."""
+    """Returns the shape of a word that turns a whole section off, also over a weaker layer."""
     return Leaf("`off`", lambda _text, _place: built, {"enum": [False, "off", "no"]}, write=lambda _value: written)
 
 

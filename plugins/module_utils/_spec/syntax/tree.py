@@ -11,8 +11,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .errors import Invalid
-from .limits import MAX_DEPTH, MAX_VALUES
+from ..errors import Invalid
+from ..limits import MAX_DEPTH, MAX_VALUES
 
 TRUE_WORDS = ("true", "yes", "on")
 FALSE_WORDS = ("false", "no", "off")
@@ -26,7 +26,7 @@ class Float(Bare):
     """A number that another parser has already read, so any trailing zero is lost."""
 
 
-class Table(dict[str, Any]):
+class LinedMapping(dict[str, Any]):
     """A mapping that knows the line of each key."""
 
     def __init__(self) -> None:
@@ -34,7 +34,7 @@ class Table(dict[str, Any]):
         self.lines: dict[str, int] = {}
 
 
-class Items(list[Any]):
+class LinedList(list[Any]):
     """A list that knows the line of each item."""
 
     def __init__(self) -> None:
@@ -47,12 +47,12 @@ def is_blank(value: object) -> bool:
 
 
 def exact(text: str) -> str:
-    """A plain `str`. `str(text)` is not enough: Ansible's subclasses return themselves."""
+    """Returns a plain `str`. `str(text)` is not enough, since Ansible's subclasses return themselves."""
     return str.__str__(text)
 
 
 def from_python(value: object) -> Any:
-    """A tree from what Ansible or a caller holds, with none of their subclasses left in it."""
+    """Builds a tree from what Ansible or a caller holds, with none of their subclasses in it. Raises Invalid."""
     remaining = MAX_VALUES
 
     def convert(item: object, depth: int) -> Any:
@@ -88,7 +88,7 @@ def _scalar(value: object) -> str:
 
 
 def to_python(value: Any) -> Any:
-    """JSON data, for the parts of a spec that go to another program as they are."""
+    """Converts a tree to JSON data, for the parts of a spec that go to another program as they are."""
     if isinstance(value, dict):
         return {exact(key): to_python(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):

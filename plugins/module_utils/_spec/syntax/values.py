@@ -6,14 +6,15 @@ import ipaddress
 import math
 import posixpath
 import re
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
 
-from .errors import Invalid
-from .limits import MAX_FILE_BYTES, MAX_NAME_LENGTH, MAX_NODES
-from .loader import Unreadable, decode
-from .model import HEAD, Amount, Gpus
+from ..errors import Invalid
+from ..limits import MAX_FILE_BYTES, MAX_NAME_LENGTH, MAX_NODES
+from ..model import HEAD, Amount, Gpus
+from .loader import UnreadableYaml, decode
 from .report import Place, quote
-from .scalars import matching, one_line, to_boolean, to_gib, to_integer, to_local_path, to_number
+from .scalars import matching, one_line, to_gib, to_integer, to_local_path, to_number
 from .shapes import Leaf
 
 _PUBLIC_KEY = re.compile(r"(^|\s)(ssh|ecdsa|sk)-\S+ +AAAA[A-Za-z0-9+/=]+( |$)")
@@ -115,7 +116,7 @@ def _public_keys(text: str, place: Place) -> tuple[str, ...]:
     try:
         with open(path, "rb") as file:
             lines = [line.strip() for line in decode(file.read(MAX_FILE_BYTES)).splitlines()]
-    except (OSError, Unreadable):
+    except (OSError, UnreadableYaml):
         raise Invalid(f"{quote(text)} is neither an OpenSSH public key nor a file of them that can be read") from None
     keys = tuple(one_line(line) for line in lines if line and not line.startswith("#"))
     if not keys or not all(map(_PUBLIC_KEY.search, keys)):
@@ -157,11 +158,6 @@ def _job_nodes(text: str, _place: Place) -> int | Literal["all"]:
     return to_integer(text, 1, MAX_NODES)
 
 
-def _placement_group(text: str, _place: Place) -> bool | str:
-    flag = to_boolean(text)
-    return one_line(text) if flag is None else flag
-
-
 def _node_path(text: str, _place: Place) -> str:
     text = re.sub(r"^\$(HOME|\{HOME\})(?=/|$)", "~", one_line(text))
     if ".." in text.split("/"):
@@ -185,7 +181,22 @@ def _mount_target(text: str, place: Place) -> str:
     return path
 
 
-def _storage(label: str, *schemes: str) -> Leaf:
+class StorageScheme(NamedTuple):
+    """A kind of address in `file_mounts` and `outputs`. Any cluster may use it, whatever its own provider."""
+
+    scheme: str
+    title: str  # for messages
+    root_pattern: str  # what must follow `scheme://`, up to the first slash
+    root_hint: str  # completes "does not start with ..."
+    is_file_system: bool = False  # it can only be mounted, in the nodes' region; otherwise it is a bucket
+
+
+def path_or_storage(local: str, allowed: Iterable[StorageScheme]) -> Leaf:
+    """Returns the shape of a local path, which messages call `local`, or of an address with one of these schemes."""
+    schemes = {each.scheme: each for each in allowed}
+    *others, last = [local, *(f"`{scheme}://`" for scheme in schemes)]
+    label = f"{', '.join(others)} or {last}" if others else last
+
     def convert(text: str, place: Place) -> str:
         url = _URL.fullmatch(one_line(text))
         if not url:
@@ -193,10 +204,8 @@ def _storage(label: str, *schemes: str) -> Leaf:
         scheme, rest = url[1].lower(), url[2].rstrip("/ ")
         if scheme not in schemes:
             raise Invalid(f"{scheme}:// is not supported; use a {label}, or move the data with your own command")
-        if scheme == "s3" and not re.match(r"[a-z0-9][a-z0-9._-]+(/|$)", rest):
-            raise Invalid(f"{quote(text)} does not start with a bucket's name, as in s3://bucket/folder")
-        if scheme == "efs" and not re.match(r"fs-[0-9a-f]+(/|$)", rest):
-            raise Invalid(f"{quote(text)} does not start with a file system's ID, as in efs://fs-0123")
+        if not re.fullmatch(schemes[scheme].root_pattern, rest.partition("/")[0]):
+            raise Invalid(f"{quote(text)} does not start with {schemes[scheme].root_hint}")
         return f"{scheme}://{rest}"
 
     return Leaf(label, convert)
@@ -216,12 +225,18 @@ def _local_workdir(text: str, place: Place) -> str:
     return to_local_path(text, place)
 
 
-def _tag_key(text: str, _place: Place) -> str:
-    if re.match(r"(?i)muster([-:_./]|$)|aws:", text):
-        raise Invalid("tags that start with `muster` or `aws:` are reserved; choose another key")
-    if len(text) > 128:
-        raise Invalid("is longer than the limit of 128 characters for a tag's key")
-    return one_line(text)
+def tag_key(reserved: Sequence[str]) -> Leaf:
+    """Returns the shape of a tag's key, which may start neither with our own prefix nor with one of these."""
+    prefixes = " or ".join(f"`{prefix}`" for prefix in ("muster", *reserved))
+
+    def convert(text: str, _place: Place) -> str:
+        if re.match(r"(?i)muster([-:_./]|$)", text) or text.lower().startswith(tuple(reserved)):
+            raise Invalid(f"tags that start with {prefixes} are reserved; choose another key")
+        if len(text) > 128:
+            raise Invalid("is longer than the limit of 128 characters for a tag's key")
+        return one_line(text)
+
+    return Leaf("key", convert)
 
 
 def _tag_value(text: str, _place: Place) -> str:
@@ -266,14 +281,10 @@ PYTHON = Leaf("version or path", _python, from_float=_python_from_float)
 RAY_VERSION = Leaf("version", _ray_version, from_float=_ray_version_from_float)
 RESOURCE_NAME = Leaf("name", _resource_name)
 JOB_NODES = Leaf("whole number or `all`", _job_nodes)
-PLACEMENT_GROUP = Leaf("boolean or name", _placement_group, {"type": ["boolean", "string"]})
 NODE_PATH = Leaf("path on the node", _node_path)
 ROOTED_NODE_PATH = Leaf("path on the node", _rooted_node_path)
 MOUNT_TARGET = Leaf("path on the node", _mount_target)
-MOUNT_SOURCE = _storage("local path, `s3://` or `efs://`", "s3", "efs")
-OUTPUT_TARGET = _storage("local folder or `s3://`", "s3")
 LOCAL_WORKDIR = Leaf("local path", _local_workdir)
 GIT_URL = Leaf("address", _git_url)
 GIT_REF = matching("name", r"\w[!-~]*", "a branch, tag or commit")
-TAG_KEY = Leaf("key", _tag_key)
 TAG_VALUE = Leaf("text", _tag_value, {"type": ["string", "number", "boolean"]}, verbatim=True)

@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 
-from .errors import Invalid
+from ..errors import Invalid
 from .report import Place, nearest, quote
 from .shapes import Leaf
 from .tree import FALSE_WORDS, TRUE_WORDS
@@ -19,6 +19,7 @@ _LONGEST_DURATION = 3650 * 86400
 
 
 def one_line(text: str, _place: Place | None = None) -> str:
+    """Returns the text. Raises Invalid if it has control characters or is in typographic quotes."""
     if re.search(r"[\x00-\x1f\x7f\x85\u2028\u2029]", text):
         raise Invalid("must be one line, with no tabs or control characters")
     if text[:1] in "\u201c\u2018\u201e" and text[-1:] in "\u201d\u2019\u201c" and text:
@@ -27,6 +28,8 @@ def one_line(text: str, _place: Place | None = None) -> str:
 
 
 def matching(label: str, pattern: str, expected: str, *, lower: bool = False, echo: bool = True) -> Leaf:
+    """Returns the shape of a text that must match a pattern. Without `echo`, messages do not repeat the text."""
+
     def convert(text: str, _place: Place) -> str:
         if not re.fullmatch(pattern, text := text.lower() if lower else text, re.ASCII):
             raise Invalid(f"{quote(text) if echo else 'this'} is not {expected}")
@@ -36,6 +39,8 @@ def matching(label: str, pattern: str, expected: str, *, lower: bool = False, ec
 
 
 def choice(*words: str) -> Leaf:
+    """Returns the shape of one of these words, in any case."""
+
     def convert(text: str, _place: Place) -> str:
         word = text.lower()
         if word not in words:
@@ -59,14 +64,14 @@ def _boolean(text: str, _place: Place) -> bool:
     return value
 
 
-def tidy(number: float) -> float:
+def int_if_whole(number: float) -> float:
     return int(number) if number == int(number) else number
 
 
 def to_number(text: str) -> float:
     if not re.fullmatch(NUMBER, text) or float(text) > 1e15:
         raise Invalid(f"{quote(text)} is not a number of zero or more, such as 4 or 0.5")
-    return tidy(float(text))
+    return int_if_whole(float(text))
 
 
 def to_integer(text: str, least: int, most: int) -> int:
@@ -79,19 +84,21 @@ def to_integer(text: str, least: int, most: int) -> int:
 
 
 def integer(least: int, most: int) -> Leaf:
+    """Returns the shape of a whole number within limits."""
     schema = {"type": ["integer", "string"], "minimum": least, "maximum": most, "pattern": "^[0-9]*$"}
     return Leaf("whole number", lambda text, _place: to_integer(text, least, most), schema)
 
 
 def to_gib(text: str) -> float:
-    """GB and GiB are the same here, as they are in the clouds' own listings."""
+    """Reads a size as GiB. GB means the same, as it does in the clouds' own listings. Raises Invalid."""
     match = re.fullmatch(rf"({NUMBER})\s*(?:([mgt])i?b?)?", text.lower())
     if not match or not to_number(match[1]):
         raise Invalid(f"{quote(text)} is not a size above zero, such as 100 (GiB), 100GB or 1TB")
-    return tidy(to_number(match[1]) * _GIB_IN[match[2] or ""])
+    return int_if_whole(to_number(match[1]) * _GIB_IN[match[2] or ""])
 
 
 def to_seconds(text: str) -> float:
+    """Reads a duration, in which a bare number is minutes. Raises Invalid."""
     lowered = text.lower()
     if re.fullmatch(NUMBER, lowered):
         lowered += "m"
@@ -100,7 +107,7 @@ def to_seconds(text: str) -> float:
     seconds = sum(float(count) * _SECONDS_IN[unit[0]] for count, unit in re.findall(_DURATION_PART, lowered))
     if seconds > _LONGEST_DURATION:
         raise Invalid(f"{quote(text)} is longer than the limit of ten years")
-    return tidy(round(seconds, 3))
+    return int_if_whole(round(seconds, 3))
 
 
 def _positive_seconds(text: str, _place: Place) -> float:
@@ -111,11 +118,11 @@ def _positive_seconds(text: str, _place: Place) -> float:
 
 def write_duration(seconds: float) -> str:
     unit = next((unit for unit, size in _SECONDS_IN.items() if seconds and seconds % size == 0), "s")
-    return f"{tidy(seconds / _SECONDS_IN[unit])}{unit}"
+    return f"{int_if_whole(seconds / _SECONDS_IN[unit])}{unit}"
 
 
 def to_local_path(text: str, place: Place) -> str:
-    """Absolute. The path need not exist, since a stored spec is also read on other machines."""
+    """Returns an absolute path. It need not exist, since a stored spec is also read on other machines."""
     expanded = os.path.expanduser(one_line(text))
     path = "/" + os.path.normpath(os.path.join(place.base_dir, expanded)).lstrip("/")
     # An accent has two encodings, and an editor does not always pick the one that is on the disk.

@@ -22,7 +22,7 @@ _QUOTA = re.compile(r"quota|limit.*exceed|exceed.*limit", re.IGNORECASE)
 
 @contextlib.contextmanager
 def translated(otherwise: type[ProvisionError] = ProvisionError) -> Iterator[None]:
-    """`otherwise` is what an unrecognised failure means at this step. Also works as a decorator."""
+    """Turns an ScpError into a ProvisionError, or into `otherwise` if it is not recognised. Also a decorator."""
     try:
         yield
     except ScpError as error:

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .limits import MAX_DEPTH, MAX_EXPANDED_CHARACTERS, MAX_FILE_BYTES, MAX_VALUES
-from .tree import Bare, Items, Table, exact
+from ..limits import MAX_DEPTH, MAX_EXPANDED_CHARACTERS, MAX_FILE_BYTES, MAX_VALUES
+from .tree import Bare, LinedList, LinedMapping, exact
 
 # UTF-32 comes first: its little-endian mark starts with that of UTF-16.
 _MARKS = (
@@ -31,14 +31,16 @@ _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
 _TOO_LARGE = f"is larger than the limit of {MAX_FILE_BYTES // 1024**2} MiB; ship data with `file_mounts`"
 
 
-class Unreadable(Exception):
+class UnreadableYaml(Exception):
+    """The text is not YAML that can be used. The message completes a sentence that starts with its source."""
+
     def __init__(self, reason: str, line: int | None = None) -> None:
         super().__init__(reason)
         self.line = line
 
 
 @dataclass(frozen=True)
-class Repeat:
+class RepeatedKey:
     key: str  # with the keys above it
     first_line: int
     line: int
@@ -46,20 +48,23 @@ class Repeat:
 
 @dataclass
 class Document:
+    """A parsed YAML document."""
+
     value: Any = None
-    repeats: list[Repeat] = field(default_factory=list)  # the last value of each is the one kept
+    repeats: list[RepeatedKey] = field(default_factory=list)  # the last value of each is the one kept
 
 
 def load_file(path: str) -> Document:
-    """Raises OSError or Unreadable."""
+    """Reads and parses a YAML file. Raises OSError or UnreadableYaml."""
     with open(path, "rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
-        raise Unreadable(_TOO_LARGE)
+        raise UnreadableYaml(_TOO_LARGE)
     return load_text(decode(data))
 
 
 def decode(data: bytes) -> str:
+    """Decodes UTF-8, UTF-16 or UTF-32, whichever the bytes are. Raises UnreadableYaml."""
     encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
     if encoding is None and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
@@ -67,43 +72,44 @@ def decode(data: bytes) -> str:
         return data.decode(encoding or "utf-8")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise Unreadable(f"is not {(encoding or 'utf-8').upper()} text; save the file as UTF-8", line) from None
+        raise UnreadableYaml(f"is not {(encoding or 'utf-8').upper()} text; save the file as UTF-8", line) from None
 
 
 def load_text(text: str, *, keep_lines: bool = True) -> Document:
+    """Parses one YAML document. Raises UnreadableYaml."""
     import yaml
 
     if len(text) > MAX_FILE_BYTES:
-        raise Unreadable(_TOO_LARGE)
+        raise UnreadableYaml(_TOO_LARGE)
     # Old Windows tools end a file with Ctrl-Z, and a second conversion to CRLF doubles the CR.
     text = re.sub(r"\r\r\n|\r\n?", "\n", exact(text).lstrip("\ufeff").rstrip("\x1a"))
     if odd := _NOT_YAML.search(text):
         reason = f"holds the control character U+{ord(odd[0]):04X}; remove it, or save the file as UTF-8 text"
-        raise Unreadable(reason, text.count("\n", 0, odd.start()) + 1)
+        raise UnreadableYaml(reason, text.count("\n", 0, odd.start()) + 1)
     events = yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     try:
         return _Builder(events, keep_lines).document()
     except yaml.MarkedYAMLError as error:
         raise _explain(error, text.split("\n")) from None
     except (yaml.YAMLError, ValueError, OverflowError):
-        raise Unreadable("is not valid YAML: it has an escape that is no character") from None
+        raise UnreadableYaml("is not valid YAML: it has an escape that is no character") from None
 
 
-def _explain(error: Any, lines: list[str]) -> Unreadable:
-    """The parser's own text quotes the file, which may hold a secret, so only its verdict is used."""
+def _explain(error: Any, lines: list[str]) -> UnreadableYaml:
+    """Words the parser's error for the user. Its own text quotes the file, which may hold a secret."""
     index = min(error.problem_mark.line, len(lines) - 1)
     if "nesting depth" in error.problem:  # the C parser reads ahead, and has a limit of its own
-        return Unreadable(_TOO_DEEP, index + 1)
+        return UnreadableYaml(_TOO_DEEP, index + 1)
     start = min(error.context_mark.line, index) if error.context_mark else index
     for suspect in (index, start, max(index - 1, 0)):
         indentation = lines[suspect][: len(lines[suspect]) - len(lines[suspect].lstrip())]
         if odd := _ODD_SPACE.search(indentation):
-            return Unreadable(_odd_space(odd[0]), suspect + 1)
+            return UnreadableYaml(_odd_space(odd[0]), suspect + 1)
     for suspect in (index, start, max(index - 1, 0)):
         if odd := re.match(r"[\s\w.-]*:([^\S \t])", lines[suspect]):
-            return Unreadable(f"has a special space (U+{ord(odd[1]):04X}) after a colon; retype it", suspect + 1)
+            return UnreadableYaml(f"has a special space (U+{ord(odd[1]):04X}) after a colon; retype it", suspect + 1)
     if lines[index].startswith("```"):
-        return Unreadable("has a Markdown fence; remove the lines that start with ```", index + 1)
+        return UnreadableYaml("has a Markdown fence; remove the lines that start with ```", index + 1)
     reason = f"is not valid YAML: {error.problem}"
     if start != index:
         reason += f" ({error.context} that starts on line {start + 1})"
@@ -111,7 +117,7 @@ def _explain(error: Any, lines: list[str]) -> Unreadable:
         reason += "; the line has a tab, where YAML wants spaces"
     elif "mapping values are not allowed" in reason:
         reason += "; check the indentation, and put quotes around text that contains `: `"
-    return Unreadable(reason, index + 1)
+    return UnreadableYaml(reason, index + 1)
 
 
 def _odd_space(char: str) -> str:
@@ -125,7 +131,7 @@ class _Builder:
         self._keep_lines = keep_lines
         self._anchors: dict[str, tuple[Any, int, int, int]] = {}  # value, values, characters, height
         self._values = self._characters = self._deepest = 0
-        self._repeats: list[Repeat] = []
+        self._repeats: list[RepeatedKey] = []
 
     def document(self) -> Document:
         found = None
@@ -133,7 +139,7 @@ class _Builder:
             if _kind(event) in ("Scalar", "Alias", "SequenceStart", "MappingStart"):
                 value = self._value(event, ())
                 if value is not None and found is not None:
-                    raise Unreadable("starts a second YAML document; give each its own file", _line(event))
+                    raise UnreadableYaml("starts a second YAML document; give each its own file", _line(event))
                 found = found if value is None else value
         return Document(found, self._repeats)
 
@@ -157,7 +163,7 @@ class _Builder:
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             reason = "has an alias with no complete anchor above it; put quotes around text that starts with `*`"
-            raise Unreadable(reason, _line(event))
+            raise UnreadableYaml(reason, _line(event))
         value, values, characters, height = self._anchors[event.anchor]
         self._count(event, values, characters, depth + height)
         return value
@@ -167,21 +173,21 @@ class _Builder:
         self._characters += characters
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise Unreadable(_TOO_DEEP, _line(event))
+            raise UnreadableYaml(_TOO_DEEP, _line(event))
         if self._values > MAX_VALUES or self._characters > MAX_EXPANDED_CHARACTERS:
             limit = f"{MAX_VALUES:,} values or {MAX_EXPANDED_CHARACTERS // 1024**2} MiB"
-            raise Unreadable(f"passes the limit of {limit}, counted with its aliases expanded", _line(event))
+            raise UnreadableYaml(f"passes the limit of {limit}, counted with its aliases expanded", _line(event))
 
-    def _items(self, path: tuple[str, ...]) -> Items:
-        items = Items()
+    def _items(self, path: tuple[str, ...]) -> LinedList:
+        items = LinedList()
         while _kind(event := next(self._events)) != "SequenceEnd":
             if self._keep_lines:
                 items.lines[len(items)] = _line(event)
             items.append(self._value(event, (*path, str(len(items)))))
         return items
 
-    def _table(self, path: tuple[str, ...]) -> Table:
-        table, merged = Table(), []
+    def _table(self, path: tuple[str, ...]) -> LinedMapping:
+        table, merged = LinedMapping(), []
         while _kind(event := next(self._events)) != "MappingEnd":
             key = self._key(event, path)
             value = self._value(next(self._events), (*path, key))
@@ -189,7 +195,7 @@ class _Builder:
                 merged += _merge_sources(value, _line(event))
                 continue
             if key in table:
-                self._repeats.append(Repeat(".".join((*path, key)), table.lines[key], _line(event)))
+                self._repeats.append(RepeatedKey(".".join((*path, key)), table.lines[key], _line(event)))
             table[key], table.lines[key] = value, _line(event)
         for source in merged:
             for key in [key for key in source if key not in table]:
@@ -203,9 +209,9 @@ class _Builder:
         key = event.value if _kind(event) == "Scalar" else key
         if not isinstance(key, str):
             reason = "has a list or mapping where a key belongs; `{{ }}` is not templated here, and needs quotes"
-            raise Unreadable(reason, _line(event))
+            raise UnreadableYaml(reason, _line(event))
         if odd := _ODD_SPACE.match(key):
-            raise Unreadable(_odd_space(odd[0]), _line(event))
+            raise UnreadableYaml(_odd_space(odd[0]), _line(event))
         return exact(key)
 
 
@@ -225,14 +231,14 @@ def _scalar(event: Any) -> str | None:
 
 def _check_tag(event: Any) -> None:
     if event.tag == "!vault":
-        raise Unreadable("has a Vault value; pass it in the variable muster_secrets instead", _line(event))
+        raise UnreadableYaml("has a Vault value; pass it in the variable muster_secrets instead", _line(event))
     if event.tag is not None and event.tag not in _BARE_TAGS + _OTHER_TAGS:
         reason = "has a YAML tag that is not supported; put quotes around text that starts with `!`"
-        raise Unreadable(reason, _line(event))
+        raise UnreadableYaml(reason, _line(event))
 
 
-def _merge_sources(value: Any, line: int) -> list[Table]:
+def _merge_sources(value: Any, line: int) -> list[LinedMapping]:
     sources = value if isinstance(value, list) else [value]
-    if not all(isinstance(source, Table) for source in sources):
-        raise Unreadable("has a `<<` that is not followed by a mapping or a list of mappings", line)
+    if not all(isinstance(source, LinedMapping) for source in sources):
+        raise UnreadableYaml("has a `<<` that is not followed by a mapping or a list of mappings", line)
     return list(sources)
