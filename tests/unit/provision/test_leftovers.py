@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._clusters import listing
 from ansible_collections.muster.cluster.plugins.module_utils._provision import tags
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed import model, specs
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed import model
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.client import specs
 
 JOB = {"name": model.cluster_name("train", 7, "0a3f", 63), "outputs": {"s3://results": "out"}}
 

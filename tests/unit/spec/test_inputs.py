@@ -9,7 +9,7 @@ from ansible.parsing.dataloader import DataLoader
 from ansible.parsing.splitter import parse_kv
 from ansible.utils.unsafe_proxy import wrap_var
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
-from ansible_collections.muster.cluster.plugins.module_utils._module import SPEC_OPTIONS, read_options
+from ansible_collections.muster.cluster.plugins.module_utils._modules.adapter import SPEC_OPTIONS, read_options
 from ansible_collections.muster.cluster.plugins.module_utils._spec.controls import Controls
 from ansible_collections.muster.cluster.plugins.module_utils._spec.errors import SpecError
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
