@@ -1,4 +1,4 @@
-"""The checkpointing example on two spot hosts, with a controller that is a host too, and has only its role."""
+"""The checkpointing example on two spot hosts, with a job controller that is a host too, and has only its role."""
 
 import json
 import re

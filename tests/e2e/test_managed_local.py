@@ -1,9 +1,10 @@
-"""The managed playbooks and modules, with a local controller that launches local clusters."""
+"""The managed playbooks and modules, with a local job controller that launches local clusters."""
 
 import json
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -32,13 +33,16 @@ JOB = {
 }
 
 
-@pytest.fixture(scope="module")
-def user(new_controller):
-    user = new_controller(TOKEN=SECRET)
+def with_the_project(user):
     for name, text in {"project/input": "a", "project/.gitignore": "junk", "project/junk": "", "data.txt": "b"}.items():
         user.write(name, text)
     user.write("job.yml", {**JOB, "env": {"GO": user.cwd / "go"}})
     return user
+
+
+@pytest.fixture(scope="module")
+def user(new_controller):
+    return with_the_project(new_controller(TOKEN=SECRET))
 
 
 @pytest.fixture(autouse=True)
@@ -53,33 +57,40 @@ def homes(user) -> dict[str, Path]:
     return {path.parent.parent.name: path for path in user.home.glob(".local/state/muster/local/*/*/home")}
 
 
-def test_nothing_is_made_for_a_job_that_cannot_run(user) -> None:
+@pytest.fixture(scope="module")
+def first_run(user):
+    """The launch of job 1, which makes the job controller. Its service is killed while the job runs."""
+    run = user.start("managed_launch", "-vvv", muster_file="job.yml").wait_for("hello from job 1")
+    user.playbook("down", muster_name="muster-jobs").failed("muster_force=busy")
+    service = processes.members(Layout(homes(user)["muster-jobs"]).tree("managed"))
+    assert service
+    for entry in service:
+        with suppress(ProcessLookupError):
+            os.kill(entry.pid, signal.SIGKILL)
+    (user.cwd / "go").touch()
+    return run.ok()
+
+
+def test_nothing_is_made_for_a_job_that_cannot_run(new_controller) -> None:
+    user = with_the_project(new_controller(TOKEN=SECRET))
     user.playbook("managed_launch", muster_file="job.yml", env={"TOKEN": ""}).failed("TOKEN has no value")
     assert user.playbook("managed_status").ok().result["jobs"] == []
     assert homes(user) == {}
 
 
-def test_a_job_survives_its_controllers_crash_and_comes_back_with_its_outputs(user) -> None:
-    run = user.start("managed_launch", "-vvv", muster_file="job.yml").wait_for("hello from job 1")
-    user.playbook("down", muster_name="muster-jobs").failed("muster_force=busy")
-
-    tree = Layout(homes(user)["muster-jobs"]).tree("managed")
-    for entry in processes.members(tree):
-        os.kill(entry.pid, signal.SIGKILL)
-    (user.cwd / "go").touch()
-
-    (job,) = run.ok().result["jobs"]
+def test_a_job_survives_its_controllers_crash_and_comes_back_with_its_outputs(user, first_run) -> None:
+    (job,) = first_run.result["jobs"]
     assert (job["status"], job["recoveries"], job["cluster_deleted"]) == ("succeeded", 0, True)
-    assert run.output.count("hello from job 1") == 1
-    assert "not a template" not in run.output
+    assert first_run.output.count("hello from job 1") == 1
+    assert "not a template" not in first_run.output
     saved = {path.name: path.read_text() for path in (user.cwd / "results").iterdir()}
     assert saved == {"listing": "input\nout\n", "copy": "ab", "token": SECRET + "\n"}
     assert list(homes(user)) == ["muster-jobs"]
     assert not list(homes(user)["muster-jobs"].glob(".muster/node/managed/jobs/1/secrets*"))
 
 
-def test_the_logs_outlast_the_cluster(user) -> None:
-    assert "setting up" in user.playbook("managed_logs", muster_log="setup").ok().output
+def test_the_logs_outlast_the_cluster(user, first_run) -> None:
+    assert "setting up" in user.playbook("managed_logs", muster_job_id=1, muster_log="setup").ok().output
     user.playbook("managed_cancel", muster_job_id=1, muster_job_name="other").failed("is called demo_job, not other")
     user.playbook("managed_logs", muster_job_name="demo_job", muster_log_dir="kept").ok()
     kept = user.cwd / "kept" / "job-1"
@@ -89,9 +100,10 @@ def test_the_logs_outlast_the_cluster(user) -> None:
     assert (kept / "outputs/1-results/copy").read_text() == "ab"
 
 
-def test_the_modules_submit_once_and_cancel_during_setup(user) -> None:
-    submit = {"file": "job.yml", "spec": {"setup": f"touch {user.cwd}/in-setup; sleep 600"}, "idempotency_key": "k"}
-    submit, cancel = {**submit, "wait": False}, {"id": 2, "state": "cancelled"}
+def test_the_modules_submit_once_and_cancel_during_setup(user, first_run) -> None:
+    spec = {"name": "slow", "setup": f"touch {user.cwd}/in-setup; sleep 600"}
+    submit = {"file": "job.yml", "spec": spec, "idempotency_key": "k", "wait": False}
+    cancel = {"id": 2, "state": "cancelled"}
     tasks = [
         {"muster.cluster.managed_job": submit, "register": "first"},
         {"muster.cluster.managed_job": submit, "register": "again"},
@@ -106,16 +118,17 @@ def test_the_modules_submit_once_and_cancel_during_setup(user) -> None:
     results = json.loads((user.cwd / "all.json").read_text())
     assert [result["changed"] for result in results] == [True, False, True, True, False, False]
     assert [(job["id"], job["status"]) for job in results[-1]["jobs"]] == [(2, "cancelled"), (1, "succeeded")]
+    assert user.playbook("managed_logs").ok().result["jobs"][0]["id"] == 2
     assert list(homes(user)) == ["muster-jobs"]
 
 
-def test_a_stopped_controller_shows_the_last_table_refuses_to_cancel_and_can_be_woken(user) -> None:
+def test_a_stopped_controller_shows_the_last_table_refuses_to_cancel_and_can_be_woken(user, first_run) -> None:
     leases = homes(user)["muster-jobs"] / ".muster/node/leases.json"
-    wait_until(lambda: "managed jobs" not in leases.read_text(), "the controller to let go of its hold")
+    wait_until(lambda: "managed jobs" not in leases.read_text(), "the job controller to let go of its hold")
     user.playbook("stop", muster_name="muster-jobs").ok()
     cached = user.playbook("managed_status").ok()
     assert "This is what it said" in cached.output
     user.playbook("managed_cancel", muster_all=True).failed("is stopped, so nothing was done")
     woken = user.playbook("managed_status", muster_wake=True, muster_all=True).ok()
     assert woken.result["jobs"] == cached.result["jobs"]
-    assert woken.result["jobs"][1]["cluster"] in woken.output
+    assert woken.result["jobs"][-1]["cluster"] in woken.output
