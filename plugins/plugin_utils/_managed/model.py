@@ -1,19 +1,18 @@
 """What the control machine and the job controller both know of a managed job: its states, its report and its names."""
 
-from __future__ import annotations
-
+# No `from __future__ import annotations`: `decode` reads the types of a reply at run time.
 import re
-from enum import Enum
 from typing import TypedDict
 
 from ...module_utils._skylet.jobs import timestamp
+from ...module_utils._skylet.protocol.core import StrEnum, decode
 
 # Added to the cluster's name in the tag of a node that is saving its work while its replacement boots.
 RETIRED = "-old"
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
-class JobStatus(str, Enum):
+class ManagedStatus(StrEnum):
     """The states of a managed job, as docs/managed-jobs.md lists them."""
 
     PENDING = "pending"
@@ -29,12 +28,9 @@ class JobStatus(str, Enum):
     FAILED_NO_RESOURCE = "failed_no_resource"
     FAILED_CONTROLLER = "failed_controller"
 
-    def __str__(self) -> str:
-        return self.value
 
-
-LAUNCHING = (JobStatus.PENDING, JobStatus.STARTING, JobStatus.RECOVERING)
-UNFINISHED = (*LAUNCHING, JobStatus.RUNNING, JobStatus.CANCELLING)
+LAUNCHING = (ManagedStatus.PENDING, ManagedStatus.STARTING, ManagedStatus.RECOVERING)
+UNFINISHED = (*LAUNCHING, ManagedStatus.RUNNING, ManagedStatus.CANCELLING)
 
 
 class _JobFields(TypedDict):
@@ -59,12 +55,16 @@ class _JobFields(TypedDict):
     cost: float | None
 
 
-class JobInfo(_JobFields):
+class ManagedJobInfo(_JobFields):
     """A job as the job controller reports it and the control machine caches it. Times are seconds since the epoch."""
 
-    status: JobStatus
+    status: ManagedStatus
     submitted: float
     ended: float | None
+
+
+JobStatus = ManagedStatus
+JobInfo = ManagedJobInfo
 
 
 class ManagedJobResult(_JobFields):
@@ -75,20 +75,20 @@ class ManagedJobResult(_JobFields):
     ended: str | None
 
 
-def decode_job(job: JobInfo) -> JobInfo:
-    """Completes a job that was read from JSON: its status becomes a JobStatus, and fields of format 2 get defaults."""
-    status, is_stopped = JobStatus(job["status"]), job.get("cluster_stopped", False)
-    return {**job, "status": status, "run_id": job.get("run_id"), "cluster_stopped": is_stopped}
+def decode_job(job: ManagedJobInfo) -> ManagedJobInfo:
+    """Completes a job that was read from JSON. A job controller of format 1 leaves two fields out."""
+    job = decode(ManagedJobInfo, job)
+    return {**job, "run_id": job.get("run_id"), "cluster_stopped": job.get("cluster_stopped", False)}
 
 
-def to_result(job: JobInfo) -> ManagedJobResult:
+def to_result(job: ManagedJobInfo) -> ManagedJobResult:
     """Returns the job as playbooks and modules show it."""
     fields: _JobFields = job
     submitted, ended = timestamp(job["submitted"]), timestamp(job["ended"])
     return {**fields, "status": str(job["status"]), "submitted": submitted, "ended": ended}
 
 
-def is_settled(job: JobInfo) -> bool:
+def is_settled(job: ManagedJobInfo) -> bool:
     """Says whether the job has ended and its cluster is deleted or stopped, so that nothing is left to do for it."""
     return job["cluster_deleted"] or job["cluster_stopped"]
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypedDict, TypeVar, get_args
 
-from .model import JobInfo
+from .model import ManagedJobInfo
 
 # Of the database and the jobs' folders. Raise it for a new field of JobRecord or a new key of the spec too: that is
 # what keeps an older release from taking over a job controller whose jobs it cannot read.
@@ -21,11 +21,11 @@ ReplyT = TypeVar("ReplyT", covariant=True)
 
 
 class JobReply(TypedDict):
-    job: JobInfo
+    job: ManagedJobInfo
 
 
 class JobsReply(TypedDict):
-    jobs: list[JobInfo]
+    jobs: list[ManagedJobInfo]
 
 
 class SubmitReply(JobReply):
@@ -44,11 +44,11 @@ class KeptFilesReply(TypedDict):
     logs: list[str]  # their kinds, oldest first
 
 
-@dataclass(frozen=True)
 class Request(Generic[ReplyT]):
     """A request whose reply is a ReplyT. Each is safe to repeat."""
 
     method: ClassVar[str]
+    reply: type[ReplyT]
     acts: ClassVar[bool] = False  # if so, skylet refuses it unless the service runs and can carry it out
 
 
@@ -57,6 +57,7 @@ class Submit(Request[SubmitReply]):
     """Adds a job, unless there is one with this key."""
 
     method = "submit"
+    reply = SubmitReply
     acts = True
 
     key: str
@@ -74,6 +75,7 @@ class ListJobs(Request[JobsReply]):
     """Lists jobs, newest first: by ID, key or name, or else the newest `limit` and every unsettled one."""
 
     method = "list_jobs"
+    reply = JobsReply
 
     limit: int | None = None
     job_id: int | None = None
@@ -86,6 +88,7 @@ class Cancel(Request[JobsReply]):
     """Marks jobs as cancelled, and does not wait for them to end."""
 
     method = "cancel"
+    reply = JobsReply
     acts = True
 
     ids: Sequence[int]
@@ -96,6 +99,7 @@ class RetrySave(Request[JobReply]):
     """Has the service start a job's stopped cluster, and try to save its outputs again."""
 
     method = "save_kept"
+    reply = JobReply
     acts = True
 
     job_id: int
@@ -106,6 +110,7 @@ class ReadLog(Request[LogReply]):
     """Reads a piece of a log, from `offset` or from its last `tail` lines."""
 
     method = "log"
+    reply = LogReply
 
     job_id: int
     kind: str
@@ -119,6 +124,7 @@ class ListKeptFiles(Request[KeptFilesReply]):
     """Asks where a job's logs and outputs are kept."""
 
     method = "kept"
+    reply = KeptFilesReply
 
     job_id: int
 

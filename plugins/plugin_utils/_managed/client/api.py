@@ -6,19 +6,27 @@ import os
 import tempfile
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Generic
 
 from ....module_utils._base.context import Context
 from ....module_utils._base.errors import MusterError
 from ....module_utils._outputs.fetch import Fetcher
+from ....module_utils._skylet.protocol.core import ErrorKind, decode
+from ....module_utils._skylet.protocol.managed import (
+    MANAGED_ASK,
+    MANAGED_INSTALL,
+    MANAGED_UPLOAD,
+    ManagedAskRequest,
+    ManagedInstallRequest,
+)
 from ....module_utils._skylet.reconnect import exchange
 from ....module_utils._spec.model import ClusterSpec, Output
 from ..._setup.client import NodeClient, NodeError
 from ..._setup.log_lines import LineSplitter
 from .. import protocol
-from ..model import UNFINISHED, JobInfo, JobStatus, decode_job, is_settled
+from ..model import UNFINISHED, ManagedJobInfo, ManagedStatus, decode_job, is_settled
 from ..protocol import ReplyT
 from . import bundle
 from .table import describe_state
@@ -55,7 +63,7 @@ class NewJob:
 
 @dataclass(frozen=True)
 class JobList:
-    jobs: list[JobInfo]  # newest first
+    jobs: list[ManagedJobInfo]  # newest first
     service_problem: str | None = None  # why the service is not running
 
 
@@ -75,12 +83,12 @@ class JobControllerClient:
     def install(self, env: Mapping[str, str]) -> None:
         """Has the service run this release with `env`. If that is a change, it restarts and takes up its jobs again."""
         files = bundle.collection_files()
-        settings = {"format": protocol.STORE_FORMAT, "code": bundle.version_of(files), "env": dict(env)}
-        if exchange(self.head, "managed_install", settings, self.context).result["lacks_code"]:
-            upload = self._upload(bundle.zipped(files))
-            exchange(self.head, "managed_install", {**settings, "upload": upload}, self.context)
+        settings = ManagedInstallRequest(format=protocol.STORE_FORMAT, code=bundle.version_of(files), env=dict(env))
+        if exchange(self.head, MANAGED_INSTALL, settings, self.context).result["lacks_code"]:
+            settings["upload"] = self._upload(bundle.zipped(files))
+            exchange(self.head, MANAGED_INSTALL, settings, self.context)
 
-    def submit(self, job: NewJob, base_dir: Path) -> tuple[JobInfo, bool]:
+    def submit(self, job: NewJob, base_dir: Path) -> tuple[ManagedJobInfo, bool]:
         """Uploads the job's local files and submits it. Returns the job, and whether it is new."""
         with tempfile.TemporaryFile() as archive:
             spec = bundle.pack(job.spec, archive, base_dir, self.context)
@@ -95,8 +103,8 @@ class JobControllerClient:
         name, size, reported = uuid.uuid4().hex, file.seek(0, os.SEEK_END), self.context.monotonic()
         for offset in range(0, size, UPLOAD_CHUNK):
             file.seek(offset)
-            place = {"name": name, "offset": offset}
-            exchange(self.head, "managed_upload", place, self.context, CALL_TIMEOUT, file.read(UPLOAD_CHUNK))
+            piece = file.read(UPLOAD_CHUNK)
+            exchange(self.head, MANAGED_UPLOAD, {"name": name, "offset": offset}, self.context, CALL_TIMEOUT, piece)
             if self.context.monotonic() > reported + 5:
                 reported = self.context.monotonic()
                 self.context.progress(f"Copying files to the job controller: {offset >> 20} of {size >> 20} MiB")
@@ -107,25 +115,25 @@ class JobControllerClient:
         try:
             answer = self._ask(request)
         except NodeError as error:
-            if error.kind != "no_controller" or request.job_id:
+            if error.kind != ErrorKind.NO_JOB_CONTROLLER or request.job_id:
                 raise
             return JobList([])
         return JobList(list(map(decode_job, answer.reply["jobs"])), answer.service_problem)
 
-    def cancel(self, ids: Sequence[int]) -> list[JobInfo]:
+    def cancel(self, ids: Sequence[int]) -> list[ManagedJobInfo]:
         """Cancels jobs, and returns before they have ended."""
         return list(map(decode_job, self._ask(protocol.Cancel(ids)).reply["jobs"]))
 
-    def retry_save(self, job_id: int) -> JobInfo:
+    def retry_save(self, job_id: int) -> ManagedJobInfo:
         """Starts the job's stopped cluster, and waits. It is deleted if its outputs get saved, else stopped again."""
         self._ask(protocol.RetrySave(job_id))
         return self.await_settled(job_id)
 
-    def await_settled(self, job_id: int) -> JobInfo:
+    def await_settled(self, job_id: int) -> ManagedJobInfo:
         """Waits until the job's cluster is deleted or stopped. Raises MusterError after SETTLE_TIMEOUT."""
         deadline = self.context.monotonic() + SETTLE_TIMEOUT
 
-        def on_state(job: JobInfo) -> None:
+        def on_state(job: ManagedJobInfo) -> None:
             self.context.progress(describe_state(job))
             if self.context.monotonic() > deadline:
                 raise MusterError(
@@ -139,9 +147,9 @@ class JobControllerClient:
         job_id: int,
         kind: str,
         on_line: Callable[[str], None],
-        on_state: Callable[[JobInfo], None] | None = None,
+        on_state: Callable[[ManagedJobInfo], None] | None = None,
         tail: int | None = None,
-    ) -> JobInfo:
+    ) -> ManagedJobInfo:
         """Passes each line of a log to `on_line`, and returns the job as it last was.
 
         Without `on_state`, it returns at the log's present end. With it, it goes on until the job is settled, and
@@ -155,7 +163,7 @@ class JobControllerClient:
             lines.feed(answer.payload)
             if answer.reply["offset"] < answer.reply["size"]:
                 continue
-            is_running = job["status"] is JobStatus.RUNNING
+            is_running = job["status"] is ManagedStatus.RUNNING
             if not answer.payload or "\r" in lines.partial or not on_state or not is_running:
                 lines.flush()
             if not on_state or is_settled(job):
@@ -178,12 +186,14 @@ class JobControllerClient:
         return Fetcher([head], self.context).fetch(outputs)
 
     def _ask(self, request: protocol.Request[ReplyT]) -> _Answer[ReplyT]:
-        message = {"format": protocol.REQUEST_FORMAT, "method": request.method, "acts": request.acts}
-        reply = exchange(self.head, "managed_ask", {**message, "args": asdict(request)}, self.context, CALL_TIMEOUT)
-        return _Answer(reply.result, reply.payload, reply.result["trouble"])  # type: ignore[arg-type]
+        message = ManagedAskRequest(
+            format=protocol.REQUEST_FORMAT, method=request.method, acts=request.acts, args=vars(request)
+        )
+        reply = exchange(self.head, MANAGED_ASK, message, self.context, CALL_TIMEOUT)
+        return _Answer(decode(request.reply, reply.result), reply.payload, reply.result["trouble"])
 
 
-def _check_can_settle(job: JobInfo, service_problem: str | None) -> None:
+def _check_can_settle(job: ManagedJobInfo, service_problem: str | None) -> None:
     if service_problem:
         raise ServiceDownError(service_problem)
     if job["setback"] and job["status"] not in UNFINISHED:

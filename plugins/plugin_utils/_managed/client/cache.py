@@ -11,7 +11,7 @@ from typing import Any
 from ....module_utils._base.context import Context
 from ....module_utils._base.errors import MusterError
 from ....module_utils._base.files import write_atomically
-from ..model import JobInfo, decode_job
+from ..model import ManagedJobInfo, decode_job
 
 FORMAT = 1
 
@@ -23,7 +23,7 @@ class CachedController:
     job_provider: str
     controller: dict[str, Any]  # its cluster file
     custom: bool  # it came from muster_controller
-    jobs: list[JobInfo] = field(default_factory=list)
+    jobs: list[ManagedJobInfo] = field(default_factory=list)
     seen: float | None = None  # when it listed `jobs`
 
 

@@ -9,7 +9,7 @@ from datetime import datetime
 from ....module_utils._base.table import format_duration, format_price, format_table
 from ....module_utils._spec.model import ClusterSpec, NodeGroup
 from ..._setup.log_lines import printable
-from ..model import UNFINISHED, JobInfo
+from ..model import UNFINISHED, ManagedJobInfo
 
 SHORT_RESOURCES = 28
 
@@ -32,7 +32,7 @@ def _kind(group: NodeGroup) -> str:
     return (" ".join(filter(None, needs)) or "node") + (" spot" if group.spot else "")
 
 
-def describe_state(job: JobInfo) -> str:
+def describe_state(job: ManagedJobInfo) -> str:
     """Returns one line on a job that is not settled yet."""
     status, reason = job["status"], (job["reason"] or "").partition("\n")[0]
     if status not in UNFINISHED:
@@ -42,7 +42,7 @@ def describe_state(job: JobInfo) -> str:
     return text + (f". The job controller keeps trying after this: {job['setback']}" if job["setback"] else "")
 
 
-def describe_outcome(job: JobInfo) -> str:
+def describe_outcome(job: ManagedJobInfo) -> str:
     """Says how the job ended, how long it took and what it cost; or else in which state it is."""
     if job["status"] in UNFINISHED:
         return f"{describe_state(job)}."
@@ -53,17 +53,17 @@ def describe_outcome(job: JobInfo) -> str:
     return f"Managed job {job['id']} ended as {job['status']} ({facts}){reason}{kept}"
 
 
-def _recoveries(job: JobInfo) -> str:
+def _recoveries(job: ManagedJobInfo) -> str:
     return f"{job['recoveries']} ({job['attempts']} attempts)" if job["recoveries"] else "0"
 
 
-def _cost(job: JobInfo) -> str | None:
+def _cost(job: ManagedJobInfo) -> str | None:
     cost = job["cost"]
     # Cents would show a short job as free.
     return None if not cost else f"${cost:.2f}" if cost >= 0.01 else format_price(cost)
 
 
-def _advice_for_stopped_cluster(job: JobInfo) -> str:
+def _advice_for_stopped_cluster(job: ManagedJobInfo) -> str:
     return (
         f"its cluster {job['cluster']} is stopped with the outputs, and its disks are billed. To try them again: "
         f"managed_logs -e muster_job_id={job['id']} -e muster_log_dir=DIR. To lose them: "
@@ -71,7 +71,7 @@ def _advice_for_stopped_cluster(job: JobInfo) -> str:
     )
 
 
-def format_jobs(jobs: Iterable[JobInfo], full: bool) -> str:
+def format_jobs(jobs: Iterable[ManagedJobInfo], full: bool) -> str:
     """Returns the table, followed by each job's reason. `full` adds columns and shortens nothing."""
     header = ["ID", "NAME", "RESOURCES", "SUBMITTED", "TOTAL", "RUNNING", "RECOVERIES", "COST", "STATUS"]
     jobs = list(jobs)
@@ -81,7 +81,7 @@ def format_jobs(jobs: Iterable[JobInfo], full: bool) -> str:
     return "\n".join([table, *(note for job in jobs for note in _notes(job, full))])
 
 
-def _row(job: JobInfo, full: bool) -> list[object]:
+def _row(job: ManagedJobInfo, full: bool) -> list[object]:
     resources = job["resources"]
     return [
         job["id"],
@@ -97,7 +97,7 @@ def _row(job: JobInfo, full: bool) -> list[object]:
     ]
 
 
-def _notes(job: JobInfo, full: bool) -> Iterable[str]:
+def _notes(job: ManagedJobInfo, full: bool) -> Iterable[str]:
     for label, text in (("", job["reason"]), ("the job controller keeps trying after this: ", job["setback"])):
         if text:
             shown = text.split("\n") if full else text.split("\n")[:1]

@@ -14,7 +14,7 @@ from ....module_utils._base.errors import MusterError
 from ....module_utils._base.table import format_duration
 from ....module_utils._provision.types import ClusterInfo, Node
 from ....module_utils._spec.model import Output
-from ..model import LAUNCHING, JobStatus
+from ..model import LAUNCHING, ManagedStatus
 from .run import TERM_GRACE, Cancelled, JobRun, Resources, names_of
 from .starting import Starter
 from .watching import Watcher
@@ -52,7 +52,7 @@ class Driver:
             self._conclude(job.outcome)
         elif run.must_end:
             self._cancel()
-        elif job.status is JobStatus.RUNNING and (cluster := job.attempt_on):
+        elif job.status is ManagedStatus.RUNNING and (cluster := job.attempt_on):
             Watcher(run).watch(cluster)
         else:
             Starter(run).step()
@@ -64,7 +64,7 @@ class Driver:
         job.last_error, job.failing_since = problem, job.failing_since or run.now()
         is_stuck = job.status in LAUNCHING and not job.outcome
         if not job.finished and (is_stuck or not timeout) and run.now() >= job.failing_since + timeout:
-            job.reason, job.ended, job.status = problem, run.now(), JobStatus.FAILED_CONTROLLER
+            job.reason, job.ended, job.status = problem, run.now(), ManagedStatus.FAILED_CONTROLLER
             job.kept, job.outcome = self._may_hold_results, None
             run.attempt.close()
         with suppress(MusterError):
@@ -75,20 +75,20 @@ class Driver:
         run, job = self.run, self.job
         limit = f"it reached autostop.max_lifetime, {format_duration(job.max_lifetime or 0)} over all attempts"
         job.reason = None if self.cancelled.is_set() else limit
-        run.save(JobStatus.CANCELLING)
+        run.save(ManagedStatus.CANCELLING)
         run.attempt.end(run.spec, TERM_GRACE, run.head_is_gone)
-        run.decide(JobStatus.CANCELLED, job.reason)
+        run.decide(ManagedStatus.CANCELLED, job.reason)
 
     @property
     def _may_hold_results(self) -> bool:
         return bool(self.job.cluster and self.job.attempted and self.run.spec.holds_results)
 
-    def _conclude(self, outcome: JobStatus) -> None:
+    def _conclude(self, outcome: ManagedStatus) -> None:
         """Saves the outputs and ends the job. If they cannot be saved in SAVE_TIMEOUT, its cluster is kept."""
         run, job = self.run, self.job
         run.attempt.end(run.spec, TERM_GRACE, run.head_is_gone)
         problem, lost = self._save_results() if self._may_hold_results else (None, [])
-        if outcome is JobStatus.SUCCEEDED and not run.must_end and any(node.preempted for node in lost):
+        if outcome is ManagedStatus.SUCCEEDED and not run.must_end and any(node.preempted for node in lost):
             job.outcome = job.exit_code = None
             run.recover_from_loss(lost)
             return
@@ -97,7 +97,7 @@ class Driver:
         job.kept = problem is not None or any(node.alive for node in lost)
         if problem := problem or (f"{names_of(lost)} went away first" if lost else None):
             job.note_unsaved(problem)
-            outcome = JobStatus.FAILED_CONTROLLER if outcome is JobStatus.SUCCEEDED else outcome
+            outcome = ManagedStatus.FAILED_CONTROLLER if outcome is ManagedStatus.SUCCEEDED else outcome
         job.ended = run.now()
         run.save(outcome)
 

@@ -14,6 +14,9 @@ from ....module_utils._base.errors import MusterError
 from ....module_utils._base.parallel import in_parallel, try_in_parallel
 from ....module_utils._outputs.saving import Save
 from ....module_utils._provision.types import ClusterInfo, Node
+from ....module_utils._skylet.protocol.jobs import JOB_CANCEL, JOB_LOG, JOB_SUBMIT
+from ....module_utils._skylet.protocol.outputs import OUTPUTS_FLUSH
+from ....module_utils._skylet.protocol.steps import STEPS_LOG, STEPS_WAIT, LogOffset, StepName
 from ....module_utils._spec.model import ClusterSpec
 from ....module_utils._spec.parse import spec_to_mapping
 from ....module_utils._transport.registry import transport_for
@@ -92,37 +95,38 @@ class RealHosts:
         """Copies the node's setup log, and returns whether a step failed there."""
         client, kind = self._client(cluster, node), f"setup-{node.name.removeprefix(f'{cluster.name}-')}-{node.id}"
         with suppress(MusterError, OSError):
-            place = {"offset": folder.size(kind)}
-            while (reply := client.exchange("steps_log", place, timeout=CALL_SECONDS)).payload:
+            place = LogOffset(offset=folder.size(kind))
+            while (reply := client.exchange(STEPS_LOG, place, timeout=CALL_SECONDS)).payload:
                 folder.append(kind, reply.payload)
                 place = reply.result
-            failure = client.call("steps_wait", {"timeout": 0}, CALL_SECONDS)["failure"]
+            failure = client.call(STEPS_WAIT, {"timeout": 0}, CALL_SECONDS)["failure"]
             # Ray can time out on a node that is slow for a moment.
-            return bool(failure) and failure["step"] != "ray"
+            return failure is not None and failure["step"] != StepName.RAY
         return False
 
     def submit(self, spec: ClusterSpec, cluster: ClusterInfo, key: str, env: Mapping[str, str]) -> int:
-        request = {**jobs.request_for(spec, env), "key": key}
-        return int(self._client(cluster, cluster.head).call("job_submit", request, CALL_SECONDS)["job"]["id"])
+        head = self._client(cluster, cluster.head)
+        job = head.call(JOB_SUBMIT, jobs.job_request(spec, key, env), CALL_SECONDS)["job"]
+        assert job, "only a check returns no job"
+        return job["id"]
 
     def poll(self, cluster: ClusterInfo, job_id: int, offset: int) -> PollResult:
-        request = {"id": job_id, "offset": offset, "size": LOG_CHUNK}
-        reply = self._client(cluster, cluster.head).exchange("job_log", request, timeout=CALL_SECONDS)
-        noticed = frozenset(notice["instance"] for notice in reply.result["notices"].values())
-        more = reply.result["offset"] < reply.result["size"]
-        return PollResult(
-            jobs.Job.from_reply(reply.result["job"]), reply.payload, more, noticed, reply.result["offset"]
-        )
+        head = self._client(cluster, cluster.head)
+        reply = head.exchange(JOB_LOG, {"id": job_id, "offset": offset, "size": LOG_CHUNK}, timeout=CALL_SECONDS)
+        log = reply.result
+        noticed = frozenset(notice["instance"] for notice in log["notices"].values())
+        more = log["offset"] < log["size"]
+        return PollResult(jobs.Job.from_reply(log["job"]), reply.payload, more, noticed, log["offset"])
 
     def ask_to_end(self, cluster: ClusterInfo, grace: float, reason: str) -> bool:
-        reply = self._client(cluster, cluster.head).call("job_cancel", {"grace": grace, "reason": reason}, CALL_SECONDS)
+        reply = self._client(cluster, cluster.head).call(JOB_CANCEL, {"grace": grace, "reason": reason}, CALL_SECONDS)
         return not reply["ended"]
 
     def flush(self, spec: ClusterSpec, cluster: ClusterInfo, nodes: Sequence[Node], seconds: float) -> None:
         if any(mount.mode == "mount" for mount in spec.file_mounts):
             clients = [self._client(cluster, node) for node in nodes]
             replies = try_in_parallel(
-                lambda node: node.call("outputs_flush", {"timeout": seconds}, seconds + 10), clients
+                lambda node: node.call(OUTPUTS_FLUSH, {"timeout": seconds}, seconds + 10), clients
             )
             if problems := [str(reply) for reply in replies if isinstance(reply, MusterError)]:
                 raise MusterError("; ".join(problems))
@@ -144,6 +148,5 @@ class RealHosts:
             folder.note(f"not saved to every target: {failure}")
 
     def _client(self, cluster: ClusterInfo, node: Node, upgrade: bool = False) -> NodeClient:
-        return NodeClient(
-            node.name, transport_for(cluster.provider, self.context).channel(cluster, node), upgrade=upgrade
-        )
+        channel = transport_for(cluster.provider, self.context).channel(cluster, node)
+        return NodeClient(node.name, channel, upgrade=upgrade)

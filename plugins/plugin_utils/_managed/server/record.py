@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Any
 
 from ....module_utils._provision.types import ClusterInfo, Node
-from ..model import UNFINISHED, JobInfo, JobStatus
+from ..model import UNFINISHED, ManagedJobInfo, ManagedStatus
 
 # The fields that the database has under another name.
 _STORED_AS = {"last_error": "setback", "failing_since": "setback_since", "to_terminate": "doomed"}
@@ -33,11 +33,11 @@ class JobRecord:
     resources: str = ""
     run_id: str | None = None
     max_lifetime: float | None = None  # seconds for which it may have nodes, over all attempts
-    status: JobStatus = JobStatus.PENDING
+    status: ManagedStatus = ManagedStatus.PENDING
     reason: str | None = None
     exit_code: int | None = None
     ended: float | None = None
-    outcome: JobStatus | None = None  # the status that it gets once its outputs are saved
+    outcome: ManagedStatus | None = None  # the status that it gets once its outputs are saved
     began: bool = False  # it may have had nodes
     settled: bool = False  # it has ended, and its cluster is gone or kept
     kept: bool = False  # its cluster is stopped and not deleted, since its outputs are not saved
@@ -90,7 +90,7 @@ class JobRecord:
         for name, stored in _STORED_AS.items():
             state[name] = state.pop(stored)
         for name in ("status", "outcome"):
-            state[name] = JobStatus(state[name]) if state[name] else None
+            state[name] = ManagedStatus(state[name]) if state[name] else None
         for name in ("cluster", "attempt_on"):
             state[name] = ClusterInfo.from_mapping(state[name]) if state[name] else None
         state["to_terminate"] = list(map(Node.from_mapping, state["to_terminate"]))
@@ -145,15 +145,17 @@ class JobRecord:
         """Returns for how many seconds it has run. An interrupted attempt counts for as long as it was seen to run."""
         if self.running_since is None:
             return self.ran
-        return self.ran + (max(now - self.running_since, 0) if self.status is JobStatus.RUNNING else self.seen_running)
+        return self.ran + (
+            max(now - self.running_since, 0) if self.status is ManagedStatus.RUNNING else self.seen_running
+        )
 
-    def describe(self, now: float, cancelled: bool) -> JobInfo:
+    def describe(self, now: float, cancelled: bool) -> ManagedJobInfo:
         """Returns what users are told of the job."""
-        return JobInfo(
+        return ManagedJobInfo(
             id=self.id,
             name=self.name,
             run_id=self.run_id,
-            status=JobStatus.CANCELLING if cancelled and not self.finished else self.status,
+            status=ManagedStatus.CANCELLING if cancelled and not self.finished else self.status,
             reason=self.reason,
             setback=self.last_error,
             exit_code=self.exit_code,

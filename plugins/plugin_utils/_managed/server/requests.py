@@ -13,7 +13,7 @@ from pathlib import Path
 from ....module_utils._base.errors import MusterError
 from ....module_utils._base.files import write_atomically
 from .. import protocol
-from ..model import JobInfo, JobStatus, cluster_name, is_settled
+from ..model import ManagedJobInfo, ManagedStatus, cluster_name, is_settled
 from .record import JobRecord
 from .store import Store
 
@@ -125,7 +125,7 @@ def read_log(store: Store, request: protocol.ReadLog) -> tuple[protocol.LogReply
     return {"job": job, "offset": offset, "size": folder.size(kind)}, data
 
 
-def _state(job: JobInfo) -> tuple[JobStatus, str | None, str | None, int]:
+def _state(job: ManagedJobInfo) -> tuple[ManagedStatus, str | None, str | None, int]:
     return job["status"], job["reason"], job["setback"], job["recoveries"]
 
 
@@ -136,5 +136,5 @@ def list_kept_files(store: Store, request: protocol.ListKeptFiles) -> protocol.K
     return {"folder": str(folder), "logs": [path.stem for path in logs]}
 
 
-def _describe(store: Store, job_id: int) -> JobInfo:
+def _describe(store: Store, job_id: int) -> ManagedJobInfo:
     return store.describe(job_id, time.time())

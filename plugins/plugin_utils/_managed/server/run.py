@@ -16,7 +16,7 @@ from ....module_utils._providers.registry import describe
 from ....module_utils._provision.types import ClusterInfo, Node
 from ....module_utils._spec.model import ClusterSpec
 from ....module_utils._spec.parse import parse_spec
-from ..model import JobStatus
+from ..model import ManagedStatus
 from .attempt import Attempt
 from .cloud import Cloud
 from .hosts import Hosts
@@ -74,7 +74,7 @@ class JobRun:
         """Whether the job is cancelled or past its lifetime."""
         return self.cancelled.is_set() or self.is_past_lifetime
 
-    def save(self, status: JobStatus | None = None) -> None:
+    def save(self, status: ManagedStatus | None = None) -> None:
         """Stores the record after a step that made progress, and so clears `last_error`. Raises MusterError."""
         job = self.job
         if status and status is not job.status:
@@ -145,9 +145,9 @@ class JobRun:
         if self.spec != before:
             job.replace_all, job.reason = True, f"{reason}; moving to on-demand nodes"
         self.log(f"recovery {job.recoveries}: {job.reason}")
-        self.save(JobStatus.RECOVERING)
+        self.save(ManagedStatus.RECOVERING)
 
-    def decide(self, outcome: JobStatus, reason: str | None) -> None:
+    def decide(self, outcome: ManagedStatus, reason: str | None) -> None:
         """Records the status that the job gets once its outputs are saved."""
         self.job.outcome, self.job.reason = outcome, reason
         self.save()

@@ -11,7 +11,7 @@ from ....module_utils._base.errors import MusterError
 from ....module_utils._base.table import format_duration
 from ....module_utils._provision import errors
 from ....module_utils._provision.types import ClusterInfo
-from ..model import JobStatus
+from ..model import ManagedStatus
 from .record import WaitReason
 from .run import MAX_UNEXPLAINED, TERM_GRACE, JobRun
 
@@ -30,9 +30,9 @@ class Starter:
         run = self.run
         run.attempt.ask_to_end(self._grace)
         with self._launch_slot():
-            if self.job.status is JobStatus.PENDING:
+            if self.job.status is ManagedStatus.PENDING:
                 self.job.began = True
-                run.save(JobStatus.STARTING)
+                run.save(ManagedStatus.STARTING)
             pause = self._launch()
         run.sleep(pause)
 
@@ -87,7 +87,7 @@ class Starter:
             may_pass = error.may_pass or (error.over_quota and run.resources.store.others_have_nodes(job.id))
             return self._wait_for_capacity(str(error), hopeless=never_ran and not may_pass)
         elif never_ran:
-            run.decide(JobStatus.FAILED_PRECHECKS, str(error))
+            run.decide(ManagedStatus.FAILED_PRECHECKS, str(error))
         else:
             # A cluster that cannot be mended, such as one whose head is being deleted, can still be replaced.
             job.replace_all = isinstance(error, errors.ClusterConflictError) and job.last_error is not None
@@ -102,7 +102,7 @@ class Starter:
         left = float("inf") if limit is None else job.waiting_since + limit - run.now()
         if hopeless or left <= 0:
             waited = "" if hopeless else f"No capacity for {format_duration(limit or 0)}. "
-            run.decide(JobStatus.FAILED_NO_RESOURCE, waited + refusal)
+            run.decide(ManagedStatus.FAILED_NO_RESOURCE, waited + refusal)
             return 0
         job.reason = WaitReason.CAPACITY.value
         job.release_nodes(run.now())
@@ -143,14 +143,14 @@ class Starter:
         if lost := run.losses_behind_failure(cluster) if failure else run.losses_so_far(cluster):
             run.recover_from_loss(lost)
         elif failure and (failure.in_a_step or job.broken_setups + 1 >= MAX_UNEXPLAINED):
-            run.decide(JobStatus.FAILED_SETUP, failure.message)
+            run.decide(ManagedStatus.FAILED_SETUP, failure.message)
         elif failure:
             job.broken_setups += 1
             raise MusterError(failure.message)
         else:
             job.reason, job.broken_setups, run.pause = None, 0, 0
             run.attempt.open()
-            run.save(JobStatus.RUNNING)
+            run.save(ManagedStatus.RUNNING)
 
 
 def _describe_hardware(cluster: ClusterInfo) -> str:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ....module_utils._base.errors import MusterError
-from ..model import JobInfo
+from ..model import ManagedJobInfo
 from ..protocol import STORE_FORMAT
 from .record import JobRecord
 
@@ -187,7 +187,7 @@ class Store:
             raise MusterError(f"There is no managed job {job_id}. managed_status lists them.")
         return JobRecord.from_json(rows[0][0])
 
-    def describe(self, job_id: int, now: float) -> JobInfo:
+    def describe(self, job_id: int, now: float) -> ManagedJobInfo:
         return self.load(job_id).describe(now, bool(self._ids("id = ? AND cancelled", job_id)))
 
     def cancel(self, job_id: int) -> None:

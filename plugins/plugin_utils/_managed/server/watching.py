@@ -9,8 +9,10 @@ from concurrent.futures import wait
 
 from ....module_utils._base.table import format_duration
 from ....module_utils._provision.types import ClusterInfo
+from ....module_utils._skylet.protocol.core import ErrorKind
+from ....module_utils._skylet.protocol.jobs import JobStatus
 from ..._setup.client import NodeError
-from ..model import JobStatus
+from ..model import ManagedStatus
 from .hosts import PollResult
 from .run import MAX_UNEXPLAINED, JobRun, names_of
 
@@ -28,7 +30,7 @@ class Watcher:
         """Returns when the job has an outcome or is recovering. Raises Cancelled when it must end."""
         run = self.run
         heard = run.context.monotonic()
-        while self.job.status is JobStatus.RUNNING and not self.job.outcome:
+        while self.job.status is ManagedStatus.RUNNING and not self.job.outcome:
             if lost := run.losses_so_far(cluster):
                 run.recover_from_loss(lost)
                 return
@@ -38,7 +40,7 @@ class Watcher:
                 self._act_on(poll, cluster)
             elif run.context.monotonic() > heard + SILENCE_LIMIT:
                 self._recover_from_silence(cluster)
-            if self.job.status is JobStatus.RUNNING and not self.job.outcome:
+            if self.job.status is ManagedStatus.RUNNING and not self.job.outcome:
                 run.sleep(0 if poll and poll.more else PROBE_SECONDS)
 
     def _probe(self, cluster: ClusterInfo) -> PollResult | None:
@@ -55,9 +57,9 @@ class Watcher:
             return probe.result()
         except NodeError as error:
             run.log(f"no answer from the head: {error}")
-            if error.kind == "unfit":
+            if error.kind == ErrorKind.UNFIT:
                 run.attempt.close()
-                run.decide(JobStatus.FAILED_PRECHECKS, str(error))
+                run.decide(ManagedStatus.FAILED_PRECHECKS, str(error))
             return None
 
     def _act_on(self, poll: PollResult, cluster: ClusterInfo) -> None:
@@ -65,7 +67,7 @@ class Watcher:
         if run.attempt.record_poll(poll) or self.job.last_error:
             run.save()
         seen, noticed = poll.job, [node for node in cluster.nodes if node.id in poll.noticed]
-        if noticed and seen.status != "succeeded":
+        if noticed and seen.status != JobStatus.SUCCEEDED:
             self.job.to_terminate = noticed
             run.recover(f"{names_of(noticed)} got a spot interruption notice", preempted=True)
         elif seen.finished and not poll.more:
@@ -74,23 +76,25 @@ class Watcher:
     def _judge(self, poll: PollResult, cluster: ClusterInfo) -> None:
         run = self.run
         job, seen = self.job, poll.job
-        if seen.status != "succeeded" and (lost := run.losses_behind_failure(cluster)):
+        if seen.status != JobStatus.SUCCEEDED and (lost := run.losses_behind_failure(cluster)):
             run.recover_from_loss(lost)
             return
         run.attempt.close(seen)
         why = seen.reason or f"exit code {seen.exit_code}"
-        job.unexplained = job.unexplained + 1 if seen.status == "lost" else 0
-        if seen.status == "lost" and job.unexplained < MAX_UNEXPLAINED:
+        job.unexplained = job.unexplained + 1 if seen.status == JobStatus.LOST else 0
+        if seen.status == JobStatus.LOST and job.unexplained < MAX_UNEXPLAINED:
             run.recover(why)
-        elif seen.status == "failed" and job.restarts < run.spec.managed.restarts:
+        elif seen.status == JobStatus.FAILED and job.restarts < run.spec.managed.restarts:
             job.restarts += 1
             run.recover(f"it failed ({why}); restart {job.restarts} of {run.spec.managed.restarts}")
         else:
             job.exit_code = seen.exit_code
-            reasons = {"succeeded": None, "cancelled": "it was cancelled on its cluster"}
-            run.decide(
-                JobStatus.FAILED if seen.status == "lost" else JobStatus(seen.status), reasons.get(seen.status, why)
-            )
+            if seen.status == JobStatus.SUCCEEDED:
+                run.decide(ManagedStatus.SUCCEEDED, None)
+            elif seen.status == JobStatus.CANCELLED:
+                run.decide(ManagedStatus.CANCELLED, "it was cancelled on its cluster")
+            else:
+                run.decide(ManagedStatus.FAILED, why)
 
     def _recover_from_silence(self, cluster: ClusterInfo) -> None:
         """Raises MusterError if the provider is silent too, since the fault may then be the job controller's."""
@@ -106,5 +110,6 @@ class Watcher:
             run.recover(why)
         else:
             run.decide(
-                JobStatus.FAILED, f"{why}, and {job.unexplained} attempts in a row were lost. Does it fit in memory?"
+                ManagedStatus.FAILED,
+                f"{why}, and {job.unexplained} attempts in a row were lost. Does it fit in memory?",
             )
