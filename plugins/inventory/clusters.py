@@ -10,14 +10,24 @@ short_description: The nodes of muster clusters, on any provider
 version_added: 0.1.0
 author: The muster.cluster contributors (!UNKNOWN)
 description:
-  - Lists the nodes of every cluster, with all that Ansible needs to connect. The file's name must end in C(muster.yml).
-  - Hosts are C(<name>-head) and C(<name>-<group>-<n>). Their facts are in the mapping C(muster_host).
+  - Lists the nodes of your clusters, with all the variables that Ansible needs to connect to them. The name of the
+    source file must end in C(muster.yml) or C(muster.yaml).
+  - The head of a cluster is the host C(<name>-head), and its workers are C(<name>-<group>-<n>). Stopped nodes are
+    listed too.
   - Each cluster has the groups C(muster_<name>), C(muster_<name>_head), C(muster_<name>_workers) and
-    C(muster_<name>_group_<group>).
-  - Across clusters there are C(head), C(workers), C(muster_provider_<provider>), C(muster_region_<region>) and
-    C(muster_state_<state>).
-  - It lists each region once, however many clusters there are. A region that does not answer is an error.
-  - The cache keeps only what clouds answer, apart for each account and set of regions.
+    C(muster_<name>_group_<group>). In group names, C(-) becomes C(_).
+  - Across clusters there are the groups C(head), C(workers), C(muster_provider_<provider>), C(muster_region_<region>)
+    and C(muster_state_<state>).
+  - Each host has the mapping C(muster_host), in which unknown values are null. Its keys C(id), C(name), C(cluster),
+    C(provider) and C(owner) say which node it is, and C(role) (V(head) or V(worker)), C(group) and C(index) give its
+    place in the cluster.
+  - C(state), C(region), C(zone), C(internal_ip) and C(external_ip) in that mapping say where it is. C(instance_type),
+    C(image), C(spot), C(cpus), C(memory_gb), C(gpus), C(gpu_name) and C(price) (US dollars an hour) describe its
+    hardware. C(tags) has its tags, and C(home) the folder of a local node.
+  - A provider's own settings go under its name, as in a cluster file. O(aws) and O(scp) are two such blocks.
+  - It lists each region once, however many clusters there are. A region that does not answer is an error, so that no
+    play misses hosts unnoticed.
+  - With O(cache=true), only the answers of clouds are cached, separately for each account and set of regions.
 requirements:
   - boto3, for the provider V(aws)
 extends_documentation_fragment:
@@ -31,8 +41,8 @@ options:
     choices: [muster.cluster.clusters]
   providers:
     description:
-      - Any of V(local), V(static), V(aws) and V(scp).
-      - Static clusters are those that were launched from this machine.
+      - The providers whose clusters to list, such as V(local), V(static), V(aws) and V(scp).
+      - Static clusters are listed only on the machine that launched them.
     type: list
     elements: str
     default: [local]
@@ -42,36 +52,44 @@ options:
     elements: str
     default: []
   names:
-    description: Only the clusters with these names, in which C(*) and C(?) are wildcards.
+    description:
+      - List only the clusters with these names, in which C(*) and C(?) are wildcards. By default all are listed.
     type: list
     elements: str
     default: []
   shared_groups:
     description:
-      - Whether to fill the groups C(head) and C(workers).
-      - One that holds other hosts is left alone with a warning, but only sources listed before this one can be seen.
+      - Whether to put the nodes in the groups C(head) and C(workers).
+      - If one of those groups already has hosts of yours, it is left alone with a warning. Only sources that come
+        before this one are seen.
     type: bool
     default: true
   ssh:
-    description: The cluster file's C(ssh) key, for C(private_key_file) and C(proxy_command), which tags do not keep.
+    description:
+      - How to log in, as in a cluster file. It takes C(private_key_file), C(proxy_command), C(user), C(port), C(jump)
+        and C(internal_ips).
+      - Give the first two for clusters that were launched with them from another machine. A cloud's tags keep the
+        others.
     type: dict
     default: {}
   aws:
-    description: The cluster file's C(aws) key, for C(profile).
+    description: Settings for AWS. C(profile) names the profile whose credentials and account to use.
     type: dict
     default: {}
   scp:
-    description: The cluster file's C(scp) key, for C(endpoint) and C(project_id).
+    description:
+      - Settings for Samsung Cloud Platform. C(endpoint) is the address of its API, and C(project_id) the project.
     type: dict
     default: {}
 """
 
 EXAMPLES = r"""
-# gpu.muster.yml
+# Save this as gpu.muster.yml, and try it with: ansible-inventory -i gpu.muster.yml --graph
 plugin: muster.cluster.clusters
-providers: [aws]
+providers: [local, aws]
 regions: [us-east-1, us-west-2]
 names: [train-*]
+aws: {profile: ml}
 groups:
   gpu: muster_host.gpus > 0
 keyed_groups:

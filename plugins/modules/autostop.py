@@ -11,46 +11,53 @@ short_description: Have a running cluster stop or delete itself when it is idle 
 version_added: 0.1.0
 author: The muster.cluster contributors (!UNKNOWN)
 description:
-  - Sets or clears autostop on every running node of a cluster. The nodes then keep to it with no controller.
-  - What is given replaces the earlier setting whole, and a change starts the idle time again.
-  - Local and static clusters end their processes and never power off a machine.
-  - It logs in to the nodes itself, so it cannot reach static hosts given as patterns of your inventory.
-    Use the playbook C(autostop) for those.
+  - Sets or clears autostop on every running node of a cluster. The nodes then keep to it by themselves, also while the
+    control machine is off.
+  - The cluster must be running, and must have been set up by the playbook C(launch) or by the collection's roles.
+  - The options replace all of the earlier setting, and a change starts the idle time again.
+  - A cluster is busy while it has a job, a Ray driver or task, a launch, a file transfer, a process of yours that uses
+    the CPU or writes files, or a terminal in which someone types.
+  - A local or static cluster ends its processes, and never powers a machine off.
+  - It logs in to the nodes itself, so it cannot reach static hosts that are given as patterns of your inventory. Use
+    the playbook C(autostop) for those.
 extends_documentation_fragment: muster.cluster.spec
 options:
   state:
-    description: V(present) needs O(idle) or O(max_lifetime). V(absent) turns autostop off.
+    description: V(present) turns autostop on, and needs O(idle) or O(max_lifetime). V(absent) turns it off.
     type: str
     choices: [present, absent]
     default: present
   idle:
-    description: Stop after this long with nothing to do, such as V(30m). A bare number is minutes.
+    description:
+      - Stop the cluster once it has not been busy for this long, such as V(30m) or V(1h30m). A bare number is minutes.
     type: str
   max_lifetime:
     description:
-      - Stop this long after the nodes booted, busy or not, such as V(12h).
-      - If they have been up for longer already, they stop at once.
+      - Stop the cluster this long after it started, such as V(12h), even if it is busy. Running jobs are cancelled.
+      - If it has been up for longer already, it stops at once.
     type: str
   down:
     description:
-      - Delete the cluster instead of stopping it.
-      - On AWS, any power-off of a node then deletes its disk, also one that you cause yourself.
+      - Delete the cluster instead of stopping it. If it has outputs that are not saved, it only stops.
+      - On AWS, a power-off that you cause yourself may then delete a node and its disk too.
     type: bool
     default: false
   before:
-    description: A bash command that runs on the head first. The cluster stops also if it fails.
+    description: A bash command that runs on the head before the cluster stops. The cluster stops even if it fails.
     type: str
   before_timeout:
-    description: How long O(before) may take. By default, five minutes.
+    description: How long O(before) may take, such as V(10m). The default is five minutes.
     type: str
   ssh:
-    description: Whether an interactive SSH login counts as busy.
+    description: Whether any interactive SSH login keeps the cluster busy, even one in which nobody types.
     type: bool
     default: false
   force:
     description:
-      - V(owner) changes someone else's cluster.
-      - V(unsaved) arms spot nodes that cannot stop, although they may end with outputs that are not saved.
+      - The safety checks to pass. Each of them otherwise fails the task.
+      - V(owner) allows changing a cluster that someone else launched.
+      - V(unsaved) allows autostop on spot nodes that cannot stop, although they may end with outputs that are not
+        saved.
     type: list
     elements: str
     choices: [owner, unsaved]
@@ -62,15 +69,25 @@ attributes:
   diff_mode:
     description: Returns no difference.
     support: none
+seealso:
+  - module: muster.cluster.cluster
 """
 
 EXAMPLES = r"""
-- name: Stop after half an hour of nothing, and by tomorrow in any case
+- name: Stop after half an hour with nothing to do, and after 20 hours in any case
   muster.cluster.autostop:
     name: train
     provider: aws
     idle: 30m
     max_lifetime: 20h
+
+- name: Delete the cluster when it is idle, after copying its logs away
+  muster.cluster.autostop:
+    name: train
+    provider: aws
+    idle: 10m
+    down: true
+    before: rsync -a ~/logs/ backup.example.org:logs/
 
 - name: Keep it up
   muster.cluster.autostop:
@@ -81,19 +98,53 @@ EXAMPLES = r"""
 
 RETURN = r"""
 autostop:
-  description: The setting as the head reads it back. Times are seconds.
+  description: The setting and its clocks, as the head reports them.
   returned: success
   type: dict
   contains:
-    summary: {description: One line for people., type: str, sample: stop in 30m if idle}
-    idle: {description: The idle time., type: float}
-    max_lifetime: {description: The longest time up., type: float}
-    down: {description: Whether the cluster is deleted., type: bool}
-    idle_left: {description: The time left if nothing happens., type: float}
-    lifetime_left: {description: The time left in any case., type: float}
-    busy: {description: What keeps the cluster busy now., type: list, elements: str}
-    held: {description: Whether unfinished managed jobs suspend both timers., type: bool}
-    error: {description: Why the last attempt to stop failed., type: str}
+    summary:
+      description: The whole setting in one line for people.
+      type: str
+      sample: stop in 30m if idle
+    idle:
+      description: The idle limit in seconds, or null if there is none.
+      type: float
+    max_lifetime:
+      description: The lifetime in seconds, or null if there is none.
+      type: float
+    down:
+      description: Whether the cluster is deleted instead of stopped.
+      type: bool
+    idle_left:
+      description: Seconds until it stops if it stays idle, or null.
+      type: float
+    lifetime_left:
+      description: Seconds until it stops in any case, or null.
+      type: float
+    busy:
+      description: What keeps the cluster busy at the moment.
+      type: list
+      elements: str
+    held:
+      description: Whether both timers are suspended, as they are on a job controller with unfinished jobs.
+      type: bool
+    error:
+      description: Why the last attempt to stop failed, or null.
+      type: str
+failure:
+  description: What went wrong, for a play to branch on. It has only the fields that apply, so it may be empty.
+  returned: failure
+  type: dict
+  contains:
+    kind:
+      description:
+        - The kind of error, if a provider or a node reported one.
+        - A provider's kinds are V(input), V(credentials), V(permission), V(capacity), V(quota), V(unavailable), V(no
+          answer), V(busy), V(clean-up) and V(error). A node that does not answer gives V(unreachable).
+      type: str
+    guard:
+      description: The guard that refused, if one did. Add it to O(force) to go on regardless.
+      type: str
 """
 
 from dataclasses import replace

@@ -8,9 +8,12 @@ module: managed_job
 short_description: Submit or cancel a job that survives preemption
 version_added: 0.1.0
 description:
-  - Hands a job, with its workdir and local mounts, to the controller of managed jobs, or cancels jobs there.
-  - Run it on localhost. It does the work of the playbooks C(managed_launch) and C(managed_cancel).
-  - The controller must be up. C(ansible-playbook muster.cluster.managed_launch --skip-tags run) makes or starts it.
+  - A managed job runs on a cluster of its own. A job controller launches that cluster, launches it again when spot
+    nodes are taken back, saves the job's outputs and deletes the cluster.
+  - This module hands a job to the job controller, with its workdir and local mounts, or cancels jobs there. Run it in a
+    play on C(localhost).
+  - The job controller must be up. C(ansible-playbook muster.cluster.managed_launch -e muster_provider=aws --skip-tags
+    run) makes or starts the one for AWS.
 author: The muster.cluster contributors (!UNKNOWN)
 attributes:
   action:
@@ -24,18 +27,30 @@ attributes:
     support: none
 options:
   state:
-    description: V(cancelled) ends the unfinished jobs that O(id), O(name) or O(all) chooses.
+    description:
+      - V(submitted) submits the job in O(file) and O(spec). V(cancelled) ends the unfinished jobs that O(id), O(name),
+        O(idempotency_key) or O(all) chooses.
     type: str
     choices: [submitted, cancelled]
     default: submitted
   file:
-    description: The job's cluster file.
+    description:
+      - The path of the job's cluster file, which is YAML with the keys that O(spec) takes. Its text is never templated.
     type: path
   spec:
-    description: The same as a mapping or YAML text. It overrides O(file).
+    description:
+      - Keys of a cluster file, as a mapping or as YAML text. They override those of O(file).
+      - C(name) names the job, and C(run) is its bash script. C(provider), C(nodes), C(cpus), C(memory), C(gpus) and
+        C(spot) choose its machines.
+      - C(workdir) is a local folder to send. C(pip), C(setup) and C(env) prepare the nodes. C(outputs) maps local
+        folders or buckets to paths on the nodes.
+      - Under C(managed), C(restarts) is how often to run a script again that fails, and C(capacity_timeout) how long to
+        look for machines.
     type: raw
   secrets:
-    description: Values for the job's secrets, by name. Others are taken from the environment.
+    description:
+      - The values of the variables that the spec names under C(secrets), by name. Any that are left out are taken from
+        the environment.
     type: dict
   idempotency_key:
     description:
@@ -43,25 +58,31 @@ options:
       - Without it, every run of the task submits a job.
     type: str
   provider:
-    description: The jobs' provider, by which their controller is found. By default, the one last used on this machine.
+    description:
+      - The provider of the jobs, such as V(aws), by which their job controller is found. The default is the one last
+        used on this machine.
     type: str
   controller:
-    description: The controller's spec, as C(muster_controller) takes it.
+    description:
+      - The cluster file of the job controller, as a mapping or as YAML text. It is needed only for one that is not the
+        provider's default.
+      - This machine remembers it, so give it again only on a machine with an empty home, such as an AWX job.
     type: raw
   id:
-    description: The job to cancel.
+    description: The number of the job to cancel.
     type: int
   name:
     description: The name of the new job, or of the jobs to cancel.
     type: str
   all:
-    description: Cancel every unfinished job.
+    description: Whether to cancel every unfinished job.
     type: bool
     default: false
   wait:
     description:
-      - Wait until the job has ended and its cluster is deleted.
-      - With O(state=submitted), also show its output, save its outputs, and fail unless it succeeded.
+      - Whether to wait until the job has ended and its cluster is deleted.
+      - With O(state=submitted), the task then also shows the job's output, fetches its outputs, and fails unless it
+        succeeded.
     type: bool
     default: true
 seealso:
@@ -69,7 +90,18 @@ seealso:
 """
 
 EXAMPLES = r"""
-- name: Submit one job for each rate, once, however often the play runs
+- name: Run a job on a spot GPU, wait for it, and fetch its results
+  muster.cluster.managed_job:
+    spec:
+      name: train
+      provider: aws
+      gpus: A10G:1
+      spot: true
+      workdir: .
+      run: python train.py
+      outputs: {./results: out}
+
+- name: Submit one job for each rate, only once however often the play runs
   muster.cluster.managed_job:
     file: train.yml
     spec: {env: {RATE: "{{ item }}"}}
@@ -86,9 +118,83 @@ EXAMPLES = r"""
 
 RETURN = r"""
 jobs:
-  description: The jobs that the task named, as M(muster.cluster.managed_job_info) describes them.
-  returned: unless the input is refused
+  description: The job that was submitted, or those that were chosen to be cancelled.
+  returned: unless the options are refused
   type: list
   elements: dict
-  sample: [{id: 1, name: train, status: succeeded, exit_code: 0, recoveries: 2}]
+  contains:
+    id:
+      description: The job's number. It counts from 1 on each job controller.
+      type: int
+    name:
+      description: Its name.
+      type: str
+    status:
+      description:
+        - V(pending), V(starting), V(running), V(recovering) or V(cancelling) until it ends.
+        - Then V(succeeded), V(cancelled), or V(failed) if its script failed.
+        - V(failed_setup) means that setup failed, V(failed_prechecks) that the provider refused the spec or the
+          credentials, and V(failed_no_resource) that no capacity was found in time.
+        - V(failed_controller) means that the job controller could not launch it or could not save its outputs.
+      type: str
+    reason:
+      description: Why it is recovering or why it failed, or null.
+      type: str
+    setback:
+      description: The error after which the job controller keeps trying, or null.
+      type: str
+    exit_code:
+      description: The exit code of its last attempt, or null.
+      type: int
+    recoveries:
+      description: How often it was started again.
+      type: int
+    attempts:
+      description: How many attempts it has had.
+      type: int
+    resources:
+      description: The nodes that it asked for.
+      type: str
+      sample: 2 x 2+ CPU spot
+    hardware:
+      description: The nodes that it last had, or null.
+      type: str
+    provider:
+      description: The provider of its nodes.
+      type: str
+    cluster:
+      description: The name of its cluster.
+      type: str
+      sample: train-7-3fa2
+    run_id:
+      description: The value of C(MUSTER_RUN_ID), which is the same in all of its attempts.
+      type: str
+    cluster_stopped:
+      description: Whether its cluster was stopped and not deleted, because it has outputs that are not saved.
+      type: bool
+    cluster_deleted:
+      description: Whether it has ended and its cluster is gone.
+      type: bool
+    region:
+      description: The region where it last ran, or null.
+      type: str
+    zone:
+      description: The zone where it last ran, or null.
+      type: str
+    submitted:
+      description: When it was submitted, in ISO 8601.
+      type: str
+    ended:
+      description: When it ended, in ISO 8601, or null.
+      type: str
+    total_time:
+      description: Seconds from its submission to its end, or to the present.
+      type: float
+    duration:
+      description: How many seconds its script has run, over all attempts.
+      type: float
+    cost:
+      description:
+        - The estimated US dollars for its instances, without disks or traffic. It is null if a price is not known.
+      type: float
 """

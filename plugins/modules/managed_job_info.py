@@ -8,8 +8,9 @@ module: managed_job_info
 short_description: List managed jobs
 version_added: 0.1.0
 description:
-  - Asks the controller of managed jobs, as the playbook C(managed_status) does. Run it on localhost.
-  - While the controller is stopped, it returns what this machine last saw, with RV(age).
+  - Asks the job controller about its managed jobs, and changes nothing. Run it in a play on C(localhost).
+  - While the job controller is stopped, it returns what this machine last saw, with RV(age). If there is no job
+    controller, the list is empty.
 author: The muster.cluster contributors (!UNKNOWN)
 attributes:
   action:
@@ -24,19 +25,24 @@ attributes:
     details: It changes nothing.
 options:
   provider:
-    description: The jobs' provider, by which their controller is found. By default, the one last used on this machine.
+    description:
+      - The provider of the jobs, such as V(aws), by which their job controller is found. The default is the one last
+        used on this machine.
     type: str
   controller:
-    description: The controller's spec, as C(muster_controller) takes it.
+    description:
+      - The cluster file of the job controller, as a mapping or as YAML text. It is needed only for one that is not the
+        provider's default.
+      - This machine remembers it, so give it again only on a machine with an empty home, such as an AWX job.
     type: raw
   id:
-    description: Only this job.
+    description: Return only the job with this number.
     type: int
   name:
-    description: Only the jobs with this name.
+    description: Return only the jobs with this name.
     type: str
   all:
-    description: Every job, instead of the unfinished ones and the newest ten.
+    description: Whether to return every job. By default it returns the unfinished ones and the newest ten.
     type: bool
     default: false
 seealso:
@@ -44,51 +50,103 @@ seealso:
 """
 
 EXAMPLES = r"""
-- name: Wait until every job of the sweep has ended
+- name: List every job on AWS
+  muster.cluster.managed_job_info:
+    provider: aws
+    all: true
+
+- name: Wait until every job of the sweep has ended and its cluster is gone
   muster.cluster.managed_job_info:
     name: sweep
   register: sweep
-  until: sweep.jobs | rejectattr('cluster_deleted') | length == 0
+  until: sweep.jobs | rejectattr('cluster_deleted') | list | length == 0
   retries: 600
   delay: 60
 """
 
 RETURN = r"""
 age:
-  description: Seconds since this machine saw these jobs, or null if it never did.
-  returned: when the controller is stopped
+  description: How many seconds ago this machine saw these jobs, or null if it never did.
+  returned: when the job controller is stopped or does not answer
   type: int
 jobs:
-  description: The jobs, newest first.
+  description: The jobs, with the newest first.
   returned: success
   type: list
   elements: dict
   contains:
-    id: {description: Counts from 1 on each controller., type: int}
-    name: {description: Its name., type: str}
+    id:
+      description: The job's number. It counts from 1 on each job controller.
+      type: int
+    name:
+      description: Its name.
+      type: str
     status:
       description:
         - V(pending), V(starting), V(running), V(recovering) or V(cancelling) until it ends.
-        - Then V(succeeded), V(cancelled), V(failed), V(failed_setup), V(failed_prechecks), V(failed_no_resource) or
-          V(failed_controller).
+        - Then V(succeeded), V(cancelled), or V(failed) if its script failed.
+        - V(failed_setup) means that setup failed, V(failed_prechecks) that the provider refused the spec or the
+          credentials, and V(failed_no_resource) that no capacity was found in time.
+        - V(failed_controller) means that the job controller could not launch it or could not save its outputs.
       type: str
-    reason: {description: Why it is recovering or why it failed., type: str}
-    setback: {description: What the controller is failing to do and keeps trying., type: str}
-    exit_code: {description: That of its last attempt., type: int}
-    recoveries: {description: How often it was started again., type: int}
-    attempts: {description: One more than that., type: int}
-    resources: {description: The nodes that it asked for., type: str}
-    hardware: {description: The nodes that it last had., type: str}
-    provider: {description: Its provider., type: str}
-    cluster: {description: Its cluster's name., type: str}
-    run_id: {description: Its C(MUSTER_RUN_ID)., type: str}
-    cluster_stopped: {description: Whether its cluster is kept for outputs that are not saved., type: bool}
-    cluster_deleted: {description: Whether it has ended and its cluster is gone., type: bool}
-    region: {description: Where it last ran., type: str}
-    zone: {description: Where it last ran., type: str}
-    submitted: {description: When it was submitted in ISO 8601., type: str}
-    ended: {description: When it ended., type: str}
-    total_time: {description: Seconds from submission to its end or to now., type: float}
-    duration: {description: Seconds that it really ran over all attempts., type: float}
-    cost: {description: Estimated US dollars for its instances. Null if a price is unknown., type: float}
+    reason:
+      description: Why it is recovering or why it failed, or null.
+      type: str
+    setback:
+      description: The error after which the job controller keeps trying, or null.
+      type: str
+    exit_code:
+      description: The exit code of its last attempt, or null.
+      type: int
+    recoveries:
+      description: How often it was started again.
+      type: int
+    attempts:
+      description: How many attempts it has had.
+      type: int
+    resources:
+      description: The nodes that it asked for.
+      type: str
+      sample: 2 x 2+ CPU spot
+    hardware:
+      description: The nodes that it last had, or null.
+      type: str
+    provider:
+      description: The provider of its nodes.
+      type: str
+    cluster:
+      description: The name of its cluster.
+      type: str
+      sample: train-7-3fa2
+    run_id:
+      description: The value of C(MUSTER_RUN_ID), which is the same in all of its attempts.
+      type: str
+    cluster_stopped:
+      description: Whether its cluster was stopped and not deleted, because it has outputs that are not saved.
+      type: bool
+    cluster_deleted:
+      description: Whether it has ended and its cluster is gone.
+      type: bool
+    region:
+      description: The region where it last ran, or null.
+      type: str
+    zone:
+      description: The zone where it last ran, or null.
+      type: str
+    submitted:
+      description: When it was submitted, in ISO 8601.
+      type: str
+    ended:
+      description: When it ended, in ISO 8601, or null.
+      type: str
+    total_time:
+      description: Seconds from its submission to its end, or to the present.
+      type: float
+    duration:
+      description: How many seconds its script has run, over all attempts.
+      type: float
+    cost:
+      description:
+        - The estimated US dollars for its instances, without disks or traffic. It is null if a price is not known.
+      type: float
 """

@@ -11,9 +11,10 @@ short_description: Rank the instance types and zones that fit a spec, with their
 version_added: 0.1.0
 author: The muster.cluster contributors (!UNKNOWN)
 description:
-  - Lists the places where a launch would try to put the cluster, in the order in which it would try them.
-  - Prices are the provider's current ones. Without the right to read them they are null.
-  - The spec needs no name.
+  - Lists the instance types and zones that fit a spec, in the order in which a launch would try them. It creates
+    nothing.
+  - Give O(file) or O(spec), with the hardware that you want. The spec needs no name.
+  - Prices are the provider's current ones. They are null if your credentials may not read them.
 extends_documentation_fragment: muster.cluster.spec
 attributes:
   check_mode:
@@ -22,6 +23,8 @@ attributes:
   diff_mode:
     description: Returns no difference.
     support: none
+seealso:
+  - module: muster.cluster.cluster
 """
 
 EXAMPLES = r"""
@@ -37,19 +40,77 @@ EXAMPLES = r"""
 - name: Show the table
   ansible.builtin.debug:
     msg: "{{ found.table }}"
+
+- name: Fail if the first choice costs more than a dollar an hour
+  ansible.builtin.assert:
+    that: found.offers[0].price <= 1
 """
 
 RETURN = r"""
 offers:
-  description: For each group of nodes its candidates, the first choice first, with their price in US dollars an hour.
+  description: The candidates for each group of nodes, with each group's first choice first.
   returned: success
   type: list
   elements: dict
+  contains:
+    group:
+      description: V(head), or the name of the group of workers that the offer is for.
+      type: str
+    nodes:
+      description: How many nodes that group needs.
+      type: int
+    region:
+      description: The region.
+      type: str
+    zone:
+      description: The zone.
+      type: str
+    instance_type:
+      description: The instance type.
+      type: str
+      sample: g5.xlarge
+    spot:
+      description: Whether it is a spot instance.
+      type: bool
+    price:
+      description: US dollars an hour for one node, or null if that is not known.
+      type: float
+    image:
+      description: The ID of the image that the nodes would boot.
+      type: str
+    cpus:
+      description: The number of CPUs of one node.
+      type: float
+    memory_gb:
+      description: The memory of one node, in GiB.
+      type: float
+    gpus:
+      description: The number of GPUs of one node.
+      type: float
+    gpu_name:
+      description: The model of its GPUs, or null if it has none.
+      type: str
+      sample: A10G
+    gpu_memory_gb:
+      description: The memory of each GPU, in GiB.
+      type: float
 table:
-  description: The first candidates for people, one line each, and the places that were skipped with the reason.
+  description:
+    - The lines of a table for people, with each group's first ten candidates and the reasons for skipped places.
   returned: success
   type: list
   elements: str
+failure:
+  description: What went wrong, for a play to branch on. It has only the fields that apply, so it may be empty.
+  returned: failure
+  type: dict
+  contains:
+    kind:
+      description:
+        - The kind of error, if a provider or a node reported one.
+        - A provider's kinds are V(input), V(credentials), V(permission), V(capacity), V(quota), V(unavailable), V(no
+          answer), V(busy), V(clean-up) and V(error). A node that does not answer gives V(unreachable).
+      type: str
 """
 
 from typing import TypedDict

@@ -11,22 +11,30 @@ short_description: Wait until every node of a cluster, or every listed host, run
 version_added: 0.1.0
 author: The muster.cluster contributors (!UNKNOWN)
 description:
-  - Waits for all hosts at once, first for the SSH banner and then for a real command.
-  - A failure tells refused, timed out and denied apart, and gives an ssh command to paste.
+  - Waits for all hosts at once, first for the SSH banner and then until a command really runs. It changes nothing on
+    them.
+  - Name a cluster with O(name), O(file) or O(spec), or give any addresses in O(hosts). A cluster with a stopped node
+    fails at once.
+  - A failure says for each host whether the connection was refused, timed out or was denied, and gives an ssh command
+    with which you can try it yourself.
   - A rejected key is tried for up to 90 seconds, because a new machine starts sshd before it has its keys.
 extends_documentation_fragment: muster.cluster.spec
 options:
   hosts:
     description:
-      - Hosts to wait for, in place of a cluster.
-      - Each is an address, or a mapping with C(address) and optionally C(port) and C(user).
+      - The hosts to wait for, in place of a cluster.
+      - Each is an address, a text of the form C(user@address:port), or a mapping with C(address) and optionally C(port)
+        and C(user).
     type: list
     elements: raw
   ssh:
-    description: The cluster file's C(ssh) key, such as C(user), C(private_key_file) and C(jump).
+    description:
+      - How to log in. What is left out comes from the cluster, or from your own SSH configuration.
+      - It takes C(user), C(port), C(private_key_file), C(jump) (as for C(ssh -J)), C(proxy_command), and
+        C(internal_ips) to use the private addresses of a cloud's nodes.
     type: dict
   timeout:
-    description: Seconds to wait.
+    description: How many seconds to wait before the task fails. It must be at least 1.
     type: int
     default: 300
 attributes:
@@ -52,21 +60,32 @@ EXAMPLES = r"""
 
 RETURN = r"""
 ready:
-  description: The IDs of the nodes that answered. That of a listed host is its address.
+  description:
+    - The IDs of the nodes that answered. For one of O(hosts) that is its address, with its port if that is not 22.
   returned: success
   type: list
   elements: str
 elapsed:
-  description: The seconds that it waited.
+  description: How many seconds it waited.
   returned: success
   type: float
 failure:
-  description:
-    - Under C(verdicts), the last outcome for each host that did not answer.
-    - V(refused), V(timed out), V(denied), V(host key changed), V(unknown name), V(cannot run) or V(failed).
+  description: What went wrong, for a play to branch on. It has only the fields that apply, so it may be empty.
   returned: failure
   type: dict
-  sample: {verdicts: {train-head: denied}}
+  contains:
+    kind:
+      description:
+        - The kind of error, if a provider or a node reported one.
+        - A provider's kinds are V(input), V(credentials), V(permission), V(capacity), V(quota), V(unavailable), V(no
+          answer), V(busy), V(clean-up) and V(error). A node that does not answer gives V(unreachable).
+      type: str
+    verdicts:
+      description:
+        - If nodes did not accept a login, the last outcome for each of them, by host name.
+        - That is V(refused), V(timed out), V(denied), V(host key changed), V(unknown name), V(cannot run) or V(failed).
+      type: dict
+      sample: {train-head: denied}
 """
 
 from collections.abc import Mapping

@@ -33,6 +33,7 @@ def test_a_local_clusters_whole_life(ansible):
     assert (planned["changed"], planned["cluster"]["status"]) == (True, "planned")
     assert (made["changed"], len(made["created"]), made["cluster"]["status"]) == (True, 2, "up")
     assert [host["name"] for host in made["hosts"]] == ["demo-head", "demo-worker-1"]
+    assert {key for key in made["hosts"][0] if not key.startswith("ansible_")} == {"name", "groups", "muster_host"}
     assert not again["changed"]
     assert shrunk["failure"]["guard"] == "shrink"
     assert sorted(would_go["removed"]) == sorted(made["created"])
