@@ -119,7 +119,8 @@ class Awx:
         own = {name: value for name, value in template["extra_vars"].items() if name not in given}
         variables = yaml.safe_dump(own) + yaml.dump({"awx_job_id": next(self._ids), **given}, Dumper=_Unsafe)
         options = ["-u root", f"--forks {template['forks']}"]
-        options += [f"--skip-tags {template['skip_tags']}"] * bool(template["skip_tags"])
+        if template["skip_tags"]:
+            options.append(f"--skip-tags {template['skip_tags']}")
         with closing(self._container(template["credentials"])) as container:
             container.write("env/extravars", variables)
             container.write("env/cmdline", " ".join(options))

@@ -11,6 +11,20 @@ from tests.cloud.requirements import is_isolated, require_hosts, require_isolati
 pytest_plugins = ["tests.cloud.fixtures", "tests.cores"]
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--reverse", action="store_true", help="run the tests last first, to show that none needs another")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "ends_cluster: leaves its file's shared cluster unfit for other tests")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.getoption("reverse"):
+        items.reverse()
+
+
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes(specs: list) -> None:
     """Each worker gets a network of its own, since clouds and Ray clusters use the same addresses and ports."""

@@ -1,4 +1,4 @@
-"""The marker `cores`: a file's controllers run the `oldest` or the `newest` ansible-core, or each in turn."""
+"""The marker `cores`: a file's control machines run the `oldest` or the `newest` ansible-core, or each in turn."""
 
 import os
 
@@ -21,7 +21,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture(scope="module", autouse=True)
 def _ansible_core(request):
-    """A controller keeps the core that it was made with, so a file that names two must not share one between tests."""
+    """A control machine keeps the core that it was made with, so a file that names two must not share one."""
     with pytest.MonkeyPatch.context() as patch:
         if hasattr(request, "param"):
             patch.setattr(Controller, "venv", core(request.param))

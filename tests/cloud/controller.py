@@ -1,4 +1,4 @@
-"""A user's machine with an empty home, on which tests run the real Ansible commands."""
+"""A control machine with an empty home, on which tests run the real Ansible commands."""
 
 import contextlib
 import itertools
@@ -88,7 +88,7 @@ class Run:
 
 
 class Controller:
-    # Whose Ansible new controllers get. The marker `cores` changes it.
+    # Whose Ansible new control machines get. The marker `cores` changes it.
     venv = Path(sys.prefix)
 
     def __init__(self, environ: Mapping[str, str]) -> None:
@@ -148,7 +148,11 @@ class Controller:
 
     def run(self, *argv: str | Path, env: Mapping[str, str] | None = None) -> Run:
         """Any command, such as `ansible` or `ssh`, to its end."""
-        return self._start([str(argument) for argument in argv], env, self._next_log()).wait()
+        return self.spawn(*argv, env=env).wait()
+
+    def spawn(self, *argv: str | Path, env: Mapping[str, str] | None = None) -> Run:
+        """Starts any command, and returns while it runs."""
+        return self._start([str(argument) for argument in argv], env, self._next_log())
 
     def _next_log(self) -> Path:
         return self._folder / f"run-{next(self._numbers)}.log"

@@ -55,6 +55,12 @@ def cloud(_wheel_store):
         yield opened
 
 
+@pytest.fixture
+def empty_account(cloud):
+    """Removes what earlier tests left in the account of `cloud`: resources, faults and the log of calls."""
+    cloud.reset()
+
+
 @pytest.fixture(scope="module")
 def controller(cloud):
     return cloud.controller()
@@ -71,7 +77,7 @@ def package_index(_wheel_store):
 
 @pytest.fixture(scope="module")
 def new_controller(package_index):
-    """Makes controllers that need no root and know no cloud, but for the variables that they are given."""
+    """Makes control machines that need no root and know no cloud, but for the variables that they are given."""
     with ExitStack() as cleanup:
         yield lambda **environ: cleanup.enter_context(closing(Controller(package_index.environ() | environ)))
 

@@ -1,4 +1,4 @@
-"""A cluster that the real `ray up` made is taken over. The tests share it and go in order."""
+"""A cluster that the real `ray up` made is taken over."""
 
 import pytest
 
@@ -12,7 +12,7 @@ SMALL = {"muster_ray": {"dashboard": False, "object_store_gb": 0.1}}
 COUNT_NODES = "python -c \"import ray; ray.init(); print(sum(node['Alive'] for node in ray.nodes()), 'nodes alive')\""
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def hosts(cloud, controller):
     """The head and its worker, which the autoscaler launched."""
     ray_launcher.add_instance_profile(cloud.aws, ray_launcher.INSTANCE_PROFILE)
@@ -40,19 +40,27 @@ def their_processes(hosts):
     return [line for host in hosts for line in host.processes("/home/ubuntu/venv/").values()]
 
 
-def test_a_launch_under_its_name_points_to_adopt_and_makes_no_twin(cloud, controller, hosts):
+def test_it_is_found_adopted_used_and_deleted(cloud, controller, hosts):
+    a_launch_under_its_name_points_to_adopt_and_makes_no_twin(cloud, controller)
+    check_mode_shows_it_and_leaves_it_to_ray(cloud, controller, hosts)
+    it_is_adopted_with_its_instances_and_disks_and_without_their_processes(cloud, controller, hosts)
+    it_runs_a_job_for_a_machine_that_has_our_key_and_not_rays(cloud, controller)
+    down_deletes_it_and_keeps_what_ray_shares_between_clusters(cloud, controller)
+
+
+def a_launch_under_its_name_points_to_adopt_and_makes_no_twin(cloud, controller):
     controller.playbook("launch", muster_spec={"name": "legacy", "provider": "aws"}).failed("adopt")
     assert len(cloud.aws.instances()) == 2
 
 
-def test_check_mode_shows_it_and_leaves_it_to_ray(cloud, controller, hosts):
+def check_mode_shows_it_and_leaves_it_to_ray(cloud, controller, hosts):
     run = controller.playbook("adopt", "--check", **BY_NAME).ok()
     assert all(instance.id in run.output for instance in cloud.aws.instances())
     assert len(cloud.aws.instances(tags={"ray-cluster-name": "legacy"})) == 2
     assert autoscalers(hosts[0])
 
 
-def test_it_is_adopted_with_its_instances_and_disks_and_without_their_processes(cloud, controller, hosts):
+def it_is_adopted_with_its_instances_and_disks_and_without_their_processes(cloud, controller, hosts):
     before = [instance.id for instance in cloud.aws.instances()]
     assert their_processes(hosts)
 
@@ -64,7 +72,7 @@ def test_it_is_adopted_with_its_instances_and_disks_and_without_their_processes(
     assert cloud.aws.instances(tags={"ray-cluster-name": "legacy"}) == []
 
 
-def test_it_runs_a_job_for_a_controller_that_has_our_key_and_not_rays(cloud, controller, hosts):
+def it_runs_a_job_for_a_machine_that_has_our_key_and_not_rays(cloud, controller):
     key = {"private_key_file": controller.home / ".local/state/muster/ssh/id_ed25519"}
     job = f"cat ~/results; {COUNT_NODES}"
     run = cloud.controller().playbook("exec", **BY_NAME, muster_ssh=key, muster_run=job).ok()
@@ -72,7 +80,7 @@ def test_it_runs_a_job_for_a_controller_that_has_our_key_and_not_rays(cloud, con
     assert "2 nodes alive" in run.output
 
 
-def test_down_deletes_it_and_keeps_what_ray_shares_between_clusters(cloud, controller, hosts):
+def down_deletes_it_and_keeps_what_ray_shares_between_clusters(cloud, controller):
     controller.playbook("down", muster_name="legacy").ok()
     key_pair, group = cloud.leftovers()
     assert key_pair.startswith("key pair ray-autoscaler")

@@ -1,4 +1,4 @@
-"""Playbooks just after a killed one, while the cloud's listings are out of date. The tests run in order."""
+"""Playbooks just after a killed one, while the cloud's listings are out of date."""
 
 import threading
 
@@ -7,6 +7,14 @@ import pytest
 pytestmark = [pytest.mark.hosts, pytest.mark.slow]
 
 SPEC = {"name": "dev", "provider": "aws", "ray": {"dashboard": False, "object_store_gb": 0.1}}
+
+
+@pytest.fixture
+def controller(cloud):
+    """A new control machine, and an empty account whose clock runs."""
+    cloud.aws.clock.thaw()
+    cloud.reset()
+    return cloud.controller()
 
 
 def kill(cloud, controller, playbook, action):
@@ -44,6 +52,7 @@ def test_start_after_a_killed_stop(cloud, controller):
 
 
 def test_launch_after_a_killed_down(cloud, controller):
+    controller.playbook("launch", "--tags", "provision", muster_spec=SPEC).ok()
     [old] = cloud.aws.instances()
     kill(cloud, controller, "down", "TerminateInstances")
     [after] = controller.playbook("launch", muster_spec=SPEC).ok().result["clusters"]

@@ -1,4 +1,4 @@
-"""Clusters on the test cloud end themselves, with the controller gone and no credentials anywhere."""
+"""Clusters on the test cloud end themselves, with the control machine gone and no credentials anywhere."""
 
 import time
 
@@ -6,7 +6,7 @@ import pytest
 
 from tests.cloud.waiting import wait_until
 
-pytestmark = [pytest.mark.hosts, pytest.mark.cores("newest")]
+pytestmark = [pytest.mark.hosts, pytest.mark.cores("newest"), pytest.mark.usefixtures("empty_account")]
 
 IDLE = 6
 SPEC = {"provider": "aws", "nodes": 3, "ray": {"dashboard": False, "object_store_gb": 0.1}}
@@ -48,6 +48,7 @@ def await_states(cloud, ids, holds, what):
     wait_until(lambda: holds(states(cloud, ids)), what, detail=lambda: skylet_logs(cloud))
 
 
+@pytest.mark.slow
 def test_a_launch_that_fails_in_setup_is_still_taken_down(cloud):
     controller = cloud.controller()
     spec = {**SPEC, "name": "broken", "autostop": {"idle": f"{IDLE}s", "down": True}, "setup": "echo half way; exit 3"}
@@ -58,12 +59,12 @@ def test_a_launch_that_fails_in_setup_is_still_taken_down(cloud):
 
 
 def test_a_cluster_is_left_alone_while_a_job_runs_and_then_stops_at_its_deadline(cloud):
-    cloud.reset()
     controller = cloud.controller()
     # The timer is armed before a setup that outlasts it.
     spec = {
         **SPEC,
         "name": "idle",
+        "nodes": 2,
         "autostop": "2s",
         "setup": "sleep 4",
         "run": "until test -e done; do sleep 0.1; done",

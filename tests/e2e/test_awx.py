@@ -1,9 +1,9 @@
-"""awx/setup.yml, and what it sets up: jobs that share nothing but the cloud. Tests that share a cluster go in order."""
+"""awx/setup.yml, and what it sets up: jobs that share nothing but the cloud."""
 
 import json
 import re
 import subprocess
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import pytest
@@ -19,6 +19,7 @@ from tests.awx import SETTINGS, Awx, set_up
 from tests.cloud.controller import REPOSITORY, Controller
 from tests.cloud.requirements import require_programs
 from tests.cores import in_turn
+from tests.shared_clusters import Shared
 from tests.shipping import copy_working_tree, core, using
 from tests.ssh_keys import make_key, public_key
 
@@ -83,9 +84,25 @@ def awx(request, server):
 
 
 @pytest.fixture(scope="module")
-def launched(awx, cloud):
-    answers = {"muster_nodes": "2", "muster_regions": "us-west-2", "muster_autostop": "30m"}
-    yield awx.launch("launch", muster_name="train", muster_spec=SPEC, muster_run=COUNT_NODES, **answers).ok()
+def shared(server, cloud):
+    @contextmanager
+    def launch(core_name):
+        cloud.reset()
+        answers = {"muster_name": "train", "muster_nodes": "2", "muster_regions": "us-west-2", "muster_autostop": "30m"}
+        yield replace(server, core=core_name).launch("launch", muster_spec=SPEC, muster_run=COUNT_NODES, **answers).ok()
+
+    with closing(Shared(launch)) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def launched(shared, awx, request):
+    yield from shared.lend(request, awx.core)
+
+
+@pytest.fixture
+def empty_account(shared, cloud):
+    shared.close()
     cloud.reset()
 
 
@@ -171,6 +188,7 @@ class TestOnEachCore:
         assert [job["status"] for job in launched.result["jobs"]] == ["succeeded"]
         assert not re.search("WARNING|PRIVATE KEY", launched.output), launched.output
 
+    @pytest.mark.slow
     def test_a_launch_by_name_changes_nothing(self, awx, launched):
         assert awx.launch("launch", muster_name="train").ok().changed == 0
 
@@ -184,20 +202,25 @@ class TestOnEachCore:
         (cluster,) = awx.launch("status").ok().result["clusters"]
         assert (cluster["name"], cluster["status"], len(cluster["nodes"])) == ("train", "up", 2)
 
-    def test_a_synced_inventory_serves_a_later_job_with_its_own_play(self, awx, launched):
+    def test_a_synced_inventory_serves_a_later_job_with_its_own_play(self, awx, cloud, launched):
+        head = cloud.host(launched.result["clusters"][0]["nodes"][0]["id"])
+        number = 1 + max(int(folder.name) for folder in head.home.glob(".muster/node/jobs/[0-9]*"))
         template = awx.made("job_template", "Muster status") | {"playbook": "own.yml"}
         snapshot = awx.sync_inventory()
         assert "/tmp/" not in snapshot
-        assert "job 4 succeeded, and a task ran as root" in awx.run(template, {}, inventory=snapshot).ok().output
+        own_play = awx.run(template, {}, inventory=snapshot).ok()
+        assert f"job {number} succeeded, and a task ran as root" in own_play.output
         other_key = re.sub(r"ssh-ed25519 [\w+/=]+", public_key(awx.credentials["machine"]), snapshot)
         awx.run(template, {}, inventory=other_key).failed("Host key verification failed")
 
+    @pytest.mark.ends_cluster
     def test_down_leaves_nothing(self, awx, cloud, launched):
         assert awx.launch("down", muster_name="train").ok().result["clusters"][0]["status"] == "absent"
         assert cloud.leftovers() == []
 
 
 @pytest.mark.hosts
+@pytest.mark.usefixtures("empty_account")
 class TestRefusals:
     def test_a_launch_with_no_key_says_what_to_attach(self, server, cloud):
         keyless = replace(server, credentials={**server.credentials, "machine": {}})
@@ -211,6 +234,7 @@ class TestRefusals:
 
 
 @pytest.mark.hosts
+@pytest.mark.usefixtures("empty_account")
 class TestWorkflow:
     def test_it_runs_the_job_once_and_deletes_only_its_own_cluster(self, server, cloud):
         bystander = cloud.controller()
@@ -226,6 +250,7 @@ class TestWorkflow:
         assert bystander.playbook("down", muster_name="theirs").ok().changed
         assert cloud.leftovers() == []
 
+    @pytest.mark.slow
     def test_a_failed_launch_is_cleaned_up_and_fails_the_workflow(self, server, cloud):
         jobs = server.workflow(muster_spec="host_setup: exit 9", muster_run="true")
         assert list(jobs) == ["launch", "clean up"]

@@ -91,8 +91,10 @@ def test_a_reboot_ends_processes_clears_tmp_and_runs_cron(plain):
     plain.run("sudo reboot")
     wait_until((plain.home / "came-back").exists, "cron's @reboot line", detail=plain.console)
     assert (plain.processes("sleep 999"), plain.run("ls /tmp; ls kept")) == ({}, "kept")
+    plain.wait_until_booted()
 
 
+@pytest.mark.slow
 def test_systemd_boots_unprivileged_and_brings_an_enabled_unit_back(cloud):
     require_programs("systemd-analyze", "dbus-daemon")
     host = cloud.add_host(systemd=True)
@@ -179,6 +181,7 @@ def test_user_data_that_cloud_init_does_not_know_is_refused(cloud, launch):
         launch(config={"ssh_keys_authorized": ["key"]})
 
 
+@pytest.mark.slow
 def test_a_spot_instance_reads_its_notice_and_mounts_a_bucket_with_its_role(cloud, launch):
     require_programs("rclone", "fusermount3")
     iam, s3 = cloud.aws.client("iam"), cloud.aws.client("s3")
@@ -211,6 +214,7 @@ def test_a_spot_instance_reads_its_notice_and_mounts_a_bucket_with_its_role(clou
     assert not host.is_on
 
 
+@pytest.mark.slow
 def test_docker_pulls_from_the_private_registry_after_a_login(cloud):
     require_programs("dockerd", "docker-registry")
     registry, host = cloud.registry, cloud.add_host(docker=True)
@@ -227,7 +231,7 @@ def test_docker_pulls_from_the_private_registry_after_a_login(cloud):
     assert host.attempt(f"docker pull {registry.ecr_server}/team/app:1").returncode == 1
 
 
-def test_a_controller_runs_and_kills_real_playbooks(controller, plain):
+def test_a_control_machine_runs_and_kills_real_playbooks(controller, plain):
     task = {"ansible.builtin.raw": "echo {{ word }} >word; sleep {{ seconds }}"}
     playbook = controller.write("play.yml", [{"hosts": "all", "gather_facts": False, "tasks": [task]}])
     target = ("-i", f"{plain.address},", "-u", plain.user, "--private-key", str(plain.key_file))

@@ -1,10 +1,12 @@
 """The playbooks under examples/composition, from inside a user's own Ansible repository."""
 
 import json
+from contextlib import closing, contextmanager
 
 import pytest
 
 from tests.cloud.controller import REPOSITORY
+from tests.shared_clusters import Shared
 
 pytestmark = [pytest.mark.ray, pytest.mark.cores("oldest")]
 
@@ -26,31 +28,49 @@ def homes(controller, cluster):
     return list(controller.home.glob(f".local/state/muster/local/{cluster}/*/home"))
 
 
-def test_pre_roles_and_a_later_play_run_on_the_nodes(local_controller, run_example):
-    run = run_example("then_my_play.yml", "--limit", "localhost,muster_pipeline").ok()
+@pytest.fixture(scope="module")
+def shared(local_controller, run_example):
+    @contextmanager
+    def launch():
+        try:
+            yield run_example("then_my_play.yml", "--limit", "localhost,muster_pipeline").ok()
+        finally:
+            local_controller.playbook("down", muster_name="pipeline").ok()
+
+    with closing(Shared(launch)) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def pipeline(shared, request):
+    """The run that launched the cluster of that name."""
+    yield from shared.lend(request)
+
+
+def test_pre_roles_and_a_later_play_run_on_the_nodes(local_controller, pipeline):
     roles = {
         (home / "role.txt").read_text(): (home / "note.txt").exists() for home in homes(local_controller, "pipeline")
     }
     assert roles == {"head\n": False, "worker\n": True}
-    assert run.output.index("Record the node's role") < run.output.index("Start installing packages")
-    assert "The group workers holds your host web1" in run.output
+    assert pipeline.output.index("Record the node's role") < pipeline.output.index("Start installing packages")
+    assert "The group workers holds your host web1" in pipeline.output
 
 
-def test_connect_only_adds_the_hosts(local_controller):
+def test_connect_only_adds_the_hosts(local_controller, pipeline):
     then = {"hosts": "workers", "gather_facts": False, "tasks": [{"debug": {"msg": "I am {{ muster_host.name }}"}}]}
     mine = local_controller.write("mine.yml", [{"import_playbook": "muster.cluster.connect"}, then])
     run = local_controller.playbook(mine, muster_name="pipeline").ok()
     assert ("I am pipeline-worker-1" in run.output, run.changed) == (True, 0)
 
 
-def test_a_failing_pre_role_fails_the_launch_with_a_result(local_controller):
+@pytest.mark.ends_cluster
+def test_a_failing_pre_role_fails_the_launch_with_a_result(local_controller, pipeline):
     local_controller.write("roles/broken/tasks/main.yml", [{"name": "Load the driver", "fail": {"msg": "no GPU"}}])
     run = local_controller.playbook(
         "launch", muster_name="pipeline", muster_pre_roles=[local_controller.cwd / "roles/broken"]
     )
     run.failed()
     assert "pipeline-head: the task `Load the driver` failed: no GPU" in run.result["error"]
-    local_controller.playbook("down", muster_name="pipeline").ok()
 
 
 @pytest.mark.slow

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+from contextlib import closing
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 
 from tests.role_runs import RoleNode
 
-pytestmark = pytest.mark.hosts
+pytestmark = [pytest.mark.hosts, pytest.mark.usefixtures("empty_account")]
 SECRET = "planted-5ecret 'with' $quotes\nand a second line"
 PROGRAM = """
 import hashlib, os, pwd, socket
@@ -45,7 +46,16 @@ print("SEEN", *ray.get(ray.remote(look).options(resources={f"node:{late[0]['Node
 """
 
 
-def test_three_containers_from_a_private_registry_run_a_ray_job_before_and_after_a_stop(cloud, controller):
+@pytest.fixture
+def controller(cloud):
+    with closing(cloud.controller()) as machine:
+        yield machine
+
+
+@pytest.mark.parametrize(
+    ("count", "restart"), [(2, False), pytest.param(3, True, marks=pytest.mark.slow)], ids=["two", "three and a stop"]
+)
+def test_containers_from_a_private_registry_run_a_ray_job(cloud, controller, count, restart):
     registry = cloud.registry
     image = registry.add_image(
         "team/app:1", user="app", env={"PYTHONPATH": "/opt"}, files={"/opt/only_in_image.py": ""}
@@ -55,7 +65,7 @@ def test_three_containers_from_a_private_registry_run_a_ray_job_before_and_after
     spec = {
         "name": "boxed",
         "provider": "aws",
-        "nodes": 3,
+        "nodes": count,
         "docker": {"image": image, "login": {"username": registry.username, "password_env": "PASSWORD"}},
         "workdir": "project",
         "file_mounts": {"/srv/data": "data"},
@@ -68,19 +78,21 @@ def test_three_containers_from_a_private_registry_run_a_ray_job_before_and_after
     digest = hashlib.sha256((SECRET + spec["env"]["PLAIN"]).encode()).hexdigest()
 
     launch = controller.playbook("launch", "-vvv", muster_run="python look.py", **given).ok()
-    assert f"SEEN 3 app 1 {digest}\n" in launch.output
+    assert f"SEEN {count} app 1 {digest}\n" in launch.output
     hosts = [cloud.host(node["id"]) for node in launch.result["clusters"][0]["nodes"]]
     for planted in ("planted-5ecret", registry.password):
         assert not [place for place, text in exposures(cloud, controller, hosts, launch) if planted in text]
     assert controller.playbook("launch", **given).ok().changed == 0
 
-    containers = [host.run("docker ps --quiet", root=True) for host in hosts]
     by_name = {"muster_name": "boxed", "muster_provider": "aws"}
-    controller.playbook("stop", **by_name).ok()
-    controller.playbook("start", **by_name).ok()
-    assert f"SEEN 3 app 2 {digest}\n" in controller.playbook("exec", muster_run="python look.py", **by_name).ok().output
-    cloud.sync()
-    assert [host.run("docker ps --quiet", root=True) for host in hosts] == containers
+    if restart:
+        containers = [host.run("docker ps --quiet", root=True) for host in hosts]
+        controller.playbook("stop", **by_name).ok()
+        controller.playbook("start", **by_name).ok()
+        again = controller.playbook("exec", muster_run="python look.py", **by_name).ok()
+        assert f"SEEN {count} app 2 {digest}\n" in again.output
+        cloud.sync()
+        assert [host.run("docker ps --quiet", root=True) for host in hosts] == containers
 
     controller.playbook("down", **by_name).ok()
     assert cloud.leftovers() == []
@@ -102,7 +114,6 @@ def exposures(cloud, controller, hosts, run):
 
 
 def test_a_node_logs_in_to_ecr_and_reaches_its_bucket_with_the_role_that_we_make(cloud, controller, tmp_path):
-    cloud.reset()
     s3 = cloud.aws.client("s3")
     for bucket in ("ours", "theirs"):
         s3.create_bucket(Bucket=bucket)
@@ -130,7 +141,6 @@ def test_a_node_logs_in_to_ecr_and_reaches_its_bucket_with_the_role_that_we_make
 
 @pytest.mark.slow
 def test_a_node_added_under_a_job_has_the_clusters_image_bucket_copy_and_that_jobs_secret(cloud, controller):
-    cloud.reset()
     s3 = cloud.aws.client("s3")
     s3.create_bucket(Bucket="moving")
 

@@ -132,6 +132,7 @@ def test_pip_from_git_runs_a_job_and_needs_boto3_only_for_aws(user, source):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_the_tarball_runs_a_job_on_the_oldest_core(user, from_tarball):
     run_the_job(user, from_tarball)
 
@@ -178,7 +179,8 @@ def test_the_reference_page_lists_every_public_module_role_and_plugin(user, from
         name.rpartition(".")[2]: text for name, text in (listed("module") | listed("inventory") | roles).items()
     }
     private = {path.stem for path in REPOSITORY.glob("plugins/modules/*.py") if "private to the" in path.read_text()}
-    rows = re.findall(r"^\| `(\w+)` \| (.*) \|$", (REPOSITORY / "docs/reference.md").read_text(), re.M)
+    page = (REPOSITORY / "docs/reference.md").read_text().partition("\n## Modules\n")[2]
+    rows = re.findall(r"^\| `(\w+)` \| ([^|]*) \|$", page, re.M)
     assert dict(rows) == {name: text for name, text in summaries.items() if name not in private}
 
 

@@ -1,11 +1,14 @@
-"""A job runs what its command asked for, through the playbooks. The tests share one local cluster and go in order."""
+"""A job runs what its command asked for, through the playbooks."""
 
 import json
 import os
+from contextlib import closing, contextmanager
+from functools import partial
 
 import pytest
 
 from tests.cloud.waiting import wait_until
+from tests.shared_clusters import Shared
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 
@@ -37,19 +40,36 @@ LATER = {**SPEC, "env": {"EPOCHS": 9}}
 GATE = "echo waiting; until test -e ~/go; do sleep 0.1; done; rm ~/go"
 
 
-@pytest.fixture(scope="module")
-def play(local_controller):
-    def run(playbook, spec, token="5ecret-2", **variables):
-        file = local_controller.write("cluster.yml", spec)
-        return local_controller.playbook(playbook, muster_file=file, env={"TOKEN": token}, **variables)
+def play_on(machine, playbook, spec, token="5ecret-2", **variables):
+    return machine.playbook(playbook, muster_file=machine.write("cluster.yml", spec), env={"TOKEN": token}, **variables)
 
-    local_controller.write("look.py", LOOK)
-    local_controller.write("v", "v1")
-    local_controller.write(".musterignore", "cluster.yml\n*.json\n")
-    launch = run("launch", SPEC, "5ecret-1", muster_run="python look.py").ok()
-    assert "SEEN 2 v1 3 old - 1-terce5 DRIVER v1 3 old - 1-terce5" in launch.output
-    yield run
-    local_controller.playbook("down", muster_name="inputs", muster_force="unsaved").ok()
+
+@pytest.fixture(scope="module")
+def shared(new_controller):
+    @contextmanager
+    def launch():
+        with closing(new_controller()) as machine:
+            machine.write("look.py", LOOK)
+            machine.write("v", "v1")
+            machine.write(".musterignore", "cluster.yml\n*.json\n")
+            launched = play_on(machine, "launch", SPEC, "5ecret-1", muster_run="python look.py").ok()
+            assert "SEEN 2 v1 3 old - 1-terce5 DRIVER v1 3 old - 1-terce5" in launched.output
+            yield machine
+            machine.playbook("down", muster_name="inputs", muster_force="unsaved").ok()
+
+    with closing(Shared(launch)) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def local_controller(shared, request):
+    """The control machine of a cluster that is up."""
+    yield from shared.lend(request)
+
+
+@pytest.fixture
+def play(local_controller):
+    return partial(play_on, local_controller)
 
 
 def node_folders(controller):
@@ -120,6 +140,7 @@ def test_exec_refuses_what_it_cannot_apply(play, change):
     assert next(iter(change)) in run.result["error"] and run.result["jobs"] == []
 
 
+@pytest.mark.ends_cluster
 def test_a_launch_under_a_job_keeps_ray_and_a_new_node_gets_what_the_job_was_submitted_with(play, local_controller):
     before = raylets(local_controller)
     job = play("exec", LATER, muster_run=f"{GATE}; python look.py", muster_detach=True).ok().result["jobs"][0]

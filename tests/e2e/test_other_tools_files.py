@@ -4,7 +4,10 @@ import re
 
 import pytest
 
-pytestmark = pytest.mark.hosts
+pytestmark = [pytest.mark.hosts, pytest.mark.usefixtures("empty_account")]
+
+# The dashboard takes seconds to start, and neither file speaks of it.
+QUICK = {"muster_ray": {"dashboard": False}}
 
 RAY_FILE = """\
 cluster_name: lab
@@ -80,7 +83,7 @@ def test_a_ray_file_for_given_hosts(cloud, controller):
     controller.write("lab/app/main.py", RAY_PROGRAM)
     file = controller.write("lab/lab.yaml", RAY_FILE.format(head=head, worker=worker, key_file=cloud.key_file))
 
-    run = controller.playbook("launch", muster_file=file, muster_run="python app/main.py").ok()
+    run = controller.playbook("launch", muster_file=file, muster_run="python app/main.py", **QUICK).ok()
     assert answers(run) == [f"green on {worker.address}, through {head.address}:6390, head {head.address}, True"]
     assert "`ray stop` is not run" in run.output
     assert (head.home / "order").read_text() == "host\ncommon\nhead\n"
@@ -96,7 +99,7 @@ def test_a_skypilot_task_on_two_nodes(cloud, controller):
     controller.write("task/six.txt", "6")
     file = controller.write("task/multiply.yaml", SKYPILOT_TASK)
 
-    run = controller.playbook("launch", muster_file=file, env={"TOKEN": "hunter2"}).ok()
+    run = controller.playbook("launch", muster_file=file, env={"TOKEN": "hunter2"}, **QUICK).ok()
     (cluster,) = run.result["clusters"]
     assert cluster["name"] == "multiply"
     assert answers(run) == [

@@ -1,11 +1,14 @@
-"""The playbooks on the test cloud, over real SSH. The tests share one cluster and go in order."""
+"""The playbooks on the test cloud, over real SSH."""
 
 import shlex
+from contextlib import closing, contextmanager
 
 import pytest
 
 from tests.cloud.controller import REPOSITORY
 from tests.cloud.waiting import wait_until
+from tests.cores import in_turn
+from tests.shared_clusters import Shared
 
 pytestmark = [pytest.mark.hosts, pytest.mark.cores("oldest")]
 
@@ -31,18 +34,44 @@ SPEC = {
     "setup": "echo 14 > ~/made-by-setup",
     "ray": {"dashboard": False},
 }
+FILE = "train.yml"
 BY_NAME = {"muster_name": "train", "muster_provider": "aws"}
 
 
 @pytest.fixture(scope="module")
-def file(controller):
-    controller.write("project/total.py", PROGRAM)
-    return controller.write("train.yml", SPEC)
+def shared(cloud):
+    @contextmanager
+    def launch():
+        cloud.reset()
+        with closing(cloud.controller()) as machine:
+            machine.write("project/total.py", PROGRAM)
+            machine.write(FILE, SPEC)
+            yield machine, machine.playbook("launch", muster_file=FILE, muster_run="python total.py").ok()
+
+    with closing(Shared(launch)) as cluster:
+        yield cluster
 
 
-@pytest.fixture(scope="module")
-def launched(controller, file):
-    return controller.playbook("launch", muster_file=file, muster_run="python total.py").ok()
+@pytest.fixture
+def train(shared, request):
+    yield from shared.lend(request)
+
+
+@pytest.fixture
+def controller(train):
+    """The control machine that launched the cluster."""
+    return train[0]
+
+
+@pytest.fixture
+def launched(train):
+    return train[1]
+
+
+@pytest.fixture
+def empty_account(shared, cloud):
+    shared.close()
+    cloud.reset()
 
 
 def nodes(run):
@@ -58,10 +87,10 @@ def test_a_job_gets_the_right_answer_from_all_three_hosts(launched):
     assert launched.result["clusters"][0]["status"] == "up"
 
 
-def test_a_second_launch_changes_nothing(cloud, controller, file, launched):
+def test_a_second_launch_changes_nothing(cloud, controller, launched):
     before = ray_pids(cloud, launched)
     assert all(before)
-    assert controller.playbook("launch", muster_file=file).ok().changed == 0
+    assert controller.playbook("launch", muster_file=FILE).ok().changed == 0
     assert ray_pids(cloud, launched) == before
 
 
@@ -106,7 +135,16 @@ def test_stop_then_start_brings_back_the_same_instances_at_new_addresses(cloud, 
     )
 
 
-def test_a_controller_with_only_the_key_replaces_a_worker_terminated_from_the_console(cloud, controller, launched):
+@pytest.mark.ends_cluster
+def test_a_cluster_goes_through_trouble_and_comes_down(cloud, controller, launched):
+    a_machine_with_only_the_key_replaces_a_worker_terminated_from_the_console(cloud, controller, launched)
+    a_node_that_may_run_a_job_is_not_removed(cloud, controller)
+    a_failed_setup_names_the_node_keeps_the_cluster_and_says_what_is_billed(cloud, controller)
+    stop_waits_until_writes_to_a_mounted_bucket_are_saved(cloud, controller, launched)
+    down_from_a_machine_with_no_key_leaves_nothing(cloud)
+
+
+def a_machine_with_only_the_key_replaces_a_worker_terminated_from_the_console(cloud, controller, launched):
     other = cloud.controller()
     key = {"muster_ssh": {"private_key_file": controller.home / ".local/state/muster/ssh/id_ed25519"}}
     cloud.aws.client("ec2").terminate_instances(InstanceIds=[nodes(launched)[2]["id"]])
@@ -116,14 +154,14 @@ def test_a_controller_with_only_the_key_replaces_a_worker_terminated_from_the_co
     assert [node["id"] for node in nodes(repaired)[:2]] == [node["id"] for node in nodes(launched)[:2]]
 
 
-def test_a_node_that_may_run_a_job_is_not_removed(cloud, controller, file, launched):
+def a_node_that_may_run_a_job_is_not_removed(cloud, controller):
     controller.playbook("exec", muster_name="train", muster_run="sleep 600", muster_detach=True).ok()
-    controller.playbook("launch", muster_file=file, muster_nodes=2, muster_force="shrink").failed("busy")
+    controller.playbook("launch", muster_file=FILE, muster_nodes=2, muster_force="shrink").failed("busy")
     assert len(cloud.aws.instances("running")) == 3
 
 
-def test_a_failed_setup_names_the_node_keeps_the_cluster_and_says_what_is_billed(cloud, controller, file, launched):
-    run = controller.playbook("launch", muster_file=file, muster_setup="echo the last words; exit 9").failed("status 9")
+def a_failed_setup_names_the_node_keeps_the_cluster_and_says_what_is_billed(cloud, controller):
+    run = controller.playbook("launch", muster_file=FILE, muster_setup="echo the last words; exit 9").failed("status 9")
     assert run.result["clusters"][0]["status"] == "degraded"
     for words in ("train-head", "the last words", "billed", "muster.cluster.down"):
         assert words in run.result["error"]
@@ -132,7 +170,7 @@ def test_a_failed_setup_names_the_node_keeps_the_cluster_and_says_what_is_billed
     assert "the last words" in log.output
 
 
-def test_stop_waits_until_writes_to_a_mounted_bucket_are_saved(cloud, controller, launched):
+def stop_waits_until_writes_to_a_mounted_bucket_are_saved(cloud, controller, launched):
     worker, record = cloud.host(nodes(launched)[1]["id"]), "~/.muster/node/buckets/any/vfsMeta/file"
     worker.run(f"mkdir -p $(dirname {record}); echo '{{\"Dirty\": true}}' > {record}")
     run = controller.start("stop", muster_name="train").wait_for("train-worker-1 to save writes")
@@ -141,13 +179,13 @@ def test_stop_waits_until_writes_to_a_mounted_bucket_are_saved(cloud, controller
     assert run.ok().result["clusters"][0]["status"] == "stopped"
 
 
-def test_down_from_a_controller_with_no_key_leaves_nothing(cloud, launched):
+def down_from_a_machine_with_no_key_leaves_nothing(cloud):
     assert cloud.controller().playbook("down", **BY_NAME).ok().result["clusters"][0]["status"] == "absent"
     assert cloud.leftovers() == []
 
 
-@pytest.mark.parametrize("action", ["CreateSecurityGroup", "RunInstances"])
-def test_down_cleans_up_after_a_launch_that_was_killed(cloud, action):
+@pytest.mark.parametrize("action", in_turn("RunInstances", "CreateSecurityGroup"))
+def test_down_cleans_up_after_a_launch_that_was_killed(cloud, empty_account, action):
     victim, runs = cloud.controller(), []
     cloud.aws.hook(lambda _call: runs[0].kill(), action, after=True)
     runs.append(victim.start("launch", muster_spec={"name": "killed", "provider": "aws", "nodes": 2}))
@@ -158,7 +196,8 @@ def test_down_cleans_up_after_a_launch_that_was_killed(cloud, action):
 
 
 @pytest.mark.slow
-def test_a_launch_killed_during_setup_converges_and_spot_workers_come_back_after_a_stop(cloud, controller):
+def test_a_launch_killed_during_setup_converges_and_spot_workers_come_back_after_a_stop(cloud, empty_account):
+    controller = cloud.controller()
     spec = {
         "name": "mixed",
         "provider": "aws",

@@ -4,6 +4,8 @@ import pytest
 import yaml
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 
+from tests.cores import in_turn
+
 pytestmark = [pytest.mark.isolated, pytest.mark.cores("oldest", "newest")]
 
 
@@ -31,7 +33,7 @@ def test_a_command_split_by_its_quoting_is_refused(user):
     run.failed("""-e '{"muster_run": "python eval.py"}'""")
 
 
-@pytest.mark.parametrize("role", ["driver", "muster.cluster.driver"])
+@pytest.mark.parametrize("role", in_turn("driver", "muster.cluster.driver"))
 def test_a_missing_pre_role_is_refused_before_anything_is_made(user, aws, role):
     run = user.playbook("launch", muster_spec={"name": "train", "provider": "aws"}, muster_pre_roles=role)
     run.failed(f"there is no role {role}")

@@ -1,67 +1,92 @@
-"""The playbooks on the local provider, as a user runs them. The tests share one cluster and go in order."""
+"""The playbooks on the local provider, as a user runs them."""
 
 import json
 import re
+import sys
 import time
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from tests.cloud.controller import REPOSITORY
+from tests.cloud.controller import REPOSITORY, Controller, Run
+from tests.shared_clusters import Shared
 
 pytestmark = pytest.mark.ray
 
-DEMO = REPOSITORY / "examples/word_count/cluster.yml"
+# This Python has Ray, so that the nodes install nothing. test_tutorial.py has nodes that do.
+QUICK = {"python": sys.executable, "ray": {"dashboard": False, "object_store_gb": 0.1}}
+SPEC = {
+    **QUICK,
+    "name": "demo",
+    "nodes": 2,
+    "workdir": REPOSITORY / "examples/word_count",
+    "autostop": "30m",
+    "run": "python count_words.py",
+}
+FILE = "demo.yml"
+
+
+@dataclass
+class Demo:
+    """A cluster that is up. Calling it runs a playbook with the cluster's name."""
+
+    machine: Controller
+    launched: Run
+    first_log: str  # what `logs` showed of that launch, before any other
+
+    def __call__(self, playbook, *arguments, **variables):
+        return self.machine.playbook(playbook, *arguments, muster_name="demo", **variables)
+
+    def with_file(self, playbook, *arguments, **variables):
+        return self.machine.playbook(playbook, *arguments, muster_file=FILE, **variables)
 
 
 @pytest.fixture(scope="module")
-def launched(local_controller):
-    return local_controller.playbook("launch", muster_file=DEMO).ok()
+def shared(new_controller):
+    @contextmanager
+    def launch():
+        with closing(new_controller()) as machine:
+            launched = machine.playbook("launch", muster_file=machine.write(FILE, SPEC)).ok()
+            log = machine.playbook("logs", muster_name="demo", muster_log="provision").ok()
+            yield Demo(machine, launched, log.output)
+
+    with closing(Shared(launch)) as cluster:
+        yield cluster
 
 
 @pytest.fixture
-def demo(local_controller, launched):
-    return lambda playbook, *arguments, **variables: local_controller.playbook(
-        playbook, *arguments, muster_name="demo", **variables
-    )
+def demo(shared, request):
+    yield from shared.lend(request)
 
 
 def ray_pids(controller):
     return sorted(pid for pid, line in controller.processes().items() if "/raylet/raylet " in line)
 
 
-def test_the_demo_works_on_every_node_and_says_what_to_do_next(launched):
-    (cluster,) = launched.result["clusters"]
-    assert (cluster["name"], cluster["provider"], cluster["status"]) == ("demo", "local", "up")
-    assert [node["role"] for node in cluster["nodes"]] == ["head", "worker", "worker"]
-    for node in cluster["nodes"]:
-        assert f"node {node['internal_ip']} counted" in launched.output
-    assert [(job["id"], job["status"], job["exit_code"]) for job in launched.result["jobs"]] == [(1, "succeeded", 0)]
-    assert "muster.cluster.down -e muster_name=demo" in launched.output
-    assert "[WARNING]" not in launched.output
-
-
-def test_a_launch_keeps_a_log_and_a_timeline(launched, demo):
-    assert "words on 3 nodes" in Path(launched.result["log"]).read_text()
+def test_a_launch_keeps_a_log_and_a_timeline(demo):
+    launched = demo.launched
+    assert "words on 2 nodes" in Path(launched.result["log"]).read_text()
     assert {"provision", "skylet", "ray", "job"} <= {entry["phase"] for entry in launched.result["timeline"]}
     events = json.loads(Path(launched.result["trace"]).read_text())["traceEvents"]
     tracks = {event["args"]["name"] for event in events if event["ph"] == "M"}
-    assert tracks == {"controller", "demo-head", "demo-worker-1", "demo-worker-2"}
-    assert "Job 1 succeeded" in demo("logs", muster_log="provision").ok().output
+    assert tracks == {"controller", "demo-head", "demo-worker-1"}
+    assert "Job 1 succeeded" in demo.first_log
 
 
-def test_a_launch_by_name_applies_no_defaults_and_changes_nothing(local_controller, demo):
-    before = ray_pids(local_controller)
+def test_a_launch_by_name_applies_no_defaults_and_changes_nothing(demo):
+    before = ray_pids(demo.machine)
     again = demo("launch").ok()
     assert again.changed == 0
-    assert len(again.result["clusters"][0]["nodes"]) == len(before) == 3
-    assert ray_pids(local_controller) == before
+    assert len(again.result["clusters"][0]["nodes"]) == len(before) == 2
+    assert ray_pids(demo.machine) == before
 
 
-def test_output_is_live_and_never_templated_and_a_failed_job_fails_the_playbook(local_controller, launched):
-    gate = local_controller.cwd / "gate"
+def test_output_is_live_and_never_templated_and_a_failed_job_fails_the_playbook(demo):
+    gate = demo.machine.cwd / "gate"
     script = f"echo 'first {{{{ 6 * 7 }}}}'; until test -e {gate}; do sleep 0.1; done; exit 3"
-    run = local_controller.start("exec", muster_file=local_controller.write("job.yml", {"name": "demo", "run": script}))
+    run = demo.machine.start("exec", muster_file=demo.machine.write("job.yml", {"name": "demo", "run": script}))
     run.wait_for("first {{ 6 * 7 }}")
     assert run.rc is None
     gate.touch()
@@ -81,6 +106,7 @@ def test_a_detached_job_is_shown_cancelled_and_read_back(demo):
     assert "begun" in demo("logs", muster_job_id=str(job["id"]), muster_tail="5").ok().output
 
 
+@pytest.mark.slow
 def test_a_job_is_cancelled_and_shown_by_its_name(demo):
     for name in ("tb", "train"):
         demo("exec", muster_run=f"echo I am {name}; sleep 600", muster_job_name=name, muster_detach=True).ok()
@@ -92,77 +118,88 @@ def test_a_job_is_cancelled_and_shown_by_its_name(demo):
     demo("cancel", muster_all=True).ok()
 
 
-def test_outputs_and_logs_come_back(local_controller, demo):
+def test_outputs_and_logs_come_back(demo):
     demo("exec", muster_run="mkdir -p out; echo 42 > out/answer", muster_outputs={"./results": "out"}).ok()
-    assert (local_controller.cwd / "results/answer").read_text() == "42\n"
+    assert (demo.machine.cwd / "results/answer").read_text() == "42\n"
     demo("fetch", muster_outputs={"./again": "out"}).ok()
-    assert (local_controller.cwd / "again/answer").read_text() == "42\n"
+    assert (demo.machine.cwd / "again/answer").read_text() == "42\n"
     demo("logs", muster_log_dir="logs").ok()
-    assert "words on 3 nodes" in (local_controller.cwd / "logs/job-1.log").read_text()
-    assert (local_controller.cwd / "logs/setup-demo-worker-2.log").exists()
+    assert "words on 2 nodes" in (demo.machine.cwd / "logs/job-1.log").read_text()
+    assert (demo.machine.cwd / "logs/setup-demo-worker-1.log").exists()
 
 
 def test_exec_refuses_what_only_a_launch_applies(demo):
     assert demo("exec", muster_run="true", muster_pip="cowsay").failed("pip changed since").result["jobs"] == []
 
 
-def test_tags_choose_the_phases(local_controller, launched):
-    only_run = local_controller.playbook("launch", "--tags", "run", muster_file=DEMO, muster_run="echo just-this").ok()
+def test_tags_choose_the_phases(demo):
+    only_run = demo.with_file("launch", "--tags", "run", muster_run="echo just-this").ok()
     assert "just-this" in only_run.output
     assert "demo-worker-1              :" not in only_run.output
-    no_run = local_controller.playbook("launch", "--skip-tags", "run", muster_file=DEMO).ok()
+    no_run = demo.with_file("launch", "--skip-tags", "run").ok()
     assert (no_run.result["jobs"], no_run.changed) == ([], 0)
 
 
-def test_autostop_set_by_hand_outlasts_a_launch(demo):
+@pytest.mark.parametrize("arguments", [(), pytest.param(("--skip-tags", "provision"), marks=pytest.mark.slow)])
+def test_a_batch_run_never_takes_down_a_cluster_that_it_found(demo, arguments):
+    run = demo.with_file("launch", *arguments, muster_down="always")
+    assert run.failed("exists already").result["clusters"][0]["status"] == "up"
+    assert len(ray_pids(demo.machine)) == 2
+
+
+@pytest.mark.ends_cluster
+def test_a_cluster_is_changed_stopped_started_and_taken_down(demo):
+    autostop_set_by_hand_outlasts_a_launch(demo)
+    shrinking_needs_its_guard(demo)
+    stop_and_start_keep_the_files_and_run_no_job(demo)
+    down_leaves_nothing_but_the_logs(demo)
+
+
+def autostop_set_by_hand_outlasts_a_launch(demo):
     assert demo("autostop", muster_autostop="2h").ok().changed == 1
     assert re.search("Autostop: +stop (in|after) (2h|1h 5)", demo("launch").ok().output)
 
 
-@pytest.mark.parametrize("arguments", [(), ("--skip-tags", "provision")])
-def test_a_batch_run_never_takes_down_a_cluster_that_it_found(local_controller, launched, arguments):
-    run = local_controller.playbook("launch", *arguments, muster_file=DEMO, muster_down="always")
-    assert run.failed("exists already").result["clusters"][0]["status"] == "up"
-    assert len(ray_pids(local_controller)) == 3
+def shrinking_needs_its_guard(demo):
+    refused = demo("launch", muster_nodes="1").failed("muster_force=shrink")
+    assert len(refused.result["clusters"][0]["nodes"]) == 2
+    assert len(demo("launch", muster_nodes="1", muster_force="shrink").ok().result["clusters"][0]["nodes"]) == 1
 
 
-def test_shrinking_needs_its_guard(demo):
-    refused = demo("launch", muster_nodes="2").failed("muster_force=shrink")
-    assert len(refused.result["clusters"][0]["nodes"]) == 3
-    assert len(demo("launch", muster_nodes="2", muster_force="shrink").ok().result["clusters"][0]["nodes"]) == 2
-
-
-def test_stop_and_start_keep_the_files_and_run_no_job(local_controller, demo):
+def stop_and_start_keep_the_files_and_run_no_job(demo):
+    [home] = demo.machine.home.glob(".local/state/muster/local/demo/*/home")
+    (home / "workdir/answer").write_text("42\n")
     assert demo("stop").ok().result["clusters"][0]["status"] == "stopped"
-    assert not local_controller.processes()
+    assert not demo.machine.processes()
     demo("exec", muster_run="true").failed("muster.cluster.start -e muster_name=demo")
-    started = local_controller.playbook("start", muster_file=DEMO).ok()
-    assert (len(started.result["clusters"][0]["nodes"]), started.result["jobs"]) == (2, [])
-    assert "\n42\n" in demo("exec", muster_run="cat out/answer").ok().output
+    started = demo.with_file("start").ok()
+    assert (len(started.result["clusters"][0]["nodes"]), started.result["jobs"]) == (1, [])
+    assert "\n42\n" in demo("exec", muster_run="cat answer").ok().output
 
 
-def test_down_leaves_nothing_but_the_logs(local_controller, demo):
+def down_leaves_nothing_but_the_logs(demo):
     assert demo("down", "--check").ok().result["clusters"][0]["status"] == "up"
     assert demo("down").ok().result["clusters"][0]["status"] == "absent"
-    assert not local_controller.processes()
-    assert not list(local_controller.home.glob(".local/state/muster/local/demo"))
-    assert local_controller.playbook("down", muster_file=DEMO).ok().changed == 0
+    assert not demo.machine.processes()
+    assert not list(demo.machine.home.glob(".local/state/muster/local/demo"))
+    assert demo.with_file("down").ok().changed == 0
     demo("down").failed("There is no cluster demo on this machine")
 
 
-def test_a_batch_run_saves_its_results_comes_down_and_keeps_the_failure(local_controller):
+def test_a_batch_run_saves_its_results_comes_down_and_keeps_the_failure(new_controller):
+    machine = new_controller()
     spec = {
+        **QUICK,
         "name": "batch",
-        "ray": {"dashboard": False},
         "outputs": {"./saved": "out"},
         "run": f"mkdir out; echo partial > out/state; echo stamp-{(stamp := time.time_ns())}; exit 7",
     }
     # The last play must go by the file as it was first read.
-    file = local_controller.write("batch.yml", {**spec, "setup": f"mv {local_controller.cwd}/batch.yml ~/renamed.yml"})
-    run = local_controller.playbook("launch", muster_file=file, muster_down="always", muster_log_dir="kept")
+    file = machine.write("batch.yml", {**spec, "setup": f"mv {machine.cwd}/batch.yml ~/renamed.yml"})
+    run = machine.playbook("launch", muster_file=file, muster_down="always", muster_log_dir="kept")
     assert not Path(file).exists()
     run.failed("failed with exit code 7")
     assert run.result["clusters"][0]["status"] == "absent"
-    assert (local_controller.cwd / "saved/state").read_text() == "partial\n"
-    assert f"stamp-{stamp}" in (local_controller.cwd / "kept/job-1.log").read_text()
-    assert not local_controller.processes()
+    assert (machine.cwd / "saved/state").read_text() == "partial\n"
+    assert f"stamp-{stamp}" in (machine.cwd / "kept/job-1.log").read_text()
+    assert not machine.processes()

@@ -46,7 +46,7 @@ def test_a_batch_run_saves_patterns_and_what_links_lead_to(user):
     assert files_in(user.cwd) == {"models/a.pt": b"1\n", "out/best/w": b"2\n"}
 
 
-def test_a_batch_run_whose_controller_has_gone_stops_and_keeps_the_outputs(user):
+def test_a_batch_run_whose_control_machine_has_gone_stops_and_keeps_the_outputs(user):
     gate = user.cwd / "gate"
     run = f"echo begun; until test -e {gate}; do sleep 0.1; done; mkdir out; echo 42 > out/answer"
     spec = {**SPEC, "outputs": {"./results": "out"}, "run": run, "autostop": "3s"}
@@ -90,7 +90,7 @@ def test_the_job_controller_is_not_deleted_with_outputs_that_nobody_has_fetched(
     user.playbook("managed_launch", muster_spec=spec, muster_detach=True).ok()
     assert user.playbook("managed_logs").ok().result["jobs"][0]["status"] == "succeeded"
     [leases] = user.home.glob(".local/state/muster/local/muster-jobs/*/home/.muster/node/leases.json")
-    wait_until(lambda: "managed jobs" not in leases.read_text(), "the controller to let go of its hold")
+    wait_until(lambda: "managed jobs" not in leases.read_text(), "the job controller to let go of its hold")
     user.playbook("down", muster_name="muster-jobs").failed("1/kept/outputs/1-results/answer")
     user.playbook("managed_logs", muster_all=True).ok()
     assert (user.cwd / "managed-logs/job-1/outputs/1-results/answer").read_text() == "42\n"

@@ -1,8 +1,9 @@
-"""One cluster's life on the SCP stand-in, with real hosts, in a project that others use too. The tests run in order."""
+"""Clusters on the SCP stand-in, with real hosts, in a project that others use too."""
 
 import json
 import socket
 import subprocess
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.cloud.scp.hosts import scp_with_hosts
 from tests.cloud.scp.project import GONE, WEST
 from tests.cloud.scp.server import SECRET_KEY
 from tests.cloud.waiting import wait_until
+from tests.shared_clusters import Shared
 
 pytestmark = [pytest.mark.hosts, pytest.mark.cores("newest")]
 
@@ -36,12 +38,12 @@ BY_NAME = {"muster_name": "train", "muster_provider": "scp"}
 
 
 class World:
-    def __init__(self, cloud, scp, machines):
+    def __init__(self, cloud, scp, machines, spec):
         self.cloud, self.scp, self.machines = cloud, scp, machines
         scp.project.add_strangers(scp.west, 50)
         self.strangers = dict(scp.project.resources)
         self.controller = self.new_controller()
-        self.launch = self.controller.playbook("launch", muster_file=self.controller.write("train.yml", CLUSTER)).ok()
+        self.launch = self.controller.playbook("launch", muster_file=self.controller.write("train.yml", spec)).ok()
         self.nodes = self.launch.result["clusters"][0]["nodes"]
 
     def new_controller(self):
@@ -60,10 +62,27 @@ class World:
         return "ran on " + " ".join(sorted(node["internal_ip"] for node in self.nodes))
 
 
-@pytest.fixture(scope="module")
-def world(cloud):
+@contextmanager
+def new_world(cloud, spec):
+    """A project of its own, with that cluster launched in it."""
     with scp_with_hosts(cloud) as (scp, machines):
-        yield World(cloud, scp, machines)
+        try:
+            yield World(cloud, scp, machines, spec)
+        finally:
+            machines.sync()
+            for host in list(machines.hosts.values()):
+                host.destroy()
+
+
+@pytest.fixture(scope="module")
+def shared(cloud):
+    with closing(Shared(lambda: new_world(cloud, CLUSTER))) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def world(shared, request):
+    yield from shared.lend(request)
 
 
 def is_filtered(address, port):
@@ -114,7 +133,7 @@ def test_each_layer_alone_can_shut_a_port(world, layer):
         world.machines.sync()
 
 
-def test_another_controller_has_it_in_its_inventory(world):
+def test_another_control_machine_has_it_in_its_inventory(world):
     controller = world.new_controller()
     source = controller.write("scp.muster.yml", {"plugin": "muster.cluster.clusters", "providers": ["scp"]})
     controller.run("ansible-inventory", "-i", source, "--list", "--output", "hosts.json").ok()
@@ -123,6 +142,8 @@ def test_another_controller_has_it_in_its_inventory(world):
     assert inventory["muster_train_workers"]["hosts"] == ["train-worker-1", "train-worker-2"]
 
 
+@pytest.mark.slow
+@pytest.mark.ends_cluster
 def test_stop_and_start_keep_the_disks(world):
     world.host(1).run("echo kept > note")
     world.controller.playbook("stop", **BY_NAME).ok()
@@ -134,7 +155,13 @@ def test_stop_and_start_keep_the_disks(world):
     assert world.on_every_node in world.controller.playbook("exec", muster_file="train.yml").ok().output
 
 
-def test_the_head_stops_the_cluster_when_it_is_idle(world):
+@pytest.mark.ends_cluster
+def test_an_idle_cluster_stops_and_is_taken_down(world):
+    the_head_stops_the_cluster_when_it_is_idle(world)
+    down_leaves_nothing_and_touches_nothing_else(world)
+
+
+def the_head_stops_the_cluster_when_it_is_idle(world):
     def holds_the_key(position):
         return world.host(position).attempt("grep -rqFf - ~/.muster", stdin=SECRET_KEY).returncode == 0
 
@@ -146,7 +173,7 @@ def test_the_head_stops_the_cluster_when_it_is_idle(world):
     wait_until(lambda: world.states() == ["STOPPED"] * 3, "autostop", detail=lambda: str(world.states()))
 
 
-def test_down_leaves_nothing_and_touches_nothing_else(world):
+def down_leaves_nothing_and_touches_nothing_else(world):
     with world.scp.lock:
         world.scp.project.move(world.scp.project.resources[world.nodes[2]["id"]], GONE)
     world.new_controller().playbook("down", **BY_NAME).ok()
@@ -157,14 +184,14 @@ def test_down_leaves_nothing_and_touches_nothing_else(world):
 
 
 @pytest.mark.slow
-def test_a_worker_that_loses_its_head_stops(world):
-    spec = {**CLUSTER, "name": "orphan", "nodes": 2, "autostop": "20s", "run": None}
-    known = {server.id for server in world.scp.leftovers("server")}
-    head, worker = world.controller.playbook("launch", muster_spec=spec).ok().result["clusters"][0]["nodes"]
-    with world.scp.lock:
-        world.scp.project.move(world.scp.project.resources[head["id"]], GONE)
+def test_a_worker_that_loses_its_head_stops(cloud, shared):
+    shared.close()  # Two projects would hand out the same addresses.
+    with new_world(cloud, {**CLUSTER, "nodes": 2, "autostop": "20s", "run": None}) as world:
+        head, worker = world.nodes
+        with world.scp.lock:
+            world.scp.project.move(world.scp.project.resources[head["id"]], GONE)
 
-    def states():
-        return {server.id: server.state for server in world.scp.leftovers("server") if server.id not in known}
+        def states():
+            return {server.id: server.state for server in world.scp.leftovers("server")}
 
-    wait_until(lambda: states() == {worker["id"]: "STOPPED"}, "the worker to stop", 400, lambda: str(states()))
+        wait_until(lambda: states() == {worker["id"]: "STOPPED"}, "the worker to stop", 400, lambda: str(states()))

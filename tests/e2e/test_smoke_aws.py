@@ -9,7 +9,7 @@ import pytest
 from tests.cloud.controller import REPOSITORY, SYSTEM_PATH
 from tests.shipping import core, using
 
-pytestmark = pytest.mark.hosts
+pytestmark = [pytest.mark.hosts, pytest.mark.usefixtures("empty_account")]
 
 SMOKE = (sys.executable, REPOSITORY / "tools/smoke_aws.py")
 CONFIRMED = {"CONFIRM": "yes"}

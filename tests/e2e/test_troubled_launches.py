@@ -1,4 +1,4 @@
-"""Launches during which the controller's disk fills, its files change, or the launch is cancelled."""
+"""Launches during which the control machine's disk fills, its files change, or the launch is cancelled."""
 
 import shutil
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 from tests.cloud.waiting import wait_until
 from tests.small_disk import fill, small_disk
 
-pytestmark = [pytest.mark.slow, pytest.mark.hosts]
+pytestmark = [pytest.mark.slow, pytest.mark.hosts, pytest.mark.usefixtures("empty_account")]
 
 SPEC = {"provider": "aws", "ray": {"dashboard": False, "object_store_gb": 0.1}}
 WAIT = "echo waiting; until test -e ~/go; do sleep 0.1; done"
@@ -63,7 +63,7 @@ def test_a_launch_that_is_cancelled_leaves_a_cluster_that_stops_by_the_default_a
     user.playbook("down", muster_name="left").ok()
 
 
-def test_a_managed_job_is_the_one_that_was_read_before_its_controller_was_made(cloud):
+def test_a_managed_job_is_the_one_that_was_read_before_its_job_controller_was_made(cloud):
     user = cloud.controller()
     file = user.write("job.yml", {**SPEC, "name": "first", "run": "true"})
     controller = {"host_setup": WAIT, "ray": SPEC["ray"]}
@@ -72,4 +72,3 @@ def test_a_managed_job_is_the_one_that_was_read_before_its_controller_was_made(c
     Path(file).write_text("name: second\nnonsense: 1\n")
     let_go(cloud)
     assert [job["name"] for job in run.ok().result["jobs"]] == ["first"]
-    cloud.reset()

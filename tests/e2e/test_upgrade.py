@@ -79,7 +79,7 @@ def test_a_running_job_and_a_managed_job_of_the_release_end_well(cloud, controll
     controller.playbook("exec", muster_file="train.yml", muster_run="python -c 'import cowsay'").ok()
     controller.playbook("launch", "--skip-tags", "run", muster_file="train.yml").ok()
     assert not skylet_versions(hosts) & old_code
-    # A submission brings the controller to this code, which takes up the first job where it was.
+    # A submission brings the job controller to this code, which takes up the first job where it was.
     second = controller.playbook("managed_launch", muster_file="managed.yml", muster_detach=True).ok()
     controller.playbook("managed_cancel", muster_job_id=second.result["jobs"][0]["id"]).ok()
     assert {each.id for each in cloud.aws.instances("running")} == instances
