@@ -7,6 +7,8 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from ..protocol.core import ErrorKind
+from ..protocol.node import NodeRole
+from ..protocol.ray import Peer
 from . import providers
 from .errors import SkyletError
 from .layout import Layout, read_json
@@ -17,11 +19,13 @@ PORT_COUNT = 5000
 
 
 class Config(NamedTuple):
+    """The stored NodeSettings, with the default of each that was never stated."""
+
     # Empty on a host that only roles have touched, until ray_head or ray_worker makes it part of a cluster.
     cluster: str = ""
     provider: str | None = None
     name: str = ""
-    role: str = "head"
+    role: NodeRole = "head"
     address: str = ""
     head_address: str = ""
     # The head's first port, where its skylet listens.
@@ -32,8 +36,8 @@ class Config(NamedTuple):
     gpu_name: str | None = None
     compat: str | None = None
     env: Mapping[str, str] = MappingProxyType({})
-    # On the head: the `name` and `ip` of every node, its own first.
-    peers: Sequence[Mapping[str, str]] = ()
+    # On the head: every node, itself first.
+    peers: Sequence[Peer] = ()
     first_port: int = FIRST_PORT
     port_count: int = PORT_COUNT
     socket_dir: str | None = None
@@ -55,11 +59,13 @@ class Config(NamedTuple):
 
 
 def load_config(layout: Layout) -> Config:
+    """Returns the node's settings; the defaults if it was never configured."""
     stored = read_json(layout.config, {})
     return Config(**{key: value for key, value in stored.items() if key in Config._fields})
 
 
 def check_membership(layout: Layout, cluster: str | None) -> None:
+    """Raises SkyletError if this host is part of another cluster than `cluster`."""
     found = load_config(layout).cluster
     if cluster and found and found != cluster:
         raise SkyletError(

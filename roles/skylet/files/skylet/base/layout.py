@@ -20,6 +20,8 @@ CODE = Path(__file__).resolve().parents[2]
 
 
 class Layout:
+    """The paths in one node's folder, `~/.muster/node`."""
+
     def __init__(self, home: Path) -> None:
         self.home = home
         self.root = home / ".muster" / "node"
@@ -54,7 +56,7 @@ class Layout:
         return f"{self.node_id}/{name}"
 
     def check_format(self, newest: int) -> None:
-        """The number covers every file in the folder but the databases, which have their own."""
+        """Raises SkyletError if the folder's format is newer than `newest`. The databases have formats of their own."""
         found = read_json(self.root / "format", FORMAT)
         if found > newest:
             raise SkyletError(
@@ -63,11 +65,12 @@ class Layout:
             )
 
     def program(self, name: str, *arguments: str) -> list[str]:
-        """The command for one of verbs.PROGRAMS, isolated from the user's Python."""
+        """Returns the command for one of the programs in verbs/table.py, isolated from the user's Python."""
         return [str(self.code / "python"), "-I", "-S", str(self.code / "current"), name, *arguments]
 
 
 def read_json(path: Path, default: Any = None) -> Any:
+    """Returns the file's parsed content, or `default` if there is no such file."""
     try:
         return json.loads(path.read_bytes())
     except FileNotFoundError:
@@ -75,7 +78,7 @@ def read_json(path: Path, default: Any = None) -> Any:
 
 
 def write_file(path: Path, content: str | bytes, mode: int = 0o600) -> bool:
-    """Replace the file in one step, and say whether its content changed."""
+    """Replaces the file in one step, and says whether its content changed."""
     data = content.encode() if isinstance(content, str) else content
     if path.is_file() and path.read_bytes() == data:
         return False
@@ -94,12 +97,13 @@ def write_file(path: Path, content: str | bytes, mode: int = 0o600) -> bool:
 
 
 def write_json(path: Path, value: Any) -> bool:
+    """Replaces the file in one step, and says whether its content changed."""
     return write_file(path, json.dumps(value, sort_keys=True))
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[int]:
-    """Hold an exclusive lock; a child that inherits the descriptor keeps it."""
+    """Holds an exclusive lock, and yields its descriptor. A child that inherits the descriptor keeps the lock."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -47,13 +47,14 @@ def _opened(path: Path, flags: int = os.O_RDONLY, lock: int = fcntl.LOCK_SH) -> 
 
 
 def size_of(path: Path) -> int:
+    """Returns the log's size with the bytes that were pruned; zero if it does not exist."""
     with suppress(FileNotFoundError), _opened(path) as log:
         return log.size
     return 0
 
 
 def read(path: Path, offset: int, count: int) -> tuple[bytes, int]:
-    """The bytes, and the offset to go on from. A line stands in for what has been pruned."""
+    """Returns up to `count` bytes, and the offset to go on from. A line stands in for what has been pruned."""
     with suppress(FileNotFoundError), _opened(path) as log:
         if not count or offset >= log.size:
             return b"", offset
@@ -65,7 +66,7 @@ def read(path: Path, offset: int, count: int) -> tuple[bytes, int]:
 
 
 def start_of_tail(path: Path, lines: int) -> int:
-    """Where the last lines begin, found by reading backwards."""
+    """Returns the offset at which the last lines begin."""
     with suppress(FileNotFoundError), _opened(path) as log:
         if lines <= 0:
             return log.size
@@ -81,7 +82,7 @@ def start_of_tail(path: Path, lines: int) -> int:
 
 
 def append(path: Path, data: bytes) -> tuple[int, int]:
-    """Returns how many of the bytes the disk took, and how many it now holds of the log."""
+    """Appends what the disk takes. Returns how many bytes that was, and how many the disk now holds of the log."""
     written = 0
     with _opened(path, os.O_RDWR | os.O_CREAT | os.O_APPEND) as log:
         with suppress(OSError):

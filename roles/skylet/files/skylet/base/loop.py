@@ -1,4 +1,4 @@
-"""A duty of the daemon that is done again and again, whatever went wrong the last time."""
+"""The daemon's log, and its repeated duties."""
 
 from __future__ import annotations
 
@@ -13,12 +13,15 @@ AFTER_AN_ERROR = 2.0
 
 
 def log(message: str) -> None:
+    """Writes a line with the time to the daemon's log. Never raises."""
     with suppress(OSError):
         os.write(2, f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n".encode(errors="replace"))
 
 
 class Loop:
-    """`tick` returns the seconds until it is next due."""
+    """A thread that calls `tick` again and again, also after an error. `tick` returns the seconds until it is next
+    due.
+    """
 
     def __init__(self, tick: Callable[[], float]) -> None:
         self.tick = tick

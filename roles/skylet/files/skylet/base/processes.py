@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 
 
 def read_entry(pid: int) -> Entry | None:
-    """None when the process has ended, even if nobody has collected it yet."""
+    """Returns a process's row, or None if it has ended, even if nobody has collected it yet."""
     before, _, after = read_file(f"/proc/{pid}/stat").decode(errors="replace").rpartition(")")
     fields = after.split()
     # A process whose first thread has ended looks like a zombie while the others still hold its files.
@@ -53,30 +53,34 @@ def read_entry(pid: int) -> Entry | None:
 
 
 def read_table() -> dict[int, Entry]:
+    """Returns every living process, by PID."""
     entries = (read_entry(int(name)) for name in os.listdir("/proc") if name.isdigit())
     return {entry.pid: entry for entry in entries if entry}
 
 
 @functools.cache
 def boot_id() -> str:
-    """Changes when the machine boots, and also when a host that is itself a container starts again."""
+    """Returns a name for this boot. It also changes when a host that is itself a container starts again."""
     first = read_entry(1)
     return f"{read_file('/proc/sys/kernel/random/boot_id').decode().strip()}.{first.started if first else 0}"
 
 
 def identify(pid: int) -> str:
-    """A name for a process that is safe to store: a later process with the same number gets another."""
+    """Returns a name for a process that is safe to store: a later process with the same PID gets another."""
     entry = read_entry(pid)
     return f"{pid}:{entry.started}:{boot_id()}" if entry else ""
 
 
 def living_pid(identity: str) -> int | None:
+    """Returns the PID of the process that `identify` named, or None if it has ended."""
     number = identity.partition(":")[0]
     return int(number) if number.isdigit() and identify(int(number)) == identity else None
 
 
 def members(tag: str, known: Iterable[Entry] = ()) -> list[Entry]:
-    """The tree `tag` and those below it (`tag/...`). The caller and its ancestors are never members."""
+    """Returns the processes of the tree `tag` and of those below it (`tag/...`), but never the caller or its
+    ancestors.
+    """
     table = read_table()
     spared = _lineage(os.getpid(), table)
     started = {entry.pid: entry.started for entry in known}
@@ -94,7 +98,9 @@ def members(tag: str, known: Iterable[Entry] = ()) -> list[Entry]:
 
 
 def end_tree(tag: str, grace: float = 10, known: Iterable[Entry] = ()) -> list[int]:
-    """TERM, then KILL after `grace` seconds. Returns once the tree is empty, or with the PIDs that nothing ends."""
+    """Sends TERM, and KILL after `grace` seconds. Returns once the tree is empty, or with the PIDs that nothing
+    ends.
+    """
     known = list(known)
     left = members(tag, known)
     # Parents first: a script that sees its child die would exit before it had its own chance to save.
@@ -154,7 +160,7 @@ def _collect(child: int) -> int | None:
 
 
 def read_file(path: str) -> bytes:
-    """Empty for a process that has ended, or is not ours to look into."""
+    """Returns a file of /proc; empty for a process that has ended, or is not ours to look into."""
     try:
         with open(path, "rb") as file:
             return file.read()

@@ -12,16 +12,15 @@ import os
 import socket
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, BinaryIO, Union
 
 Address = Union[str, tuple[str, int]]
-Message = dict[str, Any]
 
 _LONGEST_LINE = 4 << 20
 _MOST_CALLERS = 256
-_PATIENCE = 10
+_CALLER_SECONDS = 10
 
 
 class WireError(OSError):
@@ -29,12 +28,15 @@ class WireError(OSError):
 
 
 def local_address(token: bytes, tag: str) -> str:
-    """An abstract socket: it needs no disk space, has no path to be too long, and our containers reach it."""
+    """Returns an abstract socket's address: it needs no disk space, cannot be too long, and our containers reach it."""
     return "\0muster-" + _sign(token, b"address", tag.encode())[:24].decode()
 
 
-def ask(address: Address, token: bytes, question: Message, timeout: float = 5) -> Message:
-    """Raises ConnectionRefusedError when nobody listens, and another OSError for any other trouble."""
+def ask(address: Address, token: bytes, question: Mapping[str, object], timeout: float = 5) -> Any:
+    """Returns the answer as parsed JSON.
+
+    Raises ConnectionRefusedError when nobody listens, and another OSError for any other trouble.
+    """
     with socket.socket(_family(address)) as connection:
         connection.settimeout(timeout)
         connection.connect(address)
@@ -44,8 +46,8 @@ def ask(address: Address, token: bytes, question: Message, timeout: float = 5) -
             return _open(token, b"answer" + theirs + ours, lines)
 
 
-def serve(address: Address, token: bytes, answer: Callable[[Message], Message]) -> None:
-    """Listens from now on, and answers in background threads."""
+def serve(address: Address, token: bytes, answer: Callable[[Any], Mapping[str, object]]) -> None:
+    """Listens from now on, and answers in background threads. Raises OSError if it cannot listen."""
     listener = socket.socket(_family(address))
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -54,29 +56,29 @@ def serve(address: Address, token: bytes, answer: Callable[[Message], Message]) 
     except OSError:
         listener.close()
         raise
-    seats = threading.BoundedSemaphore(_MOST_CALLERS)
+    slots = threading.BoundedSemaphore(_MOST_CALLERS)
 
     def attend(connection: socket.socket) -> None:
         try:
             _answer_one(connection, token, answer)
         finally:
             connection.close()
-            seats.release()
+            slots.release()
 
     def accept() -> None:
-        while seats.acquire():
+        while slots.acquire():
             try:
                 threading.Thread(target=attend, args=[listener.accept()[0]], daemon=True).start()
             except (OSError, RuntimeError):  # out of descriptors or threads, for now
-                seats.release()
+                slots.release()
                 threading.Event().wait(0.5)
 
     threading.Thread(target=accept, daemon=True).start()
 
 
-def _answer_one(connection: socket.socket, token: bytes, answer: Callable[[Message], Message]) -> None:
+def _answer_one(connection: socket.socket, token: bytes, answer: Callable[[Any], Mapping[str, object]]) -> None:
     with suppress(OSError), connection.makefile("rb") as lines:
-        connection.settimeout(_PATIENCE)
+        connection.settimeout(_CALLER_SECONDS)
         ours = _challenge()
         connection.sendall(ours)
         theirs = lines.readline(100)
@@ -101,14 +103,13 @@ def _sign(token: bytes, context: bytes, body: bytes) -> bytes:
     return hmac.new(token, context + body, "sha256").hexdigest().encode()
 
 
-def _seal(token: bytes, context: bytes, message: Message) -> bytes:
+def _seal(token: bytes, context: bytes, message: Mapping[str, object]) -> bytes:
     body = json.dumps(message).encode() + b"\n"
     return _sign(token, context, body) + b" " + body
 
 
-def _open(token: bytes, context: bytes, lines: BinaryIO) -> Message:
+def _open(token: bytes, context: bytes, lines: BinaryIO) -> Any:
     signature, _, body = lines.readline(_LONGEST_LINE).partition(b" ")
     if not hmac.compare_digest(signature, _sign(token, context, body)):
         raise WireError("it gave no signed answer, so it is not this cluster's")
-    message: Message = json.loads(body)
-    return message
+    return json.loads(body)

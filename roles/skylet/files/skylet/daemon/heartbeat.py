@@ -1,31 +1,50 @@
 """Each worker tells the head how it is, and learns the idle clock, Ray's session and when to stop."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Optional, TypedDict, TypeVar
 
 from ..base import wire
 from ..base.config import Config
 from ..base.layout import Layout
 from ..base.loop import log
+from ..base.messages import StopCause, WorkerState
 from ..features.autostop.timer import Timer
-from ..features.jobs import following, hooks
+from ..features.jobs import handover, hooks, worker_handover
 from ..features.ray.supervisor import Supervisor
+from ..protocol.autostop import AutostopState
+from ..protocol.core import decode
 
 BEAT_SECONDS = 2.0
 # While a job waits for this worker to put its files in place.
 QUICK_BEAT_SECONDS = 0.2
 
 
+Part = TypeVar("Part")
+
+
+class Beat(WorkerState):
+    """What a worker sends."""
+
+    jobs: hooks.WorkerNews
+    files: handover.Answer
+
+
+class BeatAnswer(TypedDict):
+    ray_session: Optional[str]
+    autostop: AutostopState
+    order: Optional[StopCause]
+    jobs: hooks.HeadNews
+    files: worker_handover.Order
+
+
 class Listener:
-    """The head's side."""
+    """The head's side: it answers each worker's beat."""
 
     def __init__(self, layout: Layout, config: Config, ray: Supervisor, timer: Timer) -> None:
         self.layout, self.config, self.ray, self.timer = layout, config, ray, timer
         self.listening = False
-        self.error: OSError | None = None
+        self.error: Optional[OSError] = None
 
     def tick(self) -> float:
         """Tries until it listens: just after a boot, the address may not be there yet."""
@@ -41,40 +60,41 @@ class Listener:
         where = f"{self.config.address}:{self.config.first_port}"
         return [f"skylet cannot listen for workers on {where}: {self.error}"] if self.error else []
 
-    def _answer(self, beat: wire.Message) -> wire.Message:
+    def _answer(self, question: object) -> BeatAnswer:
+        beat = decode(Beat, question)
         self.timer.hear_worker(beat)
-        _for_jobs(lambda: hooks.from_worker(self.layout, beat["name"], beat["jobs"]))
-        _for_jobs(lambda: following.from_worker(self.layout, beat["name"], beat.get("files", {})))
+        _guarded(lambda: hooks.from_worker(self.layout, beat["name"], beat["jobs"]))
+        _guarded(lambda: worker_handover.from_worker(self.layout, beat["name"], beat.get("files", {})))
         return {
             "ray_session": self.ray.session,
             "autostop": self.timer.report(),
             "order": self.timer.order,
-            "jobs": _for_jobs(lambda: hooks.for_workers(self.layout)),
-            "files": _for_jobs(lambda: following.for_workers(self.layout)),
+            "jobs": _guarded(lambda: hooks.for_workers(self.layout)) or {},
+            "files": _guarded(lambda: worker_handover.for_workers(self.layout)) or {},
         }
 
 
 class Sender:
-    """A worker's side."""
+    """A worker's side: it sends a beat at each tick, and acts on the answer."""
 
     def __init__(self, layout: Layout, config: Config, ray: Supervisor, timer: Timer) -> None:
         self.layout, self.config, self.ray, self.timer = layout, config, ray, timer
         self.token = layout.token.read_bytes()
-        self.error: OSError | None = None
+        self.error: Optional[OSError] = None
 
     def tick(self) -> float:
         # Read before the head answers, or a head that restarts in between would make a good session look old.
         session = self.ray.session
-        beat = {
+        beat: Beat = {
             "name": self.config.name,
             "ip": self.config.address,
             "ray": self.ray.report(),
             **self.timer.for_head(),
-            "jobs": _for_jobs(lambda: hooks.for_head(self.layout)),
-            "files": _for_jobs(lambda: following.for_head(self.layout)),
+            "jobs": _guarded(lambda: hooks.for_head(self.layout)) or {},
+            "files": _guarded(lambda: worker_handover.for_head(self.layout)) or {},
         }
         try:
-            answer = wire.ask((self.config.head_address, self.config.head_port), self.token, beat)
+            answer = decode(BeatAnswer, wire.ask((self.config.head_address, self.config.head_port), self.token, beat))
         except OSError as error:
             if self.error is None:
                 log(f"the head does not answer: {error}")
@@ -83,8 +103,8 @@ class Sender:
         self.error = None
         self.ray.compare_sessions(session, answer["ray_session"])
         self.timer.hear_head(answer["autostop"], answer["order"])
-        _for_jobs(lambda: hooks.from_head(self.layout, answer["jobs"]))
-        if _for_jobs(lambda: {"soon": following.from_head(self.layout, answer.get("files", {}))}).get("soon"):
+        _guarded(lambda: hooks.from_head(self.layout, answer["jobs"]))
+        if _guarded(lambda: worker_handover.from_head(self.layout, answer.get("files", {}))):
             return QUICK_BEAT_SECONDS
         # The head stays up until it knows that its order has arrived.
         return 0 if answer["order"] and not beat["obeying"] else BEAT_SECONDS
@@ -94,10 +114,10 @@ class Sender:
         return [f"the head's skylet does not answer at {where}: {self.error}"] if self.error else []
 
 
-def _for_jobs(hook: Callable[[], dict[str, Any] | None]) -> dict[str, Any]:
+def _guarded(hook: Callable[[], Part]) -> Optional[Part]:
     """A broken queue must not silence the heartbeat, on which autostop depends."""
     try:
-        return hook() or {}
+        return hook()
     except Exception:
         log(traceback.format_exc())
-        return {}
+        return None

@@ -15,8 +15,9 @@ from ..base import processes, wire
 from ..base.config import load_config
 from ..base.layout import Layout, read_json
 from ..base.loop import Loop, log
+from ..base.messages import DaemonQuestion, DaemonReport, StopCause
 from ..features import managed, teardown
-from ..features.autostop.timer import LIFETIME, Timer
+from ..features.autostop.timer import Timer
 from ..features.jobs import hooks
 from ..features.ray.supervisor import Supervisor
 from ..host import service
@@ -28,6 +29,8 @@ JOBS_SECONDS = 1.0
 
 
 class Daemon:
+    """The daemon's loops, and its answers to skylet's other processes."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.fingerprint = daemon_fingerprint(layout)
@@ -37,7 +40,7 @@ class Daemon:
         self.timer = Timer(layout, config, self.ray)
         self.heartbeat = (Listener if config.is_head else Sender)(layout, config, self.ray, self.timer)
         self.loops = {
-            "jobs": Loop(self._tend_jobs),
+            "jobs": Loop(self._schedule_jobs),
             "managed jobs": Loop(lambda: managed.tend(layout)),
             "ray": Loop(self.ray.tick),
             "heartbeat": Loop(self.heartbeat.tick),
@@ -53,16 +56,16 @@ class Daemon:
         while self.timer.ending_for or (self.layout.config.exists() and not self.layout.halted.exists()):
             time.sleep(1)
 
-    def _tend_jobs(self) -> float:
+    def _schedule_jobs(self) -> float:
         if not self.layout.halted.exists():
             # A pending job would take the place of one that max_lifetime has ended, and be lost with the node.
-            hooks.tick(self.layout, may_start=self.timer.ending_for != LIFETIME)
+            hooks.tick(self.layout, may_start=self.timer.ending_for != StopCause.LIFETIME)
         return JOBS_SECONDS
 
     def _on_ray_change(self) -> None:
         self.loops["heartbeat"].wake()
 
-    def _answer(self, requests: wire.Message) -> wire.Message:
+    def _answer(self, requests: DaemonQuestion) -> DaemonReport:
         if requests.get("retry_ray"):
             self.ray.retry()
             self.loops["ray"].wake()
@@ -80,7 +83,7 @@ class Daemon:
 
 
 def main(layout: Layout, _arguments: list[str]) -> int:
-    """Exits with 0 when it should not be started again."""
+    """Runs the daemon, unless the node is halted or has one. Exits with 0 when it should not be started again."""
     teardown.lift_halt_after_boot(layout)
     if layout.halted.exists() or not _take_lock(layout):
         return 0

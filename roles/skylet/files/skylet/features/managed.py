@@ -1,4 +1,4 @@
-"""On the controller of managed jobs: keeps their service running, and passes requests to its code.
+"""On the job controller: keeps the service of managed jobs running, and passes requests to its code.
 
 The service is the collection itself, run with the cluster's Python. Elsewhere, all of this is one look for a file.
 """
@@ -14,15 +14,26 @@ import time
 import zipfile
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 
 from ..base import processes, providers
-from ..base.call import Call
+from ..base.call import Call, handles
 from ..base.errors import SkyletError
 from ..base.layout import Layout, is_locked, locked, read_json, write_json
 from ..host import leases, system
 from ..host.runtime import Runtime
-from ..protocol.core import ErrorKind
+from ..protocol.autostop import LeaseName
+from ..protocol.core import Empty, ErrorKind
+from ..protocol.managed import (
+    MANAGED_ASK,
+    MANAGED_INSTALL,
+    MANAGED_UPLOAD,
+    ManagedAskRequest,
+    ManagedAskResult,
+    ManagedInstallRequest,
+    ManagedInstallResult,
+    ManagedUploadRequest,
+    ServiceSettings,
+)
 from ..steps.step import steps_are_running
 
 LEASE = "managed jobs"
@@ -43,17 +54,19 @@ def folder(layout: Layout) -> Path:
     return layout.root / "managed"
 
 
-def _settings(layout: Layout) -> dict[str, Any]:
-    return dict(read_json(folder(layout) / "settings.json", {}))
+def _settings(layout: Layout) -> ServiceSettings | None:
+    stored: ServiceSettings | None = read_json(folder(layout) / "settings.json")
+    return stored
 
 
 def kept_clusters(layout: Layout) -> list[str]:
-    """Those of jobs that could not save their outputs, and were stopped. Only this node can log in to them."""
+    """Names the stopped clusters of jobs that could not save their outputs. Only this node can log in to them."""
     return sorted(path.suffix[1:] for path in folder(layout).glob("jobs/*/kept-cluster.*"))
 
 
-def upload(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """A piece of a file. Sending a piece again does no harm."""
+@handles(MANAGED_UPLOAD)
+def upload(call: Call[ManagedUploadRequest]) -> Empty:
+    """Stores a piece of a file. Sending a piece again does no harm."""
     incoming = folder(call.layout) / "incoming"
     incoming.mkdir(parents=True, exist_ok=True, mode=0o700)
     for path in incoming.iterdir():
@@ -63,19 +76,21 @@ def upload(call: Call[dict[str, Any]]) -> dict[str, Any]:
     with open(incoming / Path(call.args["name"]).name, "ab") as file:
         file.truncate(call.args["offset"])
         file.write(call.payload)
-    leases.take(call.layout, "submission", 300)
+    leases.take(call.layout, LeaseName.SUBMISSION, 300)
     return {}
 
 
-def install(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """Have the service run this `code` with this `env`. Without `upload`, it may answer that it lacks the code."""
-    layout, settings = call.layout, {name: call.args[name] for name in ("format", "code", "env")}
+@handles(MANAGED_INSTALL)
+def install(call: Call[ManagedInstallRequest]) -> ManagedInstallResult:
+    """Has the service run this `code` with this `env`. Without `upload`, it may answer that it lacks the code."""
+    layout, args = call.layout, call.args
+    settings: ServiceSettings = {"format": args["format"], "code": args["code"], "env": args["env"]}
     code = folder(layout) / "code" / settings["code"]
     with locked(folder(layout) / "tend.lock"):
         earlier = _settings(layout)
-        if earlier.get("format", 0) > settings["format"]:
+        if earlier and earlier["format"] > settings["format"]:
             raise SkyletError(
-                "this controller is run by a newer muster.cluster. Upgrade the collection.", ErrorKind.FORMAT
+                "this job controller is run by a newer muster.cluster. Upgrade the collection.", ErrorKind.FORMAT
             )
         if not code.is_dir() and not call.args.get("upload"):
             return {"lacks_code": True}
@@ -84,7 +99,7 @@ def install(call: Call[dict[str, Any]]) -> dict[str, Any]:
         if write_json(folder(layout) / "settings.json", settings):
             processes.end_tree(layout.tree("managed"), grace=0)
             # The code that was just replaced may still be answering a request.
-            _prune(code.parent, {code.name, earlier.get("code")})
+            _prune(code.parent, {code.name, earlier["code"] if earlier else None})
     tend(layout)
     return {"lacks_code": False}
 
@@ -106,31 +121,40 @@ def _prune(versions: Path, spared: set[str | None]) -> None:
 
 
 def tend(layout: Layout) -> float:
-    """The daemon's tick."""
+    """Starts the service if it should run and does not. Returns the seconds until the daemon should call again."""
     _children[:] = [child for child in _children if child.poll() is None]
-    if _settings(layout) and not layout.halted.exists():
+    if (settings := _settings(layout)) and not layout.halted.exists():
         with locked(folder(layout) / "tend.lock"):
             if not is_locked(folder(layout) / "service.lock") and not steps_are_running(layout):
-                _start(layout)
+                _start(layout, _settings(layout) or settings)
         _update_hold(layout)
     return TICK_SECONDS
 
 
-def _start(layout: Layout) -> None:
+def _start(layout: Layout, settings: ServiceSettings) -> None:
     # A launch that the last service left running could make nodes behind the next one's back.
     processes.end_tree(layout.tree("managed"), grace=0)
     (folder(layout) / "beat").unlink(missing_ok=True)
     path = folder(layout) / "service.log"
-    argv, env = _command(layout, "serve")
+    argv, env = _command(layout, settings, "serve")
     with locked(folder(layout) / "service.lock") as lock, path.open("ab") as log:
-        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "pass_fds": [lock]}
         env[processes.MARK] = layout.tree("managed")
-        _children.append(subprocess.Popen(argv, env=env, cwd=folder(layout), start_new_session=True, **streams))
+        child = subprocess.Popen(
+            argv,
+            env=env,
+            cwd=folder(layout),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+        _children.append(child)
 
 
-def _command(layout: Layout, action: str) -> tuple[list[str], dict[str, str]]:
-    runtime, settings = Runtime(layout), _settings(layout)
-    # A local controller is given the credentials of each submission, in place of those that it was launched with.
+def _command(layout: Layout, settings: ServiceSettings, action: str) -> tuple[list[str], dict[str, str]]:
+    runtime = Runtime(layout)
+    # A local job controller is given the credentials of each submission, in place of those that it was launched with.
     credentials = [prefix for each in providers.describe_all() for prefix in each.get("credential_prefixes", ())]
     dropped = ("ANSIBLE_", "AWX_", *(credentials if settings["env"] else ()))
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
@@ -140,7 +164,7 @@ def _command(layout: Layout, action: str) -> tuple[list[str], dict[str, str]]:
 
 
 def _update_hold(layout: Layout) -> None:
-    """While a job is unfinished, or its cluster is not yet deleted, nothing stops the controller by itself."""
+    """While a job is unfinished, or its cluster is not yet deleted, nothing stops the job controller by itself."""
     database = folder(layout) / "jobs.db"
     with locked(folder(layout) / "hold.lock"), suppress(sqlite3.DatabaseError):
         if not database.exists():
@@ -166,30 +190,32 @@ def _trouble(layout: Layout) -> str | None:
     return f"its service is not running. The end of {log}:\n{last}"
 
 
-def ask(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """A request for the service's code. One that `acts` is refused unless the service is there to carry it out."""
+@handles(MANAGED_ASK)
+def ask(call: Call[ManagedAskRequest]) -> ManagedAskResult:
+    """Passes a request to the service's code. Raises SkyletError for one that `acts` while the service is down."""
     layout, acts = call.layout, call.args.get("acts")
-    if not _settings(layout):
+    if not (settings := _settings(layout)):
         raise SkyletError("no managed job has been submitted to this cluster.", ErrorKind.NO_JOB_CONTROLLER)
     if acts:
         with suppress(OSError):
             tend(layout)
     trouble = _trouble(layout)
     if trouble and acts:
-        raise SkyletError(f"the controller is not working, so nothing was done: {trouble}", ErrorKind.NOT_WORKING)
-    result, call.reply_payload = _forward(layout, call.args)
+        raise SkyletError(f"the job controller is not working, so nothing was done: {trouble}", ErrorKind.NOT_WORKING)
+    result, call.reply_payload = _forward(layout, _settings(layout) or settings, call.args)
     if acts:
         _update_hold(layout)
-        leases.take(layout, "submission", 0)
-    return {**result, "trouble": trouble}
+        leases.take(layout, LeaseName.SUBMISSION, 0)
+    result["trouble"] = trouble
+    return result
 
 
-def _forward(layout: Layout, request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
-    argv, env = _command(layout, "answer")
+def _forward(layout: Layout, settings: ServiceSettings, request: ManagedAskRequest) -> tuple[ManagedAskResult, bytes]:
+    argv, env = _command(layout, settings, "answer")
     done = system.attempt(argv, json.dumps(request).encode(), ANSWER_SECONDS, env)
     if done.returncode:
         raise SkyletError(
-            f"the controller is not working: {done.stderr.decode(errors='replace')}", ErrorKind.NOT_WORKING
+            f"the job controller is not working: {done.stderr.decode(errors='replace')}", ErrorKind.NOT_WORKING
         )
     line, _, payload = done.stdout.partition(b"\n")
     reply = json.loads(line)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Any
 
 from ..base import processes
-from ..base.call import Call
+from ..base.call import Call, handles
 from ..base.errors import SkyletError
+from ..protocol.node import RETIRE, RetireRequest, RetireResult
 
 # Matched against a program's first arguments, so an editor or a grep that names these files is not taken for them.
 _PYTHON = r"\S*python[\d.]* (?:-\w )*"
@@ -19,8 +19,9 @@ _WORKING = re.compile(r"ray::(?!IDLE|Dashboard|RuntimeEnv|Report|JobAgent|_?Stat
 GRACE_SECONDS = 10
 
 
-def retire(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """End them, managers first. With `check`, only say what is there and which of its tasks are at work."""
+@handles(RETIRE)
+def retire(call: Call[RetireRequest]) -> RetireResult:
+    """Ends them, managers first. With `check`, it only says what is there and which of its tasks are at work."""
     ours = {entry.pid for entry in processes.members(call.layout.node_id)}
     titles = {entry: _title(entry.pid) for entry in processes.read_table().values() if entry.pid not in ours}
     managers = [entry for entry, title in titles.items() if _MANAGER.match(title)]

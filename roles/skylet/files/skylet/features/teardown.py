@@ -8,14 +8,15 @@ import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from ..base import processes
-from ..base.call import Call
+from ..base.call import Call, handles
 from ..base.config import check_membership, load_config
 from ..base.errors import SkyletError
 from ..base.layout import Layout, is_locked
 from ..host import boot, service
+from ..protocol.core import Changed, decode
+from ..protocol.node import HALT, REMOVE, HaltReason, TeardownRequest
 from . import workspace
 from .jobs import hooks
 from .ray import temp
@@ -24,37 +25,39 @@ from .ray.supervisor import end_ray
 GRACE = 5
 
 
-def halt(call: Call[dict[str, Any]]) -> dict[str, Any]:
+@handles(HALT)
+def halt(call: Call[TeardownRequest]) -> Changed:
     """Ends jobs, Ray, the container and the daemon. They stay ended until `configure`, or a rented node's next boot."""
     layout = call.layout
     check_membership(layout, call.args.get("cluster"))
     changed = not layout.halted.exists() or is_locked(service.lock_path(layout))
     if not call.args.get("check"):
-        halt_node(layout, "stop")
+        halt_node(layout, HaltReason.STOP)
     return {"changed": changed}
 
 
-def remove(call: Call[dict[str, Any]]) -> dict[str, Any]:
+@handles(REMOVE)
+def remove(call: Call[TeardownRequest]) -> Changed:
     """Halts, then deletes all that is ours. The workdir, mounted files and what jobs wrote stay."""
     check_membership(call.layout, call.args.get("cluster"))
     if not call.args.get("check"):
-        halt_node(call.layout, "down")
+        halt_node(call.layout, HaltReason.DOWN)
         remove_node(call.layout)
     return {"changed": True}
 
 
 def shutdown(layout: Layout, _arguments: list[str]) -> int:
-    """The hook that the local provider runs before it stops or deletes a node."""
+    """Halts the node. A provider whose nodes are folders runs it before it stops or deletes one."""
     try:
-        halt_node(layout, "stop")
+        halt_node(layout, HaltReason.STOP)
     except SkyletError as error:
         sys.stderr.write(f"{error}\n")
         return 1
     return 0
 
 
-def halt_node(layout: Layout, why: str, from_daemon: bool = False) -> None:
-    """Goes on past a part that fails, and then reports every failure."""
+def halt_node(layout: Layout, why: HaltReason, from_daemon: bool = False) -> None:
+    """Ends all that is ours. It goes on past a part that fails, and then raises SkyletError with every failure."""
     with suppress(OSError):  # a full disk must not keep a node up
         if not layout.halted.exists():
             layout.halted.write_text(f"{why}\n{processes.boot_id()}")
@@ -75,12 +78,15 @@ def halt_node(layout: Layout, why: str, from_daemon: bool = False) -> None:
         raise SkyletError(f"could not stop everything: {'; '.join(failures)}")
 
 
-def halt_reason(layout: Layout) -> str | None:
-    return (layout.halted.read_text().partition("\n")[0] or "stop") if layout.halted.exists() else None
+def halt_reason(layout: Layout) -> HaltReason | None:
+    """Returns why the node is halted, or None if it is not."""
+    if not layout.halted.exists():
+        return None
+    return decode(HaltReason, layout.halted.read_text().partition("\n")[0]) or HaltReason.STOP
 
 
 def lift_halt(layout: Layout) -> bool:
-    """Counts as a boot for autostop. Says whether the node was halted."""
+    """Lets the node run again, which counts as a boot for autostop. Says whether it was halted."""
     if not layout.halted.exists():
         return False
     layout.clocks.unlink(missing_ok=True)
@@ -89,13 +95,14 @@ def lift_halt(layout: Layout) -> bool:
 
 
 def lift_halt_after_boot(layout: Layout) -> None:
-    """An instance that someone starts from the cloud's console must not run without its autostop."""
+    """Lifts a rented node's halt from an earlier boot: one started from the cloud's console must have its autostop."""
     with suppress(FileNotFoundError):
         if load_config(layout).is_rented and not layout.halted.read_text().endswith(processes.boot_id()):
             lift_halt(layout)
 
 
 def remove_node(layout: Layout) -> None:
+    """Deletes the node's folder, its container and its boot entry. Raises SkyletError if something stays."""
     temp.remove(layout, load_config(layout))
     workspace.remove(layout)
     boot.uninstall(layout)

@@ -11,8 +11,14 @@ from pathlib import Path
 
 from ..base.layout import Layout, read_json, write_file, write_json
 from ..base.processes import MARK
+from ..protocol.core import StrEnum, decode
 
-SYSTEM, USER, CRON = "systemd", "systemd (user)", "cron"
+
+class BootMethod(StrEnum):
+    SYSTEM = "systemd"
+    USER = "systemd (user)"
+    CRON = "cron"
+
 
 _UNIT = """\
 [Unit]
@@ -40,37 +46,42 @@ WantedBy={target}
 
 
 def script_path(layout: Layout) -> Path:
-    """Runs the daemon, and again whenever it dies, for hosts where systemd does not."""
+    """Returns the script that runs the daemon, and again whenever it dies, on hosts where systemd does not."""
     return layout.root / "skylet"
 
 
-def installed(layout: Layout) -> str | None:
-    kind: str | None = read_json(_record_path(layout), {}).get("kind")
-    return kind
+def installed(layout: Layout) -> BootMethod | None:
+    """Returns what starts the daemon at boot, if anything does."""
+    return decode(BootMethod, read_json(_record_path(layout), {}).get("kind"))
 
 
 def install(layout: Layout) -> bool:
-    """Says whether anything changed. A host that offers no way is left as it is."""
+    """Has the daemon start at boot, and says whether anything changed. A host that offers no way is left as it is."""
     record = read_json(_record_path(layout), {})
-    if _is_intact(layout, record.get("kind")):
+    if _is_intact(layout, installed(layout)):
         return False
     has_systemd = Path("/run/systemd/system").is_dir()
     # Without lingering, logind deletes Ray's shared memory when the last SSH session ends.
     made_linger = record.get("made_linger") or (has_systemd and not _lingers() and _set_linger("enable"))
-    kinds = [*([SYSTEM] if has_systemd else []), *([USER] if has_systemd and _lingers() else []), CRON]
+    kinds = [
+        *([BootMethod.SYSTEM] if has_systemd else []),
+        *([BootMethod.USER] if has_systemd and _lingers() else []),
+        BootMethod.CRON,
+    ]
     for kind in kinds:
         # Recorded first, so that `remove` also finds what an interrupted call installed.
         write_json(_record_path(layout), {"kind": kind, "made_linger": made_linger})
-        if _set_cron_line(layout, present=True) if kind == CRON else _install_unit(layout, kind):
+        if _set_cron_line(layout, present=True) if kind == BootMethod.CRON else _install_unit(layout, kind):
             return True
     write_json(_record_path(layout), {"kind": None, "made_linger": made_linger})
     return False
 
 
 def uninstall(layout: Layout) -> None:
+    """Removes what `install` made."""
     record = read_json(_record_path(layout), {})
-    kind = record.get("kind")
-    if kind == CRON:
+    kind = installed(layout)
+    if kind == BootMethod.CRON:
         _set_cron_line(layout, present=False)
     elif kind:
         _systemctl(layout, kind, "disable", "--no-reload")
@@ -80,27 +91,31 @@ def uninstall(layout: Layout) -> None:
 
 
 def start_unit(layout: Layout) -> bool:
+    """Starts the daemon through systemd. Returns False if there is no unit, or it did not start."""
     kind = installed(layout)
-    return kind in (SYSTEM, USER) and _systemctl(layout, str(kind), "start")
+    return kind in (BootMethod.SYSTEM, BootMethod.USER) and _systemctl(layout, kind, "start")
 
 
 def stop_unit(layout: Layout) -> None:
+    """Stops the systemd unit, if there is one."""
     kind = installed(layout)
-    if kind in (SYSTEM, USER):
-        _systemctl(layout, str(kind), "stop")
+    if kind in (BootMethod.SYSTEM, BootMethod.USER):
+        _systemctl(layout, kind, "stop")
 
 
-def unit_text(layout: Layout, kind: str) -> str:
+def unit_text(layout: Layout, kind: BootMethod) -> str:
+    """Returns the content of the unit file."""
     return _UNIT.format(
-        user=f"User={_user_name()}\n" if kind == SYSTEM else "",
+        user=f"User={_user_name()}\n" if kind == BootMethod.SYSTEM else "",
         home=_quote(f"HOME={layout.home}"),
         mark=_quote(f"{MARK}={layout.tree('daemon')}"),
         command=" ".join(_quote(word).replace("$", "$$") for word in layout.program("daemon")),
-        target="multi-user.target" if kind == SYSTEM else "default.target",
+        target="multi-user.target" if kind == BootMethod.SYSTEM else "default.target",
     )
 
 
 def sudo() -> list[str]:
+    """Returns the words that run a command as root."""
     return ["sudo", "-n"] if os.geteuid() else []
 
 
@@ -108,22 +123,24 @@ def _record_path(layout: Layout) -> Path:
     return layout.root / "boot.json"
 
 
-def _is_intact(layout: Layout, kind: str | None) -> bool:
+def _is_intact(layout: Layout, kind: BootMethod | None) -> bool:
     if kind is None:
         return False
-    if kind == CRON:
+    if kind == BootMethod.CRON:
         return _cron_line(layout) in (_read_crontab() or [])
     path = _unit_path(layout, kind)
-    link = path.parent / f"{'multi-user' if kind == SYSTEM else 'default'}.target.wants" / path.name
+    link = path.parent / f"{'multi-user' if kind == BootMethod.SYSTEM else 'default'}.target.wants" / path.name
     return link.exists() and link.read_text() == unit_text(layout, kind)
 
 
-def _unit_path(layout: Layout, kind: str) -> Path:
+def _unit_path(layout: Layout, kind: BootMethod) -> Path:
     own = Path(pwd.getpwuid(os.getuid()).pw_dir) / ".config/systemd/user"
-    return (Path("/etc/systemd/system") if kind == SYSTEM else own) / f"muster-skylet-{layout.node_id}.service"
+    return (
+        Path("/etc/systemd/system") if kind == BootMethod.SYSTEM else own
+    ) / f"muster-skylet-{layout.node_id}.service"
 
 
-def _install_unit(layout: Layout, kind: str) -> bool:
+def _install_unit(layout: Layout, kind: BootMethod) -> bool:
     path = _unit_path(layout, kind)
     replaces, source = path.exists(), layout.root / "skylet.host.service"
     write_file(source, unit_text(layout, kind))
@@ -136,14 +153,14 @@ def _install_unit(layout: Layout, kind: str) -> bool:
     return False
 
 
-def _systemctl(layout: Layout, kind: str, *words: str) -> bool:
+def _systemctl(layout: Layout, kind: BootMethod, *words: str) -> bool:
     own = ["env", f"XDG_RUNTIME_DIR=/run/user/{os.getuid()}", "systemctl", "--user"]
-    program = [*sudo(), "systemctl"] if kind == SYSTEM else own
+    program = [*sudo(), "systemctl"] if kind == BootMethod.SYSTEM else own
     return _run([*program, *words, _unit_path(layout, kind).name]) is not None
 
 
-def _privilege(kind: str) -> list[str]:
-    return sudo() if kind == SYSTEM else []
+def _privilege(kind: BootMethod) -> list[str]:
+    return sudo() if kind == BootMethod.SYSTEM else []
 
 
 def _lingers() -> bool:

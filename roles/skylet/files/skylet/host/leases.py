@@ -5,26 +5,35 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
-from ..base.call import Call
+from ..base.call import Call, handles
 from ..base.layout import Layout, locked, read_json, write_json
+from ..protocol.autostop import LEASE, LeaseName, LeaseRequest
+from ..protocol.core import Empty
 
-LAUNCH = "launch"
+LAUNCH = LeaseName.LAUNCH
 RENEWAL_SECONDS = 300
+
+
+class Lease(TypedDict):
+    until: float | None  # None until it is released
+    hold: bool
 
 
 def leases_path(layout: Layout) -> Path:
     return layout.root / "leases.json"
 
 
-def lease(call: Call[dict[str, Any]]) -> dict[str, Any]:
+@handles(LEASE)
+def lease(call: Call[LeaseRequest]) -> Empty:
+    """Takes, renews or releases a lease."""
     take(call.layout, call.args["name"], call.args["seconds"], bool(call.args.get("hold")))
     return {}
 
 
 def take(layout: Layout, name: str, seconds: float | None, hold: bool = False) -> None:
-    """Zero seconds releases it, and None keeps it until then. A `hold` also suspends max_lifetime."""
+    """Takes a lease. Zero seconds releases it, and None keeps it until then. A `hold` also suspends max_lifetime."""
     with locked(layout.root / "leases.lock"):
         others = {other: terms for other, terms in current(layout).items() if other != name}
         until = None if seconds is None else time.time() + seconds
@@ -32,10 +41,11 @@ def take(layout: Layout, name: str, seconds: float | None, hold: bool = False) -
 
 
 def renew_launch(layout: Layout) -> None:
-    """A launch that is visibly at work keeps its lease, or a short timer would fire between two of its steps."""
+    """Extends the launch's lease if it runs low, or a short timer would fire between two of the launch's steps."""
 
     def runs_low() -> bool:
-        until = current(layout).get(LAUNCH, {}).get("until")
+        launch = current(layout).get(LAUNCH)
+        until = launch["until"] if launch else None
         return until is not None and until - time.time() < RENEWAL_SECONDS * 0.8
 
     if runs_low():
@@ -45,6 +55,7 @@ def renew_launch(layout: Layout) -> None:
                 write_json(leases_path(layout), {**current(layout), LAUNCH: renewed})
 
 
-def current(layout: Layout) -> dict[str, dict[str, Any]]:
+def current(layout: Layout) -> dict[str, Lease]:
+    """Returns the leases that have not expired, by name."""
     stored = read_json(leases_path(layout), {})
     return {name: terms for name, terms in stored.items() if terms["until"] is None or terms["until"] > time.time()}

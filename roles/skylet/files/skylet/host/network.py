@@ -19,6 +19,7 @@ _OUTSIDE = "192.0.2.1"
 
 
 def resolve(name: str) -> str:
+    """Returns a host name's IPv4 address. Raises SkyletError if it has none."""
     try:
         return socket.gethostbyname(name)
     except (OSError, UnicodeError) as error:
@@ -26,7 +27,9 @@ def resolve(name: str) -> str:
 
 
 def own_address(stated: str | None, head_address: str | None = None) -> str:
-    """The address at which the other nodes reach this one."""
+    """Returns the address at which the other nodes reach this one. Raises SkyletError if `stated` is not this
+    host's.
+    """
     address = resolve(stated) if stated else None
     # Ray replaces 127.0.0.1, and Debian resolves a host's own name to 127.0.1.1.
     if address is None or address == "127.0.0.1" or (address != stated and address.startswith("127.")):
@@ -43,7 +46,7 @@ def own_address(stated: str | None, head_address: str | None = None) -> str:
 
 
 def check_ports(ports: Mapping[str, int], advice: str) -> None:
-    """`ports` maps what needs a port to its number."""
+    """Raises SkyletError if a port is not free. `ports` maps what needs a port to its number."""
     for purpose, port in ports.items():
         with socket.socket() as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -55,7 +58,7 @@ def check_ports(ports: Mapping[str, int], advice: str) -> None:
 
 
 def _detect(head_address: str | None) -> str:
-    """The address on the route to the head; on the head, the one that the controller dialled."""
+    """The address on the route to the head; on the head, the one that the control machine dialled."""
     dialled = os.environ.get("SSH_CONNECTION", "").split()[2:3]
     if not head_address and dialled and ":" not in dialled[0] and not dialled[0].startswith("127."):
         return dialled[0]

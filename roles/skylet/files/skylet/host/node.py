@@ -10,17 +10,20 @@ from typing import NamedTuple
 
 from ..base.layout import CODE, Layout, read_json
 from ..base.processes import MARK
+from ..protocol.node import NodeSettings
 from .runtime import Command, Runtime, ray_variables
 
 PROGRAMS = CODE / "skylet" / "jobs" / "programs"
 
 
-class Peer(NamedTuple):
+class Member(NamedTuple):
     name: str
     ip: str
 
 
 class Facts(NamedTuple):
+    """This node and its cluster, as jobs need them."""
+
     cluster: str
     name: str
     ip: str
@@ -28,12 +31,13 @@ class Facts(NamedTuple):
     spot: bool
     cpus: int
     gpus: int
-    cluster_nodes: list[Peer]  # known to the head only, which comes first
+    cluster_nodes: list[Member]  # known to the head only, which comes first
 
 
 def describe(layout: Layout) -> Facts:
-    config = read_json(layout.config, {})
-    myself = Peer(config.get("name", ""), config.get("address", ""))
+    """Returns the node's facts. One that was never configured is no head."""
+    config: NodeSettings = read_json(layout.config, {})
+    myself = Member(config.get("name", ""), config.get("address") or "")
     return Facts(
         cluster=config.get("cluster", ""),
         name=myself.name,
@@ -42,16 +46,17 @@ def describe(layout: Layout) -> Facts:
         spot=bool(config.get("spot")),
         cpus=max(int(config.get("cpus") or len(os.sched_getaffinity(0))), 1),
         gpus=int(config.get("gpus") or 0),
-        cluster_nodes=[Peer(peer["name"], peer["ip"]) for peer in config.get("peers") or []] or [myself],
+        cluster_nodes=[Member(peer["name"], peer["ip"]) for peer in config.get("peers") or []] or [myself],
     )
 
 
 def ray_address(layout: Layout) -> str | None:
-    """None on a cluster without Ray."""
+    """Returns the address of the cluster's Ray, or None on a cluster without one."""
     return ray_variables(layout).get("RAY_ADDRESS")
 
 
 def ray_listens(address: str | None) -> bool:
+    """Says whether anything accepts a connection at that address."""
     import socket
 
     host, _, port = (address or "").rpartition(":")
@@ -63,19 +68,23 @@ def ray_listens(address: str | None) -> bool:
 
 
 def plain_program(layout: Layout, name: str) -> Command:
-    """A program that needs only the standard library, so outside a container it works whatever setup broke."""
+    """Returns the command for a job's program that needs only the standard library.
+
+    Outside a container it uses skylet's own Python, so it works whatever setup broke.
+    """
     runtime = Runtime(layout)
     python = runtime.python if runtime.in_container else sys.executable
     return runtime.command([str(python), "-I", "-S", str(PROGRAMS / f"{name}.py")])
 
 
 def ray_program(layout: Layout, name: str, env: Mapping[str, str] | None = None) -> Command:
+    """Returns the command for a job's program that imports Ray."""
     runtime = Runtime(layout)
     return runtime.command([str(runtime.python), str(PROGRAMS / f"{name}.py")], env)
 
 
 def start_program(layout: Layout, name: str, argument: str, stdin: int, log: int) -> subprocess.Popen[bytes]:
-    """One of skylet's own, detached from the daemon and from the SSH session."""
+    """Starts one of skylet's own programs, detached from the daemon and from the SSH session."""
     return subprocess.Popen(
         layout.program(name, argument),
         env={**os.environ, MARK: layout.tree(f"{name}-runner/{argument}")},

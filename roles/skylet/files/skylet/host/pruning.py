@@ -30,30 +30,33 @@ ROUND_SECONDS = 30
 RETRY_SECONDS = 5
 
 
-class Found(NamedTuple):
+class LogFile(NamedTuple):
     modified: float
     size: int
     path: Path
 
 
 def is_nearly_full(path: Path) -> bool:
+    """Says whether the disk that holds `path` has so little room that logs must give way."""
     usage = shutil.disk_usage(path)
     return usage.free < min(usage.total * NEARLY_FULL_SHARE, NEARLY_FULL_BYTES)
 
 
 def limit_on_disk(path: Path, limit: int, held: int) -> int:
-    """`limit`, or less on a disk so small that an output could need the room before the logs have given way."""
+    """Returns `limit`, or less on a disk so small that an output could need the room before the logs have given way."""
     return min(limit, max(int((shutil.disk_usage(path).free + held) * SHARE_OF_ROOM), 4 * SMALL_LOG))
 
 
 class Pruner:
+    """The daemon's duty of pruning logs: in regular rounds, and at once when the disk is nearly full."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self._last_round = -math.inf
         self._left_it_full = False
 
     def tick(self) -> float:
-        """Each second it looks at the disk, since an output may be filling it."""
+        """Looks at the disk, which an output may be filling, and prunes if that is due."""
         with suppress(FileNotFoundError):  # the node is being removed
             pause = (RETRY_SECONDS if self._left_it_full else 0) if is_nearly_full(self.layout.root) else ROUND_SECONDS
             if time.monotonic() >= self._last_round + pause:
@@ -63,6 +66,7 @@ class Pruner:
 
 
 def prune_logs(layout: Layout) -> None:
+    """Brings each log, and all job logs together, within their limits. The oldest give way first."""
     of_jobs = _oldest_first([*_matching(layout, "jobs/*/output.log", "jobs/*/rank-*.log"), *_managed_logs(layout)])
     others = _oldest_first(
         _matching(layout, "logs/*.log*", "jobs/*/runner.log", "jobs/*/placement.log", "buckets/*.log", "managed/*.log")
@@ -80,7 +84,7 @@ def prune_logs(layout: Layout) -> None:
             _prune(log, SMALL_LOG, logfile.DISK_FULL)
 
 
-def _keep_within(log: Found, limit: int) -> int:
+def _keep_within(log: LogFile, limit: int) -> int:
     """Returns its size afterwards."""
     if log.size <= limit:
         return log.size
@@ -88,7 +92,7 @@ def _keep_within(log: Found, limit: int) -> int:
     return int(limit * KEPT_SHARE)
 
 
-def _prune(log: Found, keep: int, why: str) -> None:
+def _prune(log: LogFile, keep: int, why: str) -> None:
     with suppress(OSError):  # one that is gone, or root's, must not spare the others
         logfile.prune(log.path, keep, why)
 
@@ -104,10 +108,10 @@ def _managed_logs(layout: Layout) -> Iterator[Path]:
             yield from job.glob("kept/*.log")
 
 
-def _oldest_first(paths: Iterable[Path]) -> list[Found]:
+def _oldest_first(paths: Iterable[Path]) -> list[LogFile]:
     found = []
     for path in paths:
         with suppress(OSError):
             status = path.lstat()
-            found.append(Found(status.st_mtime, min(status.st_size, status.st_blocks * 512), path))
+            found.append(LogFile(status.st_mtime, min(status.st_size, status.st_blocks * 512), path))
     return sorted(found)

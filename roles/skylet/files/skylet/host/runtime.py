@@ -45,19 +45,22 @@ class Runtime:
         return self.container.id if self.container else None
 
     def variables(self) -> dict[str, str]:
+        """Returns the cluster's `env` and secrets."""
         return {**read_json(self.layout.config, {}).get("env", {}), **read_json(self.layout.secrets, {})}
 
     def versions(self) -> dict[str, str]:
-        """Those of `python` and `ray` when setup last ended."""
+        """Returns the versions of `python` and `ray` when setup last ended."""
         return dict(self.environment.get("versions", {}))
 
     def identity(self) -> str:
-        """Changes when a running Ray no longer matches its container, Python or installed version."""
+        """Returns a digest that changes when a running Ray no longer matches its container, Python or installed
+        version.
+        """
         parts = [self.container_id, self.environment.get("id"), self.versions()]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
     def command(self, argv: Sequence[str], env: Mapping[str, str] | None = None, terminal: bool = False) -> Command:
-        """`python`, `pip` and `ray` in argv are the cluster's. Run it within minutes of making it."""
+        """Returns `argv` as a command in which `python`, `pip` and `ray` are the cluster's. Run it within minutes."""
         own = {**self._own_variables(), **self.variables(), **(env or {})}
         own["PATH"] = self.search_path(own.get("PATH"))
         if self.container:
@@ -93,6 +96,7 @@ class Runtime:
         return [self.container.shell if self.container else "bash", *options, str(path)]
 
     def shell(self) -> Command:
+        """Returns the command for an interactive shell."""
         program = self.container.shell if self.container else os.environ.get("SHELL", "bash")
         return self.command([program], terminal=os.isatty(0))
 

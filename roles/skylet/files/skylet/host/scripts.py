@@ -12,6 +12,7 @@ from .runtime import Runtime
 
 
 def write_scripts(layout: Layout) -> bool:
+    """Writes the three commands, and says whether any changed."""
     start = f"#!/bin/sh\nexport HOME={shlex.quote(str(layout.home))}\n"
     config, program = shlex.quote(str(layout.config)), shlex.join(layout.program("daemon"))
     daemon = f"export {MARK}={layout.tree('daemon')}\nwhile [ -e {config} ] && ! {program}; do sleep 1; done\n"

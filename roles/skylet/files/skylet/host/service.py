@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,15 +15,18 @@ from typing import Any
 from ..base import processes, wire
 from ..base.errors import SkyletError
 from ..base.layout import CODE, Layout, is_locked
+from ..base.messages import DaemonQuestion, DaemonReport, LauncherAnswer, LauncherQuestion
+from ..protocol.core import decode
 from . import boot
 
+ANSWER_SECONDS = 10
 UNIT_SECONDS = 15
 START_SECONDS = 60
 STOP_SECONDS = 10
 
 
 def lock_path(layout: Layout) -> Path:
-    """The daemon holds this lock, and writes its identity into the file."""
+    """Returns the file that the daemon keeps locked, and into which it writes its identity."""
     return layout.root / "daemon.lock"
 
 
@@ -30,26 +34,30 @@ def log_path(layout: Layout) -> Path:
     return layout.logs / "skylet.log"
 
 
-def ask(layout: Layout, tree: str, question: wire.Message, timeout: float = 10) -> wire.Message:
-    """Ask the daemon, or Ray's launcher, by the name of its process tree."""
-    token = layout.token.read_bytes()
-    return wire.ask(wire.local_address(token, layout.tree(tree)), token, question, timeout)
+def ask_ray(layout: Layout, question: LauncherQuestion) -> LauncherAnswer:
+    """Asks Ray's launcher. Raises ConnectionRefusedError if none runs, and another OSError if it does not answer."""
+    return decode(LauncherAnswer, _ask(layout, "ray", question))
 
 
-def report(layout: Layout, **requests: Any) -> wire.Message | None:
-    """What the daemon knows, or None when it does not answer."""
+def ask_daemon(layout: Layout, question: DaemonQuestion) -> DaemonReport:
+    """Asks the daemon. Raises OSError if it does not answer."""
+    return decode(DaemonReport, _ask(layout, "daemon", question))
+
+
+def report(layout: Layout, question: DaemonQuestion | None = None) -> DaemonReport | None:
+    """Returns what the daemon knows, or None if it does not answer."""
     try:
-        return ask(layout, "daemon", requests)
+        return ask_daemon(layout, question or {})
     except OSError:
         return None
 
 
-def ensure(layout: Layout, fingerprint: str) -> bool:
-    """Have a daemon that runs this code with these settings, and say whether that took a start.
+def ensure(layout: Layout) -> bool:
+    """Has a daemon run this code with the node's settings, and says whether that took a start.
 
-    Ray and jobs are not touched: the new daemon finds them again.
+    Ray and jobs are not touched: the new daemon finds them again. Raises SkyletError if none starts.
     """
-    found = report(layout)
+    fingerprint, found = daemon_fingerprint(layout), report(layout)
     if found and found["fingerprint"] == fingerprint:
         return False
     # Just after a boot the daemon has its lock and does not listen yet.
@@ -66,7 +74,7 @@ def ensure(layout: Layout, fingerprint: str) -> bool:
 
 def _answers(layout: Layout, fingerprint: str, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
-    while (report(layout) or {}).get("fingerprint") != fingerprint:
+    while not (found := report(layout)) or found["fingerprint"] != fingerprint:
         if time.monotonic() > deadline:
             return False
         time.sleep(0.02)
@@ -96,5 +104,10 @@ def _spawn_detached(layout: Layout) -> None:
 
 
 def daemon_fingerprint(layout: Layout) -> str:
-    """Covers what the daemon reads only when it starts."""
+    """Returns a digest of all that the daemon reads only when it starts."""
     return hashlib.sha256(CODE.name.encode() + layout.config.read_bytes() + layout.token.read_bytes()).hexdigest()
+
+
+def _ask(layout: Layout, tree: str, question: Mapping[str, object]) -> Any:
+    token = layout.token.read_bytes()
+    return wire.ask(wire.local_address(token, layout.tree(tree)), token, question, ANSWER_SECONDS)

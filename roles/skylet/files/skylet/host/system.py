@@ -1,4 +1,4 @@
-"""The host's own system: root, its first boot and its package manager."""
+"""The host's own system: running programs, being root, its first boot and apt's locks."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ def is_local(layout: Layout) -> bool:
 
 
 def find_program(name: str) -> str | None:
+    """Returns the path of a program on PATH or in the system's folders."""
     return shutil.which(name, path=f"{os.environ.get('PATH', '')}:{SYSTEM_PATH}")
 
 
@@ -45,7 +46,7 @@ def attempt(
     env: Mapping[str, str] | None = None,
     cwd: str | None = None,
 ) -> subprocess.CompletedProcess[bytes]:
-    """Run a program to its end. One that is missing or too slow fails like any other."""
+    """Runs a program to its end. One that is missing or too slow fails like any other, so it never raises."""
     try:
         return subprocess.run(argv, input=stdin, capture_output=True, timeout=timeout, env=env, cwd=cwd, check=False)
     except subprocess.TimeoutExpired:
@@ -55,10 +56,12 @@ def attempt(
 
 
 def complaint(done: subprocess.CompletedProcess[bytes]) -> str:
+    """Returns the end of what a failed program printed, or else its exit status."""
     return (done.stderr or done.stdout).decode(errors="replace").strip()[-1500:] or f"exit status {done.returncode}"
 
 
 def output_of(argv: Sequence[str], what: str, stdin: bytes = b"", timeout: float = 120) -> bytes:
+    """Returns a program's output. Raises SkyletError, which says that it cannot do `what`, if the program fails."""
     done = attempt(argv, stdin, timeout)
     if done.returncode:
         raise SkyletError(f"cannot {what}: {complaint(done)}")
@@ -71,6 +74,7 @@ def can_be_root() -> bool:
 
 
 def as_root(argv: Sequence[str], purpose: str) -> list[str]:
+    """Returns the command that runs `argv` as root. Raises SkyletError if that would need a password."""
     if not can_be_root():
         raise SkyletError(
             f"root is needed to {purpose}, and the login user has no sudo without a password.", ErrorKind.NEEDS_ROOT
@@ -79,17 +83,21 @@ def as_root(argv: Sequence[str], purpose: str) -> list[str]:
 
 
 def skylet_as_root(layout: Layout, purpose: str, *arguments: str) -> list[str]:
-    """With no arguments it answers one call. -B keeps root's files out of the login user's folder."""
+    """Returns the command that runs skylet as root; with no arguments it answers one call.
+
+    -B keeps root's files out of the login user's folder.
+    """
     python = [str(layout.code / "python"), "-I", "-S", "-B", str(layout.code / "current")]
     return as_root(["env", f"HOME={layout.home}", *python, *arguments], purpose)
 
 
 def execute(_layout: Layout, argv: list[str]) -> None:
-    """Become `argv`, with the variables given on stdin: sudo would drop them, or write them to its log."""
+    """Becomes `argv`, with the variables given on stdin: sudo would drop them, or write them to its log."""
     os.execve(argv[0], argv, json.load(sys.stdin))
 
 
 def wait_until(is_done: Callable[[], bool], what: str, say: Callable[[str], None], patience: float = PATIENCE) -> None:
+    """Waits for `is_done`, and says so now and then. Raises SkyletError when the time is up."""
     began = time.monotonic()
     speak_at = 0.0
     while not is_done():
@@ -103,12 +111,12 @@ def wait_until(is_done: Callable[[], bool], what: str, say: Callable[[str], None
 
 
 def is_booting() -> bool:
-    """cloud-init writes status.json when it begins, and result.json when it ends, well or not."""
+    """Says whether cloud-init is at work. It writes status.json when it begins, and result.json when it ends."""
     return (CLOUD_INIT / "status.json").exists() and not (CLOUD_INIT / "result.json").exists()
 
 
 def apt_is_locked(locks: Sequence[str] = APT_LOCKS) -> bool:
-    """The lock files are root's, but anyone may read the kernel's table of locks."""
+    """Says whether a program holds one of apt's locks. The files are root's, but anyone may read /proc/locks."""
     statuses = [os.stat(path) for path in locks if os.path.exists(path)]
     if not statuses:
         return False
@@ -118,12 +126,13 @@ def apt_is_locked(locks: Sequence[str] = APT_LOCKS) -> bool:
 
 
 def make_apt_patient(layout: Layout) -> None:
-    """A file, since the user's `sudo apt-get` sees none of our variables."""
+    """Has apt wait for its lock. That takes a file, since the user's `sudo apt-get` sees none of our variables."""
     if APT_SETTINGS.parent.is_dir() and not APT_SETTINGS.exists() and not is_local(layout) and can_be_root():
         setting = f'// Written by muster.cluster; `down` removes it.\nDPkg::Lock::Timeout "{PATIENCE}";\n'
         attempt(as_root(["install", "-m", "644", "/dev/stdin", str(APT_SETTINGS)], "configure apt"), setting.encode())
 
 
 def restore_apt(layout: Layout) -> None:
+    """Removes our setting from apt."""
     if APT_SETTINGS.exists() and not is_local(layout) and can_be_root():
         attempt(as_root(["rm", "-f", str(APT_SETTINGS)], "configure apt"))

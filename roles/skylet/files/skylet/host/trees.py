@@ -15,12 +15,13 @@ GRACE = 3
 
 
 def kept(runtime: Runtime, name: str, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Command:
-    """A command that exits only once all that `argv` started is gone."""
+    """Returns a command that runs `argv` as the tree `name`, and exits only once all that it started is gone."""
     tag = runtime.layout.tree(name)
     return runtime.command([*_script(runtime), "keep", tag, str(GRACE), *argv], {**(env or {}), processes.MARK: tag})
 
 
 def end(runtime: Runtime, name: str) -> None:
+    """Ends every process of the tree `name`, in the container and on the host."""
     tag = runtime.layout.tree(name)
     if runtime.in_container:
         # From the host, the container's processes are another user's. A stopped container has nothing to end.

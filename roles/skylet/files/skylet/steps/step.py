@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, TypedDict
 
 from ..base import logfile
 from ..base.errors import SkyletError
@@ -16,16 +16,21 @@ from ..base.layout import Layout, is_locked, read_json
 from ..protocol.steps import Settings
 
 
+class StepRecord(TypedDict):
+    settings: Any  # of the step's own type
+    fingerprint: str | None  # None while the step is half done
+
+
 class Step(Generic[Settings]):
-    """Subclass it and name it in verbs.STEPS. Settings are stored, so they hold no secrets."""
+    """The base of every step. Name a subclass in verbs/table.py. Settings are stored, so they hold no secrets."""
 
     def __init__(self, layout: Layout, name: str, settings: Settings) -> None:
         self.layout = layout
         self.name = name
         self.settings = settings
 
-    def inputs(self) -> Any:
-        """What else on the node, as JSON, makes this step run again when it changes."""
+    def inputs(self) -> object:
+        """Returns what else on the node, as JSON, makes this step run again when it changes."""
         return None
 
     def is_intact(self) -> bool:
@@ -33,36 +38,42 @@ class Step(Generic[Settings]):
         return True
 
     def apply(self) -> None:
-        """Do the work, or raise SkyletError."""
+        """Does the work. Raises SkyletError."""
 
     def say(self, line: str) -> None:
+        """Adds a line to the setup log."""
         with suppress(OSError):
             logfile.append(self.layout.setup_log, line.encode(errors="replace") + b"\n")
 
     def run(
         self, argv: Sequence[str], what: str, env: Mapping[str, str] | None = None, cwd: Path | str | None = None
     ) -> None:
-        """Run a command with its output in the setup log."""
+        """Runs a command with its output in the setup log. Raises SkyletError if it fails."""
         with self.layout.setup_log.open("ab") as log:
             status = subprocess.call(argv, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         if status:
             raise SkyletError(f"{what} exited with status {status}")
 
     def fingerprint(self) -> str:
+        """Returns a digest of the settings and inputs. It is stored, so changing it runs the step again on every
+        node.
+        """
         return hashlib.sha256(json.dumps([self.settings, self.inputs()], sort_keys=True).encode()).hexdigest()
 
     def is_current(self) -> bool:
+        """Says whether the step has nothing to do."""
         done = last_applied(self.layout, self.name)
         return done is not None and done["fingerprint"] == self.fingerprint() and self.is_intact()
 
 
-def last_applied(layout: Layout, name: str) -> dict[str, Any] | None:
-    """The `settings` and `fingerprint` with which a step last succeeded."""
-    record: dict[str, Any] | None = read_json(record_path(layout, name))
+def last_applied(layout: Layout, name: str) -> StepRecord | None:
+    """Returns the settings with which a step last succeeded, or None if it never has."""
+    record: StepRecord | None = read_json(record_path(layout, name))
     return record
 
 
 def steps_are_running(layout: Layout) -> bool:
+    """Says whether the background worker has steps to do."""
     return is_locked(layout.steps / "worker.lock")
 
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any
 
 from ..base import processes
-from ..base.call import Call
+from ..base.call import Call, handles
 from ..base.config import Config, check_membership, load_config
 from ..base.errors import SkyletError
 from ..base.layout import Layout, is_locked, locked, read_json, write_file, write_json
@@ -17,37 +16,52 @@ from ..features.jobs import hooks
 from ..features.queue import pause
 from ..host import boot, leases, network, service
 from ..host.scripts import write_scripts
-from ..host.service import daemon_fingerprint
+from ..protocol.core import Changed, Empty
+from ..protocol.node import (
+    CONFIGURE,
+    RESTART,
+    TOKEN,
+    ConfigureRequest,
+    ConfigureResult,
+    NodeSettings,
+    TokenRequest,
+    TokenResult,
+)
+from ..protocol.ray import Peer
 
 _OF_ONE_SESSION = ("SSH_", "XDG_SESSION_", "ANSIBLE_", processes.MARK, "PWD", "OLDPWD", "SHLVL")
 
 
-def token(call: Call[dict[str, Any]]) -> dict[str, Any]:
+@handles(TOKEN)
+def token(call: Call[TokenRequest]) -> TokenResult:
+    """Returns the cluster's token, which it makes if the node has none, and on request the node's secrets."""
     check_membership(call.layout, call.args.get("cluster"))
     with locked(call.layout.root / "configure.lock"):
         _ensure_token(call.layout)
-    secrets = {"secrets": read_json(call.layout.secrets, {})} if call.args.get("with_secrets") else {}
-    return {"token": call.layout.token.read_text(), **secrets}
+    result: TokenResult = {"token": call.layout.token.read_text()}
+    if call.args.get("with_secrets"):
+        result["secrets"] = read_json(call.layout.secrets, {})
+    return result
 
 
-def configure(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """Stores `node` (fields of Config), `secrets`, `token` and `autostop`, and has the daemon run with them.
+@handles(CONFIGURE)
+def configure(call: Call[ConfigureRequest]) -> ConfigureResult:
+    """Stores the node's settings, secrets, token and autostop, and has the daemon run with them.
 
-    What is left out stays as it is, so that each role can state only its own part. `defaults` are fields of Config
-    that apply only where none is stored, and `more_secrets` are added to those that the node has.
+    What is left out stays as it is, so that each role can state only its own part. Raises SkyletError if the host
+    is another cluster's, or cannot be a node.
     """
     layout, args = call.layout, call.args
     _check_host(layout)
     with locked(layout.root / "configure.lock"):
         check_membership(layout, args["node"].get("cluster"))
         stored, had_secrets = load_config(layout), layout.secrets.exists()
-        unset = {key: value for key, value in args.get("defaults", {}).items() if not getattr(stored, key)}
-        config = _merged(stored, {**unset, **args["node"]})
+        config = _merged(stored, args["node"], args.get("defaults", {}))
         if config.is_head and not is_locked(service.lock_path(layout)):
             advice = "End that program, or move this node's ports with the variable skylet_first_port."
             network.check_ports({"skylet": config.first_port}, advice)
-        if args.get("autostop"):
-            policy.check(layout, config, args["autostop"])
+        if autostop := args.get("autostop"):
+            policy.check(layout, config, autostop)
         changes = _store(layout, config, args)
         if changes:
             hooks.prepare_for_ranks(layout)
@@ -57,7 +71,7 @@ def configure(call: Call[dict[str, Any]]) -> dict[str, Any]:
         layout.stop_reason.unlink(missing_ok=True)
         was_halted = teardown.lift_halt(layout)
         installed = not config.is_local and boot.install(layout)
-        started = service.ensure(layout, daemon_fingerprint(layout))
+        started = service.ensure(layout)
         policy.take_over_from_boot_timer(layout)
     return {
         "changed": changes or was_halted or installed or started,
@@ -67,12 +81,13 @@ def configure(call: Call[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def restart(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """After an upgrade: has a daemon that is running go on with this code."""
+@handles(RESTART)
+def restart(call: Call[Empty]) -> Changed:
+    """Has a daemon that is running go on with this code, after an upgrade."""
     layout = call.layout
     with locked(layout.root / "configure.lock"):
         runs = is_locked(service.lock_path(layout)) and not layout.halted.exists()
-        return {"changed": runs and service.ensure(layout, daemon_fingerprint(layout))}
+        return {"changed": runs and service.ensure(layout)}
 
 
 def _check_host(layout: Layout) -> None:
@@ -87,15 +102,16 @@ def _check_host(layout: Layout) -> None:
         )
 
 
-def _merged(stored: Config, stated: dict[str, Any]) -> Config:
-    config = stored._replace(**stated)
+def _merged(stored: Config, stated: NodeSettings, defaults: NodeSettings) -> Config:
+    unset = {key: value for key, value in defaults.items() if not getattr(stored, key)}
+    config = Config(**{**stored._asdict(), **unset, **stated})
     head_address = None if config.is_head else network.resolve(config.head_address)
     address = network.own_address(stated.get("address") or _still_ours(stored.address), head_address)
     config = config._replace(address=address, env=dict(config.env))
     if head_address:
         return config._replace(head_address=head_address, peers=[])
-    others = [{"name": peer["name"], "ip": network.resolve(peer["ip"])} for peer in config.peers[1:]]
-    peers = [{"name": config.name, "ip": address}, *others]
+    others: list[Peer] = [{"name": peer["name"], "ip": network.resolve(peer["ip"])} for peer in config.peers[1:]]
+    peers: list[Peer] = [{"name": config.name, "ip": address}, *others]
     return config._replace(head_address=address, head_port=config.first_port, peers=peers)
 
 
@@ -106,20 +122,20 @@ def _still_ours(address: str) -> str | None:
         return None
 
 
-def _store(layout: Layout, config: Config, args: dict[str, Any]) -> bool:
+def _store(layout: Layout, config: Config, args: ConfigureRequest) -> bool:
     layout.logs.mkdir(exist_ok=True)
     changes = [write_json(layout.config, config._asdict()), write_scripts(layout)]
-    changes.append(write_file(layout.token, args["token"]) if args.get("token") else _ensure_token(layout))
+    changes.append(write_file(layout.token, given) if (given := args.get("token")) else _ensure_token(layout))
     secrets = args["secrets"] if args.get("secrets") is not None else read_json(layout.secrets)
     if secrets is not None or args.get("more_secrets") is not None:
         changes.append(write_json(layout.secrets, {**(secrets or {}), **(args.get("more_secrets") or {})}))
-    if args.get("autostop"):
-        changes.append(policy.store(layout, args["autostop"]))
+    if autostop := args.get("autostop"):
+        changes.append(policy.store(layout, autostop))
     if config.is_local:
         # Without this file, Ray's head asks the metadata address which cloud it is on.
         write_file(layout.home / "ray_bootstrap_config.yaml", "{}\n")
     elif "SSH_CONNECTION" in os.environ:
-        # Only over SSH: on a local connection the environment is the controller's, with its credentials.
+        # Only over SSH: on a local connection the environment is the control machine's, with its credentials.
         kept = {name: value for name, value in os.environ.items() if not name.startswith(_OF_ONE_SESSION)}
         write_json(layout.login_env, kept)
     return any(changes)

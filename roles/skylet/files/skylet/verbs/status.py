@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
-from ..base.call import Call
+from ..base.call import Call, handles
 from ..base.config import Config, load_config
 from ..base.layout import Layout, read_json
+from ..base.messages import DaemonReport
 from ..features import teardown
 from ..features.autostop.policy import describe, load_policy
 from ..features.outputs import declared
 from ..features.ray import nodes
+from ..features.ray.command import load_plan
 from ..host import boot, service
 from ..host.runtime import Runtime
+from ..protocol.core import Empty
+from ..protocol.node import STATUS, NodeStatus, RayStatus
+from ..protocol.ray import Peer, RayState
 
 
-def status(call: Call[dict[str, Any]]) -> dict[str, Any]:
+@handles(STATUS)
+def status(call: Call[Empty]) -> NodeStatus:
+    """Returns the node's state and problems; on the head, also those of the nodes that Ray should have."""
     layout = call.layout
     config = load_config(layout)
     halted = teardown.halt_reason(layout)
     # A fresh look waits for Ray, so settle for the last one where Ray hangs.
-    report = None if halted else service.report(layout, look_at_autostop=True) or service.report(layout)
+    report = None if halted else service.report(layout, {"look_at_autostop": True}) or service.report(layout)
     ray = _ray(layout, report)
     view = nodes.look(layout, config, _expected(config, report), report) if config.is_head and report else None
     problems = _problems(report, ray, view) if not halted else []
@@ -36,7 +40,7 @@ def status(call: Call[dict[str, Any]]) -> dict[str, Any]:
         "stop_reason": read_json(layout.stop_reason),
         "has_outputs": bool(declared.load(layout)),
         "daemon": report is not None,
-        "service": boot.installed(layout) or "detached",
+        "service": str(boot.installed(layout) or "detached"),
         "healthy": not halted and not problems,
         "problems": problems,
         "ray": ray,
@@ -48,26 +52,29 @@ def status(call: Call[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _expected(config: Config, report: dict[str, Any]) -> list[Mapping[str, str]]:
+def _expected(config: Config, report: DaemonReport) -> list[Peer]:
     """Where only the roles were applied, nobody has told the head of its workers but they themselves."""
     return [*config.peers, *([] if config.provider else report["workers"].values())]
 
 
-def _ray(layout: Layout, report: dict[str, Any] | None) -> dict[str, Any]:
-    wanted = read_json(layout.ray, {})
-    seen = report["ray"] if report else {"state": "off", "error": None, "versions": {}}
+def _ray(layout: Layout, report: DaemonReport | None) -> RayStatus:
+    wanted = load_plan(layout)
     return {
-        **{key: seen[key] for key in ("state", "error", "versions")},
-        **{key: wanted.get(key) for key in ("address", "dashboard_port", "temp_dir")},
+        "state": report["ray"]["state"] if report else RayState.OFF,
+        "error": report["ray"]["error"] if report else None,
+        "versions": report["ray"]["versions"] if report else {},
+        "address": wanted["address"] if wanted else None,
+        "dashboard_port": wanted["dashboard_port"] if wanted else None,
+        "temp_dir": wanted["temp_dir"] if wanted else None,
     }
 
 
-def _problems(report: dict[str, Any] | None, ray: dict[str, Any], view: nodes.View | None) -> list[str]:
+def _problems(report: DaemonReport | None, ray: RayStatus, view: nodes.View | None) -> list[str]:
     if report is None:
         return ["skylet is not running, so autostop is not either. Launch again to start it."]
     found = list(report["problems"])
-    if ray["state"] != "running":
-        found.append(nodes.explain_state(ray))
+    if ray["state"] != RayState.RUNNING:
+        found.append(nodes.explain_state(ray["state"], ray["error"]))
     elif view:
         found += [f"{node['name']}: {node['why']}" for node in view.nodes if not node["alive"]] + view.problems
     if report["autostop"]["error"]:

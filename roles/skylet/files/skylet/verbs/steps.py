@@ -11,12 +11,28 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypedDict
 
 from ..base import logfile
-from ..base.call import Call
+from ..base.call import Call, handles
 from ..base.errors import SkyletError
 from ..base.layout import Layout, locked, read_json, write_json
+from ..protocol.steps import (
+    STEPS_CHECK,
+    STEPS_LOG,
+    STEPS_START,
+    STEPS_WAIT,
+    LogOffset,
+    StepEntry,
+    StepFailure,
+    StepRun,
+    StepsCheckRequest,
+    StepsCheckResult,
+    StepsStartRequest,
+    StepsStartResult,
+    StepsWaitRequest,
+    StepsWaitResult,
+)
 from ..steps.step import Step, last_applied, record_path, steps_are_running
 from . import table
 
@@ -26,13 +42,26 @@ TAIL_LINES = 20
 GATHER_SECONDS = 1.0
 
 
-def check(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """Name those of `steps` that have work to do."""
+class Progress(TypedDict, total=False):
+    """The file progress.json, which is empty until the first launch."""
+
+    run: str
+    queue: list[StepEntry]
+    ran: list[StepRun]
+    failure: StepFailure | None
+    offset: int  # where the current step's part of the setup log begins
+    shown: int  # where this launch's next wait goes on
+
+
+@handles(STEPS_CHECK)
+def check(call: Call[StepsCheckRequest]) -> StepsCheckResult:
+    """Names those of the steps that have work to do."""
     return {"pending": [entry["name"] for entry in call.args["steps"] if _is_due(call.layout, entry)]}
 
 
-def start(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """Queue `steps` for the launch `run`. After one has failed, that launch's later ones are dropped."""
+@handles(STEPS_START)
+def start(call: Call[StepsStartRequest]) -> StepsStartResult:
+    """Queues steps for the launch `run`. After one has failed, that launch's later ones are dropped."""
     layout = call.layout
     with _progress(layout) as progress:
         running = steps_are_running(layout)
@@ -40,7 +69,8 @@ def start(call: Call[dict[str, Any]]) -> dict[str, Any]:
             queue = progress["queue"] if running else []
             layout.logs.mkdir(parents=True, exist_ok=True)
             offset = logfile.size_of(layout.setup_log)
-            progress.update(run=call.args["run"], queue=queue, ran=[], failure=None, offset=offset, shown=offset)
+            progress.update({"run": call.args["run"], "queue": queue, "ran": [], "failure": None})
+            progress["offset"] = progress["shown"] = offset
         if progress["failure"] or not (running or any(_is_due(layout, entry) for entry in call.args["steps"])):
             return {"started": False}
         progress["queue"] += call.args["steps"]
@@ -49,12 +79,12 @@ def start(call: Call[dict[str, Any]]) -> dict[str, Any]:
     return {"started": True}
 
 
-def wait(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """Return when the queue is empty, or after `timeout`; with `follow`, also when the log has more than `offset`."""
+@handles(STEPS_WAIT)
+def wait(call: Call[StepsWaitRequest]) -> StepsWaitResult:
+    """Returns when the queue is empty, or after `timeout`; with `follow`, also when the log has more than `offset`."""
     layout, began = call.layout, time.monotonic()
-    offset = call.args.get("offset")
-    if offset is None:
-        offset = read_json(layout.steps / "progress.json", {}).get("shown", 0)
+    stated = call.args.get("offset")
+    offset: int = read_json(layout.steps / "progress.json", {}).get("shown", 0) if stated is None else stated
     while steps_are_running(layout) and (waited := time.monotonic() - began) < call.args["timeout"]:
         if call.args.get("follow") and waited >= GATHER_SECONDS and logfile.size_of(layout.setup_log) > offset:
             break
@@ -66,7 +96,7 @@ def wait(call: Call[dict[str, Any]]) -> dict[str, Any]:
         if call.args.get("follow"):
             call.reply_payload, offset = logfile.read(layout.setup_log, offset, LOG_CHUNK)
         if not running:
-            progress["shown"] = offset  # where this launch's next wait goes on
+            progress["shown"] = offset
     return {
         "done": not running and len(call.reply_payload) < LOG_CHUNK,
         "current": progress["queue"][0]["name"] if progress.get("queue") else None,
@@ -76,13 +106,15 @@ def wait(call: Call[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def read_log(call: Call[dict[str, Any]]) -> dict[str, Any]:
+@handles(STEPS_LOG)
+def read_log(call: Call[LogOffset]) -> LogOffset:
+    """Sends the next piece of the setup log."""
     call.reply_payload, offset = logfile.read(call.layout.setup_log, call.args["offset"], LOG_CHUNK)
     return {"offset": offset}
 
 
 def work(layout: Layout, arguments: list[str]) -> None:
-    """The background worker. It inherits its lock, and lets go of it only while it sees an empty queue."""
+    """Runs the queued steps. It inherits the worker's lock, and lets go of it only while it sees an empty queue."""
     lock = int(arguments[0])
     os.set_inheritable(lock, False)
     while True:
@@ -109,16 +141,16 @@ def work(layout: Layout, arguments: list[str]) -> None:
                 progress["ran"].append({"name": entry["name"], "began": began, "seconds": time.time() - began})
 
 
-def _step(layout: Layout, entry: dict[str, Any]) -> Step[Any]:
+def _step(layout: Layout, entry: StepEntry) -> Step[Any]:
     step: Step[Any] = table.load(table.STEPS, entry["name"])(layout, entry["name"], entry["settings"])
     return step
 
 
-def _is_due(layout: Layout, entry: dict[str, Any]) -> bool:
+def _is_due(layout: Layout, entry: StepEntry) -> bool:
     return bool(entry.get("force")) or not _step(layout, entry).is_current()
 
 
-def _apply(layout: Layout, entry: dict[str, Any]) -> bool:
+def _apply(layout: Layout, entry: StepEntry) -> bool:
     if not _is_due(layout, entry):
         return False
     step, record = _step(layout, entry), record_path(layout, entry["name"])
@@ -132,7 +164,7 @@ def _apply(layout: Layout, entry: dict[str, Any]) -> bool:
 
 
 @contextmanager
-def _progress(layout: Layout) -> Iterator[dict[str, Any]]:
+def _progress(layout: Layout) -> Iterator[Progress]:
     with locked(layout.steps / "progress.lock"):
         progress = read_json(layout.steps / "progress.json", {})
         yield progress
@@ -152,7 +184,7 @@ def _start_worker(layout: Layout) -> None:
         )
 
 
-def _fail(layout: Layout, progress: dict[str, Any], message: str) -> None:
+def _fail(layout: Layout, progress: Progress, message: str) -> None:
     start_of_tail = max(progress["offset"], logfile.size_of(layout.setup_log) - 8192)
     lines = logfile.read(layout.setup_log, start_of_tail, LOG_CHUNK)[0].decode(errors="replace").splitlines()
     progress["failure"] = {"step": progress["queue"][0]["name"], "message": message, "tail": lines[-TAIL_LINES:]}

@@ -1,21 +1,26 @@
-"""The applied spec, kept on the head so that any controller can go on by name."""
+"""The applied spec, kept on the head so that any control machine can go on by name."""
 
 from __future__ import annotations
 
-from typing import Any
-
-from ..base.call import Call
+from ..base.call import Call, handles
 from ..base.layout import read_json, write_json
 from ..features.outputs import declared
+from ..protocol.core import Changed, Empty
+from ..protocol.node import SPEC_READ, SPEC_WRITE, StoredSpec
 
 
-def read(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    stored: dict[str, Any] = read_json(call.layout.spec, {})
+@handles(SPEC_READ)
+def read(call: Call[Empty]) -> StoredSpec:
+    """Returns all that is stored, which is nothing before the first launch."""
+    stored: StoredSpec = read_json(call.layout.spec, {})
     return stored
 
 
-def write(call: Call[dict[str, Any]]) -> dict[str, Any]:
+@handles(SPEC_WRITE)
+def write(call: Call[StoredSpec]) -> Changed:
+    """Replaces the keys that the request has, and declares the outputs of a spec that has new ones."""
+    stored: StoredSpec = read_json(call.layout.spec, {})
     outputs = declared.of_spec(call.args.get("spec") or {})
-    if "spec" in call.args and outputs != declared.of_spec(read(call).get("spec") or {}):
+    if "spec" in call.args and outputs != declared.of_spec(stored.get("spec") or {}):
         declared.declare(call.layout, outputs)
-    return {"changed": write_json(call.layout.spec, {**read(call), **call.args})}
+    return {"changed": write_json(call.layout.spec, {**stored, **call.args})}

@@ -8,7 +8,7 @@ from typing import Any
 from ..base.errors import SkyletError
 from ..protocol.core import ErrorKind
 
-# function(call: rpc.Call) -> dict
+# Each is marked with base.call.handles.
 VERBS = {
     "autostop": "features.autostop.policy:arm",
     "configure": "verbs.configure:configure",
@@ -66,12 +66,13 @@ VERBS = {
     "token": "verbs.configure:token",
 }
 
-# function(layout, arguments) -> exit status; started with Layout.program
+# function(layout, arguments) -> exit status; started with Layout.program. Units, crontabs and the running
+# processes of earlier releases start these by name, so no name may change.
 PROGRAMS = {
     "daemon": "daemon.main:main",
     "errand": "features.outputs.worker_tasks:main",
     "execute": "host.system:execute",
-    "handover": "features.jobs.following:main",
+    "handover": "features.jobs.worker_handover:main",
     "job": "features.jobs.runner:main",
     "ray": "features.ray.launcher:main",
     "save-outputs": "features.outputs.cluster:main",
@@ -80,7 +81,7 @@ PROGRAMS = {
     "steps": "verbs.steps:work",
 }
 
-# subclasses of steps.Step
+# subclasses of steps.step.Step
 STEPS = {
     "bucket_copies": "features.files.copies:CopiesStep",
     "container": "features.docker.step:ContainerStep",
@@ -97,6 +98,7 @@ STEPS = {
 
 
 def load(table: dict[str, str], name: str) -> Any:
+    """Imports and returns an entry of one of these tables. Raises SkyletError for a name that it lacks."""
     if name not in table:
         raise SkyletError(f"this node's skylet does not know `{name}`. Launch again to upgrade it.", ErrorKind.UNKNOWN)
     module, attribute = table[name].split(":")

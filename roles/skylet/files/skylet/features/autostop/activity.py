@@ -9,13 +9,17 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...base import processes
 from ...base.config import Config
 from ...base.layout import Layout
 from ...base.loop import log
+from ...base.messages import BusyKind, RayJobCounts
 from ...host import leases
+from ...protocol.autostop import LeaseName
+from ...protocol.core import T
+from ...protocol.ray import RayState
 from ...steps.step import steps_are_running
 from ..queue.activity import busy, last_activity
 from ..ray.supervisor import Supervisor
@@ -28,36 +32,45 @@ SETUP = "setup"
 LOGIN = "an SSH login"
 TYPING = "typing in a terminal"
 PROCESS = "the process"
-LEASES = {leases.LAUNCH: "a launch", "exec": "an exec", "files": "a file sync", "submission": "a submission"}
+LEASES: dict[str, str] = {
+    LeaseName.LAUNCH: "a launch",
+    LeaseName.EXEC: "an exec",
+    LeaseName.FILES: "a file sync",
+    LeaseName.SUBMISSION: "a submission",
+}
 # Ray and the process table cost more to ask than files do.
 COSTLY_SECONDS = 5
 # How long Ray's last answer stands while it is too loaded to give another.
 RAY_SILENCE_SECONDS = 300
 
 
+class Reason(NamedTuple):
+    text: str
+    kind: BusyKind = BusyKind.OTHER
+
+
 class Activity(NamedTuple):
     busy: list[str]
     held: bool
     # Differs from the last one if something came and went between two looks.
-    traces: tuple[Any, ...]
-
-
-def may_come_from_before(reason: str) -> bool:
-    """`autostop.before` may run a driver, or have an actor or a service save itself. That is no new work."""
-    return reason.startswith((RAY_JOB, PROCESS, *ray_work.REASONS))
+    traces: tuple[object, ...]
+    kinds: frozenset[BusyKind] = frozenset()
 
 
 class Observer:
+    """Looks at the queue, the steps, the leases, Ray and the process table for signs of work."""
+
     def __init__(self, layout: Layout, config: Config, ray: Supervisor) -> None:
         self.layout, self.config, self.ray = layout, config, ray
         self._looked_at = self._ray_answered_at = -math.inf
-        self._ray_jobs = {"active": 0, "all": 0}
+        self._ray_jobs: RayJobCounts = {"active": 0, "all": 0}
         self._ray_work = ray_work.RayWork(layout, config)
         self._usage = usage.Usage()
-        self._seen_in_processes: list[str] = []
+        self._seen_in_processes: list[Reason] = []
         self._last_error = ""
 
     def look(self, policy: Policy, closely: bool = False) -> Activity:
+        """Returns the node's activity. Ray and the processes are asked only every few seconds, unless `closely`."""
         job = self._ask_queue(busy)
         if policy.idle is None:
             self._ray_work.look(has_workers=False)
@@ -68,42 +81,44 @@ class Observer:
             self._looked_at = time.monotonic()
         leased = leases.current(self.layout)
         reasons = [
-            job,
-            RAY_JOB if self._ray_jobs["active"] else None,
-            SETUP if steps_are_running(self.layout) else None,
-            *(LEASES.get(name, name) for name in leased),
+            *([Reason(job)] if job else []),
+            *([Reason(RAY_JOB, BusyKind.USER_CODE)] if self._ray_jobs["active"] else []),
+            *([Reason(SETUP, BusyKind.SETUP)] if steps_are_running(self.layout) else []),
+            *(Reason(LEASES.get(name, name)) for name in leased),
             *self._seen_in_processes,
         ]
         written = (policy_path(self.layout), leases.leases_path(self.layout), self.layout.steps / "progress.json")
         traces = (self._ask_queue(last_activity), self._ray_jobs["all"], *map(_modified, written))
-        return Activity(list(filter(None, reasons)), any(terms["hold"] for terms in leased.values()), traces)
+        held = any(terms["hold"] for terms in leased.values())
+        return Activity([each.text for each in reasons], held, traces, frozenset(each.kind for each in reasons))
 
-    def _look_at_processes(self, policy: Policy, has_job: bool) -> list[str]:
+    def _look_at_processes(self, policy: Policy, has_job: bool) -> list[Reason]:
         table = processes.read_table()
         owners = Ownership(self.layout, self.config, table)
         self._usage.read(table.values())
         # While there is a job, neither Ray's workers nor any other process can add to what is known.
-        reasons = self._ray_work.look(has_workers=not has_job and owners.has_ray_workers())
-        if not has_job and not reasons:
+        work = self._ray_work.look(has_workers=not has_job and owners.has_ray_workers())
+        if not has_job and not work:
             # Ray's workers write logs of their own all the time.
             writing = [entry for entry in self._usage.writing if not entry.name.startswith(WORKER_PREFIX)]
             at_work = [entry for entry in [*self._usage.computing, *writing] if entry.pid != os.getpid()]
             found = next((entry for entry in at_work if owners.is_users(entry, self._ray_work.helpers)), None)
-            reasons += [f"{PROCESS} {found.name} (PID {found.pid})"] if found else []
+            work += [f"{PROCESS} {found.name} (PID {found.pid})"] if found else []
+        reasons = [Reason(text, BusyKind.USER_CODE) for text in work]
         if policy.ssh and not self.config.is_local and owners.has_ssh_login():
-            return [*reasons, LOGIN]
+            return [*reasons, Reason(LOGIN)]
         is_typing = any(map(owners.counts_terminal, usage.terminals_in_use(table.values())))
-        return [*reasons, TYPING] if is_typing else reasons
+        return [*reasons, Reason(TYPING)] if is_typing else reasons
 
     def _ask_ray(self) -> None:
         if self.config.is_head:
             with suppress(OSError, KeyError):
-                self._ray_jobs, self._ray_answered_at = self.ray.ask(jobs=True)["jobs"], time.monotonic()
+                self._ray_jobs, self._ray_answered_at = self.ray.ask({"jobs": True})["jobs"], time.monotonic()
                 return
-        if self.ray.state != "running" or time.monotonic() - self._ray_answered_at > RAY_SILENCE_SECONDS:
+        if self.ray.state != RayState.RUNNING or time.monotonic() - self._ray_answered_at > RAY_SILENCE_SECONDS:
             self._ray_jobs = {**self._ray_jobs, "active": 0}
 
-    def _ask_queue(self, hook: Callable[[Layout], Any]) -> Any:
+    def _ask_queue(self, hook: Callable[[Layout], T | None]) -> T | str | None:
         """A queue that cannot be read must not keep the cluster up for ever, nor hide a job that is running."""
         try:
             return hook(self.layout)

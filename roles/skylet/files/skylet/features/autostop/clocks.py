@@ -11,18 +11,20 @@ from ...base.layout import Layout, read_json, write_json
 
 
 def uptime() -> float:
-    """Unlike the time of day it never jumps, and it goes on while a laptop sleeps."""
+    """Returns the seconds since the boot. Unlike the time of day it never jumps, and it goes on while a laptop
+    sleeps.
+    """
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def booted_at() -> float:
-    """Zero, unless the host is itself a container."""
+    """Returns the `uptime` at which this host started, which is zero unless the host is itself a container."""
     first = processes.read_entry(1)
     return first.started / os.sysconf("SC_CLK_TCK") if first else 0
 
 
 class Clocks:
-    """Times are those of `uptime`."""
+    """When the node started and since when it is idle, as values of `uptime`."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -38,6 +40,7 @@ class Clocks:
         return 0 if since is None else uptime() - since
 
     def note(self, busy: bool, was_busy: bool = False) -> None:
+        """Stops the idle clock while the node is busy, and starts it anew after any work."""
         before = self.idle_since
         if busy:
             self.idle_since = None

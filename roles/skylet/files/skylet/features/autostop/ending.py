@@ -13,6 +13,8 @@ from ...base.layout import Layout, write_json
 from ...base.loop import log
 from ...host import trees
 from ...host.runtime import Runtime
+from ...protocol.autostop import PowerOffSettings
+from ...protocol.node import HaltReason
 from .. import teardown, workspace
 from ..jobs import hooks
 from ..outputs import cluster
@@ -25,7 +27,7 @@ _FROM_INPUT = 'eval "$(cat)"'
 
 
 def prepare(layout: Layout, policy: Policy, ends_jobs: bool) -> str | None:
-    """Saves all that it can. Returns what is still only on the nodes."""
+    """Runs `before`, ends the jobs if asked to, and saves all that it can. Returns what is still only on the nodes."""
     if policy.before:
         _attempt("autostop.before", lambda: _run_before(layout, str(policy.before), policy.before_timeout))
     if ends_jobs:
@@ -45,25 +47,25 @@ def explain_stop(layout: Layout, cause: str) -> None:
 
 def finish(layout: Layout, config: Config, policy: Policy) -> None:
     """Powers off where the provider said how. Anywhere else it ends only what is ours."""
-    if not policy.power_off:
-        teardown.halt_node(layout, "autodown" if policy.down else "autostop", from_daemon=True)
-        # The local provider deletes its own folders.
+    if not (command := policy.power_off):
+        teardown.halt_node(layout, HaltReason.AUTODOWN if policy.down else HaltReason.AUTOSTOP, from_daemon=True)
+        # A node that is only a folder is deleted by its provider.
         if policy.down and not config.is_local:
             teardown.remove_node(layout)
         return
     _attempt("flushing mounted buckets", lambda: workspace.stop(layout))
     try:
         if policy.down and policy.can_keep_disk:
-            refusal = _attempt("deleting the node", lambda: _power_off(layout, policy, down=True))
+            refusal = _attempt("deleting the node", lambda: _power_off(layout, command, down=True))
             explain_stop(layout, f"this node could not delete itself: {refusal}")
-        _power_off(layout, policy, down=policy.down and not policy.can_keep_disk)
+        _power_off(layout, command, down=policy.down and not policy.can_keep_disk)
     finally:
         _attempt("mounting buckets again", lambda: workspace.restore(layout))
 
 
-def _power_off(layout: Layout, policy: Policy, down: bool) -> None:
+def _power_off(layout: Layout, command: PowerOffSettings, down: bool) -> None:
     """It either ends with the node or raises."""
-    power.power_off(layout, policy.power_off or {}, down)
+    power.power_off(layout, command, down)
     time.sleep(SHUTDOWN_SECONDS)
     raise SkyletError(f"the node is still up {SHUTDOWN_SECONDS} s after it was told to power off")
 

@@ -40,6 +40,7 @@ class Ownership:
         return any(map(self._is_ray_worker, self.table.values()))
 
     def is_users(self, entry: Entry, ray_helpers: Sequence[str]) -> bool:
+        """Says whether a process is the user's work, and not ours, Ray's own or the system's."""
         lineage = list(self._lineage(entry))
         if entry.name.startswith(_DAEMONS) or any(member.name in _MONITORS for member in lineage):
             return False
@@ -57,7 +58,7 @@ class Ownership:
         return any(map(self._is_login, self.table.values()))
 
     def counts_terminal(self, entries: Sequence[Entry]) -> bool:
-        """`entries` are the processes that have this terminal."""
+        """Says whether typing in the terminal that these processes share keeps the cluster up."""
         if self.config.is_rented or any(map(self._uses_cluster, entries)):
             return True
         # A local node is on the machine where its user works anyway.

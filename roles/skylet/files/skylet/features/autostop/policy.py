@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ...base.call import Call
+from ...base.call import Call, handles
 from ...base.config import Config, check_membership, load_config
 from ...base.errors import SkyletError
 from ...base.layout import Layout, read_json, write_json
 from ...host import service
-from ...host.service import daemon_fingerprint
+from ...protocol.autostop import (
+    AUTOSTOP,
+    AutostopRequest,
+    AutostopResult,
+    AutostopSettings,
+    AutostopState,
+    PowerOffSettings,
+)
 from ...protocol.core import ErrorKind
 from . import power
 
@@ -20,14 +27,16 @@ BEFORE_SECONDS = 300
 
 
 class Policy(NamedTuple):
+    """The stored AutostopSettings, with their defaults."""
+
     idle: float | None = None
     down: bool = False
     max_lifetime: float | None = None
     before: str | None = None
     before_timeout: float = BEFORE_SECONDS
     ssh: bool = False
-    # `stop`, `terminate` and `as_root`. None on a machine that is not ours to power off.
-    power_off: Mapping[str, Any] | None = None
+    # Without its `files`. None on a machine that is not ours to power off.
+    power_off: PowerOffSettings | None = None
 
     @property
     def enabled(self) -> bool:
@@ -35,7 +44,9 @@ class Policy(NamedTuple):
 
     @property
     def can_keep_disk(self) -> bool:
-        """Where one command does both, the provider has been told what it does, and the node has no say."""
+        """Whether the node can choose to stop. Where one command does both, the provider has been told which it
+        does.
+        """
         return not self.power_off or self.power_off["stop"] != self.power_off["terminate"]
 
 
@@ -47,7 +58,8 @@ def load_policy(layout: Layout) -> Policy:
     return _policy(read_json(policy_path(layout), {}))
 
 
-def arm(call: Call[dict[str, Any]]) -> dict[str, Any]:
+@handles(AUTOSTOP)
+def arm(call: Call[AutostopRequest]) -> AutostopResult:
     """Sets `autostop` if it is given, and answers with what the daemon then goes by."""
     layout, stated = call.layout, call.args.get("autostop")
     check_membership(layout, call.args.get("cluster"))
@@ -64,18 +76,18 @@ def arm(call: Call[dict[str, Any]]) -> dict[str, Any]:
 
     changed = store(layout, stated)
     if service.report(layout) is None:
-        service.ensure(layout, daemon_fingerprint(layout))
+        service.ensure(layout)
     take_over_from_boot_timer(layout)
-    return {"changed": changed, "autostop": service.ask(layout, "daemon", {"look_at_autostop": True})["autostop"]}
+    return {"changed": changed, "autostop": service.ask_daemon(layout, {"look_at_autostop": True})["autostop"]}
 
 
-def check(layout: Layout, config: Config, stated: Mapping[str, Any]) -> None:
-    """Nobody will be watching when the timer fires, so find out now whether it can work."""
+def check(layout: Layout, config: Config, stated: AutostopSettings) -> None:
+    """Raises SkyletError if these settings could not end this node. Nobody will be watching when the timer fires."""
     policy = _policy(stated)
     if not policy.enabled:
         return
-    if policy.power_off:
-        power.check(layout, stated["power_off"], policy.down)
+    if power_off := stated.get("power_off"):
+        power.check(layout, power_off, policy.down)
     elif "power_off" not in stated and config.is_rented:
         raise SkyletError(
             f"a role cannot arm autostop on {config.provider}, which must first be told what a power-off does. "
@@ -83,43 +95,71 @@ def check(layout: Layout, config: Config, stated: Mapping[str, Any]) -> None:
         )
 
 
-def store(layout: Layout, stated: Mapping[str, Any]) -> bool:
+def store(layout: Layout, stated: AutostopSettings) -> bool:
+    """Stores the settings and the provider's files, and says whether that is a change."""
     policy = _policy(stated)
-    files = (stated.get("power_off") or {}).get("files", {}) if policy.enabled else {}
+    power_off = stated.get("power_off")
+    files = power_off.get("files", {}) if power_off and policy.enabled else {}
     changed = power.store_files(power.folder(layout), files)
     return (policy != load_policy(layout) and write_json(policy_path(layout), policy._asdict())) or changed
 
 
 def take_over_from_boot_timer(layout: Layout) -> None:
-    """A cloud node boots with a plain timer for max_lifetime, which does nothing once this file exists."""
+    """Turns off the plain timer for max_lifetime with which a cloud node boots."""
     with suppress(FileExistsError):
         (layout.root / "armed").touch(exist_ok=False)
 
 
-def describe(policy: Policy, **live: Any) -> dict[str, Any]:
-    """The settings, with the daemon's clocks where it runs."""
-    state = {"idle_left": None, "lifetime_left": None, "busy": [], "held": False, "error": None, **live}
-    settings = {"idle": policy.idle, "down": policy.down, "max_lifetime": policy.max_lifetime}
-    return {**settings, **state, "summary": _summary(policy, state)}
+def describe(
+    policy: Policy,
+    idle_left: float | None = None,
+    lifetime_left: float | None = None,
+    busy: Sequence[str] = (),
+    held: bool = False,
+    error: str | None = None,
+) -> AutostopState:
+    """Returns the settings and a summary, with the daemon's clocks where it runs."""
+    state: AutostopState = {
+        "idle": policy.idle,
+        "down": policy.down,
+        "max_lifetime": policy.max_lifetime,
+        "idle_left": idle_left,
+        "lifetime_left": lifetime_left,
+        "busy": list(busy),
+        "held": held,
+        "error": error,
+        "summary": "",
+    }
+    return {**state, "summary": _summary(policy, state)}
 
 
-def _policy(stated: Mapping[str, Any]) -> Policy:
-    policy = Policy(**{key: value for key, value in stated.items() if key in Policy._fields and value is not None})
-    if not policy.enabled:
+def _policy(stated: AutostopSettings) -> Policy:
+    if stated.get("idle") is None and stated.get("max_lifetime") is None:
         return Policy()
-    command = policy.power_off and {key: value for key, value in policy.power_off.items() if key != "files"}
-    return policy._replace(power_off=command)
+    timeout, power_off = stated.get("before_timeout"), stated.get("power_off")
+    if power_off:
+        power_off = power_off.copy()
+        power_off.pop("files", None)
+    return Policy(
+        idle=stated.get("idle"),
+        down=bool(stated.get("down")),
+        max_lifetime=stated.get("max_lifetime"),
+        before=stated.get("before"),
+        before_timeout=BEFORE_SECONDS if timeout is None else timeout,
+        ssh=bool(stated.get("ssh")),
+        power_off=power_off,
+    )
 
 
-def _summary(policy: Policy, state: Mapping[str, Any]) -> str:
+def _summary(policy: Policy, state: AutostopState) -> str:
     if not policy.enabled:
         return "off"
     if state["held"]:
         return "held off"
     parts = []
     if policy.idle is not None:
-        counting = state["idle_left"] is not None and not state["busy"]
-        parts.append(f"in {_span(state['idle_left'])} if idle" if counting else f"after {_span(policy.idle)} idle")
+        left = None if state["busy"] else state["idle_left"]
+        parts.append(f"after {_span(policy.idle)} idle" if left is None else f"in {_span(left)} if idle")
     if policy.max_lifetime is not None:
         left = state["lifetime_left"]
         parts.append(f"after {_span(policy.max_lifetime)} up" if left is None else f"in {_span(left)} at the latest")

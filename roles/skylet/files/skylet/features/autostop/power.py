@@ -9,18 +9,18 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout, write_file
 from ...host import boot
 from ...host.system import SYSTEM_PATH
+from ...protocol.autostop import PowerOffSettings
 
 COMMAND_SECONDS = 900
 
 
 def folder(layout: Layout) -> Path:
-    """Holds the provider's private files, and is where its command starts."""
+    """Returns the folder of the provider's private files, in which its command starts."""
     return layout.root / "power-off"
 
 
@@ -39,7 +39,10 @@ def store_files(target: Path, files: Mapping[str, str]) -> bool:
     return any(changes) or any(path.suffix != ".pyc" for path in stale)
 
 
-def check(layout: Layout, power_off: Mapping[str, Any], down: bool) -> None:
+def check(layout: Layout, power_off: PowerOffSettings, down: bool) -> None:
+    """Raises SkyletError if the commands that would be needed are missing, forbidden, or fail the provider's own
+    check.
+    """
     # A node that is to delete itself stops when it cannot.
     for deletes in (True, False) if down and power_off["terminate"] != power_off["stop"] else (down,):
         _check_command(_argv(power_off, deletes), _sudo(power_off, deletes))
@@ -50,7 +53,8 @@ def check(layout: Layout, power_off: Mapping[str, Any], down: bool) -> None:
                 raise SkyletError(f"autostop cannot work from this node: {failure}")
 
 
-def power_off(layout: Layout, command: Mapping[str, Any], down: bool) -> None:
+def power_off(layout: Layout, command: PowerOffSettings, down: bool) -> None:
+    """Runs the command that stops the node, or with `down` deletes it. Raises SkyletError if it fails."""
     argv = [*_sudo(command, down), *_argv(command, down)]
     failure = _failure(argv, folder(layout) if folder(layout).is_dir() else "/", COMMAND_SECONDS)
     if failure:
@@ -67,11 +71,11 @@ def _check_command(argv: Sequence[str], sudo: Sequence[str]) -> None:
         )
 
 
-def _sudo(command: Mapping[str, Any], down: bool) -> list[str]:
+def _sudo(command: PowerOffSettings, down: bool) -> list[str]:
     return boot.sudo() if command["as_root"] and not (down and command.get("terminate_as_user")) else []
 
 
-def _argv(command: Mapping[str, Any], down: bool) -> list[str]:
+def _argv(command: PowerOffSettings, down: bool) -> list[str]:
     program, *arguments = command["terminate" if down else "stop"]
     if program == "python3":
         return [sys.executable, *arguments]  # The one on PATH may be older than 3.9.

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Mapping
-from typing import Any
 
 from ...base.config import Config
 from ...base.errors import SkyletError
 from ...base.layout import Layout
 from ...base.loop import log
+from ...base.messages import BusyKind, StopCause, TimerState, WorkerState
 from ...host import leases
+from ...protocol.autostop import AutostopState
 from ..queue import pause
 from ..ray.supervisor import Supervisor
 from . import ending
-from .activity import SETUP, Activity, Observer, may_come_from_before
+from .activity import Activity, Observer
 from .clocks import Clocks, booted_at, uptime
 from .policy import Policy, describe, load_policy
 from .workers import SILENCE_SECONDS, Workers
 
-IDLE, LIFETIME = "idle", "max_lifetime"
-# The order to stop although the policy says to delete.
-UNSAVED = "unsaved outputs"
 TICK_SECONDS = 1.0
 RETRY_SECONDS = 60
 # How long the head stays up for workers that have yet to hear its order.
@@ -34,6 +31,8 @@ BOOT_GRACE = 300
 
 
 class Timer:
+    """The daemon's duty of keeping the idle and lifetime clocks, and ending the node when one runs out."""
+
     def __init__(self, layout: Layout, config: Config, ray: Supervisor) -> None:
         self.layout, self.config = layout, config
         self.observer = Observer(layout, config, ray)
@@ -42,12 +41,12 @@ class Timer:
         self.policy = load_policy(layout)
         self.activity = Activity([], False, ())
         # Why the cluster is ending, from when there is no way back.
-        self.order: str | None = None
+        self.order: StopCause | None = None
         # Why this node is at work on ending, which may yet be called off.
-        self.ending_for: str | None = None
+        self.ending_for: StopCause | None = None
         self.error: str | None = None
         self._retry_at = 0.0
-        self._head: Mapping[str, Any] | None = None
+        self._head: AutostopState | None = None
         self._head_heard_at = uptime()
         self._heard_of_work = False
         self._grace_ends = booted_at() + BOOT_GRACE if config.is_rented else 0.0
@@ -62,6 +61,7 @@ class Timer:
         return TICK_SECONDS
 
     def observe(self, closely: bool = False) -> None:
+        """Reads the policy and the node's activity, and sets the idle clock by them."""
         with self._looking:
             self.policy = load_policy(self.layout)
             before, self.activity = self.activity, self.observer.look(self.policy, closely)
@@ -70,32 +70,34 @@ class Timer:
             self.clocks.note(bool(self._busy()), was_busy)
             if was_busy or self._busy():
                 self._grace_ends = 0.0
-            if any(reason.startswith(SETUP) for reason in self._busy()):
+            if BusyKind.SETUP in self._busy_kinds():
                 leases.renew_launch(self.layout)
             if not self.policy.enabled and not self.order:
                 self.error = None
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> AutostopState:
+        """Returns the cluster's state of autostop: on a worker, the head's, unless it has lost its head."""
         if self._head and not self._is_alone():
             return {**self._head, "error": self.error}
         errors = [*filter(None, [self.error]), *self.workers.errors()]
-        clocks = {"idle_left": self._idle_left(), "lifetime_left": self._lifetime_left()}
-        return describe(self.policy, **clocks, busy=self._busy(), held=self._is_held(), error="; ".join(errors) or None)
+        error = "; ".join(errors) or None
+        return describe(self.policy, self._idle_left(), self._lifetime_left(), self._busy(), self._is_held(), error)
 
-    def for_head(self) -> dict[str, Any]:
-        obeying = self.order is not None
+    def for_head(self) -> TimerState:
+        activity = self.activity
         return {
-            "busy": self.activity.busy,
+            "busy": activity.busy,
+            "busy_kinds": sorted(activity.kinds),
             "idle_since": self.clocks.idle_since,
-            "obeying": obeying,
+            "obeying": self.order is not None,
             "error": self.error,
         }
 
-    def hear_worker(self, beat: Mapping[str, Any]) -> None:
+    def hear_worker(self, beat: WorkerState) -> None:
         if self.workers.hear(beat):
             self._heard_of_work = True
 
-    def hear_head(self, autostop: Mapping[str, Any], order: str | None) -> None:
+    def hear_head(self, autostop: AutostopState, order: StopCause | None) -> None:
         self._head, self._head_heard_at = autostop, uptime()
         # An order stands after the head has gone, and until a head says otherwise.
         self.order = order
@@ -103,9 +105,12 @@ class Timer:
     def _busy(self) -> list[str]:
         return self.activity.busy + self.workers.busy()
 
+    def _busy_kinds(self) -> set[BusyKind]:
+        return self.workers.busy_kinds() | self.activity.kinds
+
     def _has_work(self) -> bool:
         """What the `before` command itself set going may still be seen."""
-        return any(not (self.policy.before and may_come_from_before(reason)) for reason in self._busy())
+        return any(not (self.policy.before and kind == BusyKind.USER_CODE) for kind in self._busy_kinds())
 
     def _is_held(self) -> bool:
         return self.activity.held or bool(self._head and self._head["held"] and not self._is_alone())
@@ -128,16 +133,16 @@ class Timer:
         since = booted_at() if self.config.is_rented else self.clocks.started_at
         return max(self.policy.max_lifetime - (uptime() - since), 0)
 
-    def _due(self) -> str | None:
+    def _due(self) -> StopCause | None:
         if self._is_held() or self.layout.halted.exists():
             return None
         if not self.config.is_head and (self.order or not self._is_alone()):
             return self.order
         if self._lifetime_left() == 0:
-            return LIFETIME
-        return IDLE if self._idle_left() == 0 and not self._busy() else None
+            return StopCause.LIFETIME
+        return StopCause.IDLE if self._idle_left() == 0 and not self._busy() else None
 
-    def _end(self, why: str) -> None:
+    def _end(self, why: StopCause) -> None:
         policy, self.ending_for = self.policy, why
         log(f"autostop is due ({why})")
         try:
@@ -146,7 +151,9 @@ class Timer:
                 log("autostop is called off: there is new work, or its settings changed")
                 pause.resume(self.layout)
                 return
-            ending.finish(self.layout, self.config, policy._replace(down=False) if order == UNSAVED else policy)
+            ending.finish(
+                self.layout, self.config, policy._replace(down=False) if order == StopCause.UNSAVED else policy
+            )
         except (SkyletError, OSError) as error:
             log(f"autostop failed: {error}")
             self.error, self._retry_at = str(error), uptime() + RETRY_SECONDS
@@ -155,22 +162,22 @@ class Timer:
             if self.config.is_head:
                 self.order = None
 
-    def _prepare(self, why: str, policy: Policy) -> str | None:
+    def _prepare(self, why: StopCause, policy: Policy) -> StopCause | None:
         """Saves and tells the workers. Returns the order, or None if something has happened in the meantime."""
         terms = policy if self.config.is_head else policy._replace(before=None)
-        unsaved = ending.prepare(self.layout, terms, ends_jobs=why == LIFETIME)
+        unsaved = ending.prepare(self.layout, terms, ends_jobs=why == StopCause.LIFETIME)
         self.observe(closely=True)
         has_head_again = not self.config.is_head and not self._is_alone()
-        if self.policy != policy or self._is_held() or has_head_again or (why == IDLE and self._has_work()):
+        if self.policy != policy or self._is_held() or has_head_again or (why == StopCause.IDLE and self._has_work()):
             return None
-        order = UNSAVED if unsaved and policy.down else why
-        if order == UNSAVED:
+        order = StopCause.UNSAVED if unsaved and policy.down else why
+        if order == StopCause.UNSAVED:
             ending.explain_stop(self.layout, f"outputs are not saved: {unsaved}")
         if self.config.is_head:
             self._tell_workers(order)
         return order
 
-    def _tell_workers(self, order: str) -> None:
+    def _tell_workers(self, order: StopCause) -> None:
         self.order = order
         deadline = uptime() + ORDER_SECONDS
         while self.workers.yet_to_obey() and uptime() < deadline:

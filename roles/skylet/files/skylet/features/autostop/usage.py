@@ -89,7 +89,7 @@ def _amount_written(pid: int) -> object:
 
 
 def terminals_in_use(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    """The processes of each that had input lately. Output does not count, so neither does a forgotten `top`."""
+    """Yields the processes of each terminal that had input lately. Output, as of a forgotten `top`, does not count."""
     by_terminal: dict[int, list[Entry]] = {}
     for entry in entries:
         if entry.terminal and os.major(entry.terminal) == _PTS_MAJOR:

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
+from ...base.messages import BusyKind, WorkerState
 from .clocks import uptime
 
 SILENCE_SECONDS = 20
 
 
 class Workers:
-    def __init__(self) -> None:
-        self._heard: dict[str, tuple[float, Mapping[str, Any]]] = {}
+    """The last beat of each worker. One that has been silent for SILENCE_SECONDS does not count."""
 
-    def hear(self, beat: Mapping[str, Any]) -> bool:
-        """Says whether that worker has been busy since its last beat."""
+    def __init__(self) -> None:
+        self._heard: dict[str, tuple[float, WorkerState]] = {}
+
+    def hear(self, beat: WorkerState) -> bool:
+        """Keeps a beat, and says whether that worker has been busy since its last one."""
         earlier = self._heard.get(beat["name"])
         self._heard[beat["name"]] = (uptime(), beat)
         return earlier is not None and earlier[1]["idle_since"] != beat["idle_since"]
 
-    def recent(self) -> dict[str, Mapping[str, Any]]:
+    def recent(self) -> dict[str, WorkerState]:
         heard = list(self._heard.items())
         return {name: beat for name, (at, beat) in heard if uptime() - at < SILENCE_SECONDS}
 
     def busy(self) -> list[str]:
         return [f"{reason} on {name}" for name, beat in self.recent().items() for reason in beat["busy"]]
+
+    def busy_kinds(self) -> set[BusyKind]:
+        """A worker of an earlier release does not say what kind of work it has."""
+        beats = [beat for beat in self.recent().values() if beat["busy"]]
+        return {kind for beat in beats for kind in beat.get("busy_kinds", [BusyKind.OTHER])}
 
     def errors(self) -> list[str]:
         return [f"{name}: {beat['error']}" for name, beat in self.recent().items() if beat["error"]]

@@ -4,34 +4,33 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any
 
-from ...base.call import Call
+from ...base.call import Call, handles
 from ...base.errors import SkyletError
 from ...base.layout import Layout, read_json
+from ...base.messages import LiveNode
 from ...host import node
 from ...protocol.core import ErrorKind
+from ...protocol.jobs import (
+    JOB_CANCEL,
+    JOB_LIST,
+    JOB_SUBMIT,
+    JobCancelRequest,
+    JobCancelResult,
+    JobListRequest,
+    JobListResult,
+    JobStatus,
+    JobSubmitRequest,
+    JobSubmitResult,
+)
 from ..queue.control import DEFAULT_GRACE, Ending, has_runner
-from ..queue.records import Outcome, Queue, open_queue
+from ..queue.records import JobRequest, Outcome, Queue, open_queue
 from . import handover, submissions
 
-REQUEST_DEFAULTS: dict[str, Any] = {
-    "env": {},
-    "nodes": 1,
-    "cpus": 0,
-    "gpus": 0,
-    "timeout": None,
-    "compat": None,
-    "outputs": [],
-    # Whether the controller opened a submission under the job's key, the digests that it claims, and muster_force=busy.
-    "submission": False,
-    "files": {},
-    "hurry": False,
-}
 
-
-def submit(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """Queue `run` unless a job with this `key` exists, and start it if it may."""
+@handles(JOB_SUBMIT)
+def submit(call: Call[JobSubmitRequest]) -> JobSubmitResult:
+    """Queues a job unless one has this `key`, and starts it if it may. Raises SkyletError if it could never start."""
     from .scheduler import schedule
 
     layout, key = call.layout, call.args["key"]
@@ -52,28 +51,42 @@ def submit(call: Call[dict[str, Any]]) -> dict[str, Any]:
             schedule(layout, queue)
         except OSError as error:
             # A job whose submission is reported as failed must not run when the disk has room again.
-            if (job := queue.by_key(key)) and job.status == "pending" and not has_runner(layout, job.id):
-                queue.finish(job.id, Outcome("failed", reason=f"it could not be started: {error}"), time.time())
+            if (job := queue.by_key(key)) and job.status == JobStatus.PENDING and not has_runner(layout, job.id):
+                queue.finish(job.id, Outcome(JobStatus.FAILED, reason=f"it could not be started: {error}"), time.time())
                 raise
         job = queue.by_key(key)
-    return {"job": job and job.describe(), "created": created}
+    return {"job": job.describe() if job else None, "created": created}
 
 
-def _checked_request(layout: Layout, args: dict[str, Any]) -> dict[str, Any]:
+def _checked_request(layout: Layout, args: JobSubmitRequest) -> JobRequest:
     head = _require_head(layout)
     if layout.halted.exists():
         raise SkyletError(f"the cluster {head.cluster} is stopped. Start it first.", ErrorKind.HALTED)
-    request = {"run": args["run"], **{name: args.get(name) or default for name, default in REQUEST_DEFAULTS.items()}}
-    if request["nodes"] == "all":
-        request["nodes"] = len(head.cluster_nodes)
+    nodes = args.get("nodes") or 1
+    request: JobRequest = {
+        "run": args["run"],
+        "env": args.get("env") or {},
+        "nodes": len(head.cluster_nodes) if nodes == "all" else nodes,
+        "cpus": args.get("cpus") or 0,
+        "gpus": args.get("gpus") or 0,
+        "timeout": args.get("timeout") or None,
+        "compat": args.get("compat") or None,
+        "outputs": args.get("outputs") or [],
+        "submission": bool(args.get("submission")),
+        "files": args.get("files") or {},
+        "hurry": bool(args.get("hurry")),
+    }
     problem = why_unfit(request, head, read_json(layout.ray_nodes, []))
     if problem:
         raise SkyletError(f"the job can never start: {problem}. Ask for less in `job`, or add nodes.", ErrorKind.UNFIT)
     return request
 
 
-def why_unfit(request: dict[str, Any], head: node.Facts, reported: list[dict[str, Any]]) -> str | None:
-    """`reported` is what Ray said of the nodes at the last launch. One that it did not mention may fit."""
+def why_unfit(request: JobRequest, head: node.Facts, reported: list[LiveNode]) -> str | None:
+    """Returns why the cluster can never run this job, or None.
+
+    `reported` is what Ray said of the nodes at the last launch. One that it did not mention may fit.
+    """
     count, cpus, gpus = request["nodes"], request["cpus"], request["gpus"]
     if count > len(head.cluster_nodes):
         return f"it asks for {count} nodes, and the cluster has {len(head.cluster_nodes)}"
@@ -94,25 +107,28 @@ def _require_head(layout: Layout) -> node.Facts:
     return facts
 
 
-def list_jobs(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """The job `id` or `key`, or else the newest `limit` and every unfinished one."""
+@handles(JOB_LIST)
+def list_jobs(call: Call[JobListRequest]) -> JobListResult:
+    """Returns the job `id` or `key`, or else the newest `limit` and every unfinished one."""
     _require_head(call.layout)
     with open_queue(call.layout) as queue:
         if call.args.get("id") is not None:
             jobs = [queue.get(call.args["id"])]
-        elif call.args.get("key") is not None:
-            jobs = list(filter(None, [queue.by_key(call.args["key"])]))
+        elif (key := call.args.get("key")) is not None:
+            jobs = list(filter(None, [queue.by_key(key)]))
         else:
             jobs = queue.recent(call.args.get("limit"))
     return {"jobs": [job.describe() for job in jobs]}
 
 
-def cancel(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """End `ids`, or every unfinished job; wait up to `wait` seconds for them. Returns those that were unfinished."""
+@handles(JOB_CANCEL)
+def cancel(call: Call[JobCancelRequest]) -> JobCancelResult:
+    """Ends the jobs `ids`, or every unfinished one, and waits up to `wait` seconds for them."""
     layout, args = call.layout, call.args
     _require_head(layout)
     with open_queue(layout) as queue:
-        chosen = queue.unfinished() if args.get("ids") is None else [queue.get(job_id) for job_id in args["ids"]]
+        named = args.get("ids")
+        chosen = queue.unfinished() if named is None else [queue.get(job_id) for job_id in named]
         ids = [job.id for job in chosen if not job.finished]
         if ids and not args.get("check"):
             ending = Ending(reason=args.get("reason"), grace=args.get("grace", DEFAULT_GRACE))
@@ -121,6 +137,7 @@ def cancel(call: Call[dict[str, Any]]) -> dict[str, Any]:
 
 
 def end_and_wait(layout: Layout, queue: Queue, ids: list[int], ending: Ending, seconds: float) -> None:
+    """Asks jobs to end, and returns when their runners are gone or after that many seconds."""
     from .scheduler import end_jobs
 
     deadline = time.monotonic() + seconds

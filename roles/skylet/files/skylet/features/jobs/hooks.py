@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from ...base.call import Call
+from ...base.call import Call, handles
 from ...base.errors import SkyletError
 from ...base.layout import Layout
 from ...host import node
 from ...host.runtime import Runtime
+from ...protocol.core import Empty
+from ...protocol.jobs import JOBS_END, JOBS_RESUME
 from ..outputs import declared, worker_tasks
 from ..queue import logs, pause
 from ..queue.activity import scheduling
@@ -21,14 +24,29 @@ from ..queue.records import database_path, job_folder, jobs_folder, open_queue
 from . import calls, notices, scheduler
 
 # After a boot, pending jobs wait this long for the container, the mounts and Ray, and then start without Ray.
-BOOT_PATIENCE = 120.0
+BOOT_WAIT_SECONDS = 120.0
 STOPPED = "the cluster was stopped"
 
 _daemon_began = time.monotonic()
 _notice_watcher: threading.Thread | None = None
 
 
+class WorkerNews(TypedDict, total=False):
+    """A worker's part of the heartbeat. It is empty if the worker could not gather it."""
+
+    answers: Mapping[str, Any]
+    noticed: str | None  # its instance's ID, once that has a spot notice
+
+
+class HeadNews(TypedDict, total=False):
+    """The head's part of the heartbeat. It is empty if the head could not gather it."""
+
+    questions: Mapping[str, Any]
+    outputs: Sequence[declared.Output]
+
+
 def tick(layout: Layout, may_start: bool) -> None:
+    """Records lost jobs, starts pending ones if it may, and has a spot node watch for its notice."""
     _watch_for_notices(layout)
     if not database_path(layout).exists():
         return
@@ -38,7 +56,7 @@ def tick(layout: Layout, may_start: bool) -> None:
 
 
 def _is_booting(layout: Layout) -> bool:
-    if time.monotonic() > _daemon_began + BOOT_PATIENCE:
+    if time.monotonic() > _daemon_began + BOOT_WAIT_SECONDS:
         return False
     address = node.ray_address(layout)
     return address is not None and not node.ray_listens(address)
@@ -52,7 +70,7 @@ def _watch_for_notices(layout: Layout) -> None:
 
 
 def prepare_for_ranks(layout: Layout) -> None:
-    """Before Ray starts, and when the secrets change: in a container, ranks may be another user."""
+    """Lets ranks use their folder and the secrets: in a container they may be another user."""
     folder = jobs_folder(layout) / "ranks"
     folder.mkdir(parents=True, exist_ok=True)
     runtime = Runtime(layout)
@@ -61,7 +79,7 @@ def prepare_for_ranks(layout: Layout) -> None:
 
 
 def end_all(layout: Layout) -> None:
-    """End what is running. What is pending stays, for the next start."""
+    """Ends the running jobs and waits for them. Pending ones stay, for the next start."""
     with suppress(SkyletError, OSError), open_queue(layout) as queue:
         ids = [job.id for job in queue.unfinished()]
         if ids:
@@ -69,38 +87,45 @@ def end_all(layout: Layout) -> None:
             calls.end_and_wait(layout, queue, ids, Ending(reason=STOPPED, keep_pending=True), DEFAULT_GRACE + 60)
 
 
-def end_for_stop(call: Call[dict[str, Any]]) -> dict[str, Any]:
+@handles(JOBS_END)
+def end_for_stop(call: Call[Empty]) -> Empty:
+    """Ends the running jobs before their outputs are saved."""
     end_all(call.layout)
     return {}
 
 
-def resume_pending(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """For a stop that was called off."""
+@handles(JOBS_RESUME)
+def resume_pending(call: Call[Empty]) -> Empty:
+    """Lets pending jobs start again, after a stop that was called off."""
     pause.resume(call.layout)
     return {}
 
 
 def note_in_newest_log(layout: Layout, message: str) -> None:
-    """That is where `logs` looks first."""
+    """Adds a line to the newest job's log, which is where `logs` looks first."""
     with suppress(SkyletError, OSError), open_queue(layout) as queue:
         logs.note(job_folder(layout, queue.get(None).id), message)
 
 
-def for_head(layout: Layout) -> dict[str, Any]:
+def for_head(layout: Layout) -> WorkerNews:
+    """On a worker: returns what its next beat carries."""
     own = notices.read(layout).get(node.describe(layout).name)
-    return {"answers": worker_tasks.answers(layout), "noticed": own and own["instance"]}
+    return {"answers": worker_tasks.answers(layout), "noticed": own["instance"] if own else None}
 
 
-def from_worker(layout: Layout, node_name: str, data: dict[str, Any]) -> None:
-    if data.get("noticed"):
-        notices.record(layout, node_name, data["noticed"])
+def from_worker(layout: Layout, node_name: str, data: WorkerNews) -> None:
+    """On the head: takes in what a worker's beat carried."""
+    if instance := data.get("noticed"):
+        notices.record(layout, node_name, instance)
     worker_tasks.hear(layout, node_name, data.get("answers", {}))
 
 
-def for_workers(layout: Layout) -> dict[str, Any]:
+def for_workers(layout: Layout) -> HeadNews:
+    """On the head: returns what its answer to a beat carries."""
     return {"questions": worker_tasks.open_questions(layout), "outputs": declared.load(layout)}
 
 
-def from_head(layout: Layout, data: dict[str, Any]) -> None:
+def from_head(layout: Layout, data: HeadNews) -> None:
+    """On a worker: acts on the head's answer."""
     worker_tasks.take_up(layout, data.get("questions", {}))
     declared.copy_from_head(layout, data.get("outputs", []))

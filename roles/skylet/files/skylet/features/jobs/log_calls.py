@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import Any
 
 from ...base import logfile
-from ...base.call import Call
+from ...base.call import Call, handles
 from ...base.errors import SkyletError
 from ...base.layout import Layout
 from ...protocol.core import ErrorKind
+from ...protocol.jobs import JOB_LOG, JobLogRequest, JobLogResult, JobStatus
 from ..queue import logs
 from ..queue.control import has_runner
 from ..queue.records import Job, Queue, job_folder, open_queue
@@ -21,16 +21,19 @@ LOG_CHUNK = 4 << 20
 LINGER = 0.25
 
 
-def read_log(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """The job, and its log from `offset` or the last `tail` lines. Waits up to `wait` seconds for either to change."""
+@handles(JOB_LOG)
+def read_log(call: Call[JobLogRequest]) -> JobLogResult:
+    """Sends a job's log from `offset`, or its last `tail` lines. Waits up to `wait` seconds for more, or for a
+    change.
+    """
     layout, args = call.layout, call.args
     with open_queue(layout) as queue:
         job = queue.get(args.get("id"))
         offset = args.get("offset") or 0
         path = _log_of(layout, job, args.get("node"))
-        if args.get("tail") is not None and path:
-            offset = logfile.start_of_tail(path, args["tail"])
-        job = _await_news(layout, queue, job, args, offset)
+        if (tail := args.get("tail")) is not None and path:
+            offset = logfile.start_of_tail(path, tail)
+        job = _await_change(layout, queue, job, args, offset)
     # The job is read first, so once it is finished nothing more can follow these bytes.
     path = _log_of(layout, job, args.get("node"))
     call.reply_payload, offset = logfile.read(path, offset, args.get("size", LOG_CHUNK)) if path else (b"", offset)
@@ -43,7 +46,7 @@ def read_log(call: Call[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _await_news(layout: Layout, queue: Queue, job: Job, args: dict[str, Any], offset: int) -> Job:
+def _await_change(layout: Layout, queue: Queue, job: Job, args: JobLogRequest, offset: int) -> Job:
     deadline, pause, reason = time.monotonic() + args.get("wait", 0), 0.01, job.reason
     while not job.finished and time.monotonic() < deadline:
         path = _log_of(layout, job, args.get("node"))
@@ -64,7 +67,7 @@ def _attended(layout: Layout, queue: Queue, job_id: int) -> Job:
     if not job.finished and job.runners and not has_runner(layout, job_id):
         from .scheduler import schedule
 
-        schedule(layout, queue, may_start=job.status == "pending")
+        schedule(layout, queue, may_start=job.status == JobStatus.PENDING)
         return queue.get(job_id)
     return job
 

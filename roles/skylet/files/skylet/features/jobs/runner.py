@@ -11,102 +11,103 @@ from ...base.errors import SkyletError
 from ...base.layout import Layout
 from ...host import node
 from ...host.runtime import Runtime
+from ...jobs.messages import SuperviseRequest
+from ...protocol.jobs import JobStatus
 from ..queue import logs
 from ..queue.control import DEFAULT_GRACE
 from ..queue.records import Outcome, open_queue
 from . import handover, submissions, variables
+from .job_run import JobRun
 from .scheduler import schedule, scheduler_lock
-from .watch import Watch
 
-RECORD_PATIENCE = 120.0
-ACTOR_PATIENCE = 60.0
+RECORD_SECONDS = 120.0
+END_ACTORS_SECONDS = 60.0
 
 
 def main(layout: Layout, arguments: list[str]) -> None:
+    """Runs the pending job with this ID, saves its outputs, records how it ended and starts the next."""
     with open_queue(layout) as queue:
-        watch = Watch(layout, queue, queue.get(int(arguments[0])))
-        if watch.job.status != "pending":
+        run = JobRun(layout, queue, queue.get(int(arguments[0])))
+        if run.job.status != JobStatus.PENDING:
             return
-        outcome = _run(watch)
+        outcome = _run(run)
         ended = time.time()
-        if watch.ending and watch.ending.keep_pending and not watch.began:
-            queue.count_runners(watch.job.id, 0)
+        if run.ending and run.ending.keep_pending and not run.began:
+            queue.count_runners(run.job.id, 0)
             return
         if outcome.reason:
-            logs.note(watch.folder, f"job {watch.job.id} {outcome.status}: {outcome.reason}")
-        if watch.began:
-            _tidy_up(watch)
-        if watch.job.request.get("submission"):
-            submissions.close(layout, [watch.job.key])
-        _record(watch, outcome, ended)
-        if not (watch.ending and watch.ending.keep_pending):
+            logs.note(run.folder, f"job {run.job.id} {outcome.status}: {outcome.reason}")
+        if run.began:
+            _tidy_up(run)
+        if run.job.request.get("submission"):
+            submissions.close(layout, [run.job.key])
+        _record(run, outcome, ended)
+        if not (run.ending and run.ending.keep_pending):
             schedule(layout, queue)
 
 
-def _run(watch: Watch) -> Outcome:
+def _run(run: JobRun) -> Outcome:
     try:
-        if watch.job.request.get("submission") and not submissions.load(watch.layout, watch.job.key):
-            raise SkyletError("its files and secrets are gone from the head. Submit it again")
-        if watch.job.is_placed:
+        if run.job.request.get("submission") and not submissions.load(run.layout, run.job.key):
+            raise SkyletError(submissions.GONE)
+        if run.job.is_placed:
             from .placed import run_placed
 
-            return run_placed(watch)
-        return _run_on_head(watch)
+            return run_placed(run)
+        return _run_on_head(run)
     except (OSError, SkyletError) as error:
-        return Outcome("failed", reason=f"it could not be run: {error}")
+        return Outcome(JobStatus.FAILED, reason=f"it could not be run: {error}")
 
 
-def _run_on_head(watch: Watch) -> Outcome:
-    head = node.describe(watch.layout)
-    script = watch.folder / "run.sh"
-    script.write_text(watch.job.request["run"], encoding="utf-8")
-    request = {
-        "argv": Runtime(watch.layout).script(script),
-        "tree": watch.layout.tree(f"job/{watch.job.id}"),
+def _run_on_head(run: JobRun) -> Outcome:
+    head = node.describe(run.layout)
+    script = run.folder / "run.sh"
+    script.write_text(run.job.request["run"], encoding="utf-8")
+    request: SuperviseRequest = {
+        "argv": Runtime(run.layout).script(script),
+        "tree": run.layout.tree(f"job/{run.job.id}"),
         "env": {},
-        "recipe": variables.for_rank(
-            watch.job, variables.recipe(watch.layout, watch.job, head), [head.ip], 0, head.gpus
-        ),
+        "recipe": variables.for_rank(run.job, variables.recipe(run.layout, run.job, head), [head.ip], 0, head.gpus),
         "grace": DEFAULT_GRACE,
     }
-    if not handover.begin_on_own_files(watch, [head.name]):
-        return watch.outcome(None)
-    command = node.plain_program(watch.layout, "supervise")
-    log = logs.log_path(watch.folder)
-    return watch.outcome(watch.run(command, request, lambda data: logs.append(log, data)))
+    if not handover.begin_on_own_files(run, [head.name]):
+        return run.outcome(None)
+    command = node.plain_program(run.layout, "supervise")
+    log = logs.log_path(run.folder)
+    return run.outcome(run.execute(command, request, lambda data: logs.append(log, data)))
 
 
-def _tidy_up(watch: Watch) -> None:
+def _tidy_up(run: JobRun) -> None:
     # When the cluster is halting, Ray ends with it.
-    if watch.ending and not watch.ending.keep_pending:
-        _end_actors(watch)
-    if watch.job.request["outputs"]:
+    if run.ending and not run.ending.keep_pending:
+        _end_actors(run)
+    if run.job.request["outputs"]:
         from ..outputs.cluster import save_job_outputs
 
         with suppress(SkyletError):
-            save_job_outputs(watch.layout, watch.queue, watch.job)
+            save_job_outputs(run.layout, run.queue, run.job)
 
 
-def _end_actors(watch: Watch) -> None:
+def _end_actors(run: JobRun) -> None:
     """Ordinary actors end with their driver; detached ones have to be found."""
-    address = node.ray_address(watch.layout)
+    address = node.ray_address(run.layout)
     if not node.ray_listens(address):
         return
-    request = json.dumps({"address": address, "metadata": variables.ray_metadata(watch.job)}).encode()
+    request = json.dumps({"address": address, "metadata": variables.ray_metadata(run.job)}).encode()
     try:
-        argv, env, cwd = node.ray_program(watch.layout, "end_actors")
-        subprocess.run(argv, env=env, cwd=cwd, input=request, timeout=ACTOR_PATIENCE, check=True)
+        argv, env, cwd = node.ray_program(run.layout, "end_actors")
+        subprocess.run(argv, env=env, cwd=cwd, input=request, timeout=END_ACTORS_SECONDS, check=True)
     except (OSError, SkyletError, subprocess.SubprocessError):
-        logs.note(watch.folder, f"could not look for detached Ray actors. See {watch.folder}/runner.log on the head.")
+        logs.note(run.folder, f"could not look for detached Ray actors. See {run.folder}/runner.log on the head.")
 
 
-def _record(watch: Watch, outcome: Outcome, ended: float) -> None:
+def _record(run: JobRun, outcome: Outcome, ended: float) -> None:
     """A disk that the job filled may have room again in a moment."""
-    deadline = time.monotonic() + RECORD_PATIENCE
+    deadline = time.monotonic() + RECORD_SECONDS
     while True:
         try:
-            with scheduler_lock(watch.layout), open_queue(watch.layout) as queue:
-                queue.finish(watch.job.id, outcome, ended)
+            with scheduler_lock(run.layout), open_queue(run.layout) as queue:
+                queue.finish(run.job.id, outcome, ended)
             return
         except SkyletError:
             if time.monotonic() > deadline:

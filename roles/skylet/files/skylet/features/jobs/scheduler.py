@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, suppress
 
 from ...base.layout import Layout, locked
 from ...host import node
+from ...protocol.jobs import JobStatus
 from ...steps.step import steps_are_running
 from ..queue import control
 from ..queue.control import Ending
@@ -28,26 +29,32 @@ def scheduler_lock(layout: Layout) -> AbstractContextManager[int]:
 
 
 def schedule(layout: Layout, queue: Queue, may_start: bool = True) -> None:
+    """Records the running jobs that have lost their runner, and starts a runner for each pending job that may have
+    one.
+    """
     _children[:] = [child for child in _children if child.poll() is None]
     with scheduler_lock(layout):
-        attended, waiting = [], []
+        with_runner, waiting = [], []
         for job in queue.unfinished():
             if control.has_runner(layout, job.id):
-                attended.append(job)
-            elif job.status == "running":
-                queue.finish(job.id, Outcome("lost", reason=LOST), _last_sign_of_life(layout, job))
+                with_runner.append(job)
+            elif job.status == JobStatus.RUNNING:
+                queue.finish(job.id, Outcome(JobStatus.LOST, reason=LOST), _last_sign_of_life(layout, job))
             else:
                 waiting.append(job)
         if waiting and may_start and _takes_jobs(layout):
-            for job in choose(attended, waiting, node.describe(layout).cpus):
+            for job in choose(with_runner, waiting, node.describe(layout).cpus):
                 _start_runner(layout, queue, job)
     submissions.prune(layout, queue)
 
 
-def choose(attended: Sequence[Job], waiting: Iterable[Job], slots: int) -> list[Job]:
-    """Jobs that reserve nothing share the slots. Ray gets one job at a time to place, so none overtakes another."""
-    free = slots - sum(not job.reserves for job in attended)
-    ray_is_free = not any(job.is_placed and job.status == "pending" for job in attended)
+def choose(with_runner: Sequence[Job], waiting: Iterable[Job], slots: int) -> list[Job]:
+    """Returns the waiting jobs that may start.
+
+    Jobs that reserve nothing share the slots. Ray gets one job at a time to place, so none overtakes another.
+    """
+    free = slots - sum(not job.reserves for job in with_runner)
+    ray_is_free = not any(job.is_placed and job.status == JobStatus.PENDING for job in with_runner)
     chosen = []
     for job in waiting:
         if (job.reserves or free > 0) and (ray_is_free or not job.is_placed):
@@ -59,13 +66,13 @@ def choose(attended: Sequence[Job], waiting: Iterable[Job], slots: int) -> list[
 
 
 def end_jobs(layout: Layout, queue: Queue, job_ids: Iterable[int], ending: Ending) -> None:
-    """Ask, without waiting."""
+    """Asks jobs to end, without waiting. One that has no runner is ended here."""
     with scheduler_lock(layout):
         for job in map(queue.get, job_ids):
             if job.finished or control.ask_to_end(layout, job.id, ending):
                 continue
-            if job.status == "running":
-                queue.finish(job.id, Outcome("lost", reason=LOST), _last_sign_of_life(layout, job))
+            if job.status == JobStatus.RUNNING:
+                queue.finish(job.id, Outcome(JobStatus.LOST, reason=LOST), _last_sign_of_life(layout, job))
             elif not ending.keep_pending:
                 queue.finish(job.id, Outcome(ending.status, reason=ending.reason), time.time())
     submissions.prune(layout, queue)
@@ -75,7 +82,7 @@ def _start_runner(layout: Layout, queue: Queue, job: Job) -> None:
     log_path = job_folder(layout, job.id) / "runner.log"
     if job.runners >= MAX_RUNNERS:
         reason = f"its runner ended {job.runners} times before the job began. See {log_path} on the head."
-        queue.finish(job.id, Outcome("failed", reason=reason), time.time())
+        queue.finish(job.id, Outcome(JobStatus.FAILED, reason=reason), time.time())
         return
     pipe = control.create(layout, job.id)
     try:

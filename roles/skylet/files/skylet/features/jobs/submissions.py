@@ -1,6 +1,6 @@
 """What each node keeps for one job, from before it is queued until it ends: its secrets, and a claim on its files.
 
-The controller opens a submission on every node, the head first. The head closes it, and the workers follow.
+The control machine opens a submission on every node, the head first. The head closes it, and the workers follow.
 """
 
 from __future__ import annotations
@@ -11,19 +11,33 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from ...base.call import Call
+from ...base.call import Call, handles
 from ...base.errors import SkyletError
 from ...base.layout import Layout, locked, read_json, write_json
 from ...host import leases, node
 from ...host.runtime import Runtime
+from ...jobs.messages import StoredSubmission
+from ...protocol.core import Empty
+from ...protocol.jobs import (
+    LAUNCH_BEGIN,
+    SUBMISSION_CLOSE,
+    SUBMISSION_OPEN,
+    SUBMISSION_READ,
+    LaunchBeginRequest,
+    LaunchBeginResult,
+    SubmissionInputs,
+    SubmissionKey,
+    SubmissionOpenRequest,
+    SubmissionOpenResult,
+)
 from ..files import sync
 from ..files.stage import ABANDONED_AFTER, submissions_folder
 from ..queue.records import Queue, jobs_folder, open_queue
 from . import handover
 
 LEASE_SECONDS = 600
+GONE = "its files and secrets are gone from the head. Submit it again"
 
 
 def folder_of(layout: Layout, key: str) -> Path:
@@ -32,20 +46,23 @@ def folder_of(layout: Layout, key: str) -> Path:
     return submissions_folder(layout) / key
 
 
-def open_submission(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """Stores `secrets`, and claims those of `files` (digests by target) that are in place. The rest are `stale`.
+@handles(SUBMISSION_OPEN)
+def open_submission(call: Call[SubmissionOpenRequest]) -> SubmissionOpenResult:
+    """Stores a job's secrets, and claims those of its files that are in place. The rest are `stale`.
 
-    `inherit` names the secrets that keep the cluster's value, and None means all. `path` is the job's own PATH.
-    Calling it again shows that the controller is still at work.
+    Calling it again shows that the control machine is still at work. The head raises SkyletError for an inherited
+    secret that the cluster lacks.
     """
     layout, args = call.layout, call.args
-    reply = _open_on_head(layout, args) if node.describe(layout).is_head else {}
+    reply: SubmissionOpenResult = {"stale": [], "is_empty": False}
+    if node.describe(layout).is_head:
+        reply["state"], reply["running"] = _open_on_head(layout, args)
     folder, runtime, shared = folder_of(layout, args["key"]), Runtime(layout), read_json(layout.secrets, {})
     inherited = (
         shared if args["inherit"] is None else {name: shared[name] for name in args["inherit"] if name in shared}
     )
     secrets = {**inherited, **args["secrets"]}
-    stored = {
+    stored: StoredSubmission = {
         "secrets": secrets,
         # No other value may stand in for these once the job has ended.
         "own": [name for name, value in secrets.items() if shared.get(name) != value],
@@ -62,27 +79,31 @@ def open_submission(call: Call[dict[str, Any]]) -> dict[str, Any]:
     return {**reply, "stale": stale, "is_empty": not (secrets or args["path"] or args["files"])}
 
 
-def _open_on_head(layout: Layout, args: dict[str, Any]) -> dict[str, Any]:
+def _open_on_head(layout: Layout, args: SubmissionOpenRequest) -> tuple[str | None, list[int]]:
     if missing := sorted(set(args["inherit"] or ()) - set(read_json(layout.secrets, {}))):
         raise SkyletError(
             f"the secret {', '.join(missing)} has no value, here or on the cluster. Export it before the command, or "
             "pass it in the mapping muster_secrets."
         )
-    if args.get("lease"):
-        leases.take(layout, args["lease"], LEASE_SECONDS)
+    if lease := args.get("lease"):
+        leases.take(layout, lease, LEASE_SECONDS)
     with open_queue(layout, create=True) as queue:
         state = handover.state_for(layout, args["launch"], args["files"])
-        return {"state": state, "running": handover.disturbed_by(layout, queue, args["files"])}
+        return state, handover.disturbed_by(layout, queue, args["files"])
 
 
-def read_submission(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """The arguments with which to open it on a node that joins later. Empty once it is closed."""
+@handles(SUBMISSION_READ)
+def read_submission(call: Call[SubmissionKey]) -> SubmissionInputs:
+    """Returns what opens this submission on a node that joins later."""
     stored = load(call.layout, call.args["key"])
-    return stored and {**{name: stored[name] for name in ("secrets", "path", "files")}, "inherit": []}
+    if not stored:
+        return {}
+    return {"secrets": stored["secrets"], "path": stored["path"], "files": stored["files"], "inherit": []}
 
 
-def close_submission(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """For a controller that gives up. If its job was queued after all, the submission is the job's."""
+@handles(SUBMISSION_CLOSE)
+def close_submission(call: Call[SubmissionKey]) -> Empty:
+    """Closes the submission of a command that gives up, unless its job was queued after all."""
     with open_queue(call.layout) as queue:
         if not queue.by_key(call.args["key"]):
             close(call.layout, [call.args["key"]])
@@ -90,17 +111,19 @@ def close_submission(call: Call[dict[str, Any]]) -> dict[str, Any]:
     return {}
 
 
-def begin_launch(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """Before a launch changes the nodes. With `wait`, it must ask again."""
+@handles(LAUNCH_BEGIN)
+def begin_launch(call: Call[LaunchBeginRequest]) -> LaunchBeginResult:
+    """Tells a launch whether it may change the nodes' files now."""
     layout = call.layout
     variable_names(layout)
     with open_queue(layout) as queue:
-        reply = handover.give_to_launch(layout, queue, call.args["launch"], call.args["files"], call.args["hurry"])
-        return {**reply, "has_jobs": bool(queue.unfinished()), "submissions": keys(layout)}
+        turn = handover.give_to_launch(layout, queue, call.args["launch"], call.args["files"], call.args["hurry"])
+        reply: LaunchBeginResult = {"has_jobs": bool(queue.unfinished()), "submissions": keys(layout)}
+    return {**reply, "wait": turn.wait} if turn.wait else {**reply, "running": turn.running}
 
 
 def variable_names(layout: Layout) -> list[str]:
-    """Every name that the cluster's `env` and secrets have had. A Ray that is running may still have any of them."""
+    """Returns every name that the cluster's `env` and secrets have had. A running Ray may still have any of them."""
     path = jobs_folder(layout) / "variable-names.json"
     with locked(path.with_suffix(".lock")):
         names = sorted({*read_json(path, []), *Runtime(layout).variables()})
@@ -109,16 +132,19 @@ def variable_names(layout: Layout) -> list[str]:
     return names
 
 
-def load(layout: Layout, key: str) -> dict[str, Any]:
-    return dict(read_json(folder_of(layout, key) / "submission.json", {}))
+def load(layout: Layout, key: str) -> StoredSubmission | None:
+    """Returns a submission, or None once it is closed."""
+    stored: StoredSubmission | None = read_json(folder_of(layout, key) / "submission.json")
+    return stored
 
 
 def keys(layout: Layout) -> list[str]:
+    """Names the open submissions."""
     return sorted(path.name for path in submissions_folder(layout).glob("*"))
 
 
 def close(layout: Layout, ended: Iterable[str]) -> None:
-    """Their staged files go with the next sweep."""
+    """Deletes submissions. Their staged files go with the next sweep."""
     for key in ended:
         shutil.rmtree(folder_of(layout, key), ignore_errors=True)
 

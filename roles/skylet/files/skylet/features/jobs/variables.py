@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+from ...base.errors import SkyletError
 from ...base.layout import Layout, read_json
 from ...host.node import Facts
 from ...jobs import environment
+from ...jobs.messages import Recipe
 from ..queue.records import Job
 from . import submissions
 
@@ -18,20 +19,22 @@ _NOT_THROUGH_RAY = ("PATH", "BASH_ENV", "SHLVL")
 
 
 def ray_metadata(job: Job) -> dict[str, str]:
-    """The mark on every Ray driver of a job, by which its actors are found."""
+    """Returns the mark on every Ray driver of a job, by which its actors are found."""
     return {"muster_job": f"{job.id}-{job.submitted}"}
 
 
 def run_id(job: Job) -> str:
-    """Unique everywhere and for good. Tasks name their checkpoints after it, so a managed job's attempts share one."""
+    """Returns an ID that is unique everywhere and for good. A managed job's attempts share one, for their
+    checkpoints.
+    """
     env = job.request["env"]
     if managed := env.get("MUSTER_MANAGED_JOB_ID"):
         return str(env.get("MUSTER_RUN_ID") or managed)
     return str(job.request.get("run_id") or hashlib.sha256(f"{job.key} {job.submitted}".encode()).hexdigest()[:32])
 
 
-def recipe(layout: Layout, job: Job, head: Facts) -> dict[str, Any]:
-    """For environment.changes, with what is the same on every node."""
+def recipe(layout: Layout, job: Job, head: Facts) -> Recipe:
+    """Returns the part of a job's environment that is the same on every node. Raises SkyletError."""
     ours = {
         "MUSTER_HEAD_IP": head.ip,
         "MUSTER_JOB_ID": str(job.id),
@@ -40,7 +43,8 @@ def recipe(layout: Layout, job: Job, head: Facts) -> dict[str, Any]:
     }
     env, key = dict(job.request["env"]), job.key if job.request.get("submission") else None
     if key:
-        stored = submissions.load(layout, key)
+        if not (stored := submissions.load(layout, key)):
+            raise SkyletError(submissions.GONE)
         secrets, own = list(stored["secrets"]), stored["own"]
         env.pop("PATH", None)
     else:
@@ -60,8 +64,8 @@ def recipe(layout: Layout, job: Job, head: Facts) -> dict[str, Any]:
     }
 
 
-def for_rank(job: Job, shared: Mapping[str, Any], ips: Sequence[str], rank: int, gpus: int) -> dict[str, Any]:
-    """The recipe of one rank, from that of the job."""
+def for_rank(job: Job, shared: Recipe, ips: Sequence[str], rank: int, gpus: int) -> Recipe:
+    """Returns the recipe of one rank, from that of the job."""
     place = {"NODE_RANK": str(rank), "NUM_NODES": str(len(ips)), "NODE_IPS": "\n".join(ips)}
     theirs = {f"SKYPILOT_{name}": value for name, value in {**place, "NUM_GPUS_PER_NODE": str(gpus)}.items()}
     env = {
@@ -75,7 +79,7 @@ def for_rank(job: Job, shared: Mapping[str, Any], ips: Sequence[str], rank: int,
     return {**shared, "env": env}
 
 
-def _runtime_env(shared: Mapping[str, Any]) -> dict[str, Any]:
+def _runtime_env(shared: Recipe) -> dict[str, dict[str, str]]:
     """Ray sets the plain values. programs/worker.sh does the rest on each node, secrets included."""
     env = shared["env"]
     plain = {name: value for name, value in env.items() if "$" not in value and name not in _NOT_THROUGH_RAY}

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout, is_locked
+from ...protocol.jobs import JobStatus
 from ...protocol.steps import Settings
 from ...steps.step import HintedStep
 from . import pause
@@ -26,7 +27,10 @@ def scheduling() -> Iterator[None]:
 
 
 def busy(layout: Layout) -> str | None:
-    """An errand is no work of its own: autostop orders uploads itself, and would be called off by them."""
+    """Names a job that runs or is about to, or returns None.
+
+    A worker task does not count: autostop orders uploads itself, and would be called off by them.
+    """
     for lock in (jobs_folder(layout) / "ranks").glob("*/lock"):
         if is_locked(lock):
             return f"job {lock.parent.name} is running"
@@ -34,17 +38,19 @@ def busy(layout: Layout) -> str | None:
         will_start = not _cannot_start_jobs and not pause.is_paused(layout, queue)
         for job in queue.unfinished():
             # A job that is paused, or that a full disk keeps from starting or ending, must not hold off autostop.
-            if has_runner(layout, job.id) or (job.status == "pending" and will_start):
+            if has_runner(layout, job.id) or (job.status == JobStatus.PENDING and will_start):
                 return f"job {job.id} is {job.status}"
     return None
 
 
 def last_activity(layout: Layout) -> float | None:
+    """Returns when a job last ended, or None if none has or the queue cannot be read."""
     with suppress(SkyletError), open_queue(layout) as queue:
         return queue.last_end()
     return None
 
 
 def refuse_while_busy(step: HintedStep[Settings], change: str) -> None:
+    """Raises SkyletError if a job would be disturbed by `change`, unless the step's hints allow that."""
     if not step.hints.get("even_if_busy") and (why := busy(step.layout)):
         raise SkyletError(f"{change} would disturb work in progress ({why}). Wait for it, or pass muster_force=busy.")

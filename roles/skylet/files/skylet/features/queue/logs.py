@@ -19,7 +19,7 @@ def log_path(folder: Path, rank: int | None = None) -> Path:
 
 
 def append(path: Path, data: bytes) -> None:
-    """Never raises, so the job goes on whatever becomes of its output."""
+    """Appends to a log within its bounds. It never raises, so the job goes on whatever becomes of its output."""
     if not data:
         return
     with suppress(OSError):
@@ -57,7 +57,7 @@ def _loss_marker(path: Path) -> Path:
 
 
 def note(folder: Path, message: str) -> None:
-    """A line of our own in the job's output."""
+    """Adds a line of our own to the job's output."""
     path = log_path(folder)
     size = logfile.size_of(path)
     gap = "" if not size or logfile.read(path, size - 1, 1)[0].endswith(b"\n") else "\n"

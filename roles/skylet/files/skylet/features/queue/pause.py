@@ -14,15 +14,17 @@ def _path(layout: Layout) -> Path:
 
 
 def pause(layout: Layout, queue: Queue) -> None:
+    """Keeps the jobs that are pending now from starting."""
     with suppress(OSError):
         write_json(_path(layout), queue.get(None).id)
 
 
 def resume(layout: Layout) -> None:
+    """Lets pending jobs start again."""
     _path(layout).unlink(missing_ok=True)
 
 
 def is_paused(layout: Layout, queue: Queue) -> bool:
-    """A new job ends the pause too."""
+    """Says whether pending jobs must wait. A new job ends the pause too."""
     newest = read_json(_path(layout))
     return newest is not None and newest == queue.get(None).id

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
+import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout
-from ...protocol.core import ErrorKind
+from ...protocol.core import ErrorKind, decode
+from ...protocol.jobs import UNFINISHED, JobInfo, JobStatus
 
 SCHEMA_VERSION = 1
 SCHEMA = f"""
@@ -37,15 +39,40 @@ CREATE INDEX IF NOT EXISTS jobs_by_status ON jobs (status);
 PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
-UNFINISHED = "status IN ('pending', 'running')"
+_IS_UNFINISHED = "status IN ('pending', 'running')"
+
+
+_ROOM_FOR_A_WRITE = 64 << 10
+
+
+class _JobRequest(TypedDict):
+    run: str
+    env: Mapping[str, str]
+    nodes: int
+    cpus: float
+    gpus: float
+    timeout: float | None
+    compat: str | None
+    outputs: Sequence[Sequence[str]]
+
+
+class JobRequest(_JobRequest, total=False):
+    """A JobSubmitRequest as the queue stores it. The jobs of an earlier release may lack these keys."""
+
+    submission: bool
+    files: Mapping[str, str]
+    hurry: bool
+    run_id: str
 
 
 class Job(NamedTuple):
+    """A row of the queue. `runners` counts the runners that were started for it."""
+
     id: int
     key: str
     name: str | None
-    request: dict[str, Any]
-    status: str
+    request: JobRequest
+    status: JobStatus
     reason: str | None
     exit_code: int | None
     submitted: float
@@ -58,7 +85,7 @@ class Job(NamedTuple):
 
     @property
     def finished(self) -> bool:
-        return self.status not in ("pending", "running")
+        return self.status not in UNFINISHED
 
     @property
     def reserves(self) -> bool:
@@ -69,15 +96,29 @@ class Job(NamedTuple):
         """Whether Ray chooses its nodes."""
         return self.reserves or self.request["nodes"] > 1
 
-    def describe(self) -> dict[str, Any]:
-        shown = {name: value for name, value in self._asdict().items() if name not in ("request", "runners", "key")}
-        duration = None if self.started is None else (self.ended or time.time()) - self.started
-        wanted = {name: self.request[name] for name in ("nodes", "cpus", "gpus")}
-        return {**shown, "duration": duration, "resources": wanted}
+    def describe(self) -> JobInfo:
+        """Returns the job as the verbs send it."""
+        return {
+            "id": self.id,
+            "name": self.name,
+            "status": self.status,
+            "exit_code": self.exit_code,
+            "reason": self.reason,
+            "submitted": self.submitted,
+            "started": self.started,
+            "ended": self.ended,
+            "duration": None if self.started is None else (self.ended or time.time()) - self.started,
+            "nodes": self.nodes,
+            "resources": {"nodes": self.request["nodes"], "cpus": self.request["cpus"], "gpus": self.request["gpus"]},
+            "outputs_saved": self.outputs_saved,
+            "outputs_error": self.outputs_error,
+        }
 
 
 class Outcome(NamedTuple):
-    status: str
+    """How a job ended."""
+
+    status: JobStatus
     exit_code: int | None = None
     reason: str | None = None
 
@@ -96,7 +137,10 @@ def database_path(layout: Layout) -> Path:
 
 @contextmanager
 def open_queue(layout: Layout, create: bool = False) -> Iterator[Queue]:
-    """Without `create`, a node that never had a job shows an empty queue and is left untouched."""
+    """Opens the queue. Without `create`, a node that never had a job shows an empty one and is left untouched.
+
+    Raises SkyletError for any error of the database, also inside the block.
+    """
     path = database_path(layout)
     if create:
         path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -105,12 +149,13 @@ def open_queue(layout: Layout, create: bool = False) -> Iterator[Queue]:
         with closing(sqlite3.connect(target, timeout=60, isolation_level=None)) as connection:
             yield Queue(connection, path)
     except sqlite3.DatabaseError as error:
-        raise SkyletError(
-            f"cannot use the job queue {path}: {error}. Check the head's disk.", ErrorKind.SYSTEM
-        ) from error
+        kind = ErrorKind.DISK_FULL if _is_full(layout.root) else ErrorKind.SYSTEM
+        raise SkyletError(f"cannot use the job queue {path}: {error}. Check the head's disk.", kind) from error
 
 
 class Queue:
+    """An open connection to the queue."""
+
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self.connection = connection
         version = connection.execute("PRAGMA user_version").fetchone()[0]
@@ -124,8 +169,10 @@ class Queue:
         if not version:
             connection.executescript(SCHEMA)
 
-    def add(self, key: str, name: str | None, request: dict[str, Any]) -> bool:
-        """False when a job with this key exists. An insert that is merely ignored would use up an ID."""
+    def add(self, key: str, name: str | None, request: JobRequest) -> bool:
+        """Adds a pending job. Returns False if one has this key; an insert that is merely ignored would use up an
+        ID.
+        """
         return self._change(
             "INSERT INTO jobs (key, name, request, submitted) "
             "SELECT ?, ?, ?, ? WHERE NOT EXISTS (SELECT 1 FROM jobs WHERE key = ?)",
@@ -136,7 +183,7 @@ class Queue:
         return next(iter(self._select("key = ?", (key,))), None)
 
     def get(self, job_id: int | None) -> Job:
-        """With no ID, the newest."""
+        """Returns a job; with no ID, the newest. Raises SkyletError if there is none."""
         newest = "id = (SELECT max(id) FROM jobs)"
         found = self._select(newest) if job_id is None else self._select("id = ?", (job_id,))
         if found:
@@ -147,14 +194,15 @@ class Queue:
         raise SkyletError(f"there is no job {job_id}. The newest is {last[0].id}.", ErrorKind.NO_JOB)
 
     def unfinished(self) -> list[Job]:
-        return self._select(UNFINISHED)
+        return self._select(_IS_UNFINISHED)
 
     def recent(self, limit: int | None) -> list[Job]:
-        """The newest few and every unfinished one, newest first."""
+        """Returns the newest `limit` jobs and every unfinished one, newest first."""
         newest = "id IN (SELECT id FROM jobs ORDER BY id DESC LIMIT ?)"
-        return self._select(f"{UNFINISHED} OR {newest}", (-1 if limit is None else limit,))[::-1]
+        return self._select(f"{_IS_UNFINISHED} OR {newest}", (-1 if limit is None else limit,))[::-1]
 
     def last_end(self) -> float | None:
+        """Returns when a job last ended."""
         latest: float | None = self.connection.execute("SELECT max(ended) FROM jobs").fetchone()[0]
         return latest
 
@@ -162,10 +210,11 @@ class Queue:
         self._change("UPDATE jobs SET runners = ? WHERE id = ?", (runners, job_id))
 
     def explain_wait(self, job_id: int, reason: str) -> None:
+        """Records why a pending job has not started."""
         self._change("UPDATE jobs SET reason = ? WHERE id = ? AND status = 'pending'", (reason, job_id))
 
     def begin(self, job_id: int, nodes: Sequence[str]) -> bool:
-        """Only the one caller that is told True may run the job."""
+        """Marks a pending job as running. Only the one caller that is told True may run it."""
         return self._change(
             "UPDATE jobs SET status = 'running', reason = NULL, started = ?, nodes = ? "
             "WHERE id = ? AND status = 'pending'",
@@ -173,25 +222,38 @@ class Queue:
         )
 
     def finish(self, job_id: int, outcome: Outcome, ended: float) -> bool:
+        """Records how a job ended. Returns False if it had ended already."""
         return self._change(
             "UPDATE jobs SET status = ?, exit_code = ?, reason = ?, ended = max(?, coalesce(started, submitted)) "
-            f"WHERE id = ? AND {UNFINISHED}",
+            f"WHERE id = ? AND {_IS_UNFINISHED}",
             (*outcome, ended, job_id),
         )
 
     def record_outputs(self, job_id: int, error: str | None) -> None:
+        """Records that the job's outputs reached their buckets, or why they did not."""
         self._change("UPDATE jobs SET outputs_saved = ?, outputs_error = ? WHERE id = ?", (not error, error, job_id))
 
-    def _change(self, statement: str, values: Sequence[Any]) -> bool:
+    def _change(self, statement: str, values: Sequence[object]) -> bool:
         return self.connection.execute(statement, values).rowcount > 0
 
-    def _select(self, condition: str, values: Sequence[Any] = ()) -> list[Job]:
+    def _select(self, condition: str, values: Sequence[object] = ()) -> list[Job]:
         rows = self.connection.execute(
             f"SELECT {', '.join(Job._fields)} FROM jobs WHERE {condition} ORDER BY id", values
         )
-        return [_decode(dict(zip(Job._fields, row))) for row in rows.fetchall()]
+        return [_decode(row) for row in rows.fetchall()]
 
 
-def _decode(row: dict[str, Any]) -> Job:
-    decoded = {name: json.loads(row[name]) for name in ("request", "nodes")}
-    return Job(**{**row, **decoded, "outputs_saved": bool(row["outputs_saved"])})
+def _decode(row: Sequence[Any]) -> Job:
+    stored = dict(zip(Job._fields, row))
+    parsed = {name: json.loads(stored[name]) for name in ("request", "nodes")}
+    job = Job(**{**stored, **parsed})
+    return job._replace(status=decode(JobStatus, job.status), outputs_saved=bool(job.outputs_saved))
+
+
+def _is_full(folder: Path) -> bool:
+    """Before Python 3.11, sqlite3 gives the cause of an error only as text."""
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
+    return disk.f_bavail * disk.f_frsize < _ROOM_FOR_A_WRITE

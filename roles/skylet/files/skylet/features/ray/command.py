@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypedDict
 
 from ...base.config import Config
 from ...base.errors import SkyletError
-from ...base.layout import Layout
+from ...base.layout import Layout, read_json
+from ...protocol.ray import RaySettings
 from . import temp
 
 ID_VARIABLE = "MUSTER_RAY_ID"
@@ -40,19 +41,44 @@ _VARIABLES = {
 _LOCAL_SHARE_OF_MEMORY = 0.05
 
 
+class RayPlan(TypedDict):
+    """All that the daemon needs in order to start Ray, now and after any crash or boot."""
+
+    argv: list[str]
+    env: dict[str, str]
+    ports: dict[str, int]  # by option
+    address: str
+    dashboard_port: int | None
+    temp_dir: str
+
+
+class StoredPlan(RayPlan):
+    """The file ray.json: the Ray that the node should be running."""
+
+    id: str  # the fingerprint of the step that asked for it
+    identity: str  # of the runtime that it was planned for
+
+
+def load_plan(layout: Layout) -> StoredPlan | None:
+    """Returns None on a node that was never told to run Ray."""
+    stored: StoredPlan | None = read_json(layout.ray)
+    return stored
+
+
 def head_port(first_port: int, is_local: bool, stated: int | None) -> int:
+    """Returns the port of Ray's head, whose own first port is `first_port`."""
     return stated or (first_port + _HEAD_PORTS["--port"] if is_local else _WELL_KNOWN["--port"])
 
 
-def plan(layout: Layout, config: Config, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """All that the daemon needs in order to start Ray, now and after any crash or boot."""
+def plan(layout: Layout, config: Config, settings: RaySettings) -> RayPlan:
+    """Returns how to start Ray with these settings. Raises SkyletError for a bad port or temporary folder."""
     extra = list(settings.get("start_options") or [])
     stated = parse_options(extra)
     ports = _ports(config, settings, stated)
     port = ports["--port"] if config.is_head else head_port(config.head_port, config.is_local, settings.get("port"))
     address = f"{config.head_address}:{port}"
     temp_dir = temp.folder(layout, config, settings.get("temp_dir"))
-    options = {
+    options: dict[str, int | str] = {
         "--node-ip-address": config.address,
         "--temp-dir": temp_dir,
         **ports,
@@ -78,12 +104,14 @@ def plan(layout: Layout, config: Config, settings: Mapping[str, Any]) -> dict[st
 
 
 def naming(config: Config) -> tuple[list[str], dict[str, str]]:
-    """The option and variable that give Ray this node's name. They are apart so that a new name restarts nothing."""
+    """Returns the option and variable that give Ray this node's name. They are apart, so a new name restarts
+    nothing.
+    """
     return [f"--node-name={config.name}"], {"RAY_OVERRIDE_LABELS": json.dumps({NAME_LABEL: config.name[:63]})}
 
 
 def parse_options(words: Sequence[str]) -> dict[str, str]:
-    """Both `--flag=value` and `--flag value`."""
+    """Returns the value of each option, whether written as `--flag=value` or as `--flag value`."""
     found = {}
     for word, following in zip(words, [*words[1:], ""]):
         if word.startswith("--"):
@@ -92,7 +120,7 @@ def parse_options(words: Sequence[str]) -> dict[str, str]:
     return found
 
 
-def _ports(config: Config, settings: Mapping[str, Any], stated: Mapping[str, str]) -> dict[str, int]:
+def _ports(config: Config, settings: RaySettings, stated: Mapping[str, str]) -> dict[str, int]:
     places = {**_HEAD_PORTS, **_NODE_PORTS} if config.is_head else _NODE_PORTS
     ports = {flag: config.first_port + place for flag, place in places.items()}
     if config.is_head:
@@ -105,12 +133,12 @@ def _ports(config: Config, settings: Mapping[str, Any], stated: Mapping[str, str
     return ports
 
 
-def _resource_options(config: Config, settings: Mapping[str, Any]) -> dict[str, Any]:
-    resources = {"CPU": config.cpus} if config.is_local and config.cpus else {}
+def _resource_options(config: Config, settings: RaySettings) -> dict[str, int | str]:
+    resources: dict[str, float] = {"CPU": config.cpus} if config.is_local and config.cpus else {}
     if config.gpu_name:
         resources[f"accelerator_type:{config.gpu_name}"] = 1
     resources.update(settings.get("resources") or {})
-    options: dict[str, Any] = {
+    options: dict[str, int | str] = {
         flag: int(resources.pop(name)) for name, flag in _BUILT_IN_RESOURCES.items() if name in resources
     }
     store = resources.pop("object_store_memory", None) or (settings.get("object_store_gb") or 0) * 2**30

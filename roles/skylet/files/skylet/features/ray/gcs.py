@@ -6,6 +6,8 @@ import importlib
 import json
 from typing import Any
 
+from ...base.messages import LiveNode, RayJobCounts
+
 TIMEOUT = 8
 _ALIVE = 0
 _INTERNAL = "_ray_internal_"
@@ -17,13 +19,13 @@ class Gcs:
         self.client = importlib.import_module("ray._raylet").GcsClient(address=address)
         self._finished: set[bytes] = set()
 
-    def nodes(self) -> list[dict[str, Any]]:
-        """Those that are alive."""
+    def nodes(self) -> list[LiveNode]:
+        """Returns the nodes that are alive."""
         found = map(_node, self.client.get_all_node_info(timeout=TIMEOUT).values())
         return [node for node in found if node]
 
-    def jobs(self) -> dict[str, int]:
-        """How many drivers and submitted jobs are `active`, and how many there have been in `all`."""
+    def jobs(self) -> RayJobCounts:
+        """Counts the drivers and submitted jobs."""
         try:
             table = self.client.get_all_job_info(
                 timeout=TIMEOUT, skip_submission_job_info_field=True, skip_is_running_tasks_field=True
@@ -46,7 +48,7 @@ class Gcs:
         return False
 
 
-def _node(info: Any) -> dict[str, Any] | None:
+def _node(info: Any) -> LiveNode | None:
     if info.state != _ALIVE:
         return None
     resources = dict(info.resources_total)

@@ -22,6 +22,8 @@ from pathlib import Path
 from ...base import processes, wire
 from ...base.errors import SkyletError
 from ...base.layout import Layout
+from ...base.messages import LauncherAnswer, LauncherQuestion
+from ...protocol.ray import RayState
 from . import crowding, temp
 from .command import ID_VARIABLE, parse_options
 from .gcs import Gcs
@@ -33,6 +35,8 @@ _HEAD_RAYLET_SECONDS = 30
 
 
 class Launcher:
+    """Runs Ray in this process, answers questions about it, and exits when one of its vital processes has ended."""
+
     def __init__(self, argv: list[str]) -> None:
         options = parse_options(argv)
         self.argv = argv
@@ -40,8 +44,8 @@ class Launcher:
         self.address = options.get("--address") or f"{options['--node-ip-address']}:{options['--port']}"
         self.temp_dir = Path(options["--temp-dir"])
         self.id = os.environ.pop(ID_VARIABLE)
-        self.versions = {"python": platform.python_version(), "ray": _installed_ray()}
-        self.state = "starting"
+        self.versions = {"python": platform.python_version(), "ray": _installed_ray() or ""}
+        self.state = RayState.STARTING
         self.session: str | None = None
 
     @functools.cached_property
@@ -49,7 +53,7 @@ class Launcher:
         return Gcs(self.address)
 
     def run(self) -> None:
-        if self.versions["ray"] is None:
+        if not self.versions["ray"]:
             raise SkyletError(f"Ray is not installed for {sys.executable}. Apply the role dependencies first.")
         temp.prepare(self.temp_dir)
         token = Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_bytes()
@@ -68,13 +72,18 @@ class Launcher:
         sys.argv = ["ray", *(word for word in self.argv if not word.startswith(unusable))]
         ray_main()
 
-    def _answer(self, question: wire.Message) -> wire.Message:
-        answer: wire.Message = {"id": self.id, "state": self.state, "session": self.session, "versions": self.versions}
-        if self.state != "running":
+    def _answer(self, question: LauncherQuestion) -> LauncherAnswer:
+        answer: LauncherAnswer = {
+            "id": self.id,
+            "state": self.state,
+            "session": self.session,
+            "versions": self.versions,
+        }
+        if self.state != RayState.RUNNING:
             return answer
         try:
             if question.get("nodes"):
-                answer.update(nodes=self.gcs.nodes(), installed=_installed_ray())
+                answer["nodes"], answer["installed"] = self.gcs.nodes(), _installed_ray()
             if question.get("jobs"):
                 answer["jobs"] = self.gcs.jobs()
         except Exception as error:
@@ -83,13 +92,13 @@ class Launcher:
 
     def _wait_for_head(self) -> None:
         """Ray itself looks only every few seconds, and gives up on a head whose setup takes long."""
-        self.state = "waiting"
+        self.state = RayState.WAITING
         host, _, port = self.address.rpartition(":")
         while True:
             with suppress(OSError), socket.create_connection((host, int(port)), timeout=2):
                 break
             time.sleep(0.1)
-        self.state = "starting"
+        self.state = RayState.STARTING
         deadline = time.monotonic() + _HEAD_RAYLET_SECONDS
         with suppress(Exception):  # whatever is wrong, `ray start` meets it too and says it better
             while not self.gcs.nodes() and time.monotonic() < deadline:
@@ -99,13 +108,13 @@ class Launcher:
         while not temp.started_marker(self.temp_dir).exists():
             time.sleep(0.05)
         self.session = temp.session_name(self.temp_dir)
-        self.state = "running"
+        self.state = RayState.RUNNING
         table = processes.read_table().values()
         vital = [entry for entry in table if entry.parent == os.getpid() and entry.name in _VITAL]
         # Ray takes a raylet that was ended by TERM for a shutdown under way, and would block here for ever.
         while not (gone := [entry.name for entry in vital if not processes.read_entry(entry.pid)]):
             with suppress(OSError):
-                temp.relieve(self.temp_dir)
+                temp.free_space(self.temp_dir)
             time.sleep(_WATCH_SECONDS)
         with suppress(OSError):
             os.write(2, f"{gone[0]} has ended. Its logs are in {self.temp_dir / self.session / 'logs'}\n".encode())
@@ -113,6 +122,7 @@ class Launcher:
 
 
 def main(_layout: Layout, arguments: list[str]) -> int:
+    """Runs `ray` with these arguments. It returns only on a failure."""
     try:
         Launcher(arguments).run()
     except SkyletError as error:

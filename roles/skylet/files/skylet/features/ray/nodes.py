@@ -6,22 +6,26 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ...base.call import Call
+from ...base.call import Call, handles
 from ...base.config import Config, load_config
 from ...base.layout import Layout, write_json
+from ...base.messages import DaemonReport, LauncherAnswer, LiveNode, RayReport
 from ...host import leases, service
+from ...protocol.ray import RAY_NODES, Peer, RayNode, RayNodesRequest, RayNodesResult, RayState
 
 # After this many failed starts in a row, more waiting is unlikely to help.
-HOPELESS = 3
+MAX_FAILED_STARTS = 3
 FIRST_WITH_TOKENS = (2, 52)
 
 
 class View(NamedTuple):
-    nodes: list[dict[str, Any]]
+    """The cluster's Ray at one moment, as the head sees it."""
+
+    nodes: list[RayNode]
     # What Ray reports, including nodes that were not asked about.
-    reported: list[dict[str, Any]]
+    reported: list[LiveNode]
     versions: dict[str, str]
     problems: list[str]
     warnings: list[str]
@@ -35,7 +39,8 @@ class View(NamedTuple):
         return any(node["failed"] for node in self.nodes)
 
 
-def wait(call: Call[dict[str, Any]]) -> dict[str, Any]:
+@handles(RAY_NODES)
+def wait(call: Call[RayNodesRequest]) -> RayNodesResult:
     """Returns when all of `nodes` (by default the peers) are alive, one has failed for good, or after `timeout`."""
     layout = call.layout
     config = load_config(layout)
@@ -49,56 +54,69 @@ def wait(call: Call[dict[str, Any]]) -> dict[str, Any]:
     if view.ready:
         known = {node["ip"]: node["name"] for node in view.nodes}
         write_json(layout.ray_nodes, [{**node, "name": known.get(node["ip"], node["ip"])} for node in view.reported])
-    result = {"ready": view.ready, "failed": view.failed, "nodes": view.nodes, "versions": view.versions}
-    return {**result, "warnings": view.problems + view.warnings}
-
-
-def look(layout: Layout, config: Config, expected: Sequence[Mapping[str, str]], report: dict[str, Any] | None) -> View:
-    seen: dict[str, Any] = {}
-    with suppress(OSError):
-        seen = service.ask(layout, "ray", {"nodes": True})
-    beats = dict(report["workers"]) if report else {}
-    if report:
-        beats[config.name] = {"ip": config.address, "ray": report["ray"]}
-    reported = sorted(seen.get("nodes", []), key=lambda node: (node["ip"] != config.address, node["ip"]))
-    versions = seen.get("versions", {})
-    nodes = [_node(config, peer, beats.get(peer["name"]), reported, seen) for peer in expected]
-    return View(nodes, reported, versions, _problems(seen), _warnings(versions, beats))
-
-
-def explain_state(ray: Mapping[str, Any]) -> str:
-    if ray["error"] and ray["state"] != "waiting":
-        return f"Ray failed: {ray['error']}"
+    warnings = view.problems + view.warnings
     return {
-        "off": "Ray has not been started there. Launch again.",
-        "starting": "Ray is starting",
-        "waiting": "Ray is waiting for the head's port to answer",
-        "running": "Ray runs there, and the head does not count it as alive. Can the head reach its ports?",
-    }[ray["state"]]
+        "ready": view.ready,
+        "failed": view.failed,
+        "nodes": view.nodes,
+        "versions": view.versions,
+        "warnings": warnings,
+    }
+
+
+def look(layout: Layout, config: Config, expected: Sequence[Peer], report: DaemonReport | None) -> View:
+    """Compares the expected nodes with what Ray's head, and each node's own daemon, say of them."""
+    seen = None
+    with suppress(OSError):
+        seen = service.ask_ray(layout, {"nodes": True})
+    workers = report["workers"] if report else {}
+    ips = {name: worker["ip"] for name, worker in workers.items()}
+    rays = {name: worker["ray"] for name, worker in workers.items()}
+    if report:
+        ips[config.name], rays[config.name] = config.address, report["ray"]
+    reported = sorted(
+        seen.get("nodes", []) if seen else [], key=lambda node: (node["ip"] != config.address, node["ip"])
+    )
+    versions = seen["versions"] if seen else {}
+    peers = [Peer(name=peer["name"], ip=ips.get(peer["name"], peer["ip"])) for peer in expected]
+    nodes = [_node(config, peer, rays.get(peer["name"]), reported, seen) for peer in peers]
+    return View(nodes, reported, versions, _problems(seen) if seen else [], _warnings(versions, rays))
+
+
+def explain_state(state: RayState, error: str | None) -> str:
+    """Returns why a node whose Ray is in this state does not count as alive."""
+    if error and state != RayState.WAITING:
+        return f"Ray failed: {error}"
+    return {
+        RayState.OFF: "Ray has not been started there. Launch again.",
+        RayState.STARTING: "Ray is starting",
+        RayState.WAITING: "Ray is waiting for the head's port to answer",
+        RayState.RUNNING: "Ray runs there, and the head does not count it as alive. Can the head reach its ports?",
+    }[state]
 
 
 def _node(
     config: Config,
-    peer: Mapping[str, str],
-    beat: Mapping[str, Any] | None,
-    reported: list[dict[str, Any]],
-    seen: Mapping[str, Any],
-) -> dict[str, Any]:
-    ip = beat["ip"] if beat else peer["ip"]
+    peer: Peer,
+    ray: RayReport | None,
+    reported: list[LiveNode],
+    seen: LauncherAnswer | None,
+) -> RayNode:
+    ip = peer["ip"]
     found = [node for node in reported if node["ip"] == ip]
-    ray = beat["ray"] if beat else None
     # For some seconds Ray still lists a raylet that was killed, alone or beside its successor.
-    if len(found) == 1 and (ray is None or ray["state"] == "running"):
-        return {**found[0], "name": peer["name"], "alive": True, "failed": False, "why": None}
-    if seen.get("error"):
+    if len(found) == 1 and (ray is None or ray["state"] == RayState.RUNNING):
+        cpus, gpus = found[0]["cpus"], found[0]["gpus"]
+        return {"name": peer["name"], "ip": ip, "cpus": cpus, "gpus": gpus, "alive": True, "failed": False, "why": None}
+    if seen and seen.get("error"):
         why = f"Ray's head does not answer: {seen['error']}"
     elif ray is None:
         why = f"its skylet has not called. Is it up, and can it reach {config.address} on port {config.first_port}?"
     elif len(found) > 1:
         why = "Ray still lists an earlier raylet at its address"
     else:
-        why = _mismatch(ray["versions"], seen.get("versions", {})) or explain_state(ray)
-    failed = ray is not None and ray["failures"] >= HOPELESS
+        why = _mismatch(ray["versions"], seen["versions"] if seen else {}) or explain_state(ray["state"], ray["error"])
+    failed = ray is not None and ray["failures"] >= MAX_FAILED_STARTS
     return {"name": peer["name"], "ip": ip, "cpus": None, "gpus": None, "alive": False, "failed": failed, "why": why}
 
 
@@ -111,17 +129,17 @@ def _mismatch(own: Mapping[str, str], head: Mapping[str, str]) -> str | None:
     )
 
 
-def _problems(seen: Mapping[str, Any]) -> list[str]:
-    running = seen.get("versions", {}).get("ray")
+def _problems(seen: LauncherAnswer) -> list[str]:
+    running = seen["versions"].get("ray")
     if seen.get("installed", running) == running:
         return []
     return [f"Ray {running} is running, and {seen['installed'] or 'none'} is installed now. Launch again to repair it."]
 
 
-def _warnings(head: Mapping[str, str], beats: Mapping[str, Any]) -> list[str]:
+def _warnings(head: Mapping[str, str], rays: Mapping[str, RayReport]) -> list[str]:
     if not head:
         return []
-    pythons = {name: beat["ray"]["versions"].get("python", head["python"]) for name, beat in sorted(beats.items())}
+    pythons = {name: rays[name]["versions"].get("python", head["python"]) for name in sorted(rays)}
     odd = [f"{name} has {python}" for name, python in pythons.items() if python != head["python"]]
     found = [f"The head has Python {head['python']}, but {', '.join(odd)}."] if odd else []
     if _release(head["ray"]) < FIRST_WITH_TOKENS:

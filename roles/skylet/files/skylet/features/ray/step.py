@@ -6,22 +6,25 @@ import hashlib
 import json
 import time
 from contextlib import suppress
-from typing import Any
 
 from ...base.config import load_config
 from ...base.errors import SkyletError
 from ...base.layout import read_json, write_json
+from ...base.messages import LauncherAnswer
 from ...host import service
 from ...host.runtime import Runtime
+from ...protocol.ray import RaySettings, RayState
 from ...steps.step import Step
-from .command import plan
+from .command import RayPlan, StoredPlan, load_plan, plan
 from .supervisor import START_SECONDS, log_path
 
 # Ray gives its own start 30 s, which a small or busy machine can miss while it still compiles Ray's modules.
 SLOW_STARTS = 2
 
 
-class RayStep(Step[dict[str, Any]]):
+class RayStep(Step[RaySettings]):
+    """Stores the plan for Ray, and waits for the daemon to start it. It refuses a restart that would end a Ray job."""
+
     def fingerprint(self) -> str:
         """Equal for as long as the running Ray can stay."""
         runtime = Runtime(self.layout)
@@ -30,45 +33,45 @@ class RayStep(Step[dict[str, Any]]):
 
     def is_intact(self) -> bool:
         """A Ray that is on its way up, as after a boot, needs no help."""
-        ray = (service.report(self.layout) or {}).get("ray", {})
-        return ray.get("id") == self.fingerprint() and not ray["failures"]
+        report = service.report(self.layout)
+        return report is not None and report["ray"]["id"] == self.fingerprint() and not report["ray"]["failures"]
 
     def is_current(self) -> bool:
         return super().is_current() or self._may_keep_old_variables()
 
     def _may_keep_old_variables(self) -> bool:
         """Each job brings its own variables and secrets, so Ray's can wait for a launch that finds it idle."""
-        started, runtime = read_json(self.layout.ray, {}), Runtime(self.layout)
+        started, runtime = load_plan(self.layout), Runtime(self.layout)
         if self.settings.get("even_if_busy") or not started or started["id"] == self.fingerprint():
             return False
         wanted = {**self._plan(), "identity": runtime.identity()}
         if any(started.get(key, value) != value for key, value in wanted.items()):
             return False
         seen = self._ask_ray()
-        is_healthy = seen.get("id") == started["id"] and seen["versions"] == runtime.versions()
-        return is_healthy and bool(self.settings.get("has_jobs") or seen.get("jobs", {}).get("active"))
+        is_healthy = seen is not None and seen["id"] == started["id"] and seen["versions"] == runtime.versions()
+        return is_healthy and bool(self.settings.get("has_jobs") or _has_active_jobs(seen))
 
     def apply(self) -> None:
-        wanted = {**self._plan(), "id": self.fingerprint(), "identity": Runtime(self.layout).identity()}
+        wanted: StoredPlan = {**self._plan(), "id": self.fingerprint(), "identity": Runtime(self.layout).identity()}
         if read_json(self.layout.ray, {}).get("id") != wanted["id"] and not self.settings.get("even_if_busy"):
             self._refuse_if_in_use()
         self.say("Starting Ray")
         write_json(self.layout.ray, wanted)
-        service.report(self.layout, retry_ray=True)
+        service.report(self.layout, {"retry_ray": True})
         self._wait(wanted["id"])
 
-    def _plan(self) -> dict[str, Any]:
+    def _plan(self) -> RayPlan:
         stated = self.settings.get("temp_dir")
-        settings = {**self.settings, "temp_dir": stated and str(Runtime(self.layout).resolve(stated))}
+        settings: RaySettings = {**self.settings, "temp_dir": stated and str(Runtime(self.layout).resolve(stated))}
         return plan(self.layout, load_config(self.layout), settings)
 
-    def _ask_ray(self) -> dict[str, Any]:
+    def _ask_ray(self) -> LauncherAnswer | None:
         with suppress(OSError):
-            return service.ask(self.layout, "ray", {"jobs": True})
-        return {}
+            return service.ask_ray(self.layout, {"jobs": True})
+        return None
 
     def _refuse_if_in_use(self) -> None:
-        if self._ask_ray().get("jobs", {}).get("active"):
+        if _has_active_jobs(self._ask_ray()):
             raise SkyletError(
                 "Ray must restart to take up its new settings or version, and that would end the job that is using "
                 "it. Wait for the job or cancel it, or pass -e muster_force=busy."
@@ -79,13 +82,17 @@ class RayStep(Step[dict[str, Any]]):
         is_head = load_config(self.layout).is_head
         deadline = time.monotonic() + START_SECONDS + 30
         while time.monotonic() < deadline:
-            ray = (service.report(self.layout) or {}).get("ray", {})
-            if ray.get("id") == wanted_id:
-                if ray["state"] == "running" or (ray["spawned"] and not is_head):
+            report = service.report(self.layout)
+            if report and (ray := report["ray"])["id"] == wanted_id:
+                if ray["state"] == RayState.RUNNING or (ray["spawned"] and not is_head):
                     return
-                if ray["failures"] > (SLOW_STARTS if "timed out during startup" in (ray["error"] or "") else 0):
+                if ray["failures"] > (SLOW_STARTS if ray.get("timed_out") else 0):
                     raise SkyletError(f"Ray did not start: {ray['error']}")
             elif self.layout.halted.exists():
                 raise SkyletError("the node was stopped while Ray was starting. Launch again.")
             time.sleep(0.25)
         raise SkyletError(f"Ray did not start in {START_SECONDS} s. See {log_path(self.layout)} on that node.")
+
+
+def _has_active_jobs(seen: LauncherAnswer | None) -> bool:
+    return seen is not None and "jobs" in seen and seen["jobs"]["active"] > 0

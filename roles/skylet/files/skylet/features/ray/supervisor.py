@@ -1,4 +1,4 @@
-"""Keeps the Ray that the node's ray.json asks for running, with no controller."""
+"""Keeps the Ray that the node's ray.json asks for running, with no control machine."""
 
 from __future__ import annotations
 
@@ -9,18 +9,19 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from ...base import wire
 from ...base.config import Config
 from ...base.errors import SkyletError
 from ...base.layout import CODE, Layout, read_json
 from ...base.loop import log
+from ...base.messages import LauncherAnswer, LauncherQuestion, RayReport
 from ...host import network, service, trees
 from ...host.runtime import Runtime
+from ...protocol.ray import RayState
 from .. import workspace
 from ..jobs import hooks
-from .command import ID_VARIABLE, naming
+from .command import ID_VARIABLE, StoredPlan, load_plan, naming
 
 START_SECONDS = 300
 LONGEST_PAUSE = 60
@@ -28,6 +29,8 @@ LONGEST_PAUSE = 60
 STEADY_SECONDS = 60
 _TAIL_LINES = 12
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# Ray has no exit status for this cause, only its words.
+_RAY_TIMED_OUT = "timed out during startup"
 _PORT_ADVICE = "End that program, or choose another port: --port through ray.port, any other in ray.start_options."
 
 
@@ -41,12 +44,12 @@ def end_ray(layout: Layout) -> None:
 
 
 class Supervisor:
-    """Its state is off, starting, waiting (a worker, for its head), running or failed (it will try again)."""
+    """The daemon's duty of starting Ray, and starting it again after a failure, with longer and longer pauses."""
 
     def __init__(self, layout: Layout, config: Config, on_change: Callable[[], None]) -> None:
         self.layout, self.config, self.on_change = layout, config, on_change
         self.id: str | None = read_json(layout.ray, {}).get("id")
-        self.state = "starting" if self.id else "off"
+        self.state = RayState.STARTING if self.id else RayState.OFF
         self.error: str | None = None
         self.session: str | None = None
         self.versions: dict[str, str] = {}
@@ -60,71 +63,80 @@ class Supervisor:
         self._old_session: str | None = None
         self._head_session: str | None = None
 
-    def report(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("id", "state", "error", "versions", "failures", "spawned")}
+    def report(self) -> RayReport:
+        return {
+            "id": self.id,
+            "state": self.state,
+            "error": self.error,
+            "versions": self.versions,
+            "failures": self.failures,
+            "spawned": self.spawned,
+            "timed_out": _RAY_TIMED_OUT in (self.error or ""),
+        }
 
     def retry(self) -> None:
-        """Forget past failures, since their cause may be gone."""
+        """Forgets past failures, since their cause may be gone."""
         self._retry_at, self._pause, self.failures = 0, 0, 0
-        if self.state == "failed":
+        if self.state == RayState.FAILED:
             self.error, self.spawned = None, False
-            self._enter("starting")
+            self._enter(RayState.STARTING)
 
     def compare_sessions(self, own: str | None, head: str | None) -> None:
-        """A worker of a session that is over would take a minute to notice."""
+        """Has a worker's Ray restart if the head's session is another. By itself it would take a minute to notice."""
         if own and head and own != head:
             self._old_session = own
         if head != self._head_session:
             self._head_session = head
             self.retry()
 
-    def ask(self, **question: Any) -> wire.Message:
-        return service.ask(self.layout, "ray", question)
+    def ask(self, question: LauncherQuestion) -> LauncherAnswer:
+        return service.ask_ray(self.layout, question)
 
     def tick(self) -> float:
-        wanted = read_json(self.layout.ray)
+        """Starts, restarts or checks Ray. Returns the seconds until that is next due."""
+        wanted = load_plan(self.layout)
         if wanted is None or self.layout.halted.exists():
             return 2
         if wanted["id"] != self.id:
-            self.state, self.error, self.spawned = "starting", None, False
+            self.state, self.error, self.spawned = RayState.STARTING, None, False
             self.retry()
             self.id = wanted["id"]
             self._restart(wanted)
         else:
-            self._tend(wanted)
-        return {"starting": 0.25, "waiting": 0.5}.get(self.state, 1)
+            self._check(wanted)
+        return {RayState.STARTING: 0.25, RayState.WAITING: 0.5}.get(self.state, 1)
 
-    def _tend(self, wanted: dict[str, Any]) -> None:
+    def _check(self, wanted: StoredPlan) -> None:
         try:
-            seen = self.ask()
+            seen = self.ask({})
         except ConnectionRefusedError:
-            self._tend_absent(wanted)
+            self._check_absent(wanted)
             return
         except OSError:
             return  # it is alive and short of CPU, which a restart would only make worse
         self.versions, self.session, self.spawned = seen["versions"], seen["session"], True
         if seen["id"] != wanted["id"] or (self.session and self.session == self._old_session):
             self._restart(wanted)
-        elif seen["state"] == self.state == "starting" and self._age() > START_SECONDS:
+        elif seen["state"] == self.state == RayState.STARTING and self._age() > START_SECONDS:
             end_ray(self.layout)
         else:
-            if seen["state"] == "running":
+            if seen["state"] == RayState.RUNNING:
                 self.failures, self.error = 0, None
             self._enter(seen["state"])
 
-    def _tend_absent(self, wanted: dict[str, Any]) -> None:
+    def _check_absent(self, wanted: StoredPlan) -> None:
         if self._child and self._child.poll() is None:
-            if self.state != "starting" or self._age() > START_SECONDS:
+            if self.state != RayState.STARTING or self._age() > START_SECONDS:
                 end_ray(self.layout)
-        elif self._child or self.state in ("running", "waiting"):
+        elif self._child or self.state in (RayState.RUNNING, RayState.WAITING):
             self._child = None
-            self._fail(_last_words(self.layout))
+            self._fail(_log_tail(self.layout))
         elif time.monotonic() >= self._retry_at:
             self._restart(wanted)
 
-    def _restart(self, wanted: dict[str, Any]) -> None:
+    def _restart(self, wanted: StoredPlan) -> None:
         self.session, self.spawned = None, False
-        self._enter("starting")
+        self._enter(RayState.STARTING)
         end_ray(self.layout)
         if self._child:
             self._child.kill()
@@ -137,7 +149,7 @@ class Supervisor:
         else:
             self.spawned, self._changed_at = True, time.monotonic()
 
-    def _spawn(self, wanted: dict[str, Any]) -> subprocess.Popen[bytes]:
+    def _spawn(self, wanted: StoredPlan) -> subprocess.Popen[bytes]:
         runtime = Runtime(self.layout)
         workspace.restore(self.layout)
         hooks.prepare_for_ranks(self.layout)
@@ -160,16 +172,16 @@ class Supervisor:
             )
 
     def _fail(self, error: str) -> None:
-        was_running = self.state == "running"
+        was_running = self.state == RayState.RUNNING
         self.failures += not was_running
         steady = was_running and self._age() > STEADY_SECONDS
         self._pause = 0 if steady else min(self._pause * 2 or 1, LONGEST_PAUSE)
         self._retry_at = time.monotonic() + self._pause
         self.session, self.error = None, error
         log(f"Ray {'ended' if was_running else 'did not start'}: {error}")
-        self._enter("failed")
+        self._enter(RayState.FAILED)
 
-    def _enter(self, state: str) -> None:
+    def _enter(self, state: RayState) -> None:
         if state != self.state:
             self.state, self._changed_at = state, time.monotonic()
             self.on_change()
@@ -189,7 +201,7 @@ def _open_log(layout: Layout) -> BinaryIO:
         return open(os.devnull, "wb")
 
 
-def _last_words(layout: Layout) -> str:
+def _log_tail(layout: Layout) -> str:
     text = ""
     with suppress(OSError), log_path(layout).open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - 8192, 0))

@@ -19,7 +19,10 @@ _LARGE_LOG = 1 << 20
 
 
 def folder(layout: Layout, config: Config, stated: str | None) -> str:
-    """Inside the user's folder we use one of our own, since we delete what is in it."""
+    """Returns the folder; inside one that the user states it is one of our own, since we delete what is in it.
+
+    Raises SkyletError if the path is too long for Ray's sockets.
+    """
     if stated:
         base, own = stated, f"/{layout.node_id[:6]}"
     else:
@@ -45,17 +48,17 @@ def prepare(path: Path) -> None:
 
 
 def started_marker(path: Path) -> Path:
-    """`ray start` writes it when the node is up."""
+    """Returns the file that `ray start` writes when the node is up."""
     return path / "ray_current_cluster"
 
 
 def session_name(path: Path) -> str:
-    """The head makes it up, and workers take it over when they join."""
+    """Returns the name of Ray's session. The head makes it up, and workers take it over when they join."""
     return (path / "session_latest").resolve().name
 
 
-def relieve(path: Path) -> None:
-    """Ray does not rotate what tasks print, and hangs on a full disk: give up logs before that happens."""
+def free_space(path: Path) -> None:
+    """Gives up Ray's logs on a nearly full disk. Ray does not rotate what tasks print, and hangs on a full one."""
     if not is_nearly_full(path):
         return
     _prune(path, keep=0, spare=session_name(path))
@@ -66,6 +69,7 @@ def relieve(path: Path) -> None:
 
 
 def remove(layout: Layout, config: Config) -> None:
+    """Deletes the folder."""
     used = read_json(layout.ray, {}).get("temp_dir")
     if used:
         shutil.rmtree(used, ignore_errors=True)

@@ -10,16 +10,32 @@ import select
 import subprocess
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, TypedDict, cast
 
-from ...base.call import Call
+from ...base.call import Call, handles
 from ...base.errors import SkyletError
 from ...base.layout import Layout
 from ...host import service
 from ...host.runtime import Runtime
+from ...protocol.core import Empty
+from ...protocol.ray import RAY_BUSY, RayBusyResult, RayState
 
 PROGRAM = Path(__file__).resolve().parent / "programs" / "survey.py"
 ANSWER_SECONDS = 90
+
+
+class ServeWork(TypedDict):
+    finished: float | None  # requests so far; None without Ray's metrics
+    open: bool
+
+
+class NodeWork(TypedDict):
+    """What the user's Ray workers do on one node."""
+
+    running: int
+    executed: int
+    helpers: list[str]  # the classes of the actors that Ray runs for itself
+    serve: ServeWork | None
 
 
 class Survey:
@@ -30,15 +46,24 @@ class Survey:
         self._child: subprocess.Popen[bytes] | None = None
         self._awaits_answer = False
 
-    def ask(self, question: dict[str, Any], seconds: float) -> dict[str, Any] | None:
-        """None if the answer takes longer, in which case the next call gets it. Raises SkyletError."""
+    def work_on(self, ip: str, seconds: float) -> NodeWork | None:
+        """Returns None if the answer takes longer, in which case the next call gets it. Raises SkyletError."""
+        work: NodeWork | None = self._ask({"node": ip}, seconds)
+        return work
+
+    def nodes_in_use(self, seconds: float) -> RayBusyResult | None:
+        """Returns None if the answer takes longer. Raises SkyletError."""
+        found: RayBusyResult | None = self._ask({}, seconds)
+        return found
+
+    def _ask(self, question: dict[str, str], seconds: float) -> Any:
         try:
             line = self._exchange(question, seconds)
         except OSError as error:
             line = json.dumps({"error": str(error)}).encode()
         if line is None:
             return None
-        answer: dict[str, Any] = json.loads(line) if line else {"error": "the program that asks it has ended"}
+        answer = json.loads(line) if line else {"error": "the program that asks it has ended"}
         if "error" in answer:
             self.close()
             raise SkyletError(answer["error"])
@@ -54,12 +79,12 @@ class Survey:
                 child.kill()
                 child.wait()
 
-    def _exchange(self, question: dict[str, Any], seconds: float) -> bytes | None:
+    def _exchange(self, question: dict[str, str], seconds: float) -> bytes | None:
         if self._child is None:
             runtime = Runtime(self.layout)
             argv, env, cwd = runtime.command([runtime.python, str(PROGRAM)])
-            pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-            self._child = subprocess.Popen(argv, env=env, cwd=cwd, bufsize=0, **pipes)
+            pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
+            self._child = subprocess.Popen(argv, env=env, cwd=cwd, bufsize=0, stdin=pipe, stdout=pipe, stderr=quiet)
         questions, answers = cast(IO[bytes], self._child.stdin), cast(IO[bytes], self._child.stdout)
         if not self._awaits_answer:
             questions.write(json.dumps(question).encode() + b"\n")
@@ -67,13 +92,14 @@ class Survey:
         return None if self._awaits_answer else answers.readline()
 
 
-def busy(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """On the head: the `addresses` of the nodes that have running tasks, actors of the user's, or reserved bundles."""
+@handles(RAY_BUSY)
+def busy(call: Call[Empty]) -> RayBusyResult:
+    """On the head: names the nodes that Ray is using. Raises SkyletError if a running Ray cannot say."""
     try:
-        if service.ask(call.layout, "ray", {})["state"] != "running":
+        if service.ask_ray(call.layout, {})["state"] != RayState.RUNNING:
             return {"addresses": []}
         with closing(Survey(call.layout)) as survey:
-            answer = survey.ask({}, ANSWER_SECONDS)
+            answer = survey.nodes_in_use(ANSWER_SECONDS)
         cause = f"it gave no answer in {ANSWER_SECONDS} s"
     except (ConnectionRefusedError, FileNotFoundError):  # no Ray runs, or this host never had one
         return {"addresses": []}

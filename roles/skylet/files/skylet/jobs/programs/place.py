@@ -19,7 +19,10 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, TYPE_CHECKING, Any, cast
+
+if TYPE_CHECKING:
+    from skylet.jobs.messages import Bundle, PlaceRequest, RankRequest, Recipe
 
 HEAD_RESOURCE = "node:__internal_head__"
 # What Ray sets for its own workers, and would mislead a driver that the job starts.
@@ -29,7 +32,7 @@ WORKER_VARIABLES = ("RAY_JOB_ID", "RAY_RAYLET_PID", "RAY_RAYLET_NODE_ID", "SPT_N
 class Rank:
     """A Ray actor. It does not return from `read` with an exit code until every process of its rank is gone."""
 
-    def __init__(self, request: dict[str, Any]) -> None:
+    def __init__(self, request: PlaceRequest) -> None:
         self.request = request
         self.root = Path(os.environ["MUSTER_NODE_DIR"])
         self.folder = self.root / "jobs" / "ranks" / str(request["id"])
@@ -39,7 +42,7 @@ class Rank:
 
         return str(ray.get_runtime_context().get_node_id())
 
-    def start(self, recipe: dict[str, Any]) -> None:
+    def start(self, recipe: Recipe) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         # While this is held, the node counts as busy.
         self.lock = os.open(self.folder / "lock", os.O_WRONLY | os.O_CREAT)
@@ -74,7 +77,7 @@ class Rank:
             return {}
         return {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "") if self.request["gpus"] else ""}
 
-    def tell(self, message: Any) -> None:
+    def tell(self, message: object) -> None:
         try:
             self.input.write(json.dumps(message).encode() + b"\n")
             self.input.flush()
@@ -104,8 +107,8 @@ class Link:
         self.events = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)
         self.input = os.fdopen(os.dup(0), "rb")
-        self.request: dict[str, Any] = json.loads(self.input.readline())
-        self.ranks: queue.Queue[list[dict[str, Any]]] = queue.Queue()
+        self.request: PlaceRequest = json.loads(self.input.readline())
+        self.ranks: queue.Queue[list[RankRequest]] = queue.Queue()
         self.grace: float | None = None
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -116,13 +119,13 @@ class Link:
         self.ranks.put(message)
         self.grace = json.loads(self.input.readline() or str(self.request["grace"]))
 
-    def emit(self, event: str, **details: Any) -> None:
+    def emit(self, event: str, **details: object) -> None:
         self.events.write(b"\n@muster " + json.dumps([event, details]).encode() + b"\n")
         self.events.flush()
 
 
-def bundles_for(request: dict[str, Any]) -> list[dict[str, float]]:
-    wanted = {name: request[key] for name, key in (("CPU", "cpus"), ("GPU", "gpus")) if request[key]}
+def bundles_for(request: PlaceRequest) -> list[dict[str, float]]:
+    wanted = {name: count for name, count in (("CPU", request["cpus"]), ("GPU", request["gpus"])) if count}
     if wanted:
         return [dict(wanted) for _ in range(request["nodes"])]
     # Ray wants something in each bundle, and one byte takes nothing from the job's own tasks.
@@ -138,7 +141,7 @@ def wait_for_nodes(ray: Any, group: Any, link: Link) -> bool:
             reason, fitted = "waiting for other work to free its CPUs or GPUs", time.monotonic()
         else:
             reason = f"only {fitting} of the {request['nodes']} nodes that it needs are alive"
-        if time.monotonic() > fitted + request["patience"]:
+        if time.monotonic() > fitted + request["timeout"]:
             link.emit("refused", reason=f"{reason}. Launch again to repair the cluster.")
             return False
         if reason != said:
@@ -154,9 +157,9 @@ def start_actors(ray: Any, group: Any, link: Link) -> list[Any]:
     kind = ray.remote(num_cpus=request["cpus"], num_gpus=request["gpus"])(Rank)
     strategies = [PlacementGroupSchedulingStrategy(group, bundle) for bundle in range(request["nodes"])]
     actors = [kind.options(scheduling_strategy=strategy).remote(request) for strategy in strategies]
-    node_ids = ray.get([actor.node_id.remote() for actor in actors], timeout=request["patience"])
+    node_ids = ray.get([actor.node_id.remote() for actor in actors], timeout=request["timeout"])
     nodes = {node["NodeID"]: node for node in ray.nodes()}
-    places = [
+    places: list[Bundle] = [
         {"bundle": bundle, "ip": nodes[name]["NodeManagerAddress"], "gpus": nodes[name]["Resources"].get("GPU", 0)}
         for bundle, name in enumerate(node_ids)
     ]

@@ -2,7 +2,7 @@
 
 It runs where the job does, in the container if there is one.
 
-The first line on standard input is the request, as JSON: `argv`, `env`, `recipe`, `tree` and `grace`. A further line
+The first line on standard input is a SuperviseRequest, as JSON. A further line
 holds a number of seconds, and asks to end the job: TERM now, and KILL after that long. The end of the input asks the
 same, so a job cannot outlive whoever watches it. The exit code is the command's, or 128 plus the signal that ended it.
 """
@@ -18,7 +18,10 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from skylet.jobs.messages import Recipe, SuperviseRequest
 
 PR_SET_CHILD_SUBREAPER = 36
 CANNOT_RUN = 127
@@ -30,7 +33,7 @@ HOOK = (
 
 
 class Supervisor:
-    def __init__(self, request: dict[str, Any]) -> None:
+    def __init__(self, request: SuperviseRequest) -> None:
         from skylet.base import processes
 
         self.tree, self.grace = request["tree"], request["grace"]
@@ -81,7 +84,7 @@ class Supervisor:
         self.collect()
 
 
-def job_environment(recipe: dict[str, Any] | None) -> dict[str, str]:
+def job_environment(recipe: Recipe | None) -> dict[str, str]:
     from skylet.jobs import environment
 
     if recipe is None:

@@ -16,7 +16,10 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from skylet.features.ray.work import NodeWork, ServeWork
 
 TIMEOUT = 8
 # A health check is over after this long, and a request or a start that matters is not.
@@ -66,7 +69,7 @@ class Survey:
         self._actors: dict[bytes, Any] = {}
         self._own_node: dict[str, Any] | None = None
 
-    def work_on(self, ip: str) -> dict[str, Any]:
+    def work_on(self, ip: str) -> NodeWork:
         node = self._own_node or next((node for node in self._nodes() if node["NodeManagerAddress"] == ip), None)
         if node is None:
             raise RuntimeError(f"Ray has no node at {ip}")
@@ -140,7 +143,7 @@ class Survey:
             self._actors[actor_id] = ActorTableData.FromString(row)
         return self._actors.get(actor_id)
 
-    def _serve(self, node: dict[str, Any], replicas: list[Worker]) -> dict[str, Any]:
+    def _serve(self, node: dict[str, Any], replicas: list[Worker]) -> ServeWork:
         """A replica's tasks include its health checks, so requests are counted by Serve's metrics, if it has any."""
         is_running = any(replica.running for replica in replicas)
         if is_running:
@@ -167,7 +170,7 @@ def _serve_metrics(node: dict[str, Any]) -> list[tuple[str, float]]:
     return [(line.partition("{")[0], float(line.rpartition(" ")[2])) for line in lines]
 
 
-def _read_questions(questions: queue.Queue[dict[str, Any]]) -> None:
+def _read_questions(questions: queue.Queue[dict[str, str]]) -> None:
     for line in sys.stdin:
         questions.put(json.loads(line))
     os._exit(0)  # also while Ray keeps the main thread waiting
@@ -177,9 +180,10 @@ def main() -> None:
     # Whatever Ray prints must not mix with the answers.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    questions: queue.Queue[dict[str, Any]] = queue.Queue()
+    questions: queue.Queue[dict[str, str]] = queue.Queue()
     threading.Thread(target=_read_questions, args=[questions], daemon=True).start()
     survey = None
+    answer: object
     while True:
         question = questions.get()
         try:

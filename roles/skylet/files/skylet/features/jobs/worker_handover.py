@@ -1,12 +1,11 @@
-"""How workers follow the head's submissions, on the heartbeat: they put files in place, and forget ended jobs."""
+"""A worker's side of the handover, on the heartbeat: it puts a job's files in place, and forgets ended jobs."""
 
 from __future__ import annotations
 
 import subprocess
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout, locked, read_json, write_json
@@ -14,6 +13,7 @@ from ...host import node
 from ..files import sync
 from ..queue.records import jobs_folder
 from . import handover, submissions
+from .handover import Answer
 
 _child: subprocess.Popen[bytes] | None = None
 # The handover that the child was started for, and the submissions that this worker had when it last called the head.
@@ -21,31 +21,42 @@ _begun: str | None = None
 _held: list[str] = []
 
 
+class Order(TypedDict, total=False):
+    """What the head tells every worker. It is empty if the head could not gather it."""
+
+    open: list[str]  # the submissions to keep
+    id: str  # of the latest handover
+    submission: str | None  # whose files that handover puts in place
+
+
 def _answer(layout: Layout) -> Path:
     return jobs_folder(layout) / "handover-answer.json"
 
 
-def for_head(layout: Layout) -> dict[str, Any]:
+def for_head(layout: Layout) -> Answer:
+    """On a worker: returns how its latest handover stands."""
     _held[:] = submissions.keys(layout)
     has_ended = not _is_working()
-    answer: dict[str, Any] = read_json(_answer(layout), {})
-    if _begun in (None, answer.get("id")):
+    answer: Answer = read_json(_answer(layout), {})
+    if _begun is None or _begun == answer.get("id"):
         return answer
     return {"id": _begun, "error": "it could not record them. Check its disk"} if has_ended else {"id": _begun}
 
 
-def from_worker(layout: Layout, name: str, answer: Mapping[str, Any]) -> None:
+def from_worker(layout: Layout, name: str, answer: Answer) -> None:
+    """On the head: stores a worker's answer for the runner that waits for it."""
     if answer:
         write_json(handover.answer_file(layout, name), answer)
 
 
-def for_workers(layout: Layout) -> dict[str, Any]:
+def for_workers(layout: Layout) -> Order:
+    """On the head: returns the order for every worker."""
     record = handover.load(layout)
     return {"open": submissions.keys(layout), "id": record["id"], "submission": record["submission"]}
 
 
-def from_head(layout: Layout, told: Mapping[str, Any]) -> bool:
-    """Says whether the head waits for this worker, which should then call again soon."""
+def from_head(layout: Layout, told: Order) -> bool:
+    """On a worker: starts what the order asks. Says whether the head waits for it, and should be called again soon."""
     global _child, _begun
     if not told:
         return False
@@ -69,11 +80,11 @@ def _is_working() -> bool:
 
 
 def main(layout: Layout, arguments: list[str]) -> None:
-    """A process of its own, so that the heartbeat goes on."""
+    """Puts a submission's files in place, and sweeps. It is a process of its own, so that the heartbeat goes on."""
     number, _, key = arguments[0].partition("-")
     with locked(_answer(layout).with_suffix(".lock")):
         if key:
-            answer: dict[str, Any]
+            answer: Answer
             try:
                 if not (stored := submissions.load(layout, key)):
                     raise SkyletError("it was not there when the job was submitted. Submit the job again")

@@ -9,21 +9,25 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any, cast
+from typing import IO, cast
 
 from ...base.layout import Layout
 from ...host.runtime import Command
+from ...jobs.messages import PlaceRequest, SuperviseRequest
+from ...protocol.jobs import JobStatus
 from ..queue import control, logs
 from ..queue.control import Ending
 from ..queue.records import Job, Outcome, Queue, job_folder
 
 CONTROL = 0
 # The supervisor gives up on a process that it cannot kill well before this.
-PATIENCE = 90.0
+KILL_WAIT_SECONDS = 90.0
 TOUCH_EVERY = 10.0
 
 
-class Watch:
+class JobRun:
+    """A job in the hands of its runner: whether it has begun, whether it was asked to end, and its time limit."""
+
     def __init__(self, layout: Layout, queue: Queue, job: Job) -> None:
         self.layout, self.queue, self.job = layout, queue, job
         self.folder = job_folder(layout, job.id)
@@ -34,7 +38,7 @@ class Watch:
         self._input: IO[bytes] | None = None
 
     def begin(self, nodes: list[str]) -> bool:
-        """Whether the job may start now."""
+        """Marks the job as running on these nodes. Returns False if it must not start."""
         self.pause(0)
         self.began = self.ending is None and self.queue.begin(self.job.id, nodes)
         if self.began and self.job.request["timeout"]:
@@ -42,21 +46,27 @@ class Watch:
         return self.began
 
     def pause(self, seconds: float) -> None:
-        """Wait, unless the job is asked to end."""
+        """Waits that long, unless the job is asked to end."""
         if select.select([CONTROL], [], [], seconds)[0]:
             self._end(control.receive(CONTROL))
 
-    def tell(self, message: Any) -> None:
-        """One line of JSON for the child."""
+    def tell(self, message: object) -> None:
+        """Sends the child one line of JSON."""
         if self._input:
             with suppress(BrokenPipeError):
                 self._input.write(json.dumps(message).encode() + b"\n")
                 self._input.flush()
 
-    def run(
-        self, command: Command, request: Any, on_output: Callable[[bytes], None], errors: int = subprocess.STDOUT
+    def execute(
+        self,
+        command: Command,
+        request: SuperviseRequest | PlaceRequest,
+        on_output: Callable[[bytes], None],
+        errors: int = subprocess.STDOUT,
     ) -> int:
-        """`on_output` also gets empty bytes, each second that the child is silent."""
+        """Runs a child to its end, and returns its exit code. `on_output` also gets empty bytes, each second of
+        silence.
+        """
         pipe = subprocess.PIPE
         child = subprocess.Popen(command.argv, env=command.env, cwd=command.cwd, stdin=pipe, stdout=pipe, stderr=errors)
         self._input = cast(IO[bytes], child.stdin)
@@ -69,9 +79,10 @@ class Watch:
         return child.wait()
 
     def outcome(self, exit_code: int | None, reason: str | None = None) -> Outcome:
+        """Returns how the job ended, given its child's exit code."""
         if self.ending:
             return Outcome(self.ending.status, exit_code, self.ending.reason)
-        return Outcome("succeeded" if exit_code == 0 else "failed", exit_code, reason)
+        return Outcome(JobStatus.SUCCEEDED if exit_code == 0 else JobStatus.FAILED, exit_code, reason)
 
     def _pump(self, child: subprocess.Popen[bytes], output: int, on_output: Callable[[bytes], None]) -> None:
         while time.monotonic() < self._give_up_at:
@@ -89,7 +100,7 @@ class Watch:
     def _keep_time(self) -> None:
         now = time.monotonic()
         if now >= self._time_limit:
-            self._end(Ending("failed", f"it passed its time limit of {self.job.request['timeout']:g} s"))
+            self._end(Ending(JobStatus.FAILED, f"it passed its time limit of {self.job.request['timeout']:g} s"))
         if self.began and now > self._touched + TOUCH_EVERY:
             self._touched = now
             with suppress(OSError):
@@ -99,7 +110,7 @@ class Watch:
         self._time_limit = float("inf")
         if self.ending is None:
             self.ending = ending
-            self._give_up_at = time.monotonic() + ending.grace + PATIENCE
+            self._give_up_at = time.monotonic() + ending.grace + KILL_WAIT_SECONDS
             self.tell(ending.grace)
 
 
