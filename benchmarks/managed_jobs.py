@@ -16,8 +16,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.service import serve
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed.store import Store
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.service import serve
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.store import Store
 
 from tests.cloud.requirements import exit_unless_isolated
 from tests.cloud.waiting import wait_until
@@ -50,7 +50,7 @@ def grow_to(count: int, store: Store, aws: Any, pid: int) -> None:
 def time_to_notice(job_id: int, store: Store, aws: Any) -> float:
     """With no interruption notice and no failing probe: by the cloud's listing alone."""
     began = time.monotonic()
-    aws.preempt(store.load(job_id).cluster["nodes"][0]["id"])
+    aws.preempt(store.load(job_id).cluster.nodes[0].id)
     wait_until(lambda: store.load(job_id).recoveries, "the preemption to be noticed")
     return time.monotonic() - began
 

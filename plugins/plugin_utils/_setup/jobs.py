@@ -81,7 +81,7 @@ def job_request(spec: ClusterSpec, key: str, env: Mapping[str, str] | None = Non
         "gpus": spec.job.gpus,
         "timeout": spec.job.timeout,
         "compat": spec.compat,
-        "outputs": [[output.source, output.target] for output in spec.outputs if not output.is_local],
+        "outputs": [(output.source, output.target) for output in spec.outputs if not output.is_local],
     }
 
 

@@ -7,6 +7,7 @@ from skylet.base import processes
 from skylet.base.config import Config
 from skylet.base.errors import SkyletError
 from skylet.base.layout import Layout, locked, read_json, write_json
+from skylet.base.messages import BusyKind, StopCause
 from skylet.features import teardown
 from skylet.features.autostop import clocks, ending, policy, timer, workers
 from skylet.features.outputs import cluster
@@ -47,8 +48,9 @@ class Node:
         self.timer.tick()
         return self.ended
 
-    def hear(self, busy=(), idle_since=1.0, error=None):
-        self.timer.hear_worker({"name": "w", "busy": busy, "idle_since": idle_since, "obeying": True, "error": error})
+    def hear(self, busy=(), idle_since=1.0, error=None, **more):
+        beat = {"name": "w", "busy": busy, "idle_since": idle_since, "obeying": True, "error": error}
+        self.timer.hear_worker({**beat, **more})
 
 
 @pytest.fixture
@@ -240,6 +242,17 @@ def test_saved_outputs_let_the_deletion_go_ahead(head, upload):
     assert (head.after(60), upload.scripts) == (["down"], ["notify"])
 
 
+@pytest.mark.parametrize(
+    ("said", "ended"),
+    [({"busy_kinds": [BusyKind.USER_CODE]}, ["stop"]), ({"busy_kinds": [BusyKind.OTHER]}, []), ({}, [])],
+)
+def test_only_work_that_before_may_have_started_leaves_a_stop_standing(head, upload, monkeypatch, said, ended):
+    upload.error = None
+    monkeypatch.setattr(ending, "_run_before", lambda *_: head.hear(busy=["a Ray task"], idle_since=None, **said))
+    head.arm(idle=60, before="notify")
+    assert head.after(60) == ended
+
+
 @pytest.mark.parametrize(("error", "ending_as"), [(None, "down"), (SkyletError("out has the only copy"), "stop")])
 def test_a_worker_without_a_head_saves_for_itself(worker, upload, error, ending_as):
     upload.error = error
@@ -269,7 +282,7 @@ def test_a_worker_leaves_the_decision_to_a_head_that_it_hears(worker):
     for _ in range(100):
         worker.timer.hear_head(policy.describe(policy.Policy()), None)
         assert worker.after(10) == []
-    worker.timer.hear_head(policy.describe(policy.Policy()), timer.IDLE)
+    worker.timer.hear_head(policy.describe(policy.Policy()), StopCause.IDLE)
     assert worker.after(0) == ["stop"]
 
 

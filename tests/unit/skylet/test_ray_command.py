@@ -90,10 +90,10 @@ def test_logs_give_way_before_a_small_disk_is_full(tmp_path):
     try:
         old, logs = session(tmp_path, 1, 2 << 20), session(tmp_path, 2, 10 << 20)
         (logs / "raylet.out").write_text("small")
-        temp.relieve(tmp_path)
+        temp.free_space(tmp_path)
         assert old.exists() and (logs / "worker.out").stat().st_size == 10 << 20
         (logs / "worker.out").write_bytes(b"x" * (17 << 20))
-        temp.relieve(tmp_path)
+        temp.free_space(tmp_path)
         assert shutil.disk_usage(tmp_path).used < 1 << 20
         assert (logs / "raylet.out").read_text() == "small"
     finally:

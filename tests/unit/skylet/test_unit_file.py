@@ -10,7 +10,7 @@ from skylet.host import boot
 from tests.cloud.requirements import require_programs
 
 
-@pytest.mark.parametrize("kind", [boot.SYSTEM, boot.USER])
+@pytest.mark.parametrize("kind", [boot.BootMethod.SYSTEM, boot.BootMethod.USER])
 def test_systemd_finds_no_fault_in_the_unit(tmp_path, kind):
     require_programs("systemd-analyze")
     unit = tmp_path / "muster-skylet-test.service"

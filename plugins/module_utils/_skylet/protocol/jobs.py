@@ -65,7 +65,7 @@ class JobSubmitRequest(_Job, total=False):
     gpus: Optional[float]
     timeout: Optional[float]
     compat: Optional[str]
-    outputs: Sequence[Sequence[str]]  # pairs of a source and its bucket
+    outputs: Sequence[tuple[str, str]]  # pairs of a source and its bucket
     submission: bool  # whether one is open under `key`; it needs `files` and `seen`
     files: Mapping[str, str]  # digests by target
     seen: SeenFiles

@@ -8,17 +8,12 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Generic, TypedDict
+from typing import Any, Generic
 
 from ..base import logfile
 from ..base.errors import SkyletError
 from ..base.layout import Layout, is_locked, read_json
 from ..protocol.steps import Settings
-
-
-class StepRecord(TypedDict):
-    settings: Any  # of the step's own type
-    fingerprint: str | None  # None while the step is half done
 
 
 class Step(Generic[Settings]):
@@ -66,9 +61,9 @@ class Step(Generic[Settings]):
         return done is not None and done["fingerprint"] == self.fingerprint() and self.is_intact()
 
 
-def last_applied(layout: Layout, name: str) -> StepRecord | None:
+def last_applied(layout: Layout, name: str) -> dict[str, Any] | None:
     """Returns the settings with which a step last succeeded, or None if it never has."""
-    record: StepRecord | None = read_json(record_path(layout, name))
+    record: dict[str, Any] | None = read_json(record_path(layout, name))
     return record
 
 

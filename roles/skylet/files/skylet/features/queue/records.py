@@ -53,7 +53,7 @@ class _JobRequest(TypedDict):
     gpus: float
     timeout: float | None
     compat: str | None
-    outputs: Sequence[Sequence[str]]
+    outputs: Sequence[tuple[str, str]]
 
 
 class JobRequest(_JobRequest, total=False):
