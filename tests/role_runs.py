@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import SPEC_READ
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.part import Part, RoleVariables
@@ -55,7 +56,7 @@ class RoleNode:
         # The fields of a part that only a launch sets.
         self.given: dict[str, Any] = {}
         self.client = NodeClient(name, self.channel, install=True)
-        self.client.call("spec_read")
+        self.client.call(SPEC_READ)
         self.config = {"cluster": "test", "name": name, "role": "head", **config}
         self.configure()
 

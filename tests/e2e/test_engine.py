@@ -74,8 +74,7 @@ def state_of_nodes(machine):
     for node in machine.home.glob(".local/state/muster/local/engine/*/home/.muster/node"):
         home, config = node.parents[1], json.loads((node / "config.json").read_text())
         del config["socket_dir"]
-        steps = {path.name: path.read_text().replace(str(home), "~") for path in node.glob("steps/*.json")}
-        del steps["progress.json"]  # the last launch's times
+        steps = {path.name: path.read_text().replace(str(home), "~") for path in node.glob("steps/done/*.json")}
         assert {"files.json", "packages.json", "setup.json", "ray.json"} <= steps.keys()
         texts = [(node / "secrets.json").read_text(), (home / "setups").read_text()]
         state[config["name"]] = (config, steps, texts, read_tree(home / "workdir"), read_tree(home / "data"))

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from ansible.plugins.action.normal import ActionModule as NormalAction
 
-from ...module_utils._module import PROGRESS_FILE
+from ...module_utils._modules.progress import PROGRESS_FILE
 from .action import display
 
 

@@ -10,6 +10,7 @@ from ...module_utils._base.parallel import in_parallel
 from ...module_utils._providers.registry import PROVIDERS
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo, ForeignCluster
+from ...module_utils._skylet.protocol.node import RETIRE
 from ...module_utils._spec.model import ClusterSpec
 from . import launch, summary
 from .pending import PendingLaunch
@@ -77,7 +78,7 @@ def _take_over_nodes(session: Session, spec: ClusterSpec, with_key: ClusterSpec,
 
 def _retire_predecessor(session: Session, cluster: ClusterInfo) -> None:
     clients = [session.client(cluster, node, install=True) for node in cluster.nodes if node.state == "running"]
-    replies = in_parallel(lambda client: client.call("retire", {"check": True}), clients)
+    replies = in_parallel(lambda client: client.call(RETIRE, {"check": True}), clients)
     working = sorted({task for reply in replies for task in reply["working"]})
     if working and "busy" not in session.controls.force:
         raise GuardError(
@@ -85,6 +86,6 @@ def _retire_predecessor(session: Session, cluster: ClusterInfo) -> None:
             guard="busy",
         )
     for batch in (clients[:1], clients[1:]):  # the head first, since it would restart the others
-        in_parallel(lambda client: client.call("retire"), batch)
+        in_parallel(lambda client: client.call(RETIRE, {}), batch)
     if any(reply["managers"] or reply["ray"] for reply in replies):
         session.say("The other tool's Ray, autoscaler and autostop have been stopped.")

@@ -28,5 +28,5 @@ def apply(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
     nodes = session.running_clients(cluster, upgrade=True)
     armed = arm_cluster(session.clusters, spec, cluster, nodes, session.check, session.controls.force)
     session.result.changed |= armed["changed"]
-    session.result.set_cluster(cluster, autostop=armed["autostop"])
+    session.result.set_cluster(cluster, {"autostop": armed["autostop"]})
     session.sum_up(f"Autostop of {cluster.name}: {armed['autostop']['summary']}")

@@ -6,9 +6,10 @@ import json
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ...module_utils._base.errors import MusterError
+from ...module_utils._skylet.protocol.core import ErrorKind
+from ...module_utils._skylet.protocol.packages import PACKAGES_APPLIED, PACKAGES_OUTDATED, PackagesOutdatedRequest
 from ...module_utils._spec.local import check_local_inputs
 from ...module_utils._spec.model import ClusterSpec, NodeGroup
 from ...module_utils._spec.parse import parse_part, spec_to_mapping
@@ -80,27 +81,28 @@ def _changed_inputs(session: Session, spec: ClusterSpec, head: NodeClient) -> li
     if not spec.requirements and not spec.setup_inputs:
         return []
     check_local_inputs(spec, ("requirements", "setup_inputs"))
-    applied: dict[str, Any] = {step: settings or {} for step, settings in head.call("packages_applied").items()}
-    changed, lines = [], Requirements()
+    applied, changed, lines = head.call(PACKAGES_APPLIED), [], Requirements()
+    packages, setup = applied["packages"], applied["setup"]
     if spec.requirements:
         lines.add_file(Path(spec.requirements))
-        if any(set(own) - set(applied["packages"].get(kind, ())) for kind, own in vars(lines).items()):
+        requirements, constraints = (packages["requirements"], packages["constraints"]) if packages else ((), ())
+        if set(lines.requirements) - set(requirements) or set(lines.constraints) - set(constraints):
             changed.append("requirements")
-    if spec.setup_inputs and applied["setup"].get("scripts"):
+    if spec.setup_inputs and setup and setup["scripts"]:
         digest = digest_inputs(spec.setup_inputs, local_targets(spec), session.scratch, session.context)
-        changed += ["setup_inputs"] if digest != applied["setup"]["inputs"] else []
+        changed += ["setup_inputs"] if digest != setup["inputs"] else []
     return changed
 
 
 def changed_packages(head: NodeClient, sources: Mapping[str, LocalSource]) -> list[str]:
-    arguments = {"digests": digests_of(sources)}
+    arguments: PackagesOutdatedRequest = {"digests": digests_of(sources)}
     try:
-        reply = head.call("packages_outdated", arguments)
+        reply = head.call(PACKAGES_OUTDATED, arguments)
     except NodeError as error:
-        if error.kind != "unknown":
+        if error.kind != ErrorKind.UNKNOWN:
             raise
         return []  # A dry run does not upgrade skylet.
     if "needs" in reply:
         manifests = {target: sources[target].manifest() for target in reply["needs"]}
-        reply = head.exchange("packages_outdated", arguments, zlib.compress(json.dumps(manifests).encode(), 1)).result
+        reply = head.exchange(PACKAGES_OUTDATED, arguments, zlib.compress(json.dumps(manifests).encode(), 1)).result
     return [f"what `pip` installs from {path}" for path in reply["paths"]]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ...module_utils._base.parallel import in_parallel
 from ...module_utils._provision.types import Node
+from ...module_utils._skylet.protocol.autostop import LeaseName
 from ...module_utils._spec.model import GitWorkdir
 from .._setup import jobs
 from .._setup.part import Launch
@@ -20,7 +21,7 @@ from .session import Session
 
 def execute(session: Session) -> None:
     located = session.locate()
-    jobs.request_for(located)
+    jobs.job_request(located, key="")
     cluster = session.require(located)
     session.clusters.check_owner(located, cluster, session.controls.force)
     head = session.head(cluster, upgrade=True)
@@ -38,7 +39,7 @@ def execute(session: Session) -> None:
     if is_stated and needs_steps(spec):
         with explaining_a_full_disk():
             _set_up_buckets(session, Launch(spec, cluster, session.request.cwd))
-    run_job(session, resolved, cluster, lease="exec" if sources else None)
+    run_job(session, resolved, cluster, lease=LeaseName.EXEC if sources else None)
 
 
 def _set_up_buckets(session: Session, launch: Launch) -> None:

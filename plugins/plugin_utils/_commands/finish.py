@@ -5,11 +5,13 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.table import first_few
 from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._skylet.protocol.autostop import LEASE, LeaseName
+from ...module_utils._skylet.protocol.node import SPEC_WRITE, STATUS
+from ...module_utils._skylet.protocol.ray import RayNodesResult
 from .._setup.apply import SetupResult, apply
 from .._setup.client import NodeClient
 from .._setup.ray_wait import MOST_NAMED, wait_for_nodes
@@ -40,30 +42,30 @@ def finish(session: Session, pending: PendingLaunch, setup: SetupResult) -> None
     session.result.changed |= setup.changed
     head = session.head(cluster)
     problem: Exception | None = None
-    status: dict[str, Any] = {}
+    ready: RayNodesResult | None = None
     try:
         if Phase.SETUP in phases:
             session.result.set_cluster(replace(cluster, status="degraded"))
-            status = _check_nodes(session, pending, setup, head)
+            ready = _check_nodes(session, pending, setup, head)
         session.result.set_cluster(cluster)
         if Phase.RUN in phases and resolved.spec.run:
             with timed(session.spans, "job"):
-                running.run_job(session, resolved, cluster, lease="launch")
+                running.run_job(session, resolved, cluster, lease=LeaseName.LAUNCH)
     except Exception as error:  # Whatever it is, a batch run must still keep or delete its cluster.
         problem = error
     with suppress(MusterError):
-        head.call("lease", {"name": "launch", "seconds": 0}, timeout=15)
+        head.call(LEASE, {"name": LeaseName.LAUNCH, "seconds": 0}, timeout=15)
     if session.controls.down:
         # After an error that nobody foresaw, the job may still run.
         unsaved = isinstance(problem, running.ResultsAtRisk) or not isinstance(problem, MusterError | None)
         session.result.error = str(problem) if problem else None  # kept if taking down fails as well
         batch.conclude(session, resolved.spec, cluster, failed=bool(problem), unsaved=unsaved)
-    _summarise(session, cluster, head, status, pending.began)
+    _summarise(session, cluster, head, ready, pending.began)
     if problem:
         raise problem
 
 
-def _check_nodes(session: Session, pending: PendingLaunch, setup: SetupResult, head: NodeClient) -> dict[str, Any]:
+def _check_nodes(session: Session, pending: PendingLaunch, setup: SetupResult, head: NodeClient) -> RayNodesResult:
     spec, cluster, failures = pending.resolved.spec, pending.cluster, setup.failures
     skipped = [node.inventory_name for node in cluster.nodes if node.inventory_name not in setup.probed]
     if not skipped and pending.deletes_later:
@@ -80,11 +82,13 @@ def _check_nodes(session: Session, pending: PendingLaunch, setup: SetupResult, h
     with timed(session.spans, "ray_join"):
         ready = wait_for_nodes(head, session.context)
     if ready["versions"] != pending.recorded:
-        head.call("spec_write", {"recorded": ready["versions"]})
-    return dict(ready)
+        head.call(SPEC_WRITE, {"recorded": ready["versions"]})
+    return ready
 
 
-def _summarise(session: Session, cluster: ClusterInfo, head: NodeClient, ready: dict[str, Any], began: float) -> None:
+def _summarise(
+    session: Session, cluster: ClusterInfo, head: NodeClient, ready: RayNodesResult | None, began: float
+) -> None:
     log, total = session.reporter.log, time.time() - began
     phases = timeline.phases(session.spans)
     lines = {"Time": timeline.describe(phases, total), **({"Log": str(log)} if session.lasting_log else {})}
@@ -95,7 +99,7 @@ def _summarise(session: Session, cluster: ClusterInfo, head: NodeClient, ready: 
     if ready and session.result.status_of(cluster.provider, cluster.name) != "absent":
         session.sum_up(summary.describe(cluster, ready["nodes"]))
         with suppress(MusterError):
-            status = head.call("status", timeout=15)
+            status = head.call(STATUS, timeout=15)
             lines |= {"Autostop": status["autostop"]["summary"], **summary.ways_in(session, cluster, status)}
         lines["Run a job"] = session.command_line("exec", cluster, """-e '{"muster_run": "ray status"}'""")
         lines["Take down"] = session.command_line("down", cluster)

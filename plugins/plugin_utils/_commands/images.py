@@ -5,6 +5,8 @@ from __future__ import annotations
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import try_in_parallel
 from ...module_utils._provision.types import ClusterInfo, Node
+from ...module_utils._skylet.protocol.docker import DOCKER_DIGEST
+from ...module_utils._skylet.protocol.node import SPEC_READ, SPEC_WRITE
 from ...module_utils._spec.model import ClusterSpec
 from .._setup.client import NodeClient
 from .session import Session
@@ -15,12 +17,12 @@ def pin_images(session: Session, spec: ClusterSpec, cluster: ClusterInfo, head: 
     images = {group.name: group.docker.image for group in spec.groups if group.docker}
     if not images:
         return {}
-    stored = head.call("spec_read").get("images", {})
+    stored = head.call(SPEC_READ).get("images", {})
     pins = {image: digest for image, digest in stored.items() if image in images.values()}
 
     def ask(node: Node) -> str | None:
-        reply = session.client(cluster, node, upgrade=True).call("docker_digest", {"image": images[node.group]})
-        return reply["digest"] and str(reply["digest"])
+        client = session.client(cluster, node, upgrade=True)
+        return client.call(DOCKER_DIGEST, {"image": images[node.group]})["digest"]
 
     unknown = {name for name, image in images.items() if image not in pins and "@" not in image}
     nodes = [node for node in cluster.nodes if node.group in unknown and node.state == "running"]
@@ -28,5 +30,5 @@ def pin_images(session: Session, spec: ClusterSpec, cluster: ClusterInfo, head: 
         if digest and not isinstance(digest, MusterError):
             pins.setdefault(images[node.group], digest)
     if pins != stored:
-        head.call("spec_write", {"images": pins})
+        head.call(SPEC_WRITE, {"images": pins})
     return pins

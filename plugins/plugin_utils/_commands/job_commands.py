@@ -9,6 +9,7 @@ from pathlib import Path
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.files import write_atomically
 from ...module_utils._provision.types import ClusterInfo, Node
+from ...module_utils._skylet.protocol.steps import STEPS_LOG
 from .._setup import job_logs, jobs
 from .._setup.client import NodeClient
 from .._setup.log_lines import LineSplitter
@@ -43,7 +44,7 @@ def cancel(session: Session) -> None:
     session.result.changed = bool(unfinished)
     if unfinished and not session.check:
         chosen = jobs.cancel(head, unfinished, session.context)
-    session.result.jobs = [job.to_result() for job in chosen]
+    session.result.jobs = [job.result() for job in chosen]
     session.sum_up("\n".join(map(running.outcome_of, chosen)) or "No job is pending or running.")
 
 
@@ -60,7 +61,7 @@ def _show_job(session: Session, cluster: ClusterInfo) -> None:
     head = session.head(cluster)
     newest = job_choice.candidates(session, head)[0]
     job = job_logs.follow(head, newest.id, session.reporter.output, session.context, controls.tail, node, follows)
-    session.result.jobs = [job.to_result()]
+    session.result.jobs = [job.result()]
     session.sum_up(running.outcome_of(job))
 
 
@@ -89,7 +90,7 @@ def _chosen_node(session: Session, cluster: ClusterInfo) -> Node:
 
 def _setup_log(client: NodeClient) -> Iterator[bytes]:
     offset = 0
-    while (reply := client.exchange("steps_log", {"offset": offset})).payload:
+    while (reply := client.exchange(STEPS_LOG, {"offset": offset})).payload:
         offset = reply.result["offset"]
         yield reply.payload
 

@@ -11,6 +11,9 @@ from ...module_utils._clusters.autostop import check_keeps_outputs
 from ...module_utils._clusters.stored_spec import check_rights
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._provision.types import ClusterInfo, Node, ProvisionRecord
+from ...module_utils._skylet.protocol.jobs import JobStatus
+from ...module_utils._skylet.protocol.node import REMOVE
+from ...module_utils._skylet.protocol.ray import RAY_BUSY
 from ...module_utils._spec.local import check_local_inputs, secret_values
 from ...module_utils._spec.model import ClusterSpec
 from .._setup import jobs
@@ -143,13 +146,13 @@ def _busy_nodes(session: Session, cluster: ClusterInfo) -> Collection[Node]:
         return ()
     head = session.head(cluster, upgrade=True)
     try:
-        running = [job for job in jobs.list_jobs(head, limit=1) if job.status == "running"]
+        running = [job for job in jobs.list_jobs(head, limit=1) if job.status == JobStatus.RUNNING]
     except NotInstalled:
         return ()
     if any(len(job.nodes) <= 1 and not job.resources["cpus"] and not job.resources["gpus"] for job in running):
         return cluster.nodes
     try:
-        in_use = head.call("ray_busy")["addresses"]
+        in_use = head.call(RAY_BUSY)["addresses"]
     except NodeError as error:
         session.reporter.warn(f"Every node counts as busy, since Ray cannot be asked: {error}")
         return cluster.nodes
@@ -178,7 +181,7 @@ def _claim_hosts(session: Session, spec: ClusterSpec) -> ProvisionRecord:
         static_hosts.guard_shrink(session, former, {node.internal_ip for node in busy})
         everyone = replace(cluster, nodes=(*cluster.nodes, *former))
         silent = static_hosts.save_before_removal(session, spec, everyone, former)
-        for problem in static_hosts.tell_all(session, cluster, former, "remove", silent):
+        for problem in static_hosts.tell_all(session, cluster, former, REMOVE, silent):
             session.reporter.warn(f"A host that leaves the cluster could not be cleaned: {problem.strip()}")
     outcome = session.clusters.launch(spec)
     return replace(outcome, created=tuple(node.id for node in cluster.nodes if not survey.is_member(node)))

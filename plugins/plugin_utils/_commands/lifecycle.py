@@ -8,9 +8,11 @@ from dataclasses import replace
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import try_in_parallel
-from ...module_utils._outputs.keeper import COURTESY_SECONDS
+from ...module_utils._clusters.output_guard import BRIEF_WAIT_SECONDS
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._skylet.protocol.core import Changed, Verb
+from ...module_utils._skylet.protocol.node import HALT, REMOVE, STATUS, TeardownRequest
 from ...module_utils._spec.model import ClusterSpec
 from . import static_hosts, stored, summary
 from .session import Session, traits_of
@@ -21,7 +23,7 @@ def stop(session: Session) -> None:
     cluster = session.require(spec)
     _guard_held(session, cluster)
     if traits_of(cluster).has_fixed_hosts:
-        _on_all_hosts(session, spec, cluster, "halt")
+        _on_all_hosts(session, spec, cluster, HALT)
         cluster = static_hosts.as_it_is(session, cluster)
     else:
         with _still_up_if_refused(session, cluster):
@@ -49,7 +51,7 @@ def down(session: Session) -> None:
 def take_down(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
     was_changed, session.result.changed = session.result.changed, False
     if traits_of(cluster).has_fixed_hosts:
-        _on_all_hosts(session, spec, cluster, "remove")
+        _on_all_hosts(session, spec, cluster, REMOVE)
     with _still_up_if_refused(session, cluster):
         outcome = session.clusters.terminate(spec, session.controls.force, session.check, cluster)
     deleted = session.result.changed if traits_of(cluster).has_fixed_hosts else outcome.changed
@@ -79,7 +81,9 @@ def _still_up_if_refused(session: Session, cluster: ClusterInfo) -> Iterator[Non
         raise
 
 
-def _on_all_hosts(session: Session, spec: ClusterSpec, cluster: ClusterInfo, verb: str) -> None:
+def _on_all_hosts(
+    session: Session, spec: ClusterSpec, cluster: ClusterInfo, verb: Verb[TeardownRequest, Changed]
+) -> None:
     workers = list(cluster.workers)
     with suppress(MusterError):
         record = stored.read_record(session.client(cluster, cluster.head))
@@ -87,14 +91,14 @@ def _on_all_hosts(session: Session, spec: ClusterSpec, cluster: ClusterInfo, ver
             workers += static_hosts.former_members(session, cluster, record)
     everyone = replace(cluster, nodes=(cluster.head, *workers))
     silent: dict[str, str] = {}
-    if verb == "remove":
+    if verb is REMOVE:
         silent = static_hosts.save_before_removal(session, spec, everyone, everyone.nodes, spec.outputs)
     elif not session.check:
         members = static_hosts.survey(session, everyone).seen
-        session.clusters.keeper(spec, members, session.controls.force, spec.outputs).before_stopping()
+        session.clusters.output_guard(spec, members, session.controls.force, spec.outputs).before_stopping()
     problems = static_hosts.tell_all(session, cluster, workers, verb, silent)
     # The head's record names the workers, so it stays until they have all been cleaned.
-    problems += static_hosts.tell_all(session, cluster, [cluster.head], "halt" if problems else verb, silent)
+    problems += static_hosts.tell_all(session, cluster, [cluster.head], HALT if problems else verb, silent)
     if problems:
         session.result.set_cluster(replace(cluster, status="degraded"))
         hosts = "\n".join(problems)
@@ -106,7 +110,7 @@ def _guard_held(session: Session, cluster: ClusterInfo) -> None:
     if "busy" in session.controls.force:
         return
     heads = [session.client(cluster, head) for head in cluster.heads if head.state == "running"]
-    for status in try_in_parallel(lambda head: head.call("status", timeout=COURTESY_SECONDS), heads):
+    for status in try_in_parallel(lambda head: head.call(STATUS, timeout=BRIEF_WAIT_SECONDS), heads):
         if isinstance(status, dict) and status["cluster"] == cluster.name and status["autostop"].get("held"):
             raise GuardError(
                 f"{cluster.name} watches unfinished managed jobs, and their clusters would be left running. "

@@ -18,7 +18,7 @@ from ...module_utils._spec.local import secret_values
 from ...module_utils._spec.model import Autostop, ClusterSpec
 from .._managed.client import bundle, cache, specs, table
 from .._managed.client.api import JobControllerClient, NewJob, ServiceDownError
-from .._managed.model import UNFINISHED, JobInfo, JobStatus, cluster_name, to_result
+from .._managed.model import UNFINISHED, ManagedJobInfo, ManagedStatus, cluster_name, to_result
 from .._managed.protocol import ListJobs
 from .._setup.client import NodeUnreachable
 from . import job_choice, outputs
@@ -29,7 +29,7 @@ NEWEST_FEW = 10
 # To the job controller, the outputs that it keeps for its jobs are outputs of its own.
 KEPT_OUTPUTS = "~/.muster/node/managed/jobs/*/kept/outputs"
 # The log that explains how a job ended. For the other failures it is the provision log.
-_LOG_OF = {JobStatus.FAILED: "job", JobStatus.CANCELLED: "job", JobStatus.FAILED_SETUP: "setup"}
+_LOG_OF = {ManagedStatus.FAILED: "job", ManagedStatus.CANCELLED: "job", ManagedStatus.FAILED_SETUP: "setup"}
 
 
 def launch(session: Session) -> None:
@@ -59,9 +59,9 @@ def launch(session: Session) -> None:
     conclude(session, client, job, spec)
 
 
-def conclude(session: Session, client: JobControllerClient, job: JobInfo, spec: ClusterSpec) -> None:
+def conclude(session: Session, client: JobControllerClient, job: ManagedJobInfo, spec: ClusterSpec) -> None:
     """The outcome is told once, even if the outputs cannot be fetched: in the summary, or as the error."""
-    if job["status"] == JobStatus.SUCCEEDED:
+    if job["status"] == ManagedStatus.SUCCEEDED:
         session.sum_up(table.describe_outcome(job))
     else:
         kind = _LOG_OF.get(job["status"], "provision")
@@ -81,7 +81,7 @@ def _preview(session: Session, spec: ClusterSpec) -> None:
 
 def _submit(
     session: Session, controller: JobController, client: JobControllerClient, spec: ClusterSpec, key: str
-) -> JobInfo:
+) -> ManagedJobInfo:
     secrets = secret_values(spec, session.controls.secrets)
     provider = open_provider(spec, session.context)
     placed = specs.as_launched_by(spec, controller.cluster, session.context)
@@ -102,7 +102,7 @@ def _submit(
     return job
 
 
-def _fetch_outputs(session: Session, client: JobControllerClient, job: JobInfo, spec: ClusterSpec) -> None:
+def _fetch_outputs(session: Session, client: JobControllerClient, job: ManagedJobInfo, spec: ClusterSpec) -> None:
     targets = {path: output.target for path, output in bundle.kept_outputs(spec).items()}
     if targets and job["duration"]:
         fetched = client.fetch(job["id"], targets)
@@ -172,7 +172,7 @@ def logs(session: Session) -> None:
     session.sum_up(table.describe_outcome(job))
 
 
-def _show_setup_logs(session: Session, client: JobControllerClient, job: JobInfo) -> None:
+def _show_setup_logs(session: Session, client: JobControllerClient, job: ManagedJobInfo) -> None:
     node = (session.controls.node or "").removeprefix(f"{job['cluster']}-")
     wanted = f"setup-{node}-" if node else "setup-"
     kinds = [kind for kind in client.log_kinds(job["id"]) if kind.startswith(wanted)]
@@ -183,7 +183,7 @@ def _show_setup_logs(session: Session, client: JobControllerClient, job: JobInfo
         client.follow(job["id"], kind, session.reporter.output, tail=session.controls.tail)
 
 
-def _download(session: Session, client: JobControllerClient, jobs: Sequence[JobInfo]) -> None:
+def _download(session: Session, client: JobControllerClient, jobs: Sequence[ManagedJobInfo]) -> None:
     folder = Path(session.controls.log_dir or session.request.cwd / "managed-logs")
     if not session.check:
         jobs = [client.retry_save(job["id"]) if job["cluster_stopped"] else job for job in jobs]
@@ -210,7 +210,9 @@ def cancel(session: Session) -> None:
     if which.name and not jobs:
         raise MusterError(f"No managed job is called {which.name}. managed_status lists them.")
     ids = [job["id"] for job in jobs if job["status"] in UNFINISHED]
-    session.result.changed = any(job["status"] in UNFINISHED and job["status"] != JobStatus.CANCELLING for job in jobs)
+    session.result.changed = any(
+        job["status"] in UNFINISHED and job["status"] != ManagedStatus.CANCELLING for job in jobs
+    )
     if ids and not session.check:
         jobs = client.cancel(ids)
         session.result.jobs = list(map(to_result, jobs))
@@ -230,7 +232,7 @@ def _which(session: Session, limit: int | None = None) -> ListJobs:
     return ListJobs(limit, name=name or None)
 
 
-def _check_name(session: Session, jobs: Sequence[JobInfo]) -> None:
+def _check_name(session: Session, jobs: Sequence[ManagedJobInfo]) -> None:
     for job in jobs:
         job_choice.check_name(session.controls, job["id"], job["name"])
 
@@ -247,7 +249,7 @@ def _client(session: Session, controller: JobController) -> JobControllerClient:
     return JobControllerClient(session.head(controller.cluster), session.context)
 
 
-def _follow(session: Session, client: JobControllerClient, job: JobInfo, kind: str) -> JobInfo:
+def _follow(session: Session, client: JobControllerClient, job: ManagedJobInfo, kind: str) -> ManagedJobInfo:
     try:
         return client.follow(
             job["id"],
@@ -261,7 +263,9 @@ def _follow(session: Session, client: JobControllerClient, job: JobInfo, kind: s
         raise MusterError(f"{error}\nThe job does not depend on this connection. Follow it with: {again}") from error
 
 
-def _report(session: Session, controller: JobController, client: JobControllerClient, jobs: Sequence[JobInfo]) -> None:
+def _report(
+    session: Session, controller: JobController, client: JobControllerClient, jobs: Sequence[ManagedJobInfo]
+) -> None:
     """Also keeps the table that is shown while the job controller is stopped."""
     session.result.jobs = list(map(to_result, jobs))
     if not session.check:
@@ -270,6 +274,6 @@ def _report(session: Session, controller: JobController, client: JobControllerCl
             cache.save(session.context, replace(controller.cached, jobs=newest, seen=seen))
 
 
-def _command_line(session: Session, playbook: str, job: JobInfo, *more: str) -> str:
+def _command_line(session: Session, playbook: str, job: ManagedJobInfo, *more: str) -> str:
     words = [session.frontend.program, f"muster.cluster.{playbook}", f"-e muster_job_id={job['id']}"]
     return " ".join([*words, f"-e muster_provider={job['provider']}", *more])

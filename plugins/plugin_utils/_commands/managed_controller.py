@@ -9,6 +9,8 @@ from ...module_utils._base.errors import MusterError
 from ...module_utils._providers.registry import PROVIDERS, open_provider
 from ...module_utils._provision.protocol import Identifies
 from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._skylet.protocol.autostop import LEASE, LeaseName
+from ...module_utils._skylet.protocol.node import STATUS
 from ...module_utils._spec.inputs import read_inputs
 from ...module_utils._spec.local import check_local_inputs, secret_values
 from ...module_utils._spec.model import ClusterSpec
@@ -38,7 +40,7 @@ class JobController:
 def job_spec(session: Session) -> ClusterSpec:
     """Everything that can be refused is refused here, before a controller is made for it."""
     spec = session.inputs.resolve(stored=None if session.inputs.name else {"name": "job"})
-    jobs.request_for(spec)
+    jobs.job_request(spec, key="")
     unusable = {"down": session.controls.down, "pre_roles": session.request.pre_roles}
     for name, value in unusable.items():
         if value:
@@ -91,7 +93,7 @@ def bring_up_controller(session: Session) -> PendingLaunch | None:
     if is_healthy and record.recorded and not is_changed:
         session.clusters.check_owner(controller.spec, controller.cluster, session.controls.force)
         if not session.check:
-            session.head(controller.cluster).call("lease", {"name": "submission", "seconds": SUBMISSION_LEASE})
+            session.head(controller.cluster).call(LEASE, {"name": LeaseName.SUBMISSION, "seconds": SUBMISSION_LEASE})
         return None
     was_set_up = record.recorded or controller.cluster.status == "stopped"
     as_it_was = bool(was_set_up and not session.controls.controller)
@@ -111,7 +113,7 @@ def _examine(session: Session, controller: JobController) -> tuple[stored.Record
     with suppress(MusterError):
         if controller.is_running:
             head = session.head(controller.cluster)
-            return stored.read_record(head), bool(head.call("status", timeout=30)["healthy"])
+            return stored.read_record(head), bool(head.call(STATUS, timeout=30)["healthy"])
     return stored.Record(), False
 
 

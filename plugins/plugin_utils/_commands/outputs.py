@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ...module_utils._clusters import output_folders
 from ...module_utils._clusters.autostop import arm_cluster, check_keeps_outputs
-from ...module_utils._outputs import targets
 from ...module_utils._outputs.fetch import Fetcher
 from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._skylet.protocol.outputs import OUTPUTS_DECLARE
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import parse_part
 from .._setup.jobs import Job
@@ -21,12 +22,12 @@ def fetch(session: Session) -> None:
     cluster = static_hosts.as_it_is(session, session.require(spec))
     if not cluster.exists:
         raise session.clusters.not_found(spec, cluster)
-    keeper = session.clusters.keeper(spec, cluster, session.controls.force, spec.outputs)
+    guard = session.clusters.output_guard(spec, cluster, session.controls.force, spec.outputs)
     if session.check:
-        session.sum_up(*keeper.foresee_fetch())
+        session.sum_up(*guard.plan_fetch())
         return
-    targets.remember(spec, session.context)
-    _report(session, keeper.fetch())
+    output_folders.remember(spec, session.context)
+    _report(session, guard.fetch())
     if cluster.stopped_instead:
         session.sum_up(f"It is stopped, and its disks are billed until: {session.command_line('down', cluster)}")
 
@@ -37,7 +38,7 @@ def declare(session: Session, resolved: Resolved, cluster: ClusterInfo) -> None:
     if spec.outputs:
         protect(session, spec, cluster, [(out.source, None if out.is_local else out.target) for out in spec.outputs])
         if resolved.has_files:
-            targets.remember(spec, session.context)
+            output_folders.remember(spec, session.context)
 
 
 def protect(session: Session, spec: ClusterSpec, cluster: ClusterInfo, outputs: list[tuple[str, str | None]]) -> None:
@@ -47,7 +48,7 @@ def protect(session: Session, spec: ClusterSpec, cluster: ClusterInfo, outputs: 
     spec = replace(spec, autostop=parse_part({"autostop": stored.read_record(head).spec.get("autostop")}).autostop)
     check_keeps_outputs(spec, cluster, session.controls.force)
     cluster = session.clusters.mark_outputs(spec, cluster)
-    if head.call("outputs_declare", {"outputs": outputs})["power_off_deletes"]:
+    if head.call(OUTPUTS_DECLARE, {"outputs": outputs})["power_off_deletes"]:
         arm_cluster(session.clusters, spec, cluster, nodes, check=False, force=["unsaved"], by_hand=False)
 
 

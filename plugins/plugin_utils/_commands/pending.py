@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ...module_utils._provision.types import ClusterInfo
@@ -33,6 +33,6 @@ class PendingLaunch:
     spans: Sequence[Span]
     plans: Sequence[NodePlan] = ()
     # The versions that the head has on record.
-    recorded: Mapping[str, Any] = field(default_factory=dict)
+    recorded: Mapping[str, str] = field(default_factory=dict)
     # Whether the provider is yet to be told that a node which powers off is deleted.
     deletes_later: bool = False

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from ...module_utils._clusters.stored_spec import own_password_variables
+from ...module_utils._skylet.protocol.node import TOKEN, StoredSpec
 from ...module_utils._spec.model import Autostop, ClusterSpec
 from ...module_utils._spec.parse import parse_part
 from .._setup.part import Launch
@@ -24,10 +24,10 @@ def prepare_nodes(
     """Returns the launch with its plans. Raises MusterError if the head refuses or does not answer."""
     resolved, cluster = pending.resolved, pending.cluster
     head = session.head(cluster, install=True)
-    token = head.call("token", {"cluster": cluster.name})["token"]
+    token = head.call(TOKEN, {"cluster": cluster.name})["token"]
     record = stored.read_record(head)
     if record.spec and _changes_a_container(parse_part(record.spec), resolved.spec):
-        session.clusters.keeper(resolved.spec, cluster, session.controls.force).before_replacing_containers()
+        session.clusters.output_guard(resolved.spec, cluster, session.controls.force).before_replacing_containers()
     before = parse_part({"autostop": record.spec.get("autostop")}).autostop or Autostop()
     by_hand = record.autostop_by_hand and (
         "autostop" not in session.inputs.stated or resolved.spec.autostop in (None, before)
@@ -42,10 +42,10 @@ def prepare_nodes(
     power_off = session.clusters.arm_power_off(spec, cluster, deletes and not deletes_later) if autostop.enabled else {}
     if not autostop.enabled:
         session.clusters.clear_power_off(spec, cluster)
-    more: dict[str, Any] = {} if by_hand == record.autostop_by_hand else {"autostop_by_hand": by_hand}
+    more: StoredSpec = {} if by_hand == record.autostop_by_hand else {"autostop_by_hand": by_hand}
     if traits_of(cluster).has_fixed_hosts:
         more["members"] = [node.to_mapping() for node in cluster.nodes]
-    session.result.changed |= stored.store_spec(session, head, resolved, record, **more)
+    session.result.changed |= stored.store_spec(session, head, resolved, record, more)
 
     sources = submitting.sources(session, resolved) if sends_files else {}
     queue = begin_launch(head, session.frontend.run_id, sources, "busy" in session.controls.force, session.context)

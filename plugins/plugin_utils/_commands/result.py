@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, TypedDict
+
+from ...module_utils._provision.types import ClusterResult, ClusterStatus
+from ...module_utils._skylet.jobs import JobResult
+from ...module_utils._skylet.protocol.autostop import AutostopState
 
 if TYPE_CHECKING:
     from ...module_utils._clusters.hosts import Host
@@ -19,6 +23,28 @@ class PhaseTime(TypedDict):
     slowest_node: str | None
 
 
+class ClusterDetails(TypedDict, total=False):
+    """The keys of a cluster that only its head can give."""
+
+    autostop: AutostopState | None
+    unsaved: list[str]
+
+
+class ClusterEntry(ClusterResult, ClusterDetails):
+    """One of `muster_result.clusters`."""
+
+
+class Leftover(TypedDict):
+    """A resource of ours that belongs to no cluster."""
+
+    kind: str
+    id: str
+    cluster: str
+    region: str | None
+    holds_nodes: bool
+    orphaned: bool
+
+
 class Details(TypedDict, total=False):
     """The keys of `muster_result` that only some commands give."""
 
@@ -26,9 +52,18 @@ class Details(TypedDict, total=False):
     seconds: float
     log: str
     trace: str
-    spec: dict[str, Any]
-    leftovers: list[dict[str, Any]]
+    spec: Mapping[str, object]  # as a cluster file
+    leftovers: list[Leftover]
     age: int | None
+
+
+class MusterResult(Details):
+    """The documented `muster_result`."""
+
+    clusters: list[ClusterEntry]
+    jobs: list[JobResult | ManagedJobResult]
+    failed: bool
+    error: str | None
 
 
 @dataclass
@@ -36,8 +71,8 @@ class Result:
     """It is filled in as the command goes, so after a failure it holds what was known until then."""
 
     changed: bool = False
-    clusters: list[dict[str, Any]] = field(default_factory=list)
-    jobs: Sequence[Mapping[str, Any] | ManagedJobResult] = ()
+    clusters: list[ClusterEntry] = field(default_factory=list)
+    jobs: Sequence[JobResult | ManagedJobResult] = ()
     details: Details = field(default_factory=Details)
     # The closing lines, for a person.
     summary: list[str] = field(default_factory=list)
@@ -56,18 +91,17 @@ class Result:
         """Adds to the error, leaving out what it says already."""
         self.error = "\n".join(dict.fromkeys(filter(None, [self.error, *problems])))
 
-    def set_cluster(self, cluster: ClusterInfo, **details: Any) -> None:
+    def set_cluster(self, cluster: ClusterInfo, details: ClusterDetails | None = None) -> None:
         """Adds the cluster, or replaces what was known of it."""
-        entry = {**cluster.to_result(), **details}
+        entry: ClusterEntry = {**cluster.to_result(), **(details or ClusterDetails())}
         known = self._entry(cluster.provider, cluster.name)
         self.clusters = [entry if each is known else each for each in self.clusters] + ([] if known else [entry])
 
-    def status_of(self, provider: str, name: str) -> str | None:
+    def status_of(self, provider: str, name: str) -> ClusterStatus | None:
         entry = self._entry(provider, name)
         return entry["status"] if entry else None
 
-    def to_mapping(self) -> dict[str, Any]:
-        """Returns the documented `muster_result`."""
+    def to_mapping(self) -> MusterResult:
         failed = self.error is not None
         return {
             "clusters": self.clusters,
@@ -77,5 +111,5 @@ class Result:
             **self.details,
         }
 
-    def _entry(self, provider: str, name: str) -> dict[str, Any] | None:
+    def _entry(self, provider: str, name: str) -> ClusterEntry | None:
         return next((each for each in self.clusters if (each["provider"], each["name"]) == (provider, name)), None)

@@ -9,6 +9,8 @@ from pathlib import Path
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.table import format_duration
 from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._skylet.protocol.autostop import LEASE, LeaseName
+from ...module_utils._skylet.protocol.jobs import JobStatus
 from ...module_utils._spec.model import ClusterSpec
 from .._setup import job_logs, jobs
 from . import outputs, submitting
@@ -20,16 +22,16 @@ class ResultsAtRisk(MusterError):
     """The job may still run, or what it wrote is only on the nodes."""
 
 
-def run_job(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: str | None) -> None:
+def run_job(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: LeaseName | None) -> None:
     """`lease` has kept autostop away until now, and the job takes over from it."""
     head = session.head(cluster)
     outputs.declare(session, resolved, cluster)
     job = submitting.submit(session, resolved, cluster, lease)
     session.result.changed = True
-    session.result.jobs = [job.to_result()]
-    if lease and (session.controls.detach or lease == "exec"):
+    session.result.jobs = [job.result()]
+    if lease and (session.controls.detach or lease == LeaseName.EXEC):
         with suppress(MusterError):
-            head.call("lease", {"name": lease, "seconds": 0})
+            head.call(LEASE, {"name": lease, "seconds": 0})
     if session.controls.detach:
         logs = session.command_line("logs", cluster, f"-e muster_job_id={job.id}")
         session.sum_up(f"Job {job.id} is submitted. Follow it with: {logs}")
@@ -37,15 +39,15 @@ def run_job(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: s
     session.say(f"Job {job.id} is submitted. Ctrl-C stops following it, and the job goes on.")
     try:
         job = job_logs.follow(head, job.id, session.reporter.output, session.context)
-        session.result.jobs = [job.to_result()]
-        if job.status == "succeeded":
+        session.result.jobs = [job.result()]
+        if job.status == JobStatus.SUCCEEDED:
             session.sum_up(outcome_of(job))
         outputs.save_after(session, resolved, cluster, job)
     except (MusterError, OSError) as error:
-        lines = [outcome_of(job)] if job.finished and job.status != "succeeded" else []
+        lines = [outcome_of(job)] if job.finished and job.status != JobStatus.SUCCEEDED else []
         raise ResultsAtRisk("\n".join([*lines, str(error)])) from error
-    if job.status != "succeeded":
-        unsent = unsent_file(resolved.spec, session.request.cwd) if job.status == "failed" else None
+    if job.status != JobStatus.SUCCEEDED:
+        unsent = unsent_file(resolved.spec, session.request.cwd) if job.status == JobStatus.FAILED else None
         hint = f"\nIt names {unsent}, which was not sent to the nodes. To send it, add `workdir`." if unsent else ""
         raise MusterError(outcome_of(job) + hint)
 
@@ -59,7 +61,7 @@ def unsent_file(spec: ClusterSpec, folder: Path) -> str | None:
 def outcome_of(job: jobs.Job) -> str:
     if not job.finished:
         return f"Job {job.id} is {job.status}."
-    verb = job.status if job.status in ("succeeded", "failed") else f"was {job.status}"
-    code = f" with exit code {job.exit_code}" if job.status == "failed" and job.exit_code is not None else ""
+    verb = job.status if job.status in (JobStatus.SUCCEEDED, JobStatus.FAILED) else f"was {job.status}"
+    code = f" with exit code {job.exit_code}" if job.status == JobStatus.FAILED and job.exit_code is not None else ""
     took = "" if job.duration is None else f" after {format_duration(job.duration)}"
     return f"Job {job.id} {verb}{code}{took}" + (f": {job.reason}." if job.reason else ".")

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import try_in_parallel
 from ...module_utils._base.waiting import waiting_for
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo, ClusterStatus, Node, NodeState
+from ...module_utils._skylet.client import NodeError
+from ...module_utils._skylet.protocol.core import Changed, ErrorKind, Verb
+from ...module_utils._skylet.protocol.node import STATUS, NodeStatus, TeardownRequest
 from ...module_utils._spec.model import ClusterSpec, Output
 from .._setup.client import NotInstalled
 from .session import Session, traits_of
@@ -22,11 +24,11 @@ class Survey:
     """What each host says of itself, by node ID. A free host says nothing."""
 
     cluster: ClusterInfo
-    answers: dict[str, dict[str, Any]]
+    answers: dict[str, NodeStatus]
     silent: dict[str, str]
 
     def is_member(self, node: Node) -> bool:
-        return bool(self.answers.get(node.id, {}).get("cluster") == self.cluster.name)
+        return node.id in self.answers and self.answers[node.id]["cluster"] == self.cluster.name
 
     @property
     def seen(self) -> ClusterInfo:
@@ -35,7 +37,7 @@ class Survey:
             replace(
                 node,
                 state=self._state(node),
-                internal_ip=self.answers.get(node.id, {}).get("address") or node.internal_ip,
+                internal_ip=(self.answers[node.id]["address"] if node.id in self.answers else None) or node.internal_ip,
             )
             for node in self.cluster.nodes
             if self.is_member(node) or node.id in self.silent
@@ -57,12 +59,13 @@ class Survey:
     def refuse_conflicts(self) -> None:
         problems = list(self.silent.values())
         for node in self.cluster.nodes:
-            answer = self.answers.get(node.id, {})
-            if answer.get("cluster") not in (None, self.cluster.name):
+            if not (answer := self.answers.get(node.id)):
+                continue
+            if answer["cluster"] not in (None, self.cluster.name):
                 problems.append(
                     f"{node.id} is in the cluster {answer['cluster']}. Take that down, or leave the host out."
                 )
-            elif answer.get("role") not in (None, node.role):
+            elif answer["role"] not in (None, node.role):
                 problems.append(
                     f"{node.id} is this cluster's {answer['role']} and cannot become its {node.role}. "
                     "Keep the head first in `hosts`, or take the cluster down before you change it."
@@ -73,7 +76,7 @@ class Survey:
 
 def survey(session: Session, cluster: ClusterInfo) -> Survey:
     clients = [session.client(cluster, node) for node in cluster.nodes]
-    replies = try_in_parallel(lambda client: client.call("status", timeout=30), clients)
+    replies = try_in_parallel(lambda client: client.call(STATUS, timeout=30), clients)
     answers, silent = {}, {}
     for node, reply in zip(cluster.nodes, replies, strict=True):
         if isinstance(reply, dict):
@@ -119,25 +122,29 @@ def save_before_removal(
     """Returns why some could not be asked for their outputs, by node ID. Those must be left as they are."""
     found, ids = survey(session, everyone), {node.id for node in leaving}
     answering = [node for node in found.seen.nodes if node.id in ids and node.state != "error"]
-    keeper = session.clusters.keeper(spec, found.seen, session.controls.force, stated)
-    keeper.before_deleting(answering, session.check)
-    return found.silent if keeper.has_outputs and "unsaved" not in session.controls.force else {}
+    guard = session.clusters.output_guard(spec, found.seen, session.controls.force, stated)
+    guard.before_deleting(answering, session.check)
+    return found.silent if guard.has_outputs and "unsaved" not in session.controls.force else {}
 
 
 def tell_all(
-    session: Session, cluster: ClusterInfo, nodes: Sequence[Node], verb: str, silent: Mapping[str, str]
+    session: Session,
+    cluster: ClusterInfo,
+    nodes: Sequence[Node],
+    verb: Verb[TeardownRequest, Changed],
+    silent: Mapping[str, str],
 ) -> list[str]:
-    """`halt` or `remove` on each host. Returns what went wrong; a host of another cluster is left alone."""
+    """Calls HALT or REMOVE on each host, and returns what went wrong. A host of another cluster is left alone."""
     problems = [f"  {node.id}: {silent[node.id]}" for node in nodes if node.id in silent]
     nodes = [node for node in nodes if node.id not in silent]
     clients = [session.client(cluster, node) for node in nodes]
-    arguments = {"cluster": cluster.name, "check": session.check}
-    with waiting_for(f"the hosts to {verb} {cluster.name}", session.context):
+    arguments: TeardownRequest = {"cluster": cluster.name, "check": session.check}
+    with waiting_for(f"the hosts to {verb.name} {cluster.name}", session.context):
         replies = try_in_parallel(lambda client: client.call(verb, arguments, 900), clients)
     for node, reply in zip(nodes, replies, strict=True):
         if isinstance(reply, dict):
             session.result.changed |= reply["changed"]
-        elif getattr(reply, "kind", None) == "foreign":
+        elif isinstance(reply, NodeError) and reply.kind == ErrorKind.FOREIGN:
             session.reporter.warn(f"{node.id} is in another cluster, and was left alone.")
         elif not isinstance(reply, NotInstalled):
             problems.append(f"  {node.id}: {reply}")

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import in_parallel
 from ...module_utils._base.table import first_few
 from ...module_utils._outputs.saving import Save
-from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._provision.types import ClusterInfo, Resource
+from ...module_utils._skylet.protocol.autostop import AutostopState
+from ...module_utils._skylet.protocol.node import STATUS, NodeStatus
 from .._setup import jobs
 from .._setup.client import NodeClient
 from . import job_choice, static_hosts, summary
+from .result import Leftover
 from .session import Session, traits_of
 
 ANSWER_SECONDS = 15
@@ -23,12 +25,12 @@ JOBS_SHOWN = 10
 @dataclass(frozen=True)
 class Health:
     cluster: ClusterInfo
-    head: dict[str, Any] = field(default_factory=dict)  # skylet's `status`
+    head: NodeStatus | None = None  # None if it did not answer
     jobs: list[jobs.Job] = field(default_factory=list)
 
     @property
-    def autostop(self) -> dict[str, Any]:
-        return dict(self.head.get("autostop", {}))
+    def autostop(self) -> AutostopState | None:
+        return self.head["autostop"] if self.head else None
 
 
 def status(session: Session) -> None:
@@ -47,10 +49,10 @@ def _show_one(session: Session, cluster: ClusterInfo) -> None:
     )
     if chooses and health.head and not health.jobs:
         session.reporter.warn(f"{cluster.name} has no such job.")
-    unsaved = _unsaved(session, cluster) if health.head.get("has_outputs") else []
-    session.result.set_cluster(health.cluster, autostop=health.autostop or None, unsaved=unsaved)
-    session.result.jobs = [job.to_result() for job in health.jobs]
-    session.sum_up(summary.describe(health.cluster, health.head.get("nodes", ())))
+    unsaved = _unsaved(session, cluster) if health.head and health.head.get("has_outputs") else []
+    session.result.set_cluster(health.cluster, {"autostop": health.autostop, "unsaved": unsaved})
+    session.result.jobs = [job.result() for job in health.jobs]
+    session.sum_up(summary.describe(health.cluster, health.head["nodes"] if health.head else ()))
     if health.jobs:
         session.sum_up(f"Jobs:\n{summary.indent(jobs.job_table(health.jobs))}")
     if unsaved:
@@ -58,7 +60,9 @@ def _show_one(session: Session, cluster: ClusterInfo) -> None:
         session.sum_up(f"Outputs that are only on the nodes:\n{lines}")
     if health.head:
         session.sum_up(
-            summary.labelled({"Autostop": health.autostop["summary"], **summary.ways_in(session, cluster, health.head)})
+            summary.labelled(
+                {"Autostop": health.head["autostop"]["summary"], **summary.ways_in(session, cluster, health.head)}
+            )
         )
     elif cluster.status == "stopped":
         session.sum_up(f"Start it with: {session.command_line('start', cluster)}")
@@ -71,8 +75,8 @@ def _show_all(session: Session) -> None:
     found = in_parallel(lambda pair: _examine(*pair, job_limit=1), heads)
     found = [replace(health, cluster=_with_stop_reason(session, health.cluster)) for health in found]
     for health in found:
-        session.result.set_cluster(health.cluster, autostop=health.autostop or None)
-    session.result.details["leftovers"] = [vars(resource) for resource in listing.leftovers]
+        session.result.set_cluster(health.cluster, {"autostop": health.autostop})
+    session.result.details["leftovers"] = list(map(_leftover, listing.leftovers))
     session.sum_up(_cluster_table(found) if found else "There is no cluster.")
     lines = [f"{health.cluster.name}: {note}" for health in found for note in health.cluster.notes]
     lines += [
@@ -84,6 +88,17 @@ def _show_all(session: Session) -> None:
     session.sum_up(*lines, *listing.notes)
     if listing.unanswered:
         raise MusterError(f"The list may be incomplete: no answer from {', '.join(map(str, listing.unanswered))}.")
+
+
+def _leftover(left: Resource) -> Leftover:
+    return Leftover(
+        cluster=left.cluster,
+        kind=left.kind,
+        id=left.id,
+        region=left.region,
+        holds_nodes=left.holds_nodes,
+        orphaned=left.orphaned,
+    )
 
 
 def _unsaved(session: Session, cluster: ClusterInfo) -> list[str]:
@@ -98,7 +113,7 @@ def _with_stop_reason(session: Session, cluster: ClusterInfo) -> ClusterInfo:
     reason = None
     if stopped and not traits_of(cluster).is_cloud:
         with suppress(MusterError):
-            reason = session.client(cluster, stopped[0]).call("status", timeout=ANSWER_SECONDS).get("stop_reason")
+            reason = session.client(cluster, stopped[0]).call(STATUS, timeout=ANSWER_SECONDS).get("stop_reason")
     elif cluster.stopped_instead:
         reason = "its outputs were not all saved, or its nodes had no right to delete themselves"
     if not reason:
@@ -118,7 +133,7 @@ def _cluster_table(found: list[Health]) -> str:
             "NODES": [len(cluster.nodes) for cluster in clusters],
             "PRICE": [summary.price_text(cluster.price) for cluster in clusters],
             "UNFINISHED JOBS": [sum(not job.finished for job in health.jobs) or None for health in found],
-            "AUTOSTOP": [health.autostop.get("summary") for health in found],
+            "AUTOSTOP": [health.autostop and health.autostop["summary"] for health in found],
             "OWNER": [cluster.owner for cluster in clusters],
         }
     )
@@ -139,7 +154,7 @@ def _examine(cluster: ClusterInfo, head: NodeClient | MusterError | None, job_li
     try:
         if isinstance(head, MusterError):
             raise head
-        said = head.call("status", timeout=ANSWER_SECONDS)
+        said = head.call(STATUS, timeout=ANSWER_SECONDS)
         listed = jobs.list_jobs(head, job_limit)
     except MusterError as error:
         return Health(_with_problems(cluster, [str(error)]))

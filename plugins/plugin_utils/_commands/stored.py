@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ...module_utils._clusters import stored_spec
+from ...module_utils._clusters import output_folders, stored_spec
 from ...module_utils._clusters.stored_spec import Record as Record
 from ...module_utils._clusters.stored_spec import read_record as read_record
-from ...module_utils._outputs import targets
 from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._skylet.protocol.node import SPEC_WRITE, StoredSpec
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import parse_part, parse_spec
 from .._setup.client import NodeClient
@@ -18,7 +16,9 @@ from .session import Session, traits_of
 FILE_KEYS = frozenset({"workdir", "file_mounts", "requirements", "setup_inputs"})
 
 
-def store_spec(session: Session, head: NodeClient, resolved: Resolved, record: Record, **more: Any) -> bool:
+def store_spec(
+    session: Session, head: NodeClient, resolved: Resolved, record: Record, more: StoredSpec | None = None
+) -> bool:
     spec = resolved.spec
     mapping = stored_spec.to_store(spec)
     if resolved.has_files:
@@ -26,10 +26,10 @@ def store_spec(session: Session, head: NodeClient, resolved: Resolved, record: R
             stored_spec.remember_paths(spec, session.context)
         except OSError as error:
             session.reporter.warn_unwritable(error)
-        targets.remember(spec, session.context)
+        output_folders.remember(spec, session.context)
     if mapping == record.spec and not more:
         return False
-    return bool(head.call("spec_write", {"spec": mapping, **more})["changed"])
+    return head.call(SPEC_WRITE, {**(more or StoredSpec()), "spec": mapping})["changed"]
 
 
 def resolve(
@@ -51,7 +51,7 @@ def resolve(
     return Resolved(parse_spec(merged) if as_it_was else session.inputs.resolve(stored=merged), has_files)
 
 
-def _shape_of(cluster: ClusterInfo) -> dict[str, Any]:
+def _shape_of(cluster: ClusterInfo) -> dict[str, object]:
     """For a cluster whose launch was cut off before it stored a spec: what its nodes show."""
     if traits_of(cluster).has_fixed_hosts:
         return {}

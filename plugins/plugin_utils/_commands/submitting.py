@@ -10,6 +10,7 @@ from pathlib import Path
 from ...module_utils._base.files import write_if_different
 from ...module_utils._clusters.cache import cluster_folder
 from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._skylet.protocol.autostop import LeaseName
 from ...module_utils._spec.local import check_local_inputs
 from ...module_utils._spec.model import ClusterSpec
 from .._setup import jobs, submissions
@@ -19,7 +20,7 @@ from .pending import Resolved
 from .session import Session
 
 
-def submit(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: str | None) -> jobs.Job:
+def submit(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: LeaseName | None) -> jobs.Job:
     spec = resolved.spec
     clients = session.running_clients(cluster, upgrade=True)
     head = clients.pop(cluster.head.id)
@@ -30,7 +31,7 @@ def submit(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: st
         secrets,
         inherit,
         launch=session.frontend.run_id,
-        lease=lease if lease == "exec" else None,
+        lease=lease if lease == LeaseName.EXEC else None,
         hurry="busy" in session.controls.force,
     )
     return submissions.submit(head, list(clients.values()), submission, session.context)

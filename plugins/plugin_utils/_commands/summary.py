@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ...module_utils._base.table import format_count, format_price, format_table
 from ...module_utils._clusters import billing
 from ...module_utils._provision.types import ClusterInfo, Node
+from ...module_utils._skylet.protocol.node import NodeStatus
+from ...module_utils._skylet.protocol.ray import RayNode
 from .session import Session
 
 DASHBOARD_PORT = 8265
@@ -42,17 +43,19 @@ def indent(text: str) -> str:
     return "\n".join(f"  {line}" for line in text.split("\n"))
 
 
-def describe(cluster: ClusterInfo, ray_nodes: Sequence[Mapping[str, Any]] = ()) -> str:
+def describe(cluster: ClusterInfo, ray_nodes: Sequence[RayNode] = ()) -> str:
     nodes = cluster.nodes
     by_address = {entry["ip"]: entry for entry in ray_nodes}
-    ray = [by_address.get(node.internal_ip, {}) for node in nodes]
+    ray = [by_address.get(node.internal_ip or "") for node in nodes]
     columns: dict[str, Sequence[object]] = {
         "NODE": [node.inventory_name for node in nodes],
         "STATE": [node.state for node in nodes],
         "RAY": [("alive" if entry["alive"] else "missing") if entry else None for entry in ray],
         "TYPE": [_type(node) for node in nodes],
-        "CPUS": [_count(entry.get("cpus") or node.hardware.cpus) for node, entry in zip(nodes, ray, strict=True)],
-        "GPUS": [_count(entry.get("gpus") or node.gpus) for node, entry in zip(nodes, ray, strict=True)],
+        "CPUS": [
+            _count((entry and entry["cpus"]) or node.hardware.cpus) for node, entry in zip(nodes, ray, strict=True)
+        ],
+        "GPUS": [_count((entry and entry["gpus"]) or node.gpus) for node, entry in zip(nodes, ray, strict=True)],
         "INTERNAL IP": [node.internal_ip for node in nodes],
         "ADDRESS": [node.external_ip if node.external_ip != node.internal_ip else None for node in nodes],
         "ID": [node.id if cluster.region and node.state != "planned" else None for node in nodes],
@@ -60,7 +63,7 @@ def describe(cluster: ClusterInfo, ray_nodes: Sequence[Mapping[str, Any]] = ()) 
     return "\n".join([headline(cluster), *([table(columns)] if nodes else []), *map(indent, cluster.notes)])
 
 
-def ways_in(session: Session, cluster: ClusterInfo, status: Mapping[str, Any]) -> dict[str, str]:
+def ways_in(session: Session, cluster: ClusterInfo, status: NodeStatus) -> dict[str, str]:
     """From the head's `status`: how to log in, and how to see the dashboard."""
     head, transport = cluster.head, session.transport(cluster)
     if head.inventory_host:

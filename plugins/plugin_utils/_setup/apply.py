@@ -40,7 +40,7 @@ class NodeSetup:
             steps = {role: self.plan.parts[role].steps(self.target) for role in Role if role in self.plan.parts}
             pending = pending_steps(self.target, [step for own in steps.values() for step in own])
         roles = [role for role, own in steps.items() if own]
-        due = [role for role in roles if any(step.name in pending for step in steps[role])]
+        due = [role for role in roles if any(step["name"] in pending for step in steps[role])]
         # A step can outdate later ones, as a new container does Ray.
         return roles[roles.index(due[0]) :] if due else []
 
@@ -52,7 +52,7 @@ class NodeSetup:
     def wait(self, show: Callable[[str], None] | None) -> None:
         """Waits for all that is queued, and shows its output."""
         for step in wait_for_steps(self.target, show):
-            self.spans.append(Span(step["name"], self.plan.host, step["began"], step["seconds"], on_node=True))
+            self.spans.append(Span(str(step["name"]), self.plan.host, step["began"], step["seconds"], on_node=True))
             self.changed = True
 
     def _start(self, role: Role) -> None:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...module_utils._skylet.protocol.steps import StepEntry
 from ...module_utils._spec.parse import parse_part
-from .steps import Step, Target, pending_steps, queue
+from .steps import Target, pending_steps, queue
 
 if TYPE_CHECKING:
     from ...module_utils._provision.types import ClusterInfo, PowerOff
@@ -26,7 +27,7 @@ class Launch:
     token: str = field(default="", repr=False)
     power_off: Mapping[str, PowerOff] = field(default_factory=dict, repr=False)
     # The versions that were chosen when the cluster was made, which later nodes get too.
-    recorded: Mapping[str, Any] = field(default_factory=dict)
+    recorded: Mapping[str, str] = field(default_factory=dict)
     # False when the control machine's files are not to be sent, as on `start`.
     sends_files: bool = True
     # The values for the nodes' environment, without a registry's password.
@@ -62,7 +63,7 @@ class RoleVariables:
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)
     heads: Sequence[str] = ()  # the inventory's group `head`
 
-    def checked(self, keys: Mapping[str, Any]) -> ClusterSpec:
+    def checked(self, keys: Mapping[str, object]) -> ClusterSpec:
         """Reads keys by the rules of the cluster file, leaving out empty ones. Raises SpecError."""
         return parse_part({key: value for key, value in keys.items() if value not in (None, "", [], {})}, self.base_dir)
 
@@ -73,7 +74,7 @@ class RoleVariables:
 class Part:
     """What one role wants of one node. Its methods raise MusterError when the node refuses or does not answer."""
 
-    def steps(self, target: Target) -> list[Step]:
+    def steps(self, target: Target) -> list[StepEntry]:
         """Returns skylet's steps that must be current. A launch skips the part when all of them are."""
         return []
 

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.table import format_duration
+from ...module_utils._skylet.protocol.core import ErrorKind
+from ...module_utils._skylet.protocol.steps import (
+    STEPS_CHECK,
+    STEPS_START,
+    STEPS_WAIT,
+    StepEntry,
+    StepName,
+    StepRun,
+    StepsWaitRequest,
+)
 from .client import NodeClient, NodeError, NodeUnreachable, NotInstalled
 from .log_lines import LineSplitter
 
@@ -37,47 +46,35 @@ class Target:
         return "busy" in self.force
 
 
-@dataclass(frozen=True)
-class Step:
-    """One of skylet's steps. With `force` it runs although it is current."""
-
-    name: str
-    settings: Mapping[str, Any]
-    force: bool = False
-
-    def to_mapping(self) -> dict[str, Any]:
-        return {"name": self.name, "settings": dict(self.settings), "force": self.force}
-
-
-def pending_steps(target: Target, steps: list[Step]) -> set[str]:
+def pending_steps(target: Target, steps: list[StepEntry]) -> set[StepName]:
     """Returns the names of the steps that are out of date, and changes nothing."""
     if not steps:
         return set()
     try:
-        return set(target.client.call("steps_check", {"steps": [step.to_mapping() for step in steps]})["pending"])
+        return set(target.client.call(STEPS_CHECK, {"steps": steps})["pending"])
     except NotInstalled:
-        return {step.name for step in steps}
+        return {step["name"] for step in steps}
 
 
-def queue(target: Target, steps: list[Step]) -> None:
+def queue(target: Target, steps: list[StepEntry]) -> None:
     """Has the node run those of the steps that are out of date, in the background and in order."""
     if steps:
-        target.client.call("steps_start", {"run": target.run_id, "steps": [step.to_mapping() for step in steps]})
+        target.client.call(STEPS_START, {"run": target.run_id, "steps": steps})
 
 
 def forget_earlier_steps(target: Target) -> None:
     """Begins this run on the node, so that a wait reports none of an earlier run's steps."""
-    target.client.call("steps_start", {"run": target.run_id, "steps": []})
+    target.client.call(STEPS_START, {"run": target.run_id, "steps": []})
 
 
 def wait_for_earlier_steps(target: Target) -> bool:
     """Returns whether the queued steps succeeded. Their output and failure are left for wait_for_steps."""
-    while not (state := target.client.call("steps_wait", {"timeout": QUIET_SECONDS}))["done"]:
+    while not (state := target.client.call(STEPS_WAIT, {"timeout": QUIET_SECONDS}))["done"]:
         target.context.progress(f"{target.host}: waiting for {state['current']}")
     return not state["failure"]
 
 
-def wait_for_steps(target: Target, show_log: Callable[[str], None] | None) -> list[Mapping[str, Any]]:
+def wait_for_steps(target: Target, show_log: Callable[[str], None] | None) -> list[StepRun]:
     """Returns the steps that ran, with their times. Raises NodeError if one failed.
 
     A user's setup may take any time, so only a node that stops answering times out.
@@ -87,9 +84,9 @@ def wait_for_steps(target: Target, show_log: Callable[[str], None] | None) -> li
     lines: list[str] = []
     splitter, offset = LineSplitter(lines.append), None
     while True:
-        arguments = {"timeout": QUIET_SECONDS, "offset": offset, "follow": bool(show_log)}
+        arguments: StepsWaitRequest = {"timeout": QUIET_SECONDS, "offset": offset, "follow": bool(show_log)}
         try:
-            reply = target.client.exchange("steps_wait", arguments)
+            reply = target.client.exchange(STEPS_WAIT, arguments)
         except NodeUnreachable:
             if clock() - last_answer > SILENCE_LIMIT or offset is None:
                 raise
@@ -113,5 +110,5 @@ def wait_for_steps(target: Target, show_log: Callable[[str], None] | None) -> li
             last_shown = clock()
     if failure := state["failure"]:
         tail = "".join(f"\n    {line}" for line in failure["tail"])
-        raise NodeError(f"{target.host}: step `{failure['step']}` failed: {failure['message']}{tail}", "step")
+        raise NodeError(f"{target.host}: step `{failure['step']}` failed: {failure['message']}{tail}", ErrorKind.STEP)
     return list(state["ran"])

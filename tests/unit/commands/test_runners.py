@@ -12,7 +12,7 @@ from ansible.playbook.play_context import PlayContext
 from ansible.plugins.loader import connection_loader
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import NOT_FOUND, TIMED_OUT, Completed
 from ansible_collections.muster.cluster.plugins.module_utils._base.parallel import in_parallel
-from ansible_collections.muster.cluster.plugins.module_utils._module_runner import ModuleRunner
+from ansible_collections.muster.cluster.plugins.module_utils._modules.runner import ModuleRunner
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.client import MARKER
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.jobs import HeadQueue
 from ansible_collections.muster.cluster.plugins.plugin_utils._ansible.inventory import ConnectionChannel

@@ -12,6 +12,8 @@ from ansible_collections.muster.cluster.plugins.module_utils._skylet.client impo
     NodeCaller,
     NodeUnreachable,
 )
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import STATUS
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.steps import STEPS_START, STEPS_WAIT
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.roles.skylet import SkyletPart
 
@@ -32,12 +34,12 @@ def script(text):
 
 
 def start(node, run, steps):
-    return node.client.call("steps_start", {"run": run, "steps": steps})["started"]
+    return node.client.call(STEPS_START, {"run": run, "steps": steps})["started"]
 
 
 def wait(node):
-    node.client.call("steps_wait", {"timeout": 60})
-    reply = node.client.exchange("steps_wait", {"timeout": 60, "follow": True})
+    node.client.call(STEPS_WAIT, {"timeout": 60})
+    reply = node.client.exchange(STEPS_WAIT, {"timeout": 60, "follow": True})
     assert reply.result["done"]
     return reply.result, reply.payload.decode()
 
@@ -54,7 +56,7 @@ def test_a_follower_is_answered_when_there_is_output(node):
     start(node, "first", script("echo early; until test -e gate; do sleep 0.05; done"))
     arguments, output = {"timeout": 600, "follow": True}, b""
     while b"early" not in output:
-        reply = node.client.exchange("steps_wait", arguments)
+        reply = node.client.exchange(STEPS_WAIT, arguments)
         arguments["offset"], output = reply.result["offset"], output + reply.payload
     assert not reply.result["done"]
 
@@ -92,11 +94,11 @@ def reply(size, payload):
 
 def test_what_shell_start_files_print_is_not_taken_for_the_reply():
     noisy = Completed(0, b"Welcome {to} the cluster" + reply(3, b"\0\n\xff") + b"Goodbye", b"")
-    answer = NodeCaller("n", lambda *_: noisy).exchange("any")
+    answer = NodeCaller("n", lambda *_: noisy).exchange(STATUS, {})
     assert (answer.result, answer.payload) == ({"ok": True}, b"\0\n\xff")
 
 
 @pytest.mark.parametrize("output", [b"", MARKER + b'{"resu', reply(10, b"short")])
 def test_a_reply_that_was_cut_off_is_no_answer(output):
     with pytest.raises(NodeUnreachable, match="Connection reset"):
-        NodeCaller("n", lambda *_: Completed(255, output, b"Connection reset")).call("any")
+        NodeCaller("n", lambda *_: Completed(255, output, b"Connection reset")).call(STATUS)

@@ -9,6 +9,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.errors import
 from ansible_collections.muster.cluster.plugins.module_utils._clusters import stored_spec
 from ansible_collections.muster.cluster.plugins.module_utils._provision import tags
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, GroupRecord, Node
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import SPEC_WRITE
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, spec_to_mapping
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import stored
@@ -74,7 +75,7 @@ def test_a_head_cannot_name_a_path_a_command_or_a_credential_for_the_control_mac
         "provider": "local",
         "name": "another",
     }
-    head.call("spec_write", {"spec": {**stored.read_record(head).spec, **forged}})
+    head.call(SPEC_WRITE, {"spec": {**stored.read_record(head).spec, **forged}})
     resolved = by_name(session(tmp_path / "ann"), stored.read_record(head))
     spec = resolved.spec
     assert (resolved.has_files, spec.ssh.proxy_command, spec.secrets, spec.run) == (False, None, (), None)
@@ -92,7 +93,7 @@ def test_with_no_stored_spec_the_cluster_keeps_the_shape_that_its_tags_show(tmp_
 
 def test_a_head_cannot_have_a_key_sent_to_it(tmp_path):
     node = FolderNode(tmp_path / "head")
-    node.client.call("spec_write", {"spec": {"name": "train", "provider": "scp", "scp": {"head_credentials": True}}})
+    node.client.call(SPEC_WRITE, {"spec": {"name": "train", "provider": "scp", "scp": {"head_credentials": True}}})
     located = parse_spec({"name": "train", "provider": "scp"})
     assert "scp" not in spec_to_mapping(
         parse_spec(stored_spec.completed(stored.read_record(node.client).spec, located))

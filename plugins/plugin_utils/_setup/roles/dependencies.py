@@ -3,12 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ....module_utils._base.context import Context
 from ....module_utils._base.waiting import waiting_for
+from ....module_utils._skylet.protocol.core import Result, Verb
+from ....module_utils._skylet.protocol.packages import (
+    PACKAGES_APPLIED,
+    PACKAGES_NEEDED,
+    PACKAGES_REACH,
+    PACKAGES_STEP,
+    SETUP_STEP,
+    VERSIONS_STEP,
+    PackagesAppliedResult,
+    PackagesHints,
+    PackagesRequest,
+    PackagesSettings,
+    Prerequisite,
+    SetupSettings,
+    UvWheel,
+)
+from ....module_utils._skylet.protocol.steps import StepEntry
 from ....module_utils._spec.local import check_local_inputs
 from ....module_utils._spec.model import ClusterSpec
 from .. import versions, wheels
@@ -16,7 +33,7 @@ from ..client import NotInstalled
 from ..once import key_of, once
 from ..part import Launch, Part, RoleVariables
 from ..requirements import Requirements
-from ..steps import Step, Target, queue, wait_for_earlier_steps
+from ..steps import Target, queue, wait_for_earlier_steps
 from ..sync.local import LocalSource
 from ..sync.scan import Selection
 from ..sync.selections import local_targets
@@ -37,7 +54,7 @@ class DependenciesPart(Part):
     ray_version: str | None
     scripts: Sequence[str]
     # The versions that the cluster's first nodes chose.
-    recorded: Mapping[str, Any] = field(default_factory=dict)
+    recorded: Mapping[str, str] = field(default_factory=dict)
     # A node whose requirements and inputs count in the place of the control machine's files.
     from_host: str | None = None
     # Another role brought this one in with no variables, which must not undo what an earlier use asked for.
@@ -64,11 +81,60 @@ class DependenciesPart(Part):
             keeps_applied=all(value is None for value in given.values.values()),
         )
 
-    def steps(self, target: Target) -> list[Step]:
+    def steps(self, target: Target) -> list[StepEntry]:
+        return _entries(target, *self._settings(target))
+
+    def start(self, target: Target) -> bool:
         packages, setup = self._settings(target)
-        packages["hints"] = {
+        index = once(target.scratch, "index", lambda: wheels.public_index(target.context))
+        packages = _with_hints(packages, {**packages["hints"], "public_index": index})
+        reach = _ask(target, PACKAGES_REACH, packages)
+        if (reach["uv"] or not reach["index"]) and reach["unsettled"]:
+            if not wait_for_earlier_steps(target):
+                return False
+            reach = _ask(target, PACKAGES_REACH, _with_hints(packages, {**packages["hints"], "settle": True}))
+        if not reach["index"]:
+            _install_offline(target, _with_hints(packages, {**packages["hints"], "offline": True}), setup, reach["uv"])
+            return False
+        if reach["uv"]:
+            _send_folder(target, SENT_UV, wheels.fetch_uv(cast("Any", reach["uv"]), target.context))
+        queue(target, _entries(target, packages, setup))
+        return False
+
+    def _settings(self, target: Target) -> tuple[PackagesSettings, SetupSettings]:
+        if self.keeps_applied:
+            before = _applied(target, target.host)
+            packages = before["packages"] or self._packages(target, Requirements(), False)
+            setup = before["setup"] or {"scripts": [], "inputs": None}
+            return _with_hints(packages, self._hints(target, bool(setup["scripts"]))), setup
+        lines, inputs = self._inputs(target)
+        return self._packages(target, lines, bool(self.scripts)), {"scripts": list(self.scripts), "inputs": inputs}
+
+    def _inputs(self, target: Target) -> tuple[Requirements, str | None]:
+        """Returns the lines to install and a digest of `setup_inputs`, from `from_host` if it has applied any."""
+        spec = self.spec
+        if (source := self.from_host) and (spec.requirements or spec.setup_inputs):
+            before = once(target.scratch, ["applied", source], lambda: _applied(target, source))
+            if packages := before["packages"]:
+                lines = Requirements(list(packages["requirements"]), list(packages["constraints"]))
+                return lines, before["setup"]["inputs"] if before["setup"] else None
+        check_local_inputs(spec, ("requirements", "setup_inputs"))
+        inputs = digest_inputs(spec.setup_inputs, local_targets(spec), target.scratch, target.context)
+        return _requirements(spec), inputs
+
+    def _packages(self, target: Target, lines: Requirements, has_setup: bool) -> PackagesSettings:
+        return {
+            "python": self.spec.python,
+            "ray_version": self.ray_version,
+            "requirements": lines.requirements,
+            "constraints": lines.constraints,
+            "hints": self._hints(target, has_setup),
+        }
+
+    def _hints(self, target: Target, has_setup: bool) -> PackagesHints:
+        return {
             "even_if_busy": target.even_if_busy,
-            "has_setup": bool(setup["scripts"]),
+            "has_setup": has_setup,
             "recorded": self.recorded,
             "user_home": str(Path.home()),
             "uv": {"version": versions.UV_VERSION, "wheels": versions.UV_WHEELS},
@@ -79,46 +145,16 @@ class DependenciesPart(Part):
                 "fallback_python": versions.FALLBACK_PYTHON,
             },
         }
-        forced = "setup" in target.force and bool(setup["scripts"])
-        return [Step("packages", packages), Step("setup", setup, forced), Step("versions", packages)]
-
-    def start(self, target: Target) -> bool:
-        steps = _hinted(
-            self.steps(target), public_index=once(target.scratch, "index", lambda: wheels.public_index(target.context))
-        )
-        reach = _ask(target, "packages_reach", steps)
-        if (reach["uv"] or not reach["index"]) and reach["unsettled"]:
-            if not wait_for_earlier_steps(target):
-                return False
-            reach = _ask(target, "packages_reach", _hinted(steps, settle=True))
-        if not reach["index"]:
-            steps = _supply(target, _hinted(steps, offline=True), reach["uv"])
-        elif reach["uv"]:
-            _send_folder(target, SENT_UV, wheels.fetch_uv(reach["uv"], target.context))
-        queue(target, steps)
-        return False
-
-    def _settings(self, target: Target) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Returns the settings of the steps `packages` and `setup`."""
-        spec = self.spec
-        packages, setup = {"python": spec.python, "ray_version": self.ray_version}, {"scripts": list(self.scripts)}
-        if self.keeps_applied:
-            before = _applied(target, target.host)
-            packages, setup = before["packages"] or packages, before["setup"] or setup
-            return {**asdict(Requirements()), **packages}, {"inputs": None, **setup}
-        source = self.from_host if spec.requirements or spec.setup_inputs else None
-        before = once(target.scratch, ["applied", source], lambda: _applied(target, source)) if source else {}
-        if before.get("packages"):
-            lines = {key: before["packages"][key] for key in ("requirements", "constraints")}
-            return {**packages, **lines}, {**setup, "inputs": (before["setup"] or {}).get("inputs")}
-        check_local_inputs(spec, ("requirements", "setup_inputs"))
-        inputs = digest_inputs(spec.setup_inputs, local_targets(spec), target.scratch, target.context)
-        return {**packages, **asdict(_requirements(spec))}, {**setup, "inputs": inputs}
 
 
-def _applied(target: Target, host: str) -> dict[str, Any]:
+def _entries(target: Target, packages: PackagesSettings, setup: SetupSettings) -> list[StepEntry]:
+    forced = "setup" in target.force and bool(setup["scripts"])
+    return [PACKAGES_STEP.entry(packages), SETUP_STEP.entry(setup, forced), VERSIONS_STEP.entry(packages)]
+
+
+def _applied(target: Target, host: str) -> PackagesAppliedResult:
     try:
-        return (target.client if host == target.host else target.client_for(host)).call("packages_applied")
+        return (target.client if host == target.host else target.client_for(host)).call(PACKAGES_APPLIED)
     except NotInstalled:
         return {"packages": None, "setup": None}
 
@@ -138,35 +174,32 @@ def digest_inputs(paths: Sequence[str], targets: Sequence[str], scratch: Path, c
     return key_of(contents) if contents else None
 
 
-def _hinted(steps: list[Step], **hints: object) -> list[Step]:
-    return [
-        replace(step, settings={**step.settings, "hints": {**step.settings.get("hints", {}), **hints}})
-        for step in steps
-    ]
+def _with_hints(packages: PackagesSettings, hints: PackagesHints) -> PackagesSettings:
+    return {**packages, "hints": hints}
 
 
-def _ask(target: Target, verb: str, steps: list[Step]) -> dict[str, Any]:
+def _ask(target: Target, verb: Verb[PackagesRequest, Result], packages: PackagesSettings) -> Result:
     with waiting_for(f"{target.host} to finish booting and look at its package index", target.context):
-        return target.client.call(verb, {"settings": dict(steps[0].settings)}, PROBE_TIMEOUT)
+        return target.client.call(verb, {"settings": packages}, PROBE_TIMEOUT)
 
 
-def _supply(target: Target, steps: list[Step], uv: dict[str, str] | None) -> list[Step]:
-    """Send a node with no route to an index all that it will install. Returns the steps still to be queued."""
-    needed = _ask(target, "packages_needed", steps)
-    if needed["needs"] == "setup":
+def _install_offline(target: Target, packages: PackagesSettings, setup: SetupSettings, uv: UvWheel | None) -> None:
+    """Sends a node with no route to an index all that it will install, and queues the steps."""
+    steps, needed = _entries(target, packages, setup), _ask(target, PACKAGES_NEEDED, packages)
+    if needed["needs"] == Prerequisite.SETUP:
         queue(target, steps[:2])
         steps = steps[2:]
         if not wait_for_earlier_steps(target):
-            return []
-        needed = _ask(target, "packages_needed", steps)
-    if uv and (needed["needs"] == "uv" or needed.get("requirements")):
-        _send_folder(target, SENT_UV, wheels.fetch_uv(uv, target.context))
-        needed = _ask(target, "packages_needed", steps) if needed["needs"] else needed
+            return
+        needed = _ask(target, PACKAGES_NEEDED, packages)
+    if uv and (needed["needs"] == Prerequisite.UV or needed.get("requirements")):
+        _send_folder(target, SENT_UV, wheels.fetch_uv(cast("Any", uv), target.context))
+        needed = _ask(target, PACKAGES_NEEDED, packages) if needed["needs"] else needed
     if needed.get("requirements"):
         target.context.progress(f"{target.host} reaches no package index, so it is sent its wheels")
         folder = wheels.fetch(needed["requirements"], needed["constraints"], needed["interpreter"], target.context)
         _send_folder(target, SENT_WHEELS, folder)
-    return steps
+    queue(target, steps)
 
 
 def _send_folder(target: Target, destination: str, folder: Path) -> None:

@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from ....module_utils._skylet.protocol.docker import (
+    CONTAINER_STEP,
+    DOCKER_PASSWORD,
+    ContainerHints,
+    ContainerSettings,
+    RegistryLogin,
+)
+from ....module_utils._skylet.protocol.packages import HOST_SETUP_STEP
+from ....module_utils._skylet.protocol.steps import StepEntry, StepName
 from ..part import Launch, Part, RoleVariables
-from ..steps import Step, Target, pending_steps
+from ..steps import Target, pending_steps
 
 if TYPE_CHECKING:
     from ....module_utils._provision.types import Node
@@ -50,25 +59,32 @@ class DockerPart(Part):
             password=given.secrets.get(variable) or given.environ.get(variable),
         )
 
-    def steps(self, target: Target) -> list[Step]:
-        steps = [Step("host_setup", {"scripts": [self.host_setup]}, "setup" in target.force)] if self.host_setup else []
-        guards = {"even_if_busy": target.even_if_busy, "even_if_unsaved": "unsaved" in target.force}
+    def steps(self, target: Target) -> list[StepEntry]:
+        forced = "setup" in target.force
+        steps = [HOST_SETUP_STEP.entry({"scripts": [self.host_setup]}, forced)] if self.host_setup else []
+        guards: ContainerHints = {"even_if_busy": target.even_if_busy, "even_if_unsaved": "unsaved" in target.force}
         if docker := self.docker:
-            settings = {
+            settings: ContainerSettings = {
                 "image": docker.image,
                 "run_options": list(docker.run_options),
                 "object_store_gb": self.object_store_gb,
-                "hints": {**guards, "login": asdict(docker.login) if docker.login else None, "digest": self.digest},
+                "hints": {**guards, "login": _login(docker), "digest": self.digest},
             }
-            steps.append(Step("container", settings))
+            steps.append(CONTAINER_STEP.entry(settings))
         elif self.removes_container:
-            steps.append(Step("container", {"image": None, "hints": guards}))
+            steps.append(CONTAINER_STEP.entry({"image": None, "hints": guards}))
         return steps
 
     def start(self, target: Target) -> bool:
-        if self.password and "container" in pending_steps(target, self.steps(target)):
-            target.client.exchange("docker_password", payload=self.password.encode())
+        if self.password and StepName.CONTAINER in pending_steps(target, self.steps(target)):
+            target.client.exchange(DOCKER_PASSWORD, {}, self.password.encode())
         return super().start(target)
+
+
+def _login(docker: Docker) -> RegistryLogin | None:
+    if not (login := docker.login):
+        return None
+    return {"server": login.server, "username": login.username, "password_env": login.password_env}
 
 
 def _password_variable(docker: Docker | None) -> str:

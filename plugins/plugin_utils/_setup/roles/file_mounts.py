@@ -5,14 +5,26 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ....module_utils._base.errors import MusterError
 from ....module_utils._providers.registry import storage_of
+from ....module_utils._skylet.protocol.files import (
+    BUCKET_COPIES_STEP,
+    FILES_STALE,
+    FILES_STEP,
+    MOUNTS_STEP,
+    RCLONE_STEP,
+    SKY_WORKDIR_STEP,
+    CopiesHints,
+    MountsHints,
+    RemoteSource,
+)
+from ....module_utils._skylet.protocol.steps import StepEntry
 from ....module_utils._spec.local import check_local_inputs
 from ....module_utils._spec.model import ClusterSpec, FileMount
 from ..part import Launch, Part, RoleVariables
-from ..steps import Step, Target, pending_steps, queue, wait_for_earlier_steps
+from ..steps import Target, pending_steps, queue, wait_for_earlier_steps
 from ..sync import copies
 from ..sync.local import LocalSource
 from ..sync.selections import WORKDIR, local_sources, mounts_of
@@ -49,8 +61,9 @@ class FilesPart(Part):
         unmounts = values.get("file_mounts") is not None
         return cls(spec, given.base_dir, values.get("region"), values.get("from_host"), unmounts)
 
-    def steps(self, target: Target) -> list[Step]:
-        return [*self._bucket_steps(target), *_files_steps(self._digests(self._local_sources(target)))]
+    def steps(self, target: Target) -> list[StepEntry]:
+        digests = self._digests(self._local_sources(target))
+        return [*self._mount_steps(target), *self._copy_steps(target), *_files_steps(digests)]
 
     def start(self, target: Target) -> bool:
         local, changed = self._local_sources(target), False
@@ -66,18 +79,15 @@ class FilesPart(Part):
 
     def start_buckets(self, target: Target) -> None:
         """Queues the steps for remote sources. A worker gets the head's copy of a bucket, if the head has one."""
-        steps, head = self._bucket_steps(target), self.head
-        last = steps[-1:]
-        will_copy = bool(head and last and last[0].name == "bucket_copies" and pending_steps(target, last))
-        if not (head and will_copy) or pending_steps(replace(target, client=target.client_for(head)), last):
-            queue(target, steps)
+        mounting, copying = self._mount_steps(target), self._copy_steps(target)
+        head = target.client_for(self.head) if self.head and pending_steps(target, copying) else None
+        if not head or pending_steps(replace(target, client=head), copying):
+            queue(target, [*mounting, *copying])
             return
-        settings = last[0].settings
-        following = replace(last[0], settings={**settings, "hints": {**settings["hints"], "follows": True}})
-        queue(target, [*steps[:-1], following])
+        queue(target, [*mounting, *self._copy_steps(target, follows=True)])
         if wait_for_earlier_steps(target):
-            for copy in settings["copies"]:
-                copies.align(target.client_for(head), target.client, copy["target"], target.context)
+            for mount in self._remote(copied=True):
+                copies.align(head, target.client, mount.target, target.context)
 
     def _local_sources(self, target: Target) -> Mapping[str, LocalSource]:
         if self.from_host:
@@ -99,23 +109,29 @@ class FilesPart(Part):
         target.context.warn(f"{target.host} lacks {path}. Launch the cluster from its file to send it again.")
         return None
 
-    def _bucket_steps(self, target: Target) -> list[Step]:
-        spec, hints = self.spec, {"even_if_busy": target.even_if_busy}
-        steps = [Step("sky_workdir", {})] if spec.compat == "skypilot" else []
-        remote = sorted((mount for mount in mounts_of(spec) if not mount.is_local), key=lambda mount: mount.target)
-        buckets = [mount for mount in remote if not _is_file_system(mount)]
-        if buckets or not all(output.is_local for output in spec.outputs):
-            steps.append(Step("rclone", {"mounts": any(mount.mode == "mount" for mount in buckets)}))
-        copied = [mount for mount in buckets if mount.mode == "copy"]
+    def _remote(self, copied: bool) -> list[FileMount]:
+        """Returns the remote sources that are copied, or those that are mounted."""
+        remote = sorted((mount for mount in mounts_of(self.spec) if not mount.is_local), key=lambda mount: mount.target)
+        return [mount for mount in remote if (mount.mode == "copy" and not _is_file_system(mount)) == copied]
+
+    def _mount_steps(self, target: Target) -> list[StepEntry]:
+        spec, mounted = self.spec, self._remote(copied=False)
+        steps = [SKY_WORKDIR_STEP.entry({})] if spec.compat == "skypilot" else []
+        mounts_a_bucket = not all(map(_is_file_system, mounted))
+        if mounts_a_bucket or self._remote(copied=True) or not all(output.is_local for output in spec.outputs):
+            steps.append(RCLONE_STEP.entry({"mounts": mounts_a_bucket}))
         if self.unmounts:
-            mounts = self._described([mount for mount in remote if mount not in copied])
-            steps.append(Step("mounts", {"mounts": mounts, "hints": hints}))
-        if copied:
-            settings = {"copies": self._described(copied), "hints": hints}
-            steps.append(Step("bucket_copies", settings, "setup" in target.force))
+            hints: MountsHints = {"even_if_busy": target.even_if_busy}
+            steps.append(MOUNTS_STEP.entry({"mounts": self._described(mounted), "hints": hints}))
         return steps
 
-    def _described(self, mounts: Sequence[FileMount]) -> list[dict[str, Any]]:
+    def _copy_steps(self, target: Target, follows: bool = False) -> list[StepEntry]:
+        if not (copied := self._remote(copied=True)):
+            return []
+        hints: CopiesHints = {"even_if_busy": target.even_if_busy, "follows": follows}
+        return [BUCKET_COPIES_STEP.entry({"copies": self._described(copied), "hints": hints}, "setup" in target.force)]
+
+    def _described(self, mounts: Sequence[FileMount]) -> list[RemoteSource]:
         if not self.region and (lacking := next(filter(_is_file_system, mounts), None)):
             raise MusterError(
                 f"The mount {lacking.source} needs its region. Launch in its cloud, or set file_mounts_region."
@@ -137,13 +153,13 @@ def _is_file_system(mount: FileMount) -> bool:
     return bool(storage and storage.is_file_system)
 
 
-def _files_steps(digests: dict[str, str | None]) -> list[Step]:
-    return [Step("files", {"targets": list(digests), "hints": {"digests": digests}})] if digests else []
+def _files_steps(digests: dict[str, str | None]) -> list[StepEntry]:
+    return [FILES_STEP.entry({"targets": list(digests), "hints": {"digests": digests}})] if digests else []
 
 
 def _stale_paths(target: Target, digests: dict[str, str | None]) -> list[str]:
     while digests:
-        reply = target.client.call("files_stale", {"digests": digests, "run": target.run_id})
+        reply = target.client.call(FILES_STALE, {"digests": digests, "run": target.run_id})
         if "stale" in reply:
             return list(reply["stale"])
         wait_for_earlier_steps(target)

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ....module_utils._base.errors import MusterError
+from ....module_utils._skylet.protocol.node import CONFIGURE, STATUS, TOKEN, ConfigureRequest, NodeSettings
+from ....module_utils._skylet.protocol.ray import RAY_STEP, RaySettings
+from ....module_utils._skylet.protocol.steps import StepEntry
 from ....module_utils._spec.parse import parse_part
 from ..client import NodeClient, NotInstalled
 from ..part import Launch, Part, RoleVariables
 from ..ray_wait import wait_for_nodes
-from ..steps import Step, Target, wait_for_earlier_steps
+from ..steps import Target, wait_for_earlier_steps
 from ..submissions import copy_from_head
 
 if TYPE_CHECKING:
@@ -37,20 +40,20 @@ class RayHeadPart(Part):
     def from_variables(cls, given: RoleVariables) -> RayHeadPart:
         return cls(_read_ray(given, _HEAD_KEYS), assigns_role=True)
 
-    def steps(self, target: Target) -> list[Step]:
-        step = _ray_step(target, self.ray, self.ray.port, self.has_jobs)
-        return [Step("ray", {**step.settings, "dashboard": self.ray.dashboard})]
+    def steps(self, target: Target) -> list[StepEntry]:
+        settings = _settings(target, self.ray, self.ray.port, self.has_jobs)
+        return [RAY_STEP.entry({**settings, "dashboard": self.ray.dashboard})]
 
     def start(self, target: Target) -> bool:
         changed = False
         if self.assigns_role:
             # With no name given, the cluster is called after its head.
-            arguments = {"node": {"role": "head"}, "defaults": {"cluster": target.host}}
-            changed = target.client.call("configure", arguments)["changed"]
+            arguments: ConfigureRequest = {"node": {"role": "head"}, "defaults": {"cluster": target.host}}
+            changed = target.client.call(CONFIGURE, arguments)["changed"]
         return super().start(target) or changed
 
     def verify(self, target: Target) -> None:
-        wait_for_nodes(target.client, target.context, target.client.call("status")["peers"][:1])
+        wait_for_nodes(target.client, target.context, target.client.call(STATUS)["peers"][:1])
 
 
 @dataclass(frozen=True)
@@ -81,19 +84,19 @@ class RayWorkerPart(Part):
             raise MusterError(f"{head} is the head, so it cannot be a worker too. Leave it out of this play's hosts.")
         return cls(_read_ray(given, _WORKER_KEYS), head, asks_head=True)
 
-    def steps(self, target: Target) -> list[Step]:
+    def steps(self, target: Target) -> list[StepEntry]:
         port = self.ray.port or (self._port_of_head(target) if self.asks_head else None)
-        return [_ray_step(target, self.ray, port, self.has_jobs)]
+        return [RAY_STEP.entry(_settings(target, self.ray, port, self.has_jobs))]
 
     def start(self, target: Target) -> bool:
         changed = self.asks_head and self._join(target)
         # A node must have what the unfinished jobs need before Ray can give it their work.
-        if self.submissions and not target.client.call("status")["ray"]["address"] and wait_for_earlier_steps(target):
+        if self.submissions and not target.client.call(STATUS)["ray"]["address"] and wait_for_earlier_steps(target):
             copy_from_head(self._head(target), target.client, self.submissions, target.context)
         return super().start(target) or changed
 
     def verify(self, target: Target) -> None:
-        own = target.client.call("status")
+        own = target.client.call(STATUS)
         wait_for_nodes(self._head(target), target.context, [{"name": own["name"], "ip": own["address"]}])
 
     def _head(self, target: Target) -> NodeClient:
@@ -104,7 +107,7 @@ class RayWorkerPart(Part):
 
     def _port_of_head(self, target: Target) -> int | None:
         try:
-            address = self._head(target).call("status")["ray"]["address"]
+            address = self._head(target).call(STATUS)["ray"]["address"]
         except NotInstalled:  # in check mode
             return None
         return int(address.rpartition(":")[2]) if address else None
@@ -112,18 +115,18 @@ class RayWorkerPart(Part):
     def _join(self, target: Target) -> bool:
         head = self._head(target)
         try:
-            status = head.call("status")
+            status = head.call(STATUS)
         except NotInstalled:
             status = None
         if not status or status["role"] != "head" or not status["ray"]["address"]:
             raise MusterError(f"{head.name} is not a Ray head yet. Apply the role muster.cluster.ray_head to it first.")
-        node = {
+        node: NodeSettings = {
             "cluster": status["cluster"],
             "role": "worker",
             "head_address": status["address"],
             "head_port": status["first_port"],
         }
-        return bool(target.client.call("configure", {"node": node, "token": head.call("token")["token"]})["changed"])
+        return target.client.call(CONFIGURE, {"node": node, "token": head.call(TOKEN, {})["token"]})["changed"]
 
 
 def _read_ray(given: RoleVariables, keys: Sequence[str]) -> Ray:
@@ -131,6 +134,14 @@ def _read_ray(given: RoleVariables, keys: Sequence[str]) -> Ray:
     return parse_part({"ray": stated}, given.base_dir).ray
 
 
-def _ray_step(target: Target, ray: Ray, port: int | None, has_jobs: bool) -> Step:
-    settings = {key: getattr(ray, key) for key in _WORKER_KEYS}
-    return Step("ray", {**settings, "port": port, "even_if_busy": target.even_if_busy, "has_jobs": has_jobs})
+def _settings(target: Target, ray: Ray, port: int | None, has_jobs: bool) -> RaySettings:
+    return {
+        "port": port,
+        "resources": ray.resources,
+        "start_options": ray.start_options,
+        "temp_dir": ray.temp_dir,
+        "env": ray.env,
+        "object_store_gb": ray.object_store_gb,
+        "even_if_busy": target.even_if_busy,
+        "has_jobs": has_jobs,
+    }
