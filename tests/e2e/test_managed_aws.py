@@ -104,4 +104,6 @@ def test_training_survives_every_kind_of_preemption(cloud, controller, tmp_path,
     assert result == undisturbed_result(tmp_path, monkeypatch)
     (left,) = aws.instances()
     assert left.id == run.result["clusters"][0]["nodes"][0]["id"]
+    packages = {path.name for path in cloud.host(left.id).home.glob(".muster/node/python/venv/lib/*/site-packages/*")}
+    assert "boto3" in packages and not {"ansible", "ansible_runner"} & packages
     assert not [line for line in cloud.leftovers() if "checkpointing" in line]

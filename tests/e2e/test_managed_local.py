@@ -95,7 +95,7 @@ def test_the_logs_outlast_the_cluster(user, first_run) -> None:
     user.playbook("managed_logs", muster_job_name="demo_job", muster_log_dir="kept").ok()
     kept = user.cwd / "kept" / "job-1"
     assert "hello from job 1" in (kept / "job.log").read_text()
-    assert "PLAY RECAP" in (kept / "provision.log").read_text()
+    assert "Cluster demo-job-1-" in (kept / "provision.log").read_text()
     assert "succeeded" in (kept / "controller.log").read_text()
     assert (kept / "outputs/1-results/copy").read_text() == "ab"
 

@@ -1,4 +1,4 @@
-"""Which controller a command means, and a job's spec as that controller launches it."""
+"""Which job controller a command means, and a job's spec as that job controller launches it."""
 
 from pathlib import Path
 from types import SimpleNamespace
@@ -7,13 +7,13 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node
-from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, spec_to_mapping
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.managed_controller import (
     find_controller,
     job_spec,
 )
-from ansible_collections.muster.cluster.plugins.plugin_utils._commands.session import Report
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands.request import Frontend, Request
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands.session import Session
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.client import cache, specs
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 
@@ -23,13 +23,16 @@ def context(tmp_path: Path) -> Context:
     return Context(run_process, state_dir=tmp_path)
 
 
-def session_for(context: Context, **given: object) -> SimpleNamespace:
+def absent(spec) -> ClusterInfo:
+    return ClusterInfo(spec.name, spec.provider, "absent")
+
+
+def session_for(context: Context, **given: object) -> Session:
     """With no cloud: every cluster is absent."""
     variables = {f"muster_{name}": value for name, value in given.items()}
-    inputs = read_inputs(variables, context.state_dir)
-    clusters = SimpleNamespace(find=lambda spec: ClusterInfo(spec.name, spec.provider, "absent"), check_spec=bool)
-    parts = {"clusters": clusters, "playbook": SimpleNamespace(variable=variables.get), "report": Report()}
-    return SimpleNamespace(inputs=inputs, controls=inputs.controls, context=context, **parts)
+    session = Session(Request.from_variables(variables, context.state_dir), Frontend(context=context))
+    session.clusters = SimpleNamespace(find=absent, check_spec=bool)
+    return session
 
 
 def controller_on(provider: str, **addresses: str) -> ClusterInfo:

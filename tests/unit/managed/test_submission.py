@@ -3,7 +3,9 @@
 import random
 import re
 import subprocess
+import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,10 +17,24 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._managed.model impo
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server import requests
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.store import Store
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import package
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.requirements import Requirements
 
 from tests.checkouts import Checkout
 from tests.managed_stand_ins import submit
+
+IMPORT_ALL = """
+import importlib, pathlib, sys
+root = pathlib.Path(sys.argv[1])
+sys.modules["ansible"] = sys.modules["ansible_runner"] = None
+sys.path = [str(root), *(each for each in sys.path if not pathlib.Path(each, "ansible_collections/muster").exists())]
+for path in root.glob("**/plugin_utils/**/*.py"):
+    if "_ansible" not in path.relative_to(root).parts:
+        importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import package
+assert package.FILES.is_relative_to(root)
+print(package.version(), len(package.installer()))
+"""
 
 
 def hand_over(folder: Path, **keys):
@@ -96,3 +112,10 @@ def test_the_tail_of_a_log(tmp_path: Path, tail: int, expected: bytes) -> None:
     store = Store(tmp_path)
     store.folder(submit(store)).append("job", b"a\nb\nc\n")
     assert requests.read_log(store, protocol.ReadLog(1, "job", tail=tail))[1] == expected
+
+
+def test_the_bundle_holds_all_that_a_launch_reads_and_needs_no_ansible(tmp_path: Path) -> None:
+    with zipfile.ZipFile(bundle.zipped(bundle.collection_files())) as archive:
+        archive.extractall(tmp_path)
+    done = subprocess.run([sys.executable, "-I", "-c", IMPORT_ALL, tmp_path], capture_output=True, text=True)
+    assert done.stdout.split() == [package.version(), str(len(package.installer()))], done.stderr

@@ -20,7 +20,8 @@ from ..._setup.sync.scan import Selection, scan
 from ..._setup.sync.selections import checked_out, mount_selection, workdir_selection
 
 COLLECTION = Path(__file__).resolve().parents[4]
-PARTS = ("meta", "playbooks", "plugins", "roles")
+# The library, and skylet, which the job controller installs on the nodes of jobs.
+PARTS = ("plugins/module_utils", "plugins/plugin_utils", "roles/skylet/files")
 
 
 def collection_files() -> dict[str, bytes]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,11 +17,10 @@ from ....module_utils._skylet.protocol.jobs import JOB_CANCEL, JOB_LOG, JOB_SUBM
 from ....module_utils._skylet.protocol.outputs import OUTPUTS_FLUSH
 from ....module_utils._skylet.protocol.steps import STEPS_LOG, STEPS_WAIT, LogOffset, StepName
 from ....module_utils._spec.model import ClusterSpec
-from ....module_utils._spec.parse import spec_to_mapping
 from ....module_utils._transport.registry import transport_for
 from ..._setup import jobs
 from ..._setup.client import NodeClient
-from .playbook import run_launch
+from .launching import run_launch
 from .store import JobFolder
 
 CALL_SECONDS = 30
@@ -82,10 +80,7 @@ class RealHosts:
     def set_up(
         self, spec: ClusterSpec, cluster: ClusterInfo, folder: JobFolder, give_up: Callable[[], bool]
     ) -> SetupFailure | None:
-        context = replace(self.context, progress=partial(folder.record, "provision"))
-        secrets = json.loads(folder.secrets.read_bytes())
-        mapping = spec_to_mapping(replace(spec, run=None))
-        error = run_launch(mapping, secrets, folder.scratch, context, give_up)
+        error = run_launch(spec, folder, self.context.state_dir, give_up)
         if error and give_up():
             return SetupFailure(error, in_a_step=False)
         failed = in_parallel(lambda node: self._keep_setup_log(cluster, node, folder), cluster.nodes)

@@ -28,7 +28,7 @@ TICK_SECONDS = 0.5
 SWEEP_SECONDS = 300.0
 SWEPT_JOBS = 1000
 PROBES_AT_ONCE = 32
-MEMORY_PER_LAUNCH = 600 << 20
+MEMORY_PER_LAUNCH = 300 << 20
 
 
 class Service:
@@ -91,7 +91,7 @@ class Service:
 
 
 def make_resources(root: Path, context: Context, hosts: Hosts | None = None) -> Resources:
-    """Only launches are limited, by memory: each is an ansible-playbook."""
+    """Returns what the drivers share. Only launches are limited, by memory and CPUs, since each is a process."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     slots = threading.Semaphore(max(min(memory // MEMORY_PER_LAUNCH, 4 * (os.cpu_count() or 1)), 1))
     probes = ThreadPoolExecutor(PROBES_AT_ONCE)
