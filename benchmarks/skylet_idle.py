@@ -12,6 +12,8 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import HALT
+
 sys.path.append(str(Path(__file__).resolve().parents[1] / "roles/skylet/files"))
 
 from skylet.base import processes
@@ -55,7 +57,7 @@ def measure(head: DaemonNode, worker: DaemonNode, seconds: float) -> None:
         share = (sum(map(cpu_seconds, own)) - before[name]) / seconds
         print(f"{name}: {sum(map(resident_mb, own)):.1f} MB resident, {share:.2%} of a core over {seconds:g} s")
     began = time.monotonic()
-    head.client.call("halt")
+    head.client.call(HALT)
     print(f"Halting the head took {time.monotonic() - began:.1f} s")
 
 

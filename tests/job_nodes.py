@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed, Context
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.jobs import JOB_CANCEL
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import SPEC_READ
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import job_logs, jobs
@@ -58,7 +60,7 @@ class Queue:
         wait_until(lambda: set(wanted) <= set(self.follow(job_id, wait=False)[1]), f"job {job_id} to print {wanted}")
 
     def cancel(self, job_id: int, grace: float = 0.5) -> jobs.Job:
-        reply = self.client.call("job_cancel", {"ids": [job_id], "grace": grace, "wait": 100})
+        reply = self.client.call(JOB_CANCEL, {"ids": [job_id], "grace": grace, "wait": 100})
         return jobs.Job.from_reply(reply["jobs"][0])
 
 
@@ -72,7 +74,7 @@ class FolderNode(Queue):
         self.workdir.mkdir(exist_ok=True)
         super().__init__(NodeClient(name, self.channel, install=True))
         self.context = replace(self.context, state_dir=home.with_name("state"))
-        self.client.call("spec_read")
+        self.client.call(SPEC_READ)
         defaults = {"cluster": "test", "name": name, "role": "head", "address": "127.0.0.2", "cpus": 2, "gpus": 0}
         self.layout.config.write_text(json.dumps({**defaults, **config}))
 

@@ -15,6 +15,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import CONFIGURE, STATUS, TOKEN
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.steps import STEPS_START, STEPS_WAIT
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.ray_wait import wait_for_nodes
 from skylet.base import processes
 from skylet.base.layout import write_json
@@ -60,17 +62,17 @@ class DaemonNode(FolderNode):
             "socket_dir": str(self.socket_dir),
             **(node or {}),
         }
-        token = self.head.client.call("token")["token"]
-        return bool(self.client.call("configure", {"node": described, "token": token, **more})["changed"])
+        token = self.head.client.call(TOKEN)["token"]
+        return bool(self.client.call(CONFIGURE, {"node": described, "token": token, **more})["changed"])
 
     def begin_ray(self, **settings: Any) -> None:
         step = {"name": "ray", "settings": {"dashboard": False, "object_store_gb": 0.1, **settings}}
-        self.client.call("steps_start", {"run": uuid.uuid4().hex, "steps": [step]})
+        self.client.call(STEPS_START, {"run": uuid.uuid4().hex, "steps": [step]})
 
     def finish_steps(self) -> dict[str, Any]:
         """What `ran`, and the `failure`."""
-        wait_until(lambda: self.client.call("steps_wait", {"timeout": 30})["done"], "the steps to end", 400)
-        return self.client.call("steps_wait", {"timeout": 0})
+        wait_until(lambda: self.client.call(STEPS_WAIT, {"timeout": 30})["done"], "the steps to end", 400)
+        return self.client.call(STEPS_WAIT, {"timeout": 0})
 
     def apply_ray(self, **settings: Any) -> dict[str, Any]:
         self.begin_ray(**settings)
@@ -80,7 +82,7 @@ class DaemonNode(FolderNode):
         return wait_for_nodes(self.client, self.context)
 
     def status(self) -> dict[str, Any]:
-        return self.client.call("status")
+        return self.client.call(STATUS)
 
     def pids(self, tree: str, name: str | None = None) -> set[int]:
         return {entry.pid for entry in processes.members(self.layout.tree(tree)) if name in (None, entry.name)}

@@ -8,6 +8,9 @@ import urllib.request
 from contextlib import closing
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.autostop import AUTOSTOP
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import STATUS
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.ray import RAY_BUSY
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
 from skylet.features.ray import work
@@ -63,7 +66,7 @@ TRAIN = "touch go-on; nohup python3 -c 'import os\nwhile os.path.exists(\"go-on\
 
 
 def busy(client):
-    return client.call("status")["autostop"]["busy"]
+    return client.call(STATUS)["autostop"]["busy"]
 
 
 def await_busy(client, holds, what):
@@ -107,9 +110,9 @@ def test_serve_keeps_the_cluster_up_for_as_long_as_it_gets_requests(nodes, dashb
 
     wait_until(answers, "the application", 300)
     # The head has Serve's controller and a proxy, which are Ray's own.
-    assert head.client.call("ray_busy") == {"addresses": [worker.address]}
+    assert head.client.call(RAY_BUSY) == {"addresses": [worker.address]}
     before = "curl -s http://127.0.0.1:8000/; sleep 20"
-    head.client.call("autostop", {"autostop": {"idle": IDLE, "before": before, "power_off": None}})
+    head.client.call(AUTOSTOP, {"autostop": {"idle": IDLE, "before": before, "power_off": None}})
     for _ in range(2 * IDLE // 4):
         assert answers()
         time.sleep(4)
@@ -122,11 +125,11 @@ def test_serve_keeps_the_cluster_up_for_as_long_as_it_gets_requests(nodes, dashb
 @pytest.mark.ray
 def test_what_a_task_leaves_running_counts_and_a_bundle_is_in_use_but_no_work(nodes):
     head, worker = nodes
-    assert head.client.call("ray_busy") == {"addresses": []}
+    assert head.client.call(RAY_BUSY) == {"addresses": []}
     assert head.apply_ray()["failure"] is None
     head.await_nodes()
     assert head.shell("python", "-c", RESERVE).returncode == head.shell("python", "-c", LEAVE_PROCESS).returncode == 0
-    assert head.client.call("ray_busy") == {"addresses": [worker.address]}
+    assert head.client.call(RAY_BUSY) == {"addresses": [worker.address]}
     await_busy(head.client, lambda found: found and found[0].startswith("the process sh"), "the process")
     for node in nodes:
         (node.workdir / "go-on").unlink(missing_ok=True)
@@ -152,12 +155,12 @@ def test_a_ray_without_grpc_is_asked_what_holds_resources(nodes):
     task = "ray.remote(resources={'gpu_like': 1})(lambda: time.sleep(600)).remote()"
     head.submit(f'python -c "import ray, time; ray.get({task})"')
     wait_until(lambda: in_use() == {"addresses": [worker.address]}, "the task")
-    assert head.client.call("ray_busy") == {"addresses": [worker.address]}
+    assert head.client.call(RAY_BUSY) == {"addresses": [worker.address]}
 
 
 @pytest.mark.hosts
 @pytest.mark.parametrize("in_container", [False, True], ids=["host", "container"])
-def test_nohup_and_typing_on_a_worker_count_and_a_forgotten_terminal_does_not(cloud, in_container):
+def test_nohup_and_typing_on_a_worker_count_and_a_forgotten_terminal_does_not(cloud, empty_account, in_container):
     controller = cloud.controller()
     spec = {"name": "desk", "provider": "aws", "nodes": 2, "autostop": "1h", "ray": {"dashboard": False}}
     spec["ray"]["object_store_gb"] = 0.1

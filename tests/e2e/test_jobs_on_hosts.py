@@ -1,13 +1,16 @@
 """Jobs on two hosts, in containers whose user is not the login user, with outputs that go to a bucket."""
 
+from contextlib import closing, contextmanager
+
 import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
 
 from tests.cloud.waiting import wait_until
 from tests.job_nodes import Queue
+from tests.shared_clusters import Shared
 
-pytestmark = pytest.mark.hosts
+pytestmark = [pytest.mark.hosts, pytest.mark.slow]
 
 STUBBORN = """
 cp /bin/sleep /tmp/stubborn
@@ -17,8 +20,9 @@ sleep 600
 """
 
 
-@pytest.fixture(scope="module")
-def hosts(cloud, controller):
+@contextmanager
+def launched(cloud, controller):
+    cloud.reset()
     cloud.aws.client("s3").create_bucket(Bucket="results")
     cloud.fleet.docker = True
     registry = cloud.registry
@@ -35,7 +39,18 @@ def hosts(cloud, controller):
         "ray": {"dashboard": False, "object_store_gb": 0.1},
     }
     launch = controller.playbook("launch", muster_spec=spec, env={"PASSWORD": registry.password, "TOKEN": "t"}).ok()
-    return [cloud.host(node["id"]) for node in launch.result["clusters"][0]["nodes"]]
+    yield [cloud.host(node["id"]) for node in launch.result["clusters"][0]["nodes"]]
+
+
+@pytest.fixture(scope="module")
+def shared(cloud, controller):
+    with closing(Shared(lambda: launched(cloud, controller))) as made:
+        yield made
+
+
+@pytest.fixture
+def hosts(shared, request):
+    yield from shared.lend(request)
 
 
 @pytest.fixture
@@ -74,6 +89,7 @@ def test_the_nodes_upload_outputs_when_a_job_ends(cloud, queue: Queue) -> None:
     }
 
 
+@pytest.mark.ends_cluster
 def test_outputs_are_uploaded_before_an_autodown(cloud, controller, queue: Queue) -> None:
     queue.run("test $MUSTER_NODE_RANK = 0 || echo words > last", nodes=2, job={"nodes": "all"})
     controller.playbook("autostop", muster_name="boxed", muster_autostop={"idle": "5s", "down": True}).ok()

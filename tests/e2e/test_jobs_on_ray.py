@@ -59,6 +59,16 @@ def nodes(tmp_path_factory: pytest.TempPathFactory) -> Iterator[tuple[DaemonNode
         head.close()
 
 
+@pytest.fixture(autouse=True)
+def _tidy(nodes: tuple[DaemonNode, DaemonNode]) -> Iterator[None]:
+    """Each test finds the nodes without the secrets and the files of another."""
+    yield
+    for node in nodes:
+        node.layout.secrets.unlink(missing_ok=True)
+        for name in ("go", "model", "pid", "runs", "stubborn.pid"):
+            (node.workdir / name).unlink(missing_ok=True)
+
+
 def test_each_rank_gets_its_variables_secrets_and_log(nodes: tuple[DaemonNode, DaemonNode], tmp_path: Path) -> None:
     head, worker = nodes
     worker.layout.secrets.write_text('{"TOKEN": "newer than Ray"}')

@@ -1,4 +1,4 @@
-"""A real Ray on two folder nodes, broken in one way after another. The tests share it, and the last removes it."""
+"""A real Ray on two folder nodes, broken in one way after another."""
 
 import os
 import re
@@ -9,15 +9,19 @@ import socket
 import sys
 import tempfile
 import venv
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.autostop import AUTOSTOP
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import REMOVE
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.ray import RAY_BUSY
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import package
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
 from skylet.base import processes
 
 from tests.cloud.waiting import wait_until
+from tests.shared_clusters import Shared
 from tests.skylet_nodes import DaemonNode
 
 pytestmark = pytest.mark.ray
@@ -45,12 +49,12 @@ ray.get(trainer.ping.remote())
 trainer.train.remote()
 ray.get(trainer.ping.remote())
 """
+END_ACTOR = "import ray; ray.init(namespace='mine'); ray.kill(ray.get_actor('trainer'))"
 SECRET = "two\nlines, 'quotes' and $HOME"
 
 
-@pytest.fixture(scope="module")
-def nodes(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("nodes")
+@contextmanager
+def running_ray(folder):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     with closing(DaemonNode(folder / "head")) as head, closing(DaemonNode(folder / "worker", "test-w", head)) as worker:
         resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
@@ -59,17 +63,22 @@ def nodes(tmp_path_factory):
             worker.configure(secrets={"KEY": SECRET})
         finally:
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        # The worker first: it must wait for a head that is not there yet.
+        assert worker.apply_ray(**WORKER)["failure"] is None
+        assert head.apply_ray()["failure"] is None
+        head.await_nodes()
         yield head, worker
 
 
 @pytest.fixture(scope="module")
-def cluster(nodes):
-    head, worker = nodes
-    # The worker first: it must wait for a head that is not there yet.
-    assert worker.apply_ray(**WORKER)["failure"] is None
-    assert head.apply_ray()["failure"] is None
-    head.await_nodes()
-    return nodes
+def shared(tmp_path_factory):
+    with closing(Shared(lambda: running_ray(tmp_path_factory.mktemp("nodes")))) as made:
+        yield made
+
+
+@pytest.fixture
+def cluster(shared, request):
+    yield from shared.lend(request)
 
 
 def raylet(node):
@@ -81,10 +90,12 @@ def vital(*nodes):
     return [node.pids("ray", name) for node in nodes for name in ("raylet", "gcs_server")]
 
 
-def test_a_taken_port_is_reported_with_its_holder(nodes):
-    head, _ = nodes
-    with socket.create_server(("", head.first_port + 7)):
-        message = head.apply_ray()["failure"]["message"]
+def test_a_taken_port_is_reported_with_its_holder(tmp_path):
+    with closing(DaemonNode(tmp_path)) as head:
+        head.configure()
+        with socket.create_server(("", head.first_port + 7)):
+            message = head.apply_ray()["failure"]["message"]
+        assert head.apply_ray()["failure"] is None
     assert re.search(rf"--dashboard-agent-grpc-port, is held by \S+ \(PID {os.getpid()}\)", message)
 
 
@@ -128,6 +139,9 @@ def test_an_unchanged_launch_a_rename_and_an_upgrade_keep_ray_and_the_job(cluste
     assert vital(*cluster) == before
     (head.workdir / "upgraded").touch()
     assert head.follow(job.id)[1] == ["started", "finished"]
+    monkeypatch.undo()
+    assert head.configure((worker,)) and worker.configure()
+    head.await_nodes()
 
 
 def test_a_driver_from_elsewhere_holds_off_autostop_and_a_restart(cluster):
@@ -137,7 +151,7 @@ def test_a_driver_from_elsewhere_holds_off_autostop_and_a_restart(cluster):
     head.shell("sh", "-c", 'python -c "$0" >/dev/null 2>&1 &', program)
     wait_until((head.workdir / "up").exists, "the driver")
     try:
-        head.client.call("autostop", {"autostop": {"idle": 3600, "power_off": None}})
+        head.client.call(AUTOSTOP, {"autostop": {"idle": 3600, "power_off": None}})
         wait_until(lambda: head.status()["autostop"]["busy"] == ["a Ray job"], "the driver to be seen")
         for node in (head, worker):
             assert "muster_force=busy" in node.apply_ray(resources={"new": 1})["failure"]["message"]
@@ -149,16 +163,19 @@ def test_a_driver_from_elsewhere_holds_off_autostop_and_a_restart(cluster):
 
 def test_a_detached_actor_keeps_the_cluster_busy_only_while_it_works_and_its_node_in_use_while_it_lives(cluster):
     head, worker = cluster
-    assert head.client.call("ray_busy") == {"addresses": []}
+    assert head.client.call(RAY_BUSY) == {"addresses": []}
     for node in cluster:
-        node.client.call("autostop", {"autostop": {"idle": 3600, "power_off": None}})
+        node.client.call(AUTOSTOP, {"autostop": {"idle": 3600, "power_off": None}})
     assert head.shell("python", "-c", LEAVE_ACTOR).returncode == 0
     wait_until(lambda: head.status()["autostop"]["busy"] == ["a Ray task on test-w"], "the task to be seen")
     (worker.workdir / "go-on").unlink()
     wait_until(lambda: head.status()["autostop"]["busy"] == [], "the idle actor to count for nothing")
-    assert head.client.call("ray_busy") == {"addresses": [worker.address]}
+    assert head.client.call(RAY_BUSY) == {"addresses": [worker.address]}
+    assert head.shell("python", "-c", END_ACTOR).returncode == 0
+    wait_until(lambda: head.client.call(RAY_BUSY) == {"addresses": []}, "the actor to end")
 
 
+@pytest.mark.slow
 def test_a_worker_with_another_ray_is_named_and_only_it_is_repaired(cluster, tmp_path):
     head, worker = cluster
     before = vital(head)
@@ -179,7 +196,7 @@ def test_a_worker_with_another_ray_is_named_and_only_it_is_repaired(cluster, tmp
     assert vital(head) == before
 
 
-def test_a_raylet_that_was_ended_comes_back_with_no_controller(cluster):
+def test_a_raylet_that_was_ended_comes_back_by_itself(cluster):
     head, worker = cluster
     before, old = vital(head), worker.pids("ray")
     os.kill(raylet(worker), signal.SIGTERM)
@@ -189,6 +206,7 @@ def test_a_raylet_that_was_ended_comes_back_with_no_controller(cluster):
     assert [pid for pid in old if processes.read_entry(pid)] == []
 
 
+@pytest.mark.ends_cluster
 def test_the_worker_rejoins_a_head_whose_setting_changed(cluster):
     head, worker = cluster
     old = raylet(worker)
@@ -200,7 +218,7 @@ def test_the_worker_rejoins_a_head_whose_setting_changed(cluster):
         assert raylet(worker) != old
         socket.create_connection(("127.0.0.1", head.status()["ray"]["dashboard_port"])).close()
         assert len(list(worker.socket_dir.glob("ray/session_2*"))) <= 2
-        head.client.call("remove")
+        head.client.call(REMOVE)
         assert list(longest.iterdir()) == [] and not processes.members(head.layout.node_id)
     finally:
         shutil.rmtree(longest)

@@ -1,8 +1,10 @@
 """skylet on hosts that no cloud knows: users without sudo, two networks, reboots and SSH logins."""
 
 import subprocess
+from contextlib import closing, contextmanager
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import CONFIGURE, REMOVE, STATUS
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient, NodeError
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.ray_wait import wait_for_nodes
@@ -10,6 +12,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._setup.ray_wait imp
 from tests.cloud.requirements import require_programs
 from tests.cloud.waiting import wait_until
 from tests.job_nodes import Queue
+from tests.shared_clusters import Shared
 
 pytestmark = pytest.mark.hosts
 
@@ -32,19 +35,15 @@ def client(host):
 
 
 def status(host):
-    return client(host).call("status")
+    return client(host).call(STATUS)
 
 
-@pytest.fixture(scope="module")
-def hosts(cloud):
-    head, worker = cloud.add_hosts(2, sudo=False, two_networks=True)
-    head.run("crontab -", stdin=OWN_CRON_LINE + "\n")
-    worker.run(LEFTOVER)
-    return head, worker
-
-
-@pytest.fixture(scope="module")
-def spec(hosts, controller):
+@contextmanager
+def launched(cloud):
+    """Two hosts, the file that they were launched from, and the control machine that did it."""
+    controller, hosts = cloud.controller(), cloud.add_hosts(2, sudo=False, two_networks=True)
+    hosts[0].run("crontab -", stdin=OWN_CRON_LINE + "\n")
+    hosts[1].run(LEFTOVER)
     spec = {
         "name": "boxes",
         "provider": "static",
@@ -54,11 +53,27 @@ def spec(hosts, controller):
         "autostop": {"idle": "1h", "ssh": True},
     }
     file = controller.write("boxes.yml", spec)
-    controller.playbook("launch", muster_file=file).ok()
-    return file
+    try:
+        controller.playbook("launch", muster_file=file).ok()
+        yield hosts, file, controller
+    finally:
+        for host in hosts:
+            host.stop()
 
 
-def test_every_host_joins_at_its_cluster_address_beside_a_leftover_ray(hosts, spec, controller):
+@pytest.fixture(scope="module")
+def shared(cloud):
+    with closing(Shared(lambda: launched(cloud))) as made:
+        yield made
+
+
+@pytest.fixture
+def cluster(shared, request):
+    yield from shared.lend(request)
+
+
+def test_every_host_joins_at_its_cluster_address_beside_a_leftover_ray(cluster):
+    hosts, spec, controller = cluster
     head, worker = hosts
     assert [(node["ip"], node["alive"]) for node in status(head)["nodes"]] == [
         (host.internal_ip, True) for host in hosts
@@ -69,16 +84,16 @@ def test_every_host_joins_at_its_cluster_address_beside_a_leftover_ray(hosts, sp
     assert worker.processes("./raylet -c")
 
 
-def test_a_login_on_a_worker_keeps_the_cluster_busy(hosts, spec):
-    head, worker = hosts
+def test_a_login_on_a_worker_keeps_the_cluster_busy(cluster):
+    head, worker = cluster[0]
     with subprocess.Popen(worker.ssh_command("read line", "-tt"), stdin=subprocess.PIPE) as login:
         wait_until(lambda: status(head)["autostop"]["busy"] == ["an SSH login on boxes-worker-1"], "the login to count")
         login.communicate(b"\n")
     wait_until(lambda: not status(head)["autostop"]["busy"], "the login to stop counting")
 
 
-def test_after_a_crash_all_comes_back_unaided_and_the_running_job_is_lost(hosts, spec):
-    head, _ = hosts
+def test_after_a_crash_all_comes_back_unaided_and_the_running_job_is_lost(cluster):
+    head, _ = cluster[0]
     queue = Queue(client(head))
     job = queue.submit("echo started; sleep 600")
     queue.await_line(job.id, "started")
@@ -93,7 +108,9 @@ def test_after_a_crash_all_comes_back_unaided_and_the_running_job_is_lost(hosts,
     assert queue.run("echo $AWS_ENDPOINT_URL")[1] == [head.run("echo $AWS_ENDPOINT_URL")]
 
 
-def test_autodown_removes_what_is_ours_and_leaves_the_hosts_on(hosts, spec, controller):
+@pytest.mark.ends_cluster
+def test_autodown_removes_what_is_ours_and_leaves_the_hosts_on(cluster):
+    hosts, _, controller = cluster
     head, worker = hosts
     head.run("echo result > workdir/out")
     controller.playbook("autostop", muster_name="boxes", muster_autostop={"idle": "2s", "down": True}).ok()
@@ -105,13 +122,14 @@ def test_autodown_removes_what_is_ours_and_leaves_the_hosts_on(hosts, spec, cont
     assert list(worker.processes("raylet")) == list(worker.processes("./raylet -c")) != []
 
 
-def test_autostop_that_needs_sudo_is_refused_to_a_user_without_it(hosts):
+def test_autostop_that_needs_sudo_is_refused_to_a_user_without_it(cloud):
+    host = cloud.add_host(sudo=False)
     power_off = {"stop": ["poweroff"], "terminate": ["poweroff"], "as_root": True}
     with pytest.raises(NodeError, match=r"may not run `sudo \S+/poweroff` without a password"):
-        client(hosts[1]).call("configure", {"node": {}, "autostop": {"idle": 60, "power_off": power_off}})
+        client(host).call(CONFIGURE, {"node": {}, "autostop": {"idle": 60, "power_off": power_off}})
 
 
-@pytest.mark.parametrize("sudo", [True, False], ids=["system unit", "user unit"])
+@pytest.mark.parametrize("sudo", [True, pytest.param(False, marks=pytest.mark.slow)], ids=["system unit", "user unit"])
 def test_under_a_real_systemd_jobs_outlive_the_unit_and_the_daemon_outlives_a_boot(cloud, sudo):
     require_programs("systemd-analyze", "dbus-daemon")
     host = cloud.add_host(systemd=True, sudo=sudo)
@@ -120,7 +138,7 @@ def test_under_a_real_systemd_jobs_outlive_the_unit_and_the_daemon_outlives_a_bo
         host.run(f"loginctl enable-linger {host.user}", root=True)
         wait_until(lambda: not host.attempt(f"{systemctl} list-units").returncode, "the user's systemd")
     queue = Queue(client(host))
-    assert [queue.client.call("configure", {"node": {}})["changed"] for _ in range(2)] == [True, False]
+    assert [queue.client.call(CONFIGURE, {"node": {}})["changed"] for _ in range(2)] == [True, False]
     assert status(host)["service"] == ("systemd" if sudo else "systemd (user)")
     assert host.run("ls /var/lib/systemd/linger") == host.user
 
@@ -150,6 +168,6 @@ def test_under_a_real_systemd_jobs_outlive_the_unit_and_the_daemon_outlives_a_bo
     wait_until(lambda: not subprocess.run(host.ssh_command("true"), check=False).returncode, "sshd")
     wait_until(daemon_runs_as_the_unit, "the daemon to answer")
     assert "Reloading" not in host.run("journalctl", root=True)
-    queue.client.call("remove")
+    queue.client.call(REMOVE)
     assert host.run("find /etc/systemd ~ -name '*muster*'") == "" and not host.processes(".muster")
     assert host.run("ls /var/lib/systemd/linger") == ("" if sudo else host.user)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.jobs import JOB_SUBMIT
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import jobs
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
 from skylet.base import processes
@@ -145,7 +146,7 @@ def test_after_every_process_dies_the_running_job_is_lost_and_the_pending_one_ru
     head.submit("echo second")
     os.kill(head.runner_of(1), signal.SIGKILL)
     processes.end_tree(head.layout.node_id, grace=0)
-    head.client.call("job_submit", {"key": "any call that schedules", "run": "true"})
+    head.client.call(JOB_SUBMIT, {"key": "any call that schedules", "run": "true"})
     assert head.get(1).status == "lost"
     assert head.follow(2)[1] == ["second"]
 

@@ -7,11 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed, Context
+from ansible_collections.muster.cluster.plugins.module_utils._clusters import output_folders
 from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
-from ansible_collections.muster.cluster.plugins.module_utils._outputs import saving, targets
+from ansible_collections.muster.cluster.plugins.module_utils._outputs import saving
 from ansible_collections.muster.cluster.plugins.module_utils._provision.errors import GuardError
 from ansible_collections.muster.cluster.plugins.module_utils._provision.options import LaunchOptions
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.client import NodeCaller
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.jobs import JOBS_RESUME
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import SPEC_WRITE
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, stored_mapping
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import static_hosts
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
@@ -35,8 +38,8 @@ class Bench:
         cluster = self.clusters.launch(self.spec).cluster
         self.nodes = [FolderNode(Path(node.sandbox.home), node.name, role=node.role) for node in cluster.nodes]
         self.head = self.nodes[0]
-        self.head.client.call("spec_write", {"spec": stored_mapping(self.spec)})
-        targets.remember(self.spec, self.context)
+        self.head.client.call(SPEC_WRITE, {"spec": stored_mapping(self.spec)})
+        output_folders.remember(self.spec, self.context)
 
     def silence(self, name: str) -> None:
         connect, silent = self.clusters.connect, NodeCaller(name, lambda *_: Completed(255, b"", b"timed out"))
@@ -88,7 +91,7 @@ def test_down_elsewhere_refuses_with_a_next_step_that_works(bench, check):
 def test_what_was_fetched_lets_any_controller_take_the_cluster_down(bench):
     bench.launch()
     bench.head.shell_script("mkdir out; echo weights > out/model")
-    bench.clusters.keeper(BY_NAME, bench.clusters.find(BY_NAME)).fetch()
+    bench.clusters.output_guard(BY_NAME, bench.clusters.find(BY_NAME)).fetch()
     bench.forget_the_folders()
     bench.clusters.terminate(BY_NAME)
     assert (files_in(bench.results), bench.states) == ({"model": b"weights\n"}, [])
@@ -129,7 +132,7 @@ def test_every_target_is_brought_up_to_date_whatever_was_fetched_before(bench):
     weights = bench.folder / "weights"
     bench.launch(outputs={str(bench.results): "out", str(weights): "out/*.pt"})
     bench.head.shell_script("mkdir out; echo A > out/a.pt; echo B > out/b.pt; ln -s a.pt out/best.pt")
-    bench.clusters.keeper(BY_NAME, bench.clusters.find(BY_NAME), stated=bench.spec.outputs[:1]).fetch()
+    bench.clusters.output_guard(BY_NAME, bench.clusters.find(BY_NAME), stated=bench.spec.outputs[:1]).fetch()
     (bench.results / "a.pt").unlink()
     bench.head.shell_script("ln -sf b.pt out/best.pt")
     bench.clusters.terminate(BY_NAME)
@@ -178,7 +181,7 @@ def test_a_stop_that_cannot_save_goes_ahead_and_fetch_still_works(bench):
     assert bench.states == ["stopped"]
 
     bench.results.unlink()
-    bench.clusters.keeper(BY_NAME, bench.clusters.find(BY_NAME)).fetch()
+    bench.clusters.output_guard(BY_NAME, bench.clusters.find(BY_NAME)).fetch()
     assert (files_in(bench.results), bench.states) == ({"model": b"weights\n"}, ["stopped"])
 
 
@@ -193,7 +196,7 @@ def test_a_pending_job_waits_for_the_next_start(bench):
     hooks.tick(head.layout, may_start=True)
     assert not (head.layout.root / "jobs" / str(pending.id)).exists()
     assert (head.get(pending.id).status, busy(head.layout)) == ("pending", None)
-    head.client.call("jobs_resume")
+    head.client.call(JOBS_RESUME)
     assert busy(head.layout) == f"job {pending.id} is pending"
 
 
@@ -228,7 +231,7 @@ def test_a_stopped_node_is_not_deleted_with_writes_to_a_mounted_bucket(bench, mo
 def test_an_output_that_left_the_file_is_still_saved(bench):
     bench.launch()
     bench.head.shell_script("mkdir out; echo weights > out/model")
-    bench.head.client.call("spec_write", {"spec": stored_mapping(BY_NAME)})
+    bench.head.client.call(SPEC_WRITE, {"spec": stored_mapping(BY_NAME)})
     bench.clusters.terminate(BY_NAME)
     assert files_in(bench.results) == {"model": b"weights\n"}
 
@@ -267,5 +270,5 @@ def test_a_halted_host_is_halted_again_after_it_was_read_for_a_down_that_is_refu
     halted = replace(cluster, nodes=(replace(cluster.head, state="stopped"),))
     monkeypatch.setattr(NodeCaller, "call", lambda *args, **more: verbs.append(args[1]) or call(*args, **more))
     with pytest.raises(GuardError, match="out on test-head"):
-        bench.clusters.keeper(ON_HOSTS, halted).before_deleting(halted.nodes)
+        bench.clusters.output_guard(ON_HOSTS, halted).before_deleting(halted.nodes)
     assert "outputs_prepare" in verbs and verbs[-1] == "halt"

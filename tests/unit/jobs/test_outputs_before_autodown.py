@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._outputs.fetch import Fetcher
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.autostop import LEASE
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import SPEC_WRITE
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, stored_mapping
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import jobs
 from skylet.base.errors import SkyletError
@@ -31,12 +33,12 @@ def test_a_worker_uploads_first_and_that_does_not_call_off_the_autodown(aws, tmp
     ):
         (worker.workdir / "model").write_text("weights")
         spec = parse_spec({"name": "test", "outputs": {"s3://results/run": "model"}})
-        head.client.call("spec_write", {"spec": stored_mapping(spec)})
+        head.client.call(SPEC_WRITE, {"spec": stored_mapping(spec)})
         autostop = {"idle": 1, "down": True, "power_off": None}
         head.configure((worker,), autostop=autostop, lease=600)
         worker.configure(autostop=autostop)
         wait_until(lambda: worker.status()["autostop"]["busy"] == ["a launch"], "the worker to hear the head")
-        head.client.call("lease", {"name": "launch", "seconds": 0})
+        head.client.call(LEASE, {"name": "launch", "seconds": 0})
 
         wait_until(lambda: head.layout.halted.exists() and worker.layout.halted.exists(), "both nodes to halt")
         assert "called off" not in (head.layout.logs / "skylet.log").read_text()
@@ -53,9 +55,9 @@ def test_a_failed_upload_stops_every_node_instead_and_says_why(tmp_path: Path) -
         # With this setting rclone fails before it needs a bucket.
         head.configure((worker,), node={"env": {"RCLONE_BWLIMIT": "nonsense"}}, autostop=autostop, lease=600)
         worker.configure(autostop=autostop)
-        head.client.call("spec_write", {"spec": {"outputs": {"s3://results/run": "model"}}})
+        head.client.call(SPEC_WRITE, {"spec": {"outputs": {"s3://results/run": "model"}}})
         job, _ = head.run("echo weights > model")
-        head.client.call("lease", {"name": "launch", "seconds": 0})
+        head.client.call(LEASE, {"name": "launch", "seconds": 0})
 
         wait_until(lambda: head.status()["halted"] and worker.status()["halted"], "both nodes to halt")
         assert head.status()["halted"] == worker.status()["halted"] == "autostop"
@@ -73,7 +75,7 @@ def pair(tmp_path: Path):
     """A head with files in its output, and a worker that never answers."""
     peers = [{"name": name, "ip": "127.0.0.2"} for name in ("test-head", "test-w-1")]
     with closing(FolderNode(tmp_path, peers=peers)) as head:
-        head.client.call("spec_write", {"spec": {"outputs": {"s3://results/run": "model"}}})
+        head.client.call(SPEC_WRITE, {"spec": {"outputs": {"s3://results/run": "model"}}})
         (head.workdir / "model").write_text("weights")
         yield head
 
@@ -106,7 +108,7 @@ def test_a_local_output_keeps_the_cluster_until_it_is_fetched(tmp_path: Path) ->
         closing(DaemonNode(tmp_path / "w", "test-w-1", head)) as worker,
     ):
         spec = parse_spec({"name": "test", "outputs": {str(tmp_path / "results"): "out"}})
-        head.client.call("spec_write", {"spec": stored_mapping(spec)})
+        head.client.call(SPEC_WRITE, {"spec": stored_mapping(spec)})
         worker.shell_script("mkdir out; echo weights > out/model")
 
         def idle_out() -> None:
@@ -114,7 +116,7 @@ def test_a_local_output_keeps_the_cluster_until_it_is_fetched(tmp_path: Path) ->
             head.configure((worker,), autostop=autostop, lease=600)
             worker.configure(autostop=autostop)
             wait_until(lambda: worker.status()["autostop"]["busy"] == ["a launch"], "the worker to hear the head")
-            head.client.call("lease", {"name": "launch", "seconds": 0})
+            head.client.call(LEASE, {"name": "launch", "seconds": 0})
             wait_until(lambda: not head.pids("daemon") and not worker.pids("daemon"), "both nodes to halt")
 
         idle_out()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Completed
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.jobs import JOB_SUBMIT, SUBMISSION_OPEN
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import jobs, submissions
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient, NodeError
@@ -171,7 +172,7 @@ def test_a_run_id_is_new_each_time_but_for_a_managed_jobs_attempts(head, narrow)
     assert first != second and len(first[0]) == 32 and first[1] == f"test-{first[0]}"
     for given, expected in (({"MUSTER_MANAGED_JOB_ID": "1"}, True), ({}, False)):
         request = {"key": str(given), "run": "echo $MUSTER_RUN_ID", "env": {"MUSTER_RUN_ID": "abc", **given}}
-        assert (head.follow(head.client.call("job_submit", request)["job"]["id"])[1] == ["abc"]) is expected
+        assert (head.follow(head.client.call(JOB_SUBMIT, request)["job"]["id"])[1] == ["abc"]) is expected
 
 
 def test_a_job_that_the_first_release_queued_runs(head):
@@ -193,7 +194,7 @@ def test_what_a_killed_command_had_sent_is_deleted_after_an_hour(head, tmp_path)
     ann = Checkout(tmp_path / "ann", {"a": "1"}, [head])
     sources = ann.sources()
     opening = {"key": "killed", "files": submissions.digests_of(sources), "path": None, "launch": ""}
-    head.client.call("submission_open", {**opening, "secrets": {"TOKEN": "x"}, "inherit": []})
+    head.client.call(SUBMISSION_OPEN, {**opening, "secrets": {"TOKEN": "x"}, "inherit": []})
     stage(head.client, "~/workdir", sources["~/workdir"], "killed", ann.context, lambda: None)
     hooks.tick(head.layout, may_start=True)
     assert len(kept_for_jobs(head)) == 2

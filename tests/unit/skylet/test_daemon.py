@@ -9,6 +9,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.autostop import AUTOSTOP, LEASE
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import HALT, REMOVE
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError, NotInstalled
 from skylet.base import processes
 from skylet.daemon import main as daemon
@@ -32,7 +34,7 @@ def head(new_node):
 
 
 def arm(node, **terms):
-    return node.client.call("autostop", {"autostop": {"power_off": None, **terms}})
+    return node.client.call(AUTOSTOP, {"autostop": {"power_off": None, **terms}})
 
 
 def noting(file):
@@ -98,14 +100,14 @@ def test_halt_ends_everything_until_the_next_configure_and_remove_keeps_the_user
     job = head.submit("echo result > out; echo started; sleep 600")
     head.await_line(job.id, "started")
     with subprocess.Popen(["sleep", "600"], env={"HOME": str(head.layout.home)}) as bystander:
-        assert head.client.call("halt") == {"changed": True}
+        assert head.client.call(HALT) == {"changed": True}
         assert is_gone(head) and bystander.poll() is None
         bystander.kill()
-    assert head.client.call("halt") == {"changed": False}
+    assert head.client.call(HALT) == {"changed": False}
     subprocess.run([head.layout.root / "skylet"], check=True, timeout=60)  # as a boot does
     assert (head.status()["halted"], head.status()["daemon"]) == ("stop", False)
     assert head.configure() and head.status()["daemon"]
-    head.client.call("remove")
+    head.client.call(REMOVE)
     assert is_gone(head) and not (head.layout.home / ".muster").exists()
     assert (head.workdir / "out").read_text() == "result\n"
     head.client.install = False
@@ -121,7 +123,7 @@ def test_workers_end_with_the_head_after_its_before_command(head, new_node, tmp_
     for node in (worker, head):
         arm(node, idle=1, down=True, before=before, before_timeout=2, power_off=noting(record))
     wait_until(lambda: worker.status()["autostop"]["busy"] == ["a launch"], "the worker to hear the head")
-    head.client.call("lease", {"name": "launch", "seconds": 0})
+    head.client.call(LEASE, {"name": "launch", "seconds": 0})
     wait_until(lambda: record.exists() and len(record.read_text().split()) == 3, "both nodes to power off")
     assert record.read_text().split() == ["before", "terminate", "terminate"]
     assert not head.pids("before")
@@ -144,7 +146,7 @@ def test_without_a_power_off_only_our_processes_end_also_on_a_full_disk(new_node
         node = new_node("full")
         node.configure(autostop={"idle": 1, "power_off": None}, lease=600)
         node.submit(f"until test -e '{tmp_path}/go'; do sleep 0.1; done; cat /dev/zero > filler")
-        node.client.call("lease", {"name": "launch", "seconds": 0})
+        node.client.call(LEASE, {"name": "launch", "seconds": 0})
         (tmp_path / "go").touch()
         wait_until(lambda: is_gone(node), "our processes to end")
         assert (node.workdir / "filler").stat().st_size > 1 << 20

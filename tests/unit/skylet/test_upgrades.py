@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._skylet import client as skylet_client
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import SPEC_READ, STATUS, TOKEN
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.steps import STEPS_CHECK, STEPS_WAIT
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.stored import read_record
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import package
@@ -34,7 +36,7 @@ def node(tmp_path):
 def upgrade(node, monkeypatch):
     def to(version):
         monkeypatch.setattr(package, "version", lambda: version)
-        node.client.call("spec_read")
+        node.client.call(SPEC_READ)
         return set(os.listdir(node.layout.code)) - {"current", "python"}
 
     return to
@@ -43,17 +45,17 @@ def upgrade(node, monkeypatch):
 def test_a_node_folder_of_format_1_opens_and_its_setup_stays_done(node, monkeypatch):
     for name, content in STORED.items():
         layout.write_file(node.layout.root / name, content if isinstance(content, str) else json.dumps(content))
-    status = node.client.call("status")
+    status = node.client.call(STATUS)
     assert (status["cluster"], status["ray"]["address"]) == ("train", "10.0.0.1:6379")
     assert status["autostop"]["summary"] == "down after 30m idle, after 12h up"
     record = read_record(node.client)
     assert (parse_spec(record.spec).outputs[0].source, record.recorded["ray"]) == ("out", "2.61.0")
-    assert node.client.call("token", {"with_secrets": True})["secrets"] == {"KEY": "value"}
+    assert node.client.call(TOKEN, {"with_secrets": True})["secrets"] == {"KEY": "value"}
     assert list(leases.current(node.layout)) == ["managed jobs"]
 
     setup = {"name": "setup", "settings": STORED["steps/done/setup.json"]["settings"]}
-    assert node.client.call("steps_check", {"steps": [setup]}) == {"pending": []}
-    assert node.client.call("steps_wait", {"timeout": 0})["done"]
+    assert node.client.call(STEPS_CHECK, {"steps": [setup]}) == {"pending": []}
+    assert node.client.call(STEPS_WAIT, {"timeout": 0})["done"]
     monkeypatch.setattr("skylet.features.files.mounts._is_alive", lambda _mount: True)
     mounts = [{"target": "/ckpt", "source": "s3://models/ckpt", "region": None}]
     assert MountsStep(node.layout, "mounts", {"mounts": mounts}).is_intact()
@@ -76,7 +78,7 @@ def test_the_node_of_a_release_with_a_newer_format_is_refused_and_not_downgraded
         (node.layout.code / "python").unlink()
     for node.client.install in (True, False) if python_works else (True,):
         with pytest.raises(NodeError, match=r"has format 2, and this release reads up to 1\. Upgrade"):
-            node.client.call("spec_read")
+            node.client.call(SPEC_READ)
     assert ((node.layout.root / "format").read_text(), os.readlink(node.layout.code / "current")) == ("2", "newer")
 
 
