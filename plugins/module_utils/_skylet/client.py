@@ -6,26 +6,22 @@ import json
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Protocol, overload
+from typing import TYPE_CHECKING, Any, Generic, overload
 
 from .._base.context import Completed
 from .._base.errors import MusterError
+from .._transport.channel import Channel
 from .protocol.core import MARKER, Arguments, Empty, ErrorKind, Request, Result, Verb, decode
 
 # The format of the node's folder that this release writes, and the newest that it understands.
 NODE_FORMAT = 1
 NOT_INSTALLED = 86
-SSH_FAILED = 255
 # Login shells vary, so sh does the work.
 COMMAND = "sh -c " + shlex.quote(
     'c="$HOME/.muster/node/code"; '
     f'test -x "$c/python" -a -d "$c/current" || {{ cat >/dev/null; exit {NOT_INSTALLED}; }}; '
     'exec "$c/python" -I -S "$c/current"'
 )
-
-
-class Channel(Protocol):
-    def __call__(self, command: str, stdin: bytes, timeout: float) -> Completed: ...
 
 
 class NodeError(MusterError):

@@ -6,11 +6,9 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from ...module_utils._base.context import NOT_FOUND, TIMED_OUT
+from ...module_utils._base.context import NOT_FOUND
 from ...module_utils._skylet.client import (
     NODE_FORMAT,
-    SSH_FAILED,
-    Channel,
     NodeCaller,
     NodeError,
     NodeUnreachable,
@@ -19,9 +17,10 @@ from ...module_utils._skylet.client import (
 )
 from ...module_utils._skylet.protocol.core import ErrorKind
 from ...module_utils._skylet.protocol.node import RESTART
+from ...module_utils._transport.channel import Channel
 from . import package
 
-__all__ = ["SSH_FAILED", "Channel", "NodeClient", "NodeError", "NodeUnreachable", "NotInstalled", "Reply"]
+__all__ = ["NodeClient", "NodeError", "NodeUnreachable", "NotInstalled", "Reply"]
 
 
 class NodeClient(NodeCaller):
@@ -53,7 +52,7 @@ class NodeClient(NodeCaller):
     def _install(self) -> None:
         argv = ["python3", "-I", "-S", "-c", package.installer(), package.version(), str(NODE_FORMAT)]
         done = self.channel(shlex.join(argv), package.archive(), 120)
-        if done.returncode in (SSH_FAILED, TIMED_OUT):
+        if done.no_answer:
             raise self._unreachable(done)
         if done.returncode:
             cause = "the host has no python3. Install it" if done.returncode == NOT_FOUND else done.error_text

@@ -60,9 +60,6 @@ class Job:
     def finished(self) -> bool:
         return self.status not in UNFINISHED
 
-    def to_result(self) -> dict[str, Any]:
-        return dict(self.result())
-
     def result(self) -> JobResult:
         return job_result(decode(JobInfo, vars(self)))
 
@@ -83,10 +80,6 @@ def job_request(spec: ClusterSpec, key: str, env: Mapping[str, str] | None = Non
         "compat": spec.compat,
         "outputs": [(output.source, output.target) for output in spec.outputs if not output.is_local],
     }
-
-
-def request_for(spec: ClusterSpec, env: Mapping[str, str] | None = None) -> dict[str, Any]:
-    return dict(job_request(spec, "", env))
 
 
 def submit(head: NodeClient, request: JobSubmitRequest, context: Context) -> Job:

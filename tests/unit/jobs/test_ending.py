@@ -14,7 +14,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._provision.errors i
 from ansible_collections.muster.cluster.plugins.module_utils._provision.options import LaunchOptions
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.client import NodeCaller
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.jobs import JOBS_RESUME
-from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import SPEC_WRITE
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import REMOVE, SPEC_WRITE
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, stored_mapping
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import static_hosts
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
@@ -252,13 +252,13 @@ def test_a_host_that_answers_only_after_the_save_is_not_cleaned(bench):
         client=lambda *place: bench.clusters.connect(*place),
         context=bench.context,
         controls=SimpleNamespace(force=()),
-        report=SimpleNamespace(changed=False),
+        result=SimpleNamespace(changed=False),
         check=False,
     )
     bench.silence("test-worker-1")
     silent = static_hosts.save_before_removal(session, ON_HOSTS, cluster, cluster.workers)
     bench.clusters.connect = connect
-    [problem] = static_hosts.tell_all(session, cluster, cluster.workers, "remove", silent)
+    [problem] = static_hosts.tell_all(session, cluster, cluster.workers, REMOVE, silent)
     assert "timed out" in problem
     assert worker.layout.config.exists()
 
@@ -268,7 +268,7 @@ def test_a_halted_host_is_halted_again_after_it_was_read_for_a_down_that_is_refu
     bench.head.shell_script("mkdir out; echo weights > out/model")
     cluster, verbs, call = bench.clusters.find(BY_NAME), [], NodeCaller.call
     halted = replace(cluster, nodes=(replace(cluster.head, state="stopped"),))
-    monkeypatch.setattr(NodeCaller, "call", lambda *args, **more: verbs.append(args[1]) or call(*args, **more))
+    monkeypatch.setattr(NodeCaller, "call", lambda *args, **more: verbs.append(args[1].name) or call(*args, **more))
     with pytest.raises(GuardError, match="out on test-head"):
         bench.clusters.output_guard(ON_HOSTS, halted).before_deleting(halted.nodes)
     assert "outputs_prepare" in verbs and verbs[-1] == "halt"

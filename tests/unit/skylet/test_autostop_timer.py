@@ -12,7 +12,7 @@ from skylet.features import teardown
 from skylet.features.autostop import clocks, ending, policy, timer, workers
 from skylet.features.outputs import cluster
 from skylet.features.ray.supervisor import Supervisor
-from skylet.host import leases
+from skylet.host import halting, leases
 
 POWER_OFF = {"stop": ["true"], "terminate": ["true"], "as_root": False}
 
@@ -171,7 +171,7 @@ def test_starting_a_stopped_node_starts_both_clocks_again(head):
     head.arm(idle=600, max_lifetime=3600)
     head.layout.halted.touch()
     assert head.after(10**4) == []
-    teardown.lift_halt(head.layout)
+    halting.lift_halt(head.layout)
     head.restart()
     assert head.after(599) == []
 
@@ -180,10 +180,10 @@ def test_starting_a_stopped_node_starts_both_clocks_again(head):
 def test_only_a_rented_node_wakes_from_a_halt_by_booting(head, monkeypatch, provider, stays_halted):
     write_json(head.layout.config, {"provider": provider})
     teardown.halt_node(head.layout, "stop")
-    teardown.lift_halt_after_boot(head.layout)
-    assert teardown.halt_reason(head.layout) == "stop"
+    halting.lift_halt_after_boot(head.layout)
+    assert halting.halt_reason(head.layout) == "stop"
     monkeypatch.setattr(processes, "boot_id", lambda: "the next boot")
-    teardown.lift_halt_after_boot(head.layout)
+    halting.lift_halt_after_boot(head.layout)
     assert head.layout.halted.exists() == stays_halted
 
 

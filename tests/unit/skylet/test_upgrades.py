@@ -7,11 +7,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._clusters.stored_spec import read_record
 from ansible_collections.muster.cluster.plugins.module_utils._skylet import client as skylet_client
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import SPEC_READ, STATUS, TOKEN
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.steps import STEPS_CHECK, STEPS_WAIT
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.plugin_utils._commands.stored import read_record
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import package
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
 from skylet.base import layout, processes

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..protocol.core import ErrorKind
-from ..protocol.node import NodeRole
-from ..protocol.ray import Peer
 from . import providers
 from .errors import SkyletError
 from .layout import Layout, read_json
+
+if TYPE_CHECKING:
+    from ..protocol.node import NodeRole
+    from ..protocol.ray import Peer
 
 # Above Ray's own default ports, so that a Ray of the user's can run beside ours, and below the ephemeral ones.
 FIRST_PORT = 20000

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -16,6 +15,13 @@ def log(message: str) -> None:
     """Writes a line with the time to the daemon's log. Never raises."""
     with suppress(OSError):
         os.write(2, f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n".encode(errors="replace"))
+
+
+def log_exception() -> None:
+    """Logs the exception that is being handled, with its traceback."""
+    import traceback  # costly, and most processes never need it
+
+    log(traceback.format_exc())
 
 
 class Loop:
@@ -41,6 +47,6 @@ class Loop:
                 pause, self.error = self.tick(), None
             except Exception as error:
                 if repr(error) != self.error:
-                    log(traceback.format_exc())
+                    log_exception()
                 pause, self.error = AFTER_AN_ERROR, repr(error)
             self._due.wait(pause)

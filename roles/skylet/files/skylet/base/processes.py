@@ -15,7 +15,6 @@ import contextlib
 import functools
 import os
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -198,6 +197,8 @@ def _send(entries: Iterable[Entry], number: signal.Signals) -> None:
         except PermissionError:
             refused.append(str(entry.pid))
     if refused:
+        import subprocess
+
         # What a job started through sudo can only be ended through sudo.
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             argv = ["sudo", "-n", "kill", f"-{number.value}", *refused]

@@ -11,10 +11,11 @@ import json
 import os
 import socket
 import threading
-import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, BinaryIO, Union
+
+from .loop import log_exception
 
 Address = Union[str, tuple[str, int]]
 
@@ -88,7 +89,7 @@ def _answer_one(connection: socket.socket, token: bytes, answer: Callable[[Any],
         except (BrokenPipeError, ConnectionResetError):
             return
         except Exception:
-            traceback.print_exc()
+            log_exception()
 
 
 def _family(address: Address) -> socket.AddressFamily:

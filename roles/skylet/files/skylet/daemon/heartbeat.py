@@ -1,13 +1,12 @@
 """Each worker tells the head how it is, and learns the idle clock, Ray's session and when to stop."""
 
-import traceback
 from collections.abc import Callable
 from typing import Optional, TypedDict, TypeVar
 
 from ..base import wire
 from ..base.config import Config
 from ..base.layout import Layout
-from ..base.loop import log
+from ..base.loop import log, log_exception
 from ..base.messages import StopCause, WorkerState
 from ..features.autostop.timer import Timer
 from ..features.jobs import handover, hooks, worker_handover
@@ -119,5 +118,5 @@ def _guarded(hook: Callable[[], Part]) -> Optional[Part]:
     try:
         return hook()
     except Exception:
-        log(traceback.format_exc())
+        log_exception()
         return None

@@ -16,11 +16,11 @@ from ..base.config import load_config
 from ..base.layout import Layout, read_json
 from ..base.loop import Loop, log
 from ..base.messages import DaemonQuestion, DaemonReport, StopCause
-from ..features import managed, teardown
+from ..features import managed
 from ..features.autostop.timer import Timer
 from ..features.jobs import hooks
 from ..features.ray.supervisor import Supervisor
-from ..host import service
+from ..host import halting, service
 from ..host.pruning import Pruner
 from ..host.service import daemon_fingerprint
 from .heartbeat import Listener, Sender
@@ -84,7 +84,7 @@ class Daemon:
 
 def main(layout: Layout, _arguments: list[str]) -> int:
     """Runs the daemon, unless the node is halted or has one. Exits with 0 when it should not be started again."""
-    teardown.lift_halt_after_boot(layout)
+    halting.lift_halt_after_boot(layout)
     if layout.halted.exists() or not _take_lock(layout):
         return 0
     _redirect_output(layout)

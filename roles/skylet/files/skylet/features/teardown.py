@@ -14,8 +14,8 @@ from ..base.call import Call, handles
 from ..base.config import check_membership, load_config
 from ..base.errors import SkyletError
 from ..base.layout import Layout, is_locked
-from ..host import boot, service
-from ..protocol.core import Changed, decode
+from ..host import boot, halting, service
+from ..protocol.core import Changed
 from ..protocol.node import HALT, REMOVE, HaltReason, TeardownRequest
 from . import workspace
 from .jobs import hooks
@@ -58,9 +58,7 @@ def shutdown(layout: Layout, _arguments: list[str]) -> int:
 
 def halt_node(layout: Layout, why: HaltReason, from_daemon: bool = False) -> None:
     """Ends all that is ours. It goes on past a part that fails, and then raises SkyletError with every failure."""
-    with suppress(OSError):  # a full disk must not keep a node up
-        if not layout.halted.exists():
-            layout.halted.write_text(f"{why}\n{processes.boot_id()}")
+    halting.mark(layout, why)
     parts: list[Callable[[], None]] = [
         lambda: hooks.end_all(layout),
         lambda: end_ray(layout),
@@ -76,29 +74,6 @@ def halt_node(layout: Layout, why: HaltReason, from_daemon: bool = False) -> Non
             failures.append(str(error))
     if failures:
         raise SkyletError(f"could not stop everything: {'; '.join(failures)}")
-
-
-def halt_reason(layout: Layout) -> HaltReason | None:
-    """Returns why the node is halted, or None if it is not."""
-    if not layout.halted.exists():
-        return None
-    return decode(HaltReason, layout.halted.read_text().partition("\n")[0]) or HaltReason.STOP
-
-
-def lift_halt(layout: Layout) -> bool:
-    """Lets the node run again, which counts as a boot for autostop. Says whether it was halted."""
-    if not layout.halted.exists():
-        return False
-    layout.clocks.unlink(missing_ok=True)
-    layout.halted.unlink(missing_ok=True)
-    return True
-
-
-def lift_halt_after_boot(layout: Layout) -> None:
-    """Lifts a rented node's halt from an earlier boot: one started from the cloud's console must have its autostop."""
-    with suppress(FileNotFoundError):
-        if load_config(layout).is_rented and not layout.halted.read_text().endswith(processes.boot_id()):
-            lift_halt(layout)
 
 
 def remove_node(layout: Layout) -> None:

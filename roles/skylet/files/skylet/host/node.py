@@ -6,12 +6,14 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..base.layout import CODE, Layout, read_json
 from ..base.processes import MARK
-from ..protocol.node import NodeSettings
 from .runtime import Command, Runtime, ray_variables
+
+if TYPE_CHECKING:
+    from ..protocol.node import NodeSettings
 
 PROGRAMS = CODE / "skylet" / "jobs" / "programs"
 

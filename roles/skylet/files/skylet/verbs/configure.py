@@ -10,11 +10,9 @@ from ..base.call import Call, handles
 from ..base.config import Config, check_membership, load_config
 from ..base.errors import SkyletError
 from ..base.layout import Layout, is_locked, locked, read_json, write_file, write_json
-from ..features import teardown
 from ..features.autostop import policy
-from ..features.jobs import hooks
-from ..features.queue import pause
-from ..host import boot, leases, network, service
+from ..features.queue import pause, ranks
+from ..host import boot, halting, leases, network, service
 from ..host.scripts import write_scripts
 from ..protocol.core import Changed, Empty
 from ..protocol.node import (
@@ -64,12 +62,12 @@ def configure(call: Call[ConfigureRequest]) -> ConfigureResult:
             policy.check(layout, config, autostop)
         changes = _store(layout, config, args)
         if changes:
-            hooks.prepare_for_ranks(layout)
+            ranks.prepare(layout)
         if args.get("lease") and config.is_head:
             leases.take(layout, leases.LAUNCH, args["lease"])
         pause.resume(layout)
         layout.stop_reason.unlink(missing_ok=True)
-        was_halted = teardown.lift_halt(layout)
+        was_halted = halting.lift_halt(layout)
         installed = not config.is_local and boot.install(layout)
         started = service.ensure(layout)
         policy.take_over_from_boot_timer(layout)

@@ -6,12 +6,11 @@ from ..base.call import Call, handles
 from ..base.config import Config, load_config
 from ..base.layout import Layout, read_json
 from ..base.messages import DaemonReport
-from ..features import teardown
 from ..features.autostop.policy import describe, load_policy
 from ..features.outputs import declared
 from ..features.ray import nodes
 from ..features.ray.command import load_plan
-from ..host import boot, service
+from ..host import boot, halting, service
 from ..host.runtime import Runtime
 from ..protocol.core import Empty
 from ..protocol.node import STATUS, NodeStatus, RayStatus
@@ -23,7 +22,7 @@ def status(call: Call[Empty]) -> NodeStatus:
     """Returns the node's state and problems; on the head, also those of the nodes that Ray should have."""
     layout = call.layout
     config = load_config(layout)
-    halted = teardown.halt_reason(layout)
+    halted = halting.halt_reason(layout)
     # A fresh look waits for Ray, so settle for the last one where Ray hangs.
     report = None if halted else service.report(layout, {"look_at_autostop": True}) or service.report(layout)
     ray = _ray(layout, report)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 import subprocess
 import time
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypedDict
@@ -130,6 +129,8 @@ def work(layout: Layout, arguments: list[str]) -> None:
         except (SkyletError, OSError) as cause:
             error = str(cause)
         except Exception:
+            import traceback
+
             error = traceback.format_exc()
         with _progress(layout) as progress:
             # A failure left over from an abandoned launch must not fail the one that came after it.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import NamedTuple
 from ...base import processes
 from ...base.config import Config
 from ...base.layout import Layout
-from ...base.loop import log
+from ...base.loop import log_exception
 from ...base.messages import BusyKind, RayJobCounts
 from ...host import leases
 from ...protocol.autostop import LeaseName
@@ -125,7 +124,7 @@ class Observer:
         except Exception as error:
             if repr(error) != self._last_error:
                 self._last_error = repr(error)
-                log(traceback.format_exc())
+                log_exception()
             return "a job" if processes.members(self.layout.tree("job-runner")) else None
 
 

@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -47,6 +46,8 @@ def check(layout: Layout, power_off: PowerOffSettings, down: bool) -> None:
     for deletes in (True, False) if down and power_off["terminate"] != power_off["stop"] else (down,):
         _check_command(_argv(power_off, deletes), _sudo(power_off, deletes))
     if power_off.get("check"):
+        import tempfile
+
         with tempfile.TemporaryDirectory(dir=layout.root) as trial:
             store_files(Path(trial), power_off.get("files", {}))
             if failure := _failure(power_off["check"], trial, 90):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import time
+from typing import TYPE_CHECKING
 
 from ...base.call import Call, handles
 from ...base.errors import SkyletError
 from ...base.layout import Layout, read_json
-from ...base.messages import LiveNode
 from ...host import node
 from ...protocol.core import ErrorKind
 from ...protocol.jobs import (
@@ -25,12 +25,15 @@ from ...protocol.jobs import (
 )
 from ..queue.control import DEFAULT_GRACE, Ending, has_runner
 from ..queue.records import JobRequest, Outcome, Queue, open_queue
-from . import handover, submissions
+
+if TYPE_CHECKING:
+    from ...base.messages import LiveNode
 
 
 @handles(JOB_SUBMIT)
 def submit(call: Call[JobSubmitRequest]) -> JobSubmitResult:
     """Queues a job unless one has this `key`, and starts it if it may. Raises SkyletError if it could never start."""
+    from . import handover, submissions
     from .scheduler import schedule
 
     layout, key = call.layout, call.args["key"]

@@ -6,21 +6,19 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypedDict
 
 from ...base.call import Call, handles
 from ...base.errors import SkyletError
 from ...base.layout import Layout
 from ...host import node
-from ...host.runtime import Runtime
 from ...protocol.core import Empty
 from ...protocol.jobs import JOBS_END, JOBS_RESUME
 from ..outputs import declared, worker_tasks
 from ..queue import logs, pause
 from ..queue.activity import scheduling
 from ..queue.control import DEFAULT_GRACE, Ending
-from ..queue.records import database_path, job_folder, jobs_folder, open_queue
+from ..queue.records import database_path, job_folder, open_queue
 from . import calls, notices, scheduler
 
 # After a boot, pending jobs wait this long for the container, the mounts and Ray, and then start without Ray.
@@ -67,15 +65,6 @@ def _watch_for_notices(layout: Layout) -> None:
     if _notice_watcher is None and (check := notices.spot_check(layout)):
         _notice_watcher = threading.Thread(target=notices.watch, args=(layout, check), daemon=True)
         _notice_watcher.start()
-
-
-def prepare_for_ranks(layout: Layout) -> None:
-    """Lets ranks use their folder and the secrets: in a container they may be another user."""
-    folder = jobs_folder(layout) / "ranks"
-    folder.mkdir(parents=True, exist_ok=True)
-    runtime = Runtime(layout)
-    for path in filter(Path.exists, (folder, layout.secrets)):
-        runtime.share(path)
 
 
 def end_all(layout: Layout) -> None:

@@ -9,15 +9,17 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING, cast
 
 from ...base.layout import Layout
 from ...host.runtime import Command
-from ...jobs.messages import PlaceRequest, SuperviseRequest
 from ...protocol.jobs import JobStatus
 from ..queue import control, logs
 from ..queue.control import Ending
 from ..queue.records import Job, Outcome, Queue, job_folder
+
+if TYPE_CHECKING:
+    from ...jobs.messages import PlaceRequest, SuperviseRequest
 
 CONTROL = 0
 # The supervisor gives up on a process that it cannot kill well before this.

@@ -6,16 +6,19 @@ import base64
 import json
 import math
 import time
+from typing import TYPE_CHECKING
 
 from ...host import node
 from ...host.runtime import Runtime
-from ...jobs.messages import Bundle, PlaceRequest, RankRequest
 from ...protocol.jobs import JobStatus
 from ..queue import logs
 from ..queue.control import DEFAULT_GRACE
 from ..queue.records import Outcome
 from . import handover, variables
 from .job_run import JobRun
+
+if TYPE_CHECKING:
+    from ...jobs.messages import Bundle, PlaceRequest, RankRequest
 
 MARKER = b"@muster "
 # How long a job waits for Ray, or for nodes that are gone. While it is pending, the cluster cannot autostop.

@@ -6,12 +6,12 @@ import json
 import subprocess
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout
 from ...host import node
 from ...host.runtime import Runtime
-from ...jobs.messages import SuperviseRequest
 from ...protocol.jobs import JobStatus
 from ..queue import logs
 from ..queue.control import DEFAULT_GRACE
@@ -19,6 +19,9 @@ from ..queue.records import Outcome, open_queue
 from . import handover, submissions, variables
 from .job_run import JobRun
 from .scheduler import schedule, scheduler_lock
+
+if TYPE_CHECKING:
+    from ...jobs.messages import SuperviseRequest
 
 RECORD_SECONDS = 120.0
 END_ACTORS_SECONDS = 60.0

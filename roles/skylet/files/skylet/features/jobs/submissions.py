@@ -11,13 +11,13 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...base.call import Call, handles
 from ...base.errors import SkyletError
 from ...base.layout import Layout, locked, read_json, write_json
 from ...host import leases, node
 from ...host.runtime import Runtime
-from ...jobs.messages import StoredSubmission
 from ...protocol.core import Empty
 from ...protocol.jobs import (
     LAUNCH_BEGIN,
@@ -35,6 +35,9 @@ from ..files import sync
 from ..files.stage import ABANDONED_AFTER, submissions_folder
 from ..queue.records import Queue, jobs_folder, open_queue
 from . import handover
+
+if TYPE_CHECKING:
+    from ...jobs.messages import StoredSubmission
 
 LEASE_SECONDS = 600
 GONE = "its files and secrets are gone from the head. Submit it again"

@@ -5,14 +5,17 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout, read_json
 from ...host.node import Facts
 from ...jobs import environment
-from ...jobs.messages import Recipe
 from ..queue.records import Job
 from . import submissions
+
+if TYPE_CHECKING:
+    from ...jobs.messages import Recipe
 
 # Ray must not set these as they are: each node has its own value for the first, and the others start the worker.
 _NOT_THROUGH_RAY = ("PATH", "BASH_ENV", "SHLVL")

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ...base.errors import SkyletError
-from ...base.layout import Layout, is_locked
+from ...base.layout import Layout
 from ...protocol.jobs import JobStatus
 from ...protocol.steps import Settings
 from ...steps.step import HintedStep
-from . import pause
+from . import pause, ranks
 from .control import has_runner
-from .records import jobs_folder, open_queue
+from .records import open_queue
 
 _cannot_start_jobs = False
 
@@ -31,9 +31,8 @@ def busy(layout: Layout) -> str | None:
 
     A worker task does not count: autostop orders uploads itself, and would be called off by them.
     """
-    for lock in (jobs_folder(layout) / "ranks").glob("*/lock"):
-        if is_locked(lock):
-            return f"job {lock.parent.name} is running"
+    if job_id := ranks.running(layout):
+        return f"job {job_id} is running"
     with suppress(SkyletError), open_queue(layout) as queue:
         will_start = not _cannot_start_jobs and not pause.is_paused(layout, queue)
         for job in queue.unfinished():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TypedDict
 
 from ...base.config import Config
@@ -13,6 +14,7 @@ from ...base.layout import Layout, read_json
 from ...protocol.ray import RaySettings
 from . import temp
 
+START_SECONDS = 300
 ID_VARIABLE = "MUSTER_RAY_ID"
 NAME_LABEL = "muster/node"
 # Each port's place in the node's block. Place 0 is skylet's own.
@@ -150,3 +152,7 @@ def _resource_options(config: Config, settings: RaySettings) -> dict[str, int | 
     if resources:
         options["--resources"] = json.dumps(resources, sort_keys=True)
     return options
+
+
+def log_path(layout: Layout) -> Path:
+    return layout.logs / "ray.log"

@@ -15,8 +15,7 @@ from ...host import service
 from ...host.runtime import Runtime
 from ...protocol.ray import RaySettings, RayState
 from ...steps.step import Step
-from .command import RayPlan, StoredPlan, load_plan, plan
-from .supervisor import START_SECONDS, log_path
+from .command import START_SECONDS, RayPlan, StoredPlan, load_plan, log_path, plan
 
 # Ray gives its own start 30 s, which a small or busy machine can miss while it still compiles Ray's modules.
 SLOW_STARTS = 2

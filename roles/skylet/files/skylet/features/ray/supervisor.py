@@ -8,7 +8,6 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import BinaryIO
 
 from ...base.config import Config
@@ -20,10 +19,9 @@ from ...host import network, service, trees
 from ...host.runtime import Runtime
 from ...protocol.ray import RayState
 from .. import workspace
-from ..jobs import hooks
-from .command import ID_VARIABLE, StoredPlan, load_plan, naming
+from ..queue import ranks
+from .command import ID_VARIABLE, START_SECONDS, StoredPlan, load_plan, log_path, naming
 
-START_SECONDS = 300
 LONGEST_PAUSE = 60
 # A Ray that has run this long is started again at once.
 STEADY_SECONDS = 60
@@ -32,10 +30,6 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Ray has no exit status for this cause, only its words.
 _RAY_TIMED_OUT = "timed out during startup"
 _PORT_ADVICE = "End that program, or choose another port: --port through ray.port, any other in ray.start_options."
-
-
-def log_path(layout: Layout) -> Path:
-    return layout.logs / "ray.log"
 
 
 def end_ray(layout: Layout) -> None:
@@ -152,7 +146,7 @@ class Supervisor:
     def _spawn(self, wanted: StoredPlan) -> subprocess.Popen[bytes]:
         runtime = Runtime(self.layout)
         workspace.restore(self.layout)
-        hooks.prepare_for_ranks(self.layout)
+        ranks.prepare(self.layout)
         network.check_ports({f"Ray's {flag}": port for flag, port in wanted["ports"].items()}, _PORT_ADVICE)
         options, labels = naming(self.config)
         start, *rest = wanted["argv"]
