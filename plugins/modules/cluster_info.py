@@ -124,7 +124,7 @@ clusters:
       elements: str
 hosts:
   description:
-    - One entry for each node, to be passed whole to M(ansible.builtin.add_host).
+    - One entry for each node, to be passed whole to C(ansible.builtin.add_host).
     - Besides the fields below, an entry has the variables with which Ansible connects to the node, such as
       C(ansible_host) and C(ansible_user).
   returned: success
