@@ -189,8 +189,6 @@ class Clusters:
         """The guard for one operation on the cluster. `stated` must be the user's own, and not from a stored spec."""
         return OutputGuard(self._provider(spec), spec, cluster, self._context, self.connect, stated, force)
 
-    keeper = output_guard  # To be deleted
-
     def adopt(self, spec: ClusterSpec, source: str | None = None, check: bool = False) -> adopt.Adoption:
         """Tags another launcher's nodes as ours. It logs in to none: `wait` tells whether our key opens them."""
         adopters = [name for name, provider in PROVIDERS.items() if provider.traits.adopts]

@@ -128,8 +128,6 @@ class OutputGuard:
             return [f"Would start {name_nodes(stopped)}, save the outputs, and stop them again"]
         return [f"Would save {output.source} to {output.target}" for part in self._to_fetch() for output in part]
 
-    foresee_fetch = plan_fetch  # To be deleted
-
     def _to_fetch(self) -> tuple[Sequence[Output], Sequence[Output]]:
         """The outputs that are wanted whole, and earlier ones of which only what has no copy is."""
         if self.stated or not self.save.surveys:

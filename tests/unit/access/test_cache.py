@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._base.files import write_atomically
+from ansible_collections.muster.cluster.plugins.module_utils._base.state import cluster_folder
 from ansible_collections.muster.cluster.plugins.module_utils._clusters import cache
 from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
 from ansible_collections.muster.cluster.plugins.module_utils._clusters.stored_spec import read_record
@@ -16,7 +17,7 @@ STORED = (Path(__file__).parents[2] / "fixtures" / "formats" / "cache-1.json").r
 
 
 def store(context, text, provider="aws"):
-    write_atomically(cache.cluster_folder(context, provider, "train") / "cluster.json", text)
+    write_atomically(cluster_folder(context, provider, "train") / "cluster.json", text)
 
 
 def locate(context, **variables):

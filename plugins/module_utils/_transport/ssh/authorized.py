@@ -6,12 +6,10 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from ..._base.context import Context
 from ..._base.errors import MusterError
 from ..._base.parallel import in_parallel
-from ..._provision.types import ClusterInfo, Node
+from ..._provision.types import Node
 from ..channel import Channel
-from ..registry import transport_for
 
 MARK = " muster-authorized"
 
@@ -66,12 +64,6 @@ def update(
 def add(files: Sequence[KeysFile], keys: Sequence[str]) -> None:
     """Adds the keys with no mark, as if they had come by user data, so that no later launch removes them."""
     in_parallel(lambda file: file.write(_with_missing(file.read(), keys)), files)
-
-
-def add_keys(cluster: ClusterInfo, context: Context, keys: Sequence[str]) -> None:
-    """To be deleted: use `Transport.authorize_own_key`."""
-    transport = transport_for(cluster.provider, context)
-    add([KeysFile(node, transport.channel(cluster, node)) for node in cluster.nodes], keys)
 
 
 def converge(lines: Sequence[str], wanted: Sequence[str], own: Collection[str], *, take_over: bool) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..._base.context import NOT_FOUND, Context
 from ..._base.errors import MusterError
-from ..._base.state import state_is_thrown_away as state_is_thrown_away
+from ..._base.state import state_is_thrown_away
 
 _PUBLIC_KEY_PREFIXES = ("ssh-", "ecdsa-", "sk-")
 # sshd gives up after six wrong keys, so later ones in the agent would never be tried.
