@@ -32,6 +32,7 @@ CLUSTER = {
     "autostop": "1h",
     "ray": {"dashboard": False, "resources": {"disk": 1}},
 }
+BY_CHANCE = ("address", "head_address", "peers", "first_port", "head_port", "socket_dir")
 COUNT = "import ray; ray.init(); open('count.txt', 'w').write(str(len(ray.nodes())))"
 
 
@@ -64,17 +65,17 @@ def test_a_program_runs_a_cluster_from_launch_to_down_without_ansible(machine):
     assert [node["state"] for node in launched["clusters"][0]["nodes"]] == ["running", "running"]
     assert (launched["jobs"][0]["status"], "hello one two" in run.output) == ("succeeded", True)
     assert [result["changed"] for result in (launched, again, fetched, deleted)] == [True, False, True, True]
-    assert list(read_tree(machine.cwd / "results").values()) == ["2"]
+    assert read_tree(machine.cwd / "results") == {"count.txt": "2"}
     assert (deleted["clusters"][0]["status"], machine.processes()) == ("absent", {})
 
 
 def state_of_nodes(machine):
-    """What setup leaves on each node, but for the paths that are named after a node's random ID."""
+    """What setup leaves on each node, but for what the provider gives it by chance."""
     state = {}
     for node in machine.home.glob(".local/state/muster/local/engine/*/home/.muster/node"):
         home, config = node.parents[1], json.loads((node / "config.json").read_text())
-        del config["socket_dir"]
-        steps = {path.name: path.read_text().replace(str(home), "~") for path in node.glob("steps/done/*.json")}
+        config = {key: value for key, value in config.items() if key not in BY_CHANCE}
+        steps = {path.name: json.loads(path.read_text())["settings"] for path in node.glob("steps/done/*.json")}
         assert {"files.json", "packages.json", "setup.json", "ray.json"} <= steps.keys()
         texts = [(node / "secrets.json").read_text(), (home / "setups").read_text()]
         state[config["name"]] = (config, steps, texts, read_tree(home / "workdir"), read_tree(home / "data"))

@@ -7,6 +7,7 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._clusters import stored_spec
+from ansible_collections.muster.cluster.plugins.module_utils._providers.registry import describe
 from ansible_collections.muster.cluster.plugins.module_utils._provision import tags
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, GroupRecord, Node
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import SPEC_WRITE
@@ -119,7 +120,7 @@ def test_only_the_user_names_the_variable_of_a_registrys_password(tmp_path):
     ],
 )
 def test_a_head_cannot_have_its_rights_widened(head, forged):
-    tagged = {tags.RIGHTS: tags.rights_digest(parse_spec(APPLIED))}
+    tagged = {tags.RIGHTS: describe("aws").rights_digest(parse_spec(APPLIED))}
     cluster = replace(CLUSTER, nodes=(Node("i-1", "train", "head", 0, "running", tags=tagged),))
     record = stored.read_record(head)
     stored_spec.check_rights(record, cluster)
