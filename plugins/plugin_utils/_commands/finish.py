@@ -66,7 +66,8 @@ def finish(session: Session, pending: PendingLaunch, setup: SetupResult) -> None
 
 
 def _check_nodes(session: Session, pending: PendingLaunch, setup: SetupResult, head: NodeClient) -> RayNodesResult:
-    spec, cluster, failures = pending.resolved.spec, pending.cluster, setup.failures
+    spec, cluster = pending.resolved.spec, pending.cluster
+    failures = {host: text if text.startswith(host) else f"{host}: {text}" for host, text in setup.failures.items()}
     skipped = [node.inventory_name for node in cluster.nodes if node.inventory_name not in setup.probed]
     if not skipped and pending.deletes_later:
         session.clusters.arm_power_off(spec, cluster, terminate=True)

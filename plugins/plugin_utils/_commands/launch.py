@@ -192,5 +192,7 @@ def _report_nodes(session: Session, cluster: ClusterInfo) -> None:
     session.result.set_cluster(
         replace(cluster, status="starting") if Phase.SETUP in session.request.phases else cluster
     )
-    session.sum_up(f"Every node of {cluster.name} answers ({summary.outline(cluster)}).")
+    # In a playbook this ends the first play. Anywhere else the launch goes straight on.
+    show = session.sum_up if session.frontend.applies_plans else session.say
+    show(f"Every node of {cluster.name} answers ({summary.outline(cluster)}).")
     session.result.billed = summary.still_billed(session, cluster)

@@ -69,10 +69,8 @@ def apply(plans: Sequence[NodePlan], target_for: Callable[[str], Target], show: 
         def attempt(setup: NodeSetup) -> None:
             try:
                 stage(setup)
-            except MusterError as error:
+            except (MusterError, OSError) as error:
                 result.failures[setup.plan.host] = str(error)
-            except OSError as error:
-                result.failures[setup.plan.host] = f"{setup.plan.host}: {error}"
 
         in_parallel(attempt, [setup for setup in chosen if setup.plan.host not in result.failures])
 
