@@ -1,11 +1,11 @@
 ---
-- name: Find or create the controller
+- name: Find or create the job controller
   hosts: "{{ 'localhost:all' if ansible_limit is defined else 'localhost' }}"
   gather_facts: false
   run_once: true
   tags: [always]
   tasks:
-    - name: Find or create the controller
+    - name: Find or create the job controller
       ansible.builtin.import_role:
         name: muster.cluster.provision
         tasks_from: with_hosts
@@ -13,15 +13,15 @@
         _muster_command: managed_controller
         _muster_playbook: managed_launch
 
-- name: Set up the controller
+- name: Set up the job controller
   ansible.builtin.import_playbook: shared/set_up.yml
 
-- name: Hand the job to the controller
+- name: Hand the job to the job controller
   hosts: localhost
   gather_facts: false
   tags: [run]
   tasks:
-    - name: Hand the job to the controller
+    - name: Hand the job to the job controller
       ansible.builtin.import_role:
         name: muster.cluster.provision
         tasks_from: command

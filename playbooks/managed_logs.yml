@@ -1,5 +1,5 @@
 ---
-- name: Start the controller, if asked to
+- name: Start the job controller, if asked to
   ansible.builtin.import_playbook: shared/wake_controller.yml
   vars:
     _muster_playbook: managed_logs

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: command
-short_description: The task that does a playbook's work on the controller
+short_description: The task that calls a playbook's command on the control machine
 description:
   - This is private to the collection, and may change in any release. Use the playbooks instead.
 author: The muster.cluster contributors (!UNKNOWN)

@@ -13,6 +13,7 @@ from .session import Session
 
 
 def autostop(session: Session) -> None:
+    """Replaces the cluster's autostop with the request's. Raises MusterError if the request states none."""
     located = session.locate()
     if "autostop" not in session.inputs.stated:
         raise MusterError("Say what to set, such as -e muster_autostop=30m, or clear it with -e muster_autostop=off.")
@@ -25,6 +26,7 @@ def autostop(session: Session) -> None:
 
 
 def apply(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
+    """Arms `spec.autostop` on every running node, and reports the setting."""
     nodes = session.running_clients(cluster, upgrade=True)
     armed = arm_cluster(session.clusters, spec, cluster, nodes, session.check, session.controls.force)
     session.result.changed |= armed["changed"]

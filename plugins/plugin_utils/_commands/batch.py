@@ -19,6 +19,7 @@ SAFETY_IDLE = 600.0
 
 
 def prepare(session: Session, spec: ClusterSpec) -> ClusterSpec:
+    """Returns a batch run's spec, with a timer in case this machine dies. Raises MusterError if it cannot be one."""
     if not session.controls.down:
         return spec
     if session.controls.detach:
@@ -32,7 +33,7 @@ def prepare(session: Session, spec: ClusterSpec) -> ClusterSpec:
 
 
 def require_absent(session: Session, spec: ClusterSpec) -> ClusterInfo:
-    """Comes before anything else can fail, since whatever has this name afterwards is taken down."""
+    """Raises MusterError if the cluster exists. It comes first, since a later failure deletes what has this name."""
     cluster = static_hosts.as_it_is(session, session.clusters.find(spec))
     if cluster.exists:
         raise MusterError(
@@ -43,7 +44,7 @@ def require_absent(session: Session, spec: ClusterSpec) -> ClusterInfo:
 
 
 def conclude(session: Session, spec: ClusterSpec, cluster: ClusterInfo, failed: bool, unsaved: bool) -> None:
-    """Save the logs, then take the cluster down or keep it."""
+    """Saves the logs and takes the cluster down, or keeps it and has it stop when idle."""
     if unsaved or (failed and session.controls.down == "success"):
         _keep(session, spec, cluster)
         return

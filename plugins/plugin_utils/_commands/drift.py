@@ -33,7 +33,10 @@ _OF_THE_CLUSTER = (
 def refuse_drift(
     session: Session, resolved: Resolved, record: Record, head: NodeClient, sources: Mapping[str, LocalSource]
 ) -> None:
-    """A key that the command leaves out asks for nothing, so a file with only `name` and `run` always runs."""
+    """Raises MusterError if the job needs a change that only `launch` applies, and warns of other differences.
+
+    A key that the command leaves out asks for nothing, so a file with only `name` and `run` always runs.
+    """
     spec, wanted = resolved.spec, spec_to_mapping(resolved.spec)
     other = [key for key in _OF_THE_CLUSTER if key in session.inputs.stated & wanted.keys() and record.spec]
     other = [key for key in other if wanted[key] != record.spec.get(key)]
@@ -95,6 +98,7 @@ def _changed_inputs(session: Session, spec: ClusterSpec, head: NodeClient) -> li
 
 
 def changed_packages(head: NodeClient, sources: Mapping[str, LocalSource]) -> list[str]:
+    """Names the local packages that were installed from files which these sources would change."""
     arguments: PackagesOutdatedRequest = {"digests": digests_of(sources)}
     try:
         reply = head.call(PACKAGES_OUTDATED, arguments)

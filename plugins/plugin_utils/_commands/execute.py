@@ -20,6 +20,7 @@ from .session import Session
 
 
 def execute(session: Session) -> None:
+    """Raises MusterError if the cluster is not up, if it differs from what the job needs, or if the job fails."""
     located = session.locate()
     jobs.job_request(located, key="")
     cluster = session.require(located)

@@ -49,6 +49,7 @@ def refuse_clashes(session: Session, spec: ClusterSpec, nodes: Sequence[Node]) -
 
 
 def connect(session: Session) -> None:
+    """Puts the cluster's hosts in the result. Raises MusterError unless its head is running."""
     spec = session.locate()
     cluster = static_hosts.as_it_is(session, session.require(spec))
     if not cluster.exists:

@@ -14,7 +14,7 @@ from .session import Session
 
 
 def check_name(controls: Controls, job_id: int, name: str | None) -> None:
-    """For a job that was chosen in another way."""
+    """Raises MusterError if muster_job_name is given and a job that was chosen in another way has another name."""
     if controls.job_name and controls.job_name != name:
         raise MusterError(
             f"Job {job_id} is called {name or 'nothing'}, not {controls.job_name}. Choose it by its ID or by its name."
@@ -22,12 +22,12 @@ def check_name(controls: Controls, job_id: int, name: str | None) -> None:
 
 
 def matching(controls: Controls, listed: Sequence[Job]) -> list[Job]:
-    """Those that have the ID and the name, where these are given."""
+    """Returns the jobs that have the ID and the name, where these are given."""
     return [job for job in listed if controls.job_id in (None, job.id) and controls.job_name in (None, job.name)]
 
 
 def candidates(session: Session, head: NodeClient) -> list[Job]:
-    """Newest first: the job with the ID, all with the name, all with muster_all, or else the newest alone.
+    """Returns the job with the ID, all with the name, all with muster_all, or else the newest. The newest is first.
 
     A spec that names its job stands for that name, as it does for managed jobs.
     """
@@ -47,6 +47,7 @@ def candidates(session: Session, head: NodeClient) -> list[Job]:
 
 
 def to_cancel(session: Session, head: NodeClient) -> list[Job]:
+    """Returns the jobs that `cancel` means. Raises MusterError if a name could mean several."""
     controls, found = session.controls, candidates(session, head)
     unfinished = [job for job in found if not job.finished]
     if controls.all:

@@ -19,12 +19,13 @@ from .session import Session
 
 
 def logs(session: Session) -> None:
+    """Shows the log that the request chooses, or downloads logs to a folder."""
     controls, spec = session.controls, session.locate()
     if controls.log == "provision":
         _show_launch_log(session, spec.name)
         return
     if controls.log == "controller":
-        raise MusterError("Only managed jobs have a controller log: use managed_logs.")
+        raise MusterError("Only managed jobs have a job controller's log: use managed_logs.")
     cluster = session.require(spec)
     if controls.log_dir or controls.all:
         _download(session, cluster, Path(controls.log_dir or session.request.cwd / f"{cluster.name}-logs"))
@@ -35,6 +36,7 @@ def logs(session: Session) -> None:
 
 
 def cancel(session: Session) -> None:
+    """Cancels the chosen jobs. One that has ended already is no error."""
     spec = session.locate()
     cluster = session.require(spec)
     session.clusters.check_owner(spec, cluster, session.controls.force)
@@ -49,6 +51,7 @@ def cancel(session: Session) -> None:
 
 
 def save_setup_logs(session: Session, cluster: ClusterInfo, folder: Path) -> None:
+    """Writes each running node's setup log into the folder."""
     folder.mkdir(parents=True, exist_ok=True)
     for client in session.running_clients(cluster).values():
         write_atomically(folder / f"setup-{client.name}.log", _setup_log(client), 0o644)

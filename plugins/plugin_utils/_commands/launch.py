@@ -33,6 +33,7 @@ _NOT_A_SHAPE = frozenset({"name", "run", "job", "env", "outputs"})
 
 
 def launch(session: Session) -> PendingLaunch | None:
+    """Brings up the cluster that the request describes. Returns None after a dry run."""
     located = session.locate()
     for line in session.inputs.overrides:
         session.say(f"Override: {line}")
@@ -46,7 +47,7 @@ def provision(session: Session) -> None:
 
 
 def start(session: Session) -> PendingLaunch | None:
-    """A file only says which cluster is meant: it comes back as it was."""
+    """Resumes the cluster as it was. A file only says which cluster is meant."""
     session.request = replace(session.request, phases=session.request.phases - {Phase.RUN})
     return bring_up(session, session.locate(), starting=True)
 

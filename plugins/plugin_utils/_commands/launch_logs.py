@@ -13,12 +13,12 @@ ALL_LOGS_SIZE = 2 << 30
 
 
 def launch_logs(state_dir: Path, cluster: str) -> list[Path]:
-    """Oldest first."""
+    """Returns the cluster's logs, oldest first."""
     return sorted((state_dir / "logs" / cluster).glob("*.log"))
 
 
 def new_launch_log(state_dir: Path, cluster: str, run_id: str) -> Path:
-    """If it cannot be made, the first line for it gives the warning."""
+    """Prunes old logs, and returns the path of a new one. If it cannot be made, its first line gives a warning."""
     log = state_dir / "logs" / cluster / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{run_id[:4]}.log"
     with suppress(OSError):
         _prune(state_dir, cluster)

@@ -19,6 +19,7 @@ from .session import Session, traits_of
 
 
 def stop(session: Session) -> None:
+    """Stops the cluster. Raises GuardError if that would lose an output or orphan a managed job."""
     spec = session.locate()
     cluster = session.require(spec)
     _guard_held(session, cluster)
@@ -42,6 +43,7 @@ def stop(session: Session) -> None:
 
 
 def down(session: Session) -> None:
+    """Deletes the cluster. Raises GuardError if that would lose an output or orphan a managed job."""
     spec = session.locate()
     cluster = session.find(spec)
     _guard_held(session, cluster)
@@ -49,6 +51,7 @@ def down(session: Session) -> None:
 
 
 def take_down(session: Session, spec: ClusterSpec, cluster: ClusterInfo) -> None:
+    """Saves the outputs, deletes the cluster and reports that. It is the end of `down` and of a batch run."""
     was_changed, session.result.changed = session.result.changed, False
     if traits_of(cluster).has_fixed_hosts:
         _on_all_hosts(session, spec, cluster, REMOVE)

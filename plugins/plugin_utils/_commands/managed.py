@@ -33,7 +33,7 @@ _LOG_OF = {ManagedStatus.FAILED: "job", ManagedStatus.CANCELLED: "job", ManagedS
 
 
 def launch(session: Session) -> None:
-    """An idempotency key that names a job already submits nothing."""
+    """Submits the job, follows it and fetches its outputs. An idempotency key that is known submits nothing."""
     spec, key = job_spec(session), session.request.idempotency_key
     for line in session.inputs.overrides:
         session.say(f"Override: {line}")
@@ -60,7 +60,7 @@ def launch(session: Session) -> None:
 
 
 def conclude(session: Session, client: JobControllerClient, job: ManagedJobInfo, spec: ClusterSpec) -> None:
-    """The outcome is told once, even if the outputs cannot be fetched: in the summary, or as the error."""
+    """Fetches a finished job's outputs, and reports its outcome once: in the summary, or as a MusterError."""
     if job["status"] == ManagedStatus.SUCCEEDED:
         session.sum_up(table.describe_outcome(job))
     else:
@@ -112,6 +112,7 @@ def _fetch_outputs(session: Session, client: JobControllerClient, job: ManagedJo
 
 
 def status(session: Session) -> None:
+    """Lists the jobs. For a job controller that is stopped, it shows what this machine last saw."""
     controller, full = find_controller(session), session.controls.all
     if not controller.cluster.exists:
         session.sum_up(
@@ -152,6 +153,7 @@ def _show_last_known(session: Session, controller: JobController, state: str) ->
 
 
 def logs(session: Session) -> None:
+    """Shows one job's log, or downloads the chosen jobs' logs and outputs."""
     controls, controller = session.controls, find_controller(session)
     client = _client(session, controller)
     jobs = client.list_jobs(_which(session, None if controls.all else 1)).jobs
@@ -196,6 +198,7 @@ def _download(session: Session, client: JobControllerClient, jobs: Sequence[Mana
 
 
 def cancel(session: Session) -> None:
+    """Cancels the chosen jobs, and unless the request detaches, waits until their clusters are gone."""
     key = session.request.idempotency_key
     if key and (session.controls.job_id or session.controls.all):
         raise MusterError("idempotency_key chooses one job to cancel, so leave out `id` and `all`.")

@@ -28,6 +28,8 @@ SUBMISSION_LEASE = 300
 
 @dataclass
 class JobController:
+    """The job controller's spec, its cluster as it is now, and what this machine remembers of it."""
+
     spec: ClusterSpec
     cluster: ClusterInfo
     cached: cache.CachedController
@@ -38,7 +40,7 @@ class JobController:
 
 
 def job_spec(session: Session) -> ClusterSpec:
-    """Everything that can be refused is refused here, before a controller is made for it."""
+    """Returns the managed job's spec. Raises MusterError for all that can be refused before anything is made."""
     spec = session.inputs.resolve(stored=None if session.inputs.name else {"name": "job"})
     jobs.job_request(spec, key="")
     unusable = {"down": session.controls.down, "pre_roles": session.request.pre_roles}
@@ -55,7 +57,7 @@ def job_spec(session: Session) -> ClusterSpec:
 
 
 def find_controller(session: Session, job: ClusterSpec | None = None) -> JobController:
-    """The one that muster_controller describes, or that it described last time, or else the provider's default."""
+    """Returns the job controller that muster_controller describes or last described, or the provider's default."""
     inputs, given = session.inputs, session.controls.controller
     knows_provider = bool(job or inputs.provider or not inputs.by_name_only)
     account = job or inputs.resolve(stored={"name": "all"})
@@ -78,6 +80,7 @@ def find_controller(session: Session, job: ClusterSpec | None = None) -> JobCont
 
 
 def owner_of(session: Session, spec: ClusterSpec) -> str | None:
+    """Returns the spec's owner, or else the caller's identity at the provider, if it has such."""
     provider = open_provider(spec, session.context)
     return spec.owner or (provider.identity() if isinstance(provider, Identifies) else None)
 
@@ -101,6 +104,7 @@ def bring_up_controller(session: Session) -> PendingLaunch | None:
 
 
 def wake(session: Session) -> PendingLaunch | None:
+    """Resumes or repairs the job controller if the request has muster_wake. Returns None if there is no need."""
     if session.controls.wake:
         controller = find_controller(session)
         if controller.cluster.exists and not _examine(session, controller)[1]:

@@ -18,6 +18,7 @@ from .session import Session
 
 
 def fetch(session: Session) -> None:
+    """Saves the outputs, and starts stopped nodes for as long as that takes."""
     spec = session.locate()
     cluster = static_hosts.as_it_is(session, session.require(spec))
     if not cluster.exists:
@@ -33,7 +34,7 @@ def fetch(session: Session) -> None:
 
 
 def declare(session: Session, resolved: Resolved, cluster: ClusterInfo) -> None:
-    """Before a job is submitted, so that nothing deletes its outputs whatever becomes of this command."""
+    """Tells the cluster of a job's outputs before it is submitted, so that they outlive this command."""
     spec = resolved.spec
     if spec.outputs:
         protect(session, spec, cluster, [(out.source, None if out.is_local else out.target) for out in spec.outputs])
@@ -42,7 +43,7 @@ def declare(session: Session, resolved: Resolved, cluster: ClusterInfo) -> None:
 
 
 def protect(session: Session, spec: ClusterSpec, cluster: ClusterInfo, outputs: list[tuple[str, str | None]]) -> None:
-    """`outputs` are sources, each with its bucket if it has one."""
+    """Has the nodes keep these outputs until they are saved. Each is a source, with its bucket if it has one."""
     nodes = session.running_clients(cluster, upgrade=True)
     head = nodes[cluster.head.id]
     spec = replace(spec, autostop=parse_part({"autostop": stored.read_record(head).spec.get("autostop")}).autostop)
@@ -53,6 +54,7 @@ def protect(session: Session, spec: ClusterSpec, cluster: ClusterInfo, outputs: 
 
 
 def save_after(session: Session, resolved: Resolved, cluster: ClusterInfo, job: Job) -> None:
+    """Fetches the outputs of a job that has ended, but for those that the nodes have uploaded."""
     outputs = [output for output in resolved.spec.outputs if resolved.has_files or not output.is_local]
     if len(outputs) < len(resolved.spec.outputs):
         session.reporter.warn("`outputs` names folders on another control machine. Give muster_file or muster_outputs.")

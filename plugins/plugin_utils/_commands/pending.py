@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Resolved:
+    """The spec that a command goes by: the user's file, or the stored spec with the user's overrides."""
+
     spec: ClusterSpec
     has_files: bool  # whether the spec's local paths are this machine's to read and write
 

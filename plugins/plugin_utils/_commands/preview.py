@@ -24,6 +24,7 @@ _Dumper.add_representer(
 
 
 def show(session: Session, spec: ClusterSpec, options: LaunchOptions) -> None:
+    """Reports what a launch would do, and changes nothing."""
     mapping = spec_to_mapping(spec)
     text = yaml.dump(
         mapping, Dumper=_Dumper, sort_keys=False, allow_unicode=True, explicit_start=True, explicit_end=True

@@ -26,7 +26,7 @@ Work = Callable[[Session], "PendingLaunch | None"]
 
 
 def run_command(work: Work, request: Request, frontend: Frontend | None, name: str | None = None) -> Result:
-    """`name` says which control variables are taken. Without it, the request is taken as it is."""
+    """Runs the work to its end, and never raises. With a `name`, it takes that command's control variables only."""
     with closing(Session(request, frontend or Frontend())) as session:
         try:
             session.request = request.for_command(name) if name else request

@@ -23,7 +23,10 @@ class ResultsAtRisk(MusterError):
 
 
 def run_job(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: LeaseName | None) -> None:
-    """`lease` has kept autostop away until now, and the job takes over from it."""
+    """Submits the job, follows it and saves its outputs. Raises MusterError if it fails, or ResultsAtRisk.
+
+    `lease` has kept autostop away until now, and the job takes over from it.
+    """
     head = session.head(cluster)
     outputs.declare(session, resolved, cluster)
     job = submitting.submit(session, resolved, cluster, lease)
@@ -53,12 +56,13 @@ def run_job(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: L
 
 
 def unsent_file(spec: ClusterSpec, folder: Path) -> str | None:
-    """A file of this folder that `run` names, in a spec that sends none."""
+    """Returns a file of this folder that `run` names, if the spec sends no files."""
     words = [] if spec.workdir or spec.file_mounts else (spec.run or "").split()
     return next((word for word in words if not os.path.isabs(word) and os.path.isfile(folder / word)), None)
 
 
 def outcome_of(job: jobs.Job) -> str:
+    """Returns one sentence on how the job stands or ended."""
     if not job.finished:
         return f"Job {job.id} is {job.status}."
     verb = job.status if job.status in (JobStatus.SUCCEEDED, JobStatus.FAILED) else f"was {job.status}"

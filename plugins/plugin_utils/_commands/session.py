@@ -97,7 +97,7 @@ class Session:
         return spec
 
     def find(self, spec: ClusterSpec) -> ClusterInfo:
-        """With a provider or a file, an absent cluster is an answer. With a bare name, it may be elsewhere."""
+        """Returns the cluster, which may be absent. Raises ClusterNotFoundError if it may be on another provider."""
         cluster = self.clusters.find(spec, expected=True)
         self.result.set_cluster(cluster)
         if not cluster.exists and (
@@ -107,6 +107,7 @@ class Session:
         return cluster
 
     def require(self, spec: ClusterSpec) -> ClusterInfo:
+        """Returns the cluster. Raises ClusterNotFoundError if it is absent."""
         cluster = self.find(spec)
         if not cluster.exists:
             raise self.clusters.not_found(spec, cluster)
@@ -116,7 +117,7 @@ class Session:
         return transport_for(cluster.provider, self.context)
 
     def client(self, cluster: ClusterInfo, node: Node, install: bool = False, upgrade: bool = False) -> NodeClient:
-        """`upgrade` is for commands that rely on what this release's skylet does. A dry run upgrades nothing."""
+        """Returns a client of the node's skylet. With `upgrade` it replaces another release's, except in a dry run."""
         host, inventory = node.inventory_host, self.frontend.inventory
         if host and not inventory:
             raise MusterError(f"{host} is a host of your Ansible inventory, which only a playbook can connect to.")
@@ -124,13 +125,14 @@ class Session:
         return NodeClient(node.inventory_name, channel, install, upgrade and not self.check)
 
     def head(self, cluster: ClusterInfo, install: bool = False, upgrade: bool = False) -> NodeClient:
+        """Returns a client of the head's skylet. Raises MusterError if the head is not running."""
         if cluster.head.state != "running":
             start = self.command_line("start", cluster)
             raise MusterError(f"The head of {cluster.name} is {cluster.head.state}. Start the cluster with: {start}")
         return self.client(cluster, cluster.head, install, upgrade)
 
     def running_clients(self, cluster: ClusterInfo, upgrade: bool = False) -> dict[str, NodeClient]:
-        """By node ID."""
+        """Returns a client for each running node, by its ID."""
         running = [node for node in cluster.nodes if node.state == "running"]
         return {node.id: self.client(cluster, node, upgrade=upgrade) for node in running}
 
@@ -145,7 +147,7 @@ class Session:
         }
 
     def command_line(self, playbook: str, cluster: ClusterInfo | ClusterSpec, *more: str) -> str:
-        """A command to paste. The provider is named for clouds, so that it works on any control machine."""
+        """Returns a command to paste. It names a cloud's provider, so that it works on any control machine."""
         words = [self.frontend.program, f"muster.cluster.{playbook}", f"-e muster_name={cluster.name}"]
         if traits_of(cluster).is_cloud:
             words.append(f"-e muster_provider={cluster.provider}")

@@ -57,6 +57,7 @@ class Survey:
         return "error" if node.id in self.silent else "stopped" if self.answers[node.id]["halted"] else "running"
 
     def refuse_conflicts(self) -> None:
+        """Raises MusterError if a host does not answer, is in another cluster, or has another role."""
         problems = list(self.silent.values())
         for node in self.cluster.nodes:
             if not (answer := self.answers.get(node.id)):
@@ -75,6 +76,7 @@ class Survey:
 
 
 def survey(session: Session, cluster: ClusterInfo) -> Survey:
+    """Asks every host what it is. A host that does not answer is noted, and raises nothing."""
     clients = [session.client(cluster, node) for node in cluster.nodes]
     replies = try_in_parallel(lambda client: client.call(STATUS, timeout=30), clients)
     answers, silent = {}, {}
@@ -87,7 +89,7 @@ def survey(session: Session, cluster: ClusterInfo) -> Survey:
 
 
 def as_it_is(session: Session, cluster: ClusterInfo) -> ClusterInfo:
-    """Any cluster, with a static one's real state; also put in the report."""
+    """Reports and returns the cluster. For a static one, that is with the state which its hosts give."""
     if traits_of(cluster).has_fixed_hosts:
         cluster = survey(session, cluster).seen
     session.result.set_cluster(cluster)
@@ -95,7 +97,7 @@ def as_it_is(session: Session, cluster: ClusterInfo) -> ClusterInfo:
 
 
 def former_members(session: Session, cluster: ClusterInfo, record: Record) -> list[Node]:
-    """The hosts that the head knows and the spec no longer lists, even under another name."""
+    """Returns the hosts that the head knows and the spec does not list, even under another name."""
     listed = {key for node in cluster.nodes for key in (node.id, node.internal_ip)}
     known = inventory.groups.get("all", ()) if (inventory := session.frontend.inventory) else ()
     return [
@@ -106,6 +108,7 @@ def former_members(session: Session, cluster: ClusterInfo, record: Record) -> li
 
 
 def guard_shrink(session: Session, former: Sequence[Node], busy_addresses: set[str | None]) -> None:
+    """Raises GuardError unless the user has agreed to remove these hosts."""
     if former and "shrink" not in session.controls.force:
         names = ", ".join(node.id for node in former)
         raise GuardError(

@@ -24,6 +24,8 @@ JOBS_SHOWN = 10
 
 @dataclass(frozen=True)
 class Health:
+    """A cluster, with what its head says of it."""
+
     cluster: ClusterInfo
     head: NodeStatus | None = None  # None if it did not answer
     jobs: list[jobs.Job] = field(default_factory=list)
@@ -34,6 +36,7 @@ class Health:
 
 
 def status(session: Session) -> None:
+    """Reports the cluster that the request names, or all of them. Raises MusterError if the list may lack some."""
     if session.inputs.name or not session.inputs.by_name_only:
         _show_one(session, static_hosts.as_it_is(session, session.find(session.locate())))
     else:

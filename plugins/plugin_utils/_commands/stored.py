@@ -19,6 +19,7 @@ FILE_KEYS = frozenset({"workdir", "file_mounts", "requirements", "setup_inputs"}
 def store_spec(
     session: Session, head: NodeClient, resolved: Resolved, record: Record, more: StoredSpec | None = None
 ) -> bool:
+    """Writes the spec, and `more`, to the head's record. Returns whether that changed."""
     spec = resolved.spec
     mapping = stored_spec.to_store(spec)
     if resolved.has_files:
@@ -35,7 +36,7 @@ def store_spec(
 def resolve(
     session: Session, located: ClusterSpec, cluster: ClusterInfo, record: Record, as_it_was: bool = False
 ) -> Resolved:
-    """A file is taken as it is. A name alone stands for what was applied, and never for the defaults."""
+    """Returns the spec to go by. A file is taken as it is, and a name alone stands for what was last applied."""
     if not session.inputs.by_name_only and not as_it_was:
         return Resolved(located, has_files=True)
     stored = dict(record.spec) or _shape_of(cluster)

@@ -21,6 +21,7 @@ from .session import Session
 
 
 def submit(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: LeaseName | None) -> jobs.Job:
+    """Sends the command's files and secrets to the nodes, and queues the job."""
     spec = resolved.spec
     clients = session.running_clients(cluster, upgrade=True)
     head = clients.pop(cluster.head.id)
@@ -38,7 +39,7 @@ def submit(session: Session, resolved: Resolved, cluster: ClusterInfo, lease: Le
 
 
 def sources(session: Session, resolved: Resolved) -> dict[str, LocalSource]:
-    """Scanned once for a command, whichever of its tasks asks first."""
+    """Returns the files to send, by their path on a node. They are scanned once for a run."""
     if not resolved.has_files:
         return {}
     check_local_inputs(resolved.spec, ["workdir", "file_mounts"])
@@ -61,7 +62,7 @@ def _secrets(session: Session, spec: ClusterSpec) -> tuple[dict[str, str], list[
 
 
 def remember_secret_names(session: Session, spec: ClusterSpec, secrets: Mapping[str, str]) -> None:
-    """Here and not on the head: no node may say which of this machine's variables it is sent."""
+    """Notes which secrets came from the environment. It is kept here, since no node may choose what it is sent."""
     names = [name for name in secrets if name not in session.controls.secrets]
     if names or _names_file(session, spec).exists():
         write_if_different(_names_file(session, spec), json.dumps(sorted(names)))

@@ -34,7 +34,7 @@ def outline(cluster: ClusterInfo) -> str:
 
 
 def table(columns: Mapping[str, Sequence[object]]) -> str:
-    """Indented, and without the columns that have nothing to say."""
+    """Returns an indented table, without the columns that are empty."""
     used = {title: cells for title, cells in columns.items() if any(cell not in (None, "") for cell in cells)}
     return indent(format_table(list(used), zip(*used.values(), strict=True)))
 
@@ -44,6 +44,7 @@ def indent(text: str) -> str:
 
 
 def describe(cluster: ClusterInfo, ray_nodes: Sequence[RayNode] = ()) -> str:
+    """Returns the cluster's headline, a table of its nodes, and its notes."""
     nodes = cluster.nodes
     by_address = {entry["ip"]: entry for entry in ray_nodes}
     ray = [by_address.get(node.internal_ip or "") for node in nodes]
@@ -64,7 +65,7 @@ def describe(cluster: ClusterInfo, ray_nodes: Sequence[RayNode] = ()) -> str:
 
 
 def ways_in(session: Session, cluster: ClusterInfo, status: NodeStatus) -> dict[str, str]:
-    """From the head's `status`: how to log in, and how to see the dashboard."""
+    """Returns, by label, how to log in to the head and how to see the dashboard."""
     head, transport = cluster.head, session.transport(cluster)
     if head.inventory_host:
         return {"Job shell": f"{status['shell_path']}  (on {head.inventory_host})"}
@@ -85,6 +86,7 @@ def labelled(lines: Mapping[str, str]) -> str:
 
 
 def still_billed(session: Session, cluster: ClusterInfo) -> str:
+    """Returns a sentence on what is billed and how to end that; empty if nothing is."""
     return billing.still_billed(cluster, session.command_line("down", cluster))
 
 

@@ -27,6 +27,7 @@ def phases(spans: Sequence[Span]) -> list[PhaseTime]:
 
 
 def describe(timeline: Sequence[PhaseTime], total: float) -> str:
+    """Returns the total time, with the phases that took a fair share of it."""
     parts = [
         f"{entry['phase']} {format_duration(entry['seconds'])}"
         + (f" ({node})" if (node := entry["slowest_node"]) else "")

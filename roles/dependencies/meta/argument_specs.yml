@@ -4,7 +4,7 @@ argument_specs:
     short_description: Build a node's Python environment and run its setup
     description:
       - Builds one environment with Ray in it, using uv, on a host that needs only python3. Then it runs the setup script.
-      - A node with no route to a package index is sent its wheels by the controller.
+      - A node with no route to a package index is sent its wheels by the control machine.
       - With none of its variables set, it keeps what an earlier use of the role asked for.
       - It brings in P(muster.cluster.skylet#role), P(muster.cluster.docker_init#role) and
         P(muster.cluster.file_mounts#role).
@@ -17,7 +17,7 @@ argument_specs:
         description: Packages to install.
         type: raw
       dependencies_requirements:
-        description: A requirements file on the controller.
+        description: A requirements file on the control machine.
         type: str
       dependencies_ray_version:
         description: The version of Ray. By default the one that this release pins, or the one that an image has.
@@ -29,11 +29,11 @@ argument_specs:
             C(muster_force) has V(setup).
         type: raw
       dependencies_setup_inputs:
-        description: Files and folders on the controller whose change makes the setup script run again.
+        description: Files and folders on the control machine whose change makes the setup script run again.
         type: raw
       dependencies_recorded:
         description: The versions of C(python) and C(ray) that the cluster's other nodes have. A new node prefers them.
         type: dict
       dependencies_from_host:
-        description: A host that is set up already. Its requirements and setup inputs stand in for the controller's files.
+        description: A host that is set up already. Its requirements and setup inputs stand in for local files.
         type: str

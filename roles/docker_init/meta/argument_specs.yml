@@ -19,7 +19,7 @@ argument_specs:
       docker_init_login:
         description:
           - The login for a private registry, as C(server), C(username) and C(password_env).
-          - C(password_env) names a key of C(muster_secrets), or a variable in the controller's environment.
+          - C(password_env) names a key of C(muster_secrets), or a variable in the control machine's environment.
           - ECR needs no login when the node has a role.
         type: dict
       docker_init_object_store_gb:

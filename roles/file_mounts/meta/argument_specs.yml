@@ -10,7 +10,7 @@ argument_specs:
     author: The muster.cluster contributors
     options:
       file_mounts_workdir:
-        description: A folder on the controller, or a mapping with a git C(url) and C(ref). It becomes C(~/workdir).
+        description: A folder on the control machine, or a mapping with a git C(url) and C(ref). It becomes C(~/workdir).
         type: raw
       file_mounts_file_mounts:
         description:

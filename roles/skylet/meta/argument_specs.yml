@@ -27,7 +27,7 @@ argument_specs:
         type: dict
       skylet_secrets:
         description:
-          - Names of secret variables. Their values come from the mapping C(muster_secrets), else from the controller's
+          - Names of secret variables. Their values come from the mapping C(muster_secrets), else from the control machine's
             environment, and are stored only in a file that the login user alone can read.
         type: list
         elements: str
