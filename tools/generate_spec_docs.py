@@ -12,10 +12,8 @@ from pathlib import Path
 
 from plugins.module_utils._providers.registry import PROVIDERS
 from plugins.module_utils._spec import limits
-from plugins.module_utils._spec.commands import COMMANDS
 from plugins.module_utils._spec.keys import HEAD, RESERVED_RAY_OPTIONS, SPEC, WORKER_GROUP
 from plugins.module_utils._spec.syntax.shapes import Either, Key, ListOf, MapOf, Record, Shape
-from plugins.module_utils._spec.variables import CONTROLS, PREFIX
 
 ROOT = Path(__file__).resolve().parent.parent
 SCHEMA = ROOT / "schema" / "cluster.schema.json"
@@ -38,8 +36,6 @@ def page_text() -> str:
     parts = {
         "providers": _providers(),
         "keys": _keys(),
-        "controls": _controls(),
-        "commands": _commands(),
         "reserved": _reserved(),
         "limits": _limits(),
     }
@@ -50,11 +46,11 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
-def _key_table(keys: Iterable[Key], prefix: str = "") -> str:
+def _key_table(keys: Iterable[Key]) -> str:
     def meaning(key: Key) -> str:
         return f"{key.doc} Only {', '.join(key.providers)}." if key.providers else key.doc
 
-    rows = ((f"`{prefix}{key.name}`", key.shape.kind, key.default, meaning(key)) for key in keys)
+    rows = ((f"`{key.name}`", key.shape.kind, key.default, meaning(key)) for key in keys)
     return _table(("Key", "Takes", "Default", "Meaning"), rows)
 
 
@@ -103,18 +99,6 @@ def _providers() -> str:
         for name, provider in PROVIDERS.items()
     )
     return _table(("Provider", "Nodes come from", "Billed", "Its own keys", "Its storage", "Needs"), rows)
-
-
-def _controls() -> str:
-    return _key_table(CONTROLS.keys, PREFIX)
-
-
-def _commands() -> str:
-    def names(controls: Iterable[str]) -> str:
-        return ", ".join(f"`{name}`" for name in controls)
-
-    rows = ((f"`{name}`", names(command.takes), names(command.refuses)) for name, command in COMMANDS.items())
-    return _table(("Command", "Takes", "Refuses"), rows)
 
 
 def _reserved() -> str:

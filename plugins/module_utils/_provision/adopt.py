@@ -45,7 +45,8 @@ def adopt(
     context: Context,
     source: str | None = None,
     check: bool = False,
-    adopters: Sequence[str] = (),
+    *,
+    adopters: Sequence[str],
 ) -> Adoption:
     """Gives another launcher's cluster our tags. `source` is its name in that tool, if that is not the spec's.
 
@@ -53,7 +54,7 @@ def adopt(
     ClusterNotFoundError or ClusterConflictError unless exactly one cluster matches.
     """
     if not isinstance(provider, Adopts) or not isinstance(provider, Provisioner):
-        instead = " or ".join(f"muster_provider={name}" for name in adopters) or "a provider that has"
+        instead = " or ".join(f"muster_provider={name}" for name in adopters)
         raise RequestError(f"Provider {provider.name} has no clusters to adopt. State {instead}.")
     check_spec(provider, spec)
     ours = find_cluster(provider, spec.name, context)

@@ -151,8 +151,3 @@ class ProviderDescription(ABC):
     def refused_settings(self) -> Iterable[tuple[str, str]]:
         """Yields each setting that its keys refuse, with what to use instead, for the reference."""
         return ()
-
-    @property
-    def installs_ssh_keys(self) -> bool:
-        """Whether a launch must give new nodes the control machine's public key."""
-        return self.transport == "ssh" and not self.traits.has_fixed_hosts

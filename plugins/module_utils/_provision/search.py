@@ -176,13 +176,13 @@ def not_of_jobs(leftovers: Sequence[Resource], clusters: Iterable[ClusterInfo]) 
 
     A managed job has resources and no nodes before, between and after its attempts.
     """
-    controllers = (
+    job_controllers = (
         head
         for cluster in clusters
         for head in cluster.heads
         if head.tags.get(tags.CONTROLS) or cluster.name.startswith(_JOB_CONTROLLER_PREFIX)
     )
-    if not any(head.state in ("pending", "running") for head in controllers):
+    if not any(head.state in ("pending", "running") for head in job_controllers):
         return tuple(leftovers)
     return tuple(each for each in leftovers if each.orphaned or not tags.is_named_like_a_job(each.cluster))
 

@@ -63,7 +63,7 @@ COMMANDS = {
         refuses=("node", "down", "adopt_from"),
     ),
     "managed_launch": Command(
-        "submit a new job, whose cluster the controller handles",
+        "submit a new job, whose cluster the job controller handles",
         takes=("detach", "job_name", "retry_until_up", "tail"),
         refuses=("job_id", "all", "node", "down"),
     ),

@@ -13,7 +13,6 @@ from typing import Any, Literal, TypeVar
 HEAD = "head"
 DEFAULT_WORKER_GROUP = "worker"
 ANY_REGION = "any"
-CLOUDS = ("aws", "scp")  # those that bill, and whose nodes we give a key
 
 Guard = Literal["owner", "busy", "shrink", "unsaved", "setup"]  # the words of `muster_force`
 

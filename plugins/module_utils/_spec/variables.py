@@ -46,7 +46,7 @@ CONTROLS = Record(
             "The guards to pass; `setup` runs it again. There is no word for all of them.",
         ),
         Key("retry_until_up", DURATION, "How long to keep looking for capacity."),
-        Key("wake", BOOLEAN, "Start a stopped controller to answer.", "false"),
+        Key("wake", BOOLEAN, "Start a stopped job controller to answer.", "false"),
         Key("adopt_from", TEXT, "The other tool's name for the cluster to adopt."),
         Key(
             "default_autostop",

@@ -63,7 +63,7 @@ class Bench:
         return terminate(*self.open(**keys), force, check)
 
     def adopt(self, source=None, check=False, **keys):
-        return adopt.adopt(*self.open(**keys), source, check)
+        return adopt.adopt(*self.open(**keys), source, check, adopters=["aws"])
 
     def arm(self, terminate, keep_disks=False):
         """As the playbook `autostop` does it, with a spec that has only the name."""

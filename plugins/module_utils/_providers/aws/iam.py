@@ -13,7 +13,7 @@ from . import policies
 from .api import Api, Json, tag_list
 
 # The names of a role's inline policies.
-NODES, ENDING, CONTROLLER, EARLIER_JOBS = POLICIES = ("nodes", "ending", "controller", "earlier-jobs")
+NODES, ENDING, JOB_CONTROLLER, EARLIER_JOBS = POLICIES = ("nodes", "ending", "controller", "earlier-jobs")
 GONE, THERE, DENIED = ("NoSuchEntity",), ("EntityAlreadyExists",), ("AccessDenied",)
 _TRUST = {"Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole"}
 

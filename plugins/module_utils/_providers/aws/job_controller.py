@@ -36,7 +36,7 @@ def own_tags(api: Api) -> dict[str, str]:
 def required_boundary(api: Api) -> str | None:
     """Returns the permissions boundary that a job controller must give each role that it makes."""
     role = calling(api)
-    return policies.boundary_in(iam.read_policy(api, role, iam.CONTROLLER)) if role else None
+    return policies.boundary_in(iam.read_policy(api, role, iam.JOB_CONTROLLER)) if role else None
 
 
 def grant(api: Api, cluster: str, current: Json | None, regions: Callable[[], Sequence[str]], check: bool) -> bool:
@@ -63,12 +63,12 @@ def grant(api: Api, cluster: str, current: Json | None, regions: Callable[[], Se
     if current and not policies.boundary_in(current) and (earlier := _earlier_jobs(api, regions())):
         statements = policies.earlier_job_statements(earlier, partition)
         iam.put_policy(api, role, iam.EARLIER_JOBS, policies.document(statements))
-    iam.put_policy(api, role, iam.CONTROLLER, with_boundary(boundary))
+    iam.put_policy(api, role, iam.JOB_CONTROLLER, with_boundary(boundary))
     return True
 
 
 def _earlier_jobs(api: Api, regions: Sequence[str]) -> list[str]:
-    """The clusters that a controller without a boundary may have made. Only their names tell them from others.
+    """Returns the clusters that a job controller without a boundary may have made, which only their names tell.
 
     So one is left out if control over its nodes would give any right beyond those of a job's nodes.
     """
@@ -85,7 +85,7 @@ def _earlier_jobs(api: Api, regions: Sequence[str]) -> list[str]:
 
     def is_harmless(name: str) -> bool:
         role = iam.role_name(name)
-        return not profiles[name] or (profiles[name] == {role} and not iam.read_policy(api, role, iam.CONTROLLER))
+        return not profiles[name] or (profiles[name] == {role} and not iam.read_policy(api, role, iam.JOB_CONTROLLER))
 
     names = sorted(filter(is_harmless, profiles))
     if len(names) <= _MOST_NAMED:
@@ -105,7 +105,7 @@ def delete_boundary(api: Api, role: str) -> bool:
 def delete_remains(api: Api, role: str) -> None:
     """Deletes the boundary and empty role of a job controller that was taken down before its jobs' clusters."""
     with suppress(DeniedError):
-        if not calling(api) and not iam.read_policy(api, role, iam.CONTROLLER) and delete_boundary(api, role):
+        if not calling(api) and not iam.read_policy(api, role, iam.JOB_CONTROLLER) and delete_boundary(api, role):
             iam.delete_role(api, role)
 
 

@@ -106,7 +106,7 @@ class Roles:
         role = role_name(cluster.name)
         try:
             has_role = any(node.details["profile"] == role for node in cluster.nodes)
-            current = iam.read_policy(self._api, role, iam.CONTROLLER) if has_role else None
+            current = iam.read_policy(self._api, role, iam.JOB_CONTROLLER) if has_role else None
         except DeniedError:
             return False  # Handing it a job takes no right in IAM.
         return bool(current) and job_controller.grant(self._api, cluster.name, current, self._regions, check=False)
@@ -139,7 +139,7 @@ class Roles:
         has_role = bool(_with_our_profile(config))
         try:
             changed = self._grant(config.spec, iam.NODES, _node_policy(config), check, has_role)
-            # A launch that does not ask for a controller's rights leaves them: its jobs depend on them.
+            # A launch that does not ask for a job controller's rights leaves them: its jobs depend on them.
             return (config.controls_clusters and self._grant_control(config.spec, check, has_role)) or changed
         except DeniedError as error:
             if not _needs_role(config):
@@ -152,7 +152,7 @@ class Roles:
             if check:
                 return True
             self._create(spec)
-        current = iam.read_policy(self._api, role_name(spec.name), iam.CONTROLLER)
+        current = iam.read_policy(self._api, role_name(spec.name), iam.JOB_CONTROLLER)
         return job_controller.grant(self._api, spec.name, current, self._regions, check)
 
     def _grant(self, spec: ClusterSpec, policy: str, wanted: Json | None, check: bool, has_role: bool) -> bool:

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..._base.parallel import in_parallel
-from ..._provision.description import InventoryHost as InventoryHost
-from ..._provision.description import PatternResolver
+from ..._provision.description import InventoryHost, PatternResolver
 from ..._provision.errors import RequestError
 from ..._provision.protocol import Provider
 from ..._provision.types import GUESSED_INTERNAL_IP, Node
