@@ -73,7 +73,7 @@ def job_request(spec: ClusterSpec, key: str, env: Mapping[str, str] | None = Non
         "name": spec.job.name or spec.name,
         "run": spec.run,
         "env": {**spec.env, **(env or {})},
-        "nodes": spec.job.nodes if isinstance(spec.job.nodes, int) else "all",
+        "nodes": spec.job.nodes,
         "cpus": spec.job.cpus,
         "gpus": spec.job.gpus,
         "timeout": spec.job.timeout,

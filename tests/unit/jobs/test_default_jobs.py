@@ -205,3 +205,10 @@ def test_the_first_queue_format_opens_and_a_newer_one_is_refused(head: FolderNod
         database.execute("PRAGMA user_version = 2")
     with pytest.raises(NodeError, match=r"has format 2.*Upgrade"):
         jobs.list_jobs(head.client)
+
+
+@pytest.mark.parametrize(("job", "count"), [({}, 1), ({"nodes": 2}, 2), ({"nodes": "all"}, 3)])
+def test_a_job_takes_one_node_of_several_unless_it_asks_for_more(tmp_path: Path, job: dict, count: int) -> None:
+    peers = [{"name": f"node-{number}", "ip": f"127.0.0.{number}"} for number in (2, 3, 4)]
+    with closing(FolderNode(tmp_path, peers=peers)) as head:
+        assert head.submit("true", nodes=3, job=job).resources["nodes"] == count

@@ -60,7 +60,7 @@ class _Job(TypedDict):
 class JobSubmitRequest(_Job, total=False):
     name: Optional[str]
     env: Mapping[str, str]
-    nodes: Union[int, Literal["all"]]
+    nodes: Union[int, Literal["all"], None]  # by default, one
     cpus: Optional[float]
     gpus: Optional[float]
     timeout: Optional[float]
