@@ -59,7 +59,7 @@ class Reader:
             elif block.language == "text":
                 assert_shows(self._last.ok().output, block.text)
             else:
-                self.start(block).ok()
+                print(block.text, self.start(block).ok().output)  # pytest shows it after a failure
 
     def start(self, block: Block) -> Run:
         assert block.language == "sh", f"Nothing says what to do with this block:\n{block.text}"
