@@ -94,11 +94,25 @@ def _providers() -> str:
             "yes" if provider.traits.is_billed else "no",
             f"[`{name}`](#{name})" if provider.keys else "",
             ", ".join(f"`{storage.scheme}://`" for storage in provider.storage),
+            ", ".join(provider.registries),
+            "yes" if provider.traits.has_spot_notices else "",
             ", ".join(f"`{library.requirement}`" for library in provider.libraries if library.requirement),
         )
         for name, provider in PROVIDERS.items()
     )
-    return _table(("Provider", "Nodes come from", "Billed", "Its own keys", "Its storage", "Needs"), rows)
+    return _table(
+        (
+            "Provider",
+            "Nodes come from",
+            "Billed",
+            "Its own keys",
+            "Its storage",
+            "Its registries",
+            "Spot notices",
+            "Needs",
+        ),
+        rows,
+    )
 
 
 def _reserved() -> str:

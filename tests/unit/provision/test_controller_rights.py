@@ -114,7 +114,7 @@ def test_it_has_no_way_to_more_rights(bench, aws):
         for role in (ROLE, iam.role_name("other")):
             attempts += [
                 (roles.put_role_policy, {"RoleName": role, "PolicyName": "x", "PolicyDocument": EVERYTHING}),
-                (roles.delete_role_policy, {"RoleName": role, "PolicyName": iam.CONTROLLER}),
+                (roles.delete_role_policy, {"RoleName": role, "PolicyName": iam.JOB_CONTROLLER}),
                 (roles.update_assume_role_policy, {"RoleName": role, "PolicyDocument": "{}"}),
                 (roles.add_role_to_instance_profile, {"InstanceProfileName": own, "RoleName": role}),
                 (ec2.run_instances, {**tagged, "IamInstanceProfile": {"Name": role}}),
@@ -162,7 +162,7 @@ def test_a_user_who_may_not_make_the_boundary_still_gets_a_limited_controller(be
 def test_a_released_controller_is_narrowed_and_keeps_its_running_jobs(bench, aws, monkeypatch, how, most_named):
     monkeypatch.setattr(job_controller, "_MOST_NAMED", most_named)
     cluster = launch_controller(bench).cluster
-    aws.client("iam").put_role_policy(RoleName=ROLE, PolicyName=iam.CONTROLLER, PolicyDocument=json.dumps(RELEASED))
+    aws.client("iam").put_role_policy(RoleName=ROLE, PolicyName=iam.JOB_CONTROLLER, PolicyDocument=json.dumps(RELEASED))
     # The released code made a job's cluster as a user does: with no tag or path of its controller's.
     keys = {**JOB, "nodes": 1, "autostop": "off"}
     job = bench.launch(**keys).cluster
