@@ -63,10 +63,6 @@ class ManagedJobInfo(_JobFields):
     ended: float | None
 
 
-JobStatus = ManagedStatus
-JobInfo = ManagedJobInfo
-
-
 class ManagedJobResult(_JobFields):
     """A job in `muster_result`, as the module managed_job_info documents it. Times are in ISO 8601."""
 

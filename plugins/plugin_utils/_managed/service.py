@@ -1,3 +1,0 @@
-"""Moved to server/service.py."""
-
-from .server.service import serve as serve
