@@ -94,7 +94,7 @@ def _providers() -> str:
             "yes" if provider.traits.is_billed else "no",
             f"[`{name}`](#{name})" if provider.keys else "",
             ", ".join(f"`{storage.scheme}://`" for storage in provider.storage),
-            ", ".join(provider.registries),
+            "yes" if provider.registries else "",
             "yes" if provider.traits.has_spot_notices else "",
             ", ".join(f"`{library.requirement}`" for library in provider.libraries if library.requirement),
         )
@@ -107,7 +107,7 @@ def _providers() -> str:
             "Billed",
             "Its own keys",
             "Its storage",
-            "Its registries",
+            "Registry logins",
             "Spot notices",
             "Needs",
         ),

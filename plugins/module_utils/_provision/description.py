@@ -98,7 +98,7 @@ class ProviderDescription(ABC):
     account: Account = Account()
     libraries: tuple[Library, ...] = ()
     storage: tuple[StorageScheme, ...] = ()
-    registries: tuple[str, ...] = ()  # names of the container registries that its on_node.py can log in to
+    registries: tuple[str, ...] = ()  # patterns of the container registries that its on_node.py can log in to
     reserved_tag_prefixes: tuple[str, ...] = ()
     network_keys: tuple[str, ...] = ()  # keys of its block that put a job controller in the network of its jobs
     delegates: bool = False  # the provider has the ability `Delegates`, so a job controller there needs no secrets

@@ -60,7 +60,7 @@ class AwsDescription(ProviderDescription):
         StorageScheme("s3", "S3", r"[a-z0-9][a-z0-9._-]+", "a bucket's name, as in s3://bucket/folder"),
         StorageScheme("efs", "EFS", r"fs-[0-9a-f]+", "a file system's ID, as in efs://fs-0123", is_file_system=True),
     )
-    registries = ("ECR",)
+    registries = (r"\d{12}\.dkr\.ecr(-fips)?\.[a-z0-9-]+\.amazonaws\.com(\.cn)?",)
     reserved_tag_prefixes = ("aws:",)
     network_keys = ("vpc", "subnets", "ssm")
     delegates = True
