@@ -26,6 +26,7 @@ class Fault:
     after: bool  # whether that step takes effect first
     seconds: float = 0  # of an outage
     intrusion: Callable[[], None] | None = None  # what someone else does at that moment
+    spares_dry_runs: bool = False
     struck: bool = False
     struck_at: Errors | None = None
 
@@ -46,6 +47,10 @@ class Faults:
             yield
         finally:
             self._fault = None
+
+    @property
+    def spares_dry_runs(self) -> bool:
+        return bool(self._fault and self._fault.spares_dry_runs)
 
     @contextmanager
     def step(self, errors: Errors, is_write: bool = True) -> Iterator[None]:

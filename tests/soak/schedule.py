@@ -106,6 +106,9 @@ class Schedule:
         """Says whether it succeeded."""
         if verb == "launch":
             self.spec = self._with_size(self.chance.randint(0, 2))
+        if fault and fault.kind == "refusal" and "unsaved" in force:
+            # Told that it lacks a right, a forced launch rightly makes spot nodes that cannot stop.
+            fault.spares_dry_runs = True
         before, unlisted, outcome = self.world.machines(), self.world.unlisted(), None
         try:
             with self.world.faults.armed(fault):

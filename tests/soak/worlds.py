@@ -116,12 +116,16 @@ class AwsWorld(World):
         aws.throttling, policy = chance.random() < 0.3, chance.choice(["published", "published", "released"])
         aws.use_policy(json.loads((ROOT / POLICIES[policy]).read_text()))
         self.settings = {"lag": aws.read_lag, "changes take": aws.timing.pending, "policy": policy}
-        aws.hook(lambda call: self.faults.before(self, not call.is_read), times=None)
+        aws.hook(self._before_call, times=None)
         aws.hook(lambda call: self.faults.after(self, not call.is_read), times=None, after=True)
         cleanup.enter_context(aws.acting_as())
         cleanup.enter_context(aws.in_process())
         cleanup.enter_context(mock.patch.dict(os.environ, AWS_DEFAULT_REGION=aws.regions[0]))
         cleanup.enter_context(mock.patch.multiple(api, new_session=AwsWorld._sessions, new_client=AwsWorld._clients))
+
+    def _before_call(self, call: calls.Call) -> None:
+        if not (call.params.get("DryRun") and self.faults.spares_dry_runs):
+            self.faults.before(self, not call.is_read)
 
     def refusal(self) -> Exception:
         codes = ["InternalError", "RequestLimitExceeded", "UnauthorizedOperation", "InvalidParameterValue"]

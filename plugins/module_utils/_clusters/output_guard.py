@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from .._base.context import Context
@@ -18,7 +18,7 @@ from .._provision import tags
 from .._provision.cluster_info import get_cluster_info
 from .._provision.errors import GuardError
 from .._provision.fleet import Fleet, name_nodes
-from .._provision.guards import check_owner
+from .._provision.guards import check_exists, check_owner
 from .._provision.protocol import Provider, Provisioner
 from .._provision.types import ClusterInfo, Node
 from .._skylet.protocol.jobs import JOBS_END, JOBS_RESUME
@@ -112,6 +112,7 @@ class OutputGuard:
         """
         self._survey_running_nodes()
         with self._started(self.cluster.nodes, stay_up=False):
+            check_exists(self.cluster)
             outputs, earlier = self._to_fetch()
             self.save.prepare(self.cluster.nodes)
             fetcher = self.save.fetcher()
@@ -211,8 +212,7 @@ class OutputGuard:
         return [
             f"whatever is on {node.label}: {save.silent.get(node.id) or _why_off(node)}"
             for node in missing
-            # A deletion that was cut short began after a save.
-            if self._was_entered(node) and node.tags.get(tags.STOPPABLE) != tags.ENDING
+            if self._was_entered(node)
         ]
 
     def _refuse_for(self, at_risk: Sequence[str], action: str) -> None:
@@ -248,7 +248,8 @@ class OutputGuard:
         return f"-e {shlex.quote(json.dumps({'muster_outputs': folders}))}"
 
     def _can_start(self, node: Node) -> bool:
-        return isinstance(self.provider, Provisioner) and not node.needs_replacing and self._was_entered(node)
+        """One whose deletion was cut short counts too: it may have been used since its last save."""
+        return isinstance(self.provider, Provisioner) and not node.interrupted and self._was_entered(node)
 
     @contextmanager
     def _started(self, nodes: Sequence[Node], stay_up: bool) -> Iterator[None]:
@@ -270,6 +271,8 @@ class OutputGuard:
                 self._stop_again(fleet, stopped)
 
     def _start(self, fleet: Fleet, off: Sequence[Node], stopped: Sequence[Node]) -> None:
+        if not off:
+            return
         if stopped:
             self.context.progress(f"Starting {name_nodes(stopped)} to save outputs. If this is cut short, run `stop`.")
         try:
@@ -278,9 +281,19 @@ class OutputGuard:
             booted = tuple(self._current(off))
             self.transport.wait(replace(self.cluster, nodes=booted), [node.id for node in booted])
         except MusterError as error:
-            self.save.silent |= {node.id: f"it cannot be started: {error.problem}" for node in off}
+            if len(survivors := self._not_deleted(fleet, off)) < len(off):
+                self._start(fleet, survivors, [node for node in survivors if node.state == "stopped"])
+            else:
+                self.save.silent |= {node.id: f"it cannot be started: {error.problem}" for node in off}
         else:
             self.save.ask(booted, ANSWER_SECONDS)
+
+    def _not_deleted(self, fleet: Fleet, nodes: Sequence[Node]) -> list[Node]:
+        """Returns those that still exist. A node that someone has just deleted is listed as stopped for a while."""
+        with suppress(MusterError):
+            self.context.sleep(self.provider.traits.read_lag)
+            self._refresh(fleet.query(node.region for node in nodes))
+        return self._current(nodes)
 
     def _stop_again(self, fleet: Fleet, nodes: Sequence[Node]) -> None:
         answering = [node for node in self._current(nodes) if node.id in self.save.surveys]

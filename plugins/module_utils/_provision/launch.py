@@ -86,7 +86,15 @@ def provision_config(
     owner = spec.owner or cluster.owner or (provider.identity() if isinstance(provider, Identifies) else None)
     keys = tuple(dict.fromkeys((*options.public_keys, *spec.ssh.authorized_keys)))
     return ProvisionConfig(
-        spec, cluster.region, cluster.zone, "", owner, keys, cluster.nodes, options.controls_clusters
+        spec,
+        cluster.region,
+        cluster.zone,
+        "",
+        owner,
+        keys,
+        cluster.nodes,
+        options.controls_clusters,
+        "unsaved" in options.force,
     )
 
 

@@ -376,6 +376,7 @@ class ProvisionConfig:
     public_keys: tuple[str, ...] = ()
     existing: tuple[Node, ...] = ()  # the nodes that the cluster had before
     controls_clusters: bool = False  # its nodes need the right to launch clusters themselves
+    may_lose_outputs: bool = False  # the user has passed the guard `unsaved`
 
 
 @dataclass(frozen=True)

@@ -67,8 +67,10 @@ def test_no_request_is_made_that_could_not_be_cancelled(bench, aws):
     aws.deny("ec2:CancelSpotInstanceRequests")
     with pytest.raises(errors.RequestError, match="ec2:CancelSpotInstanceRequests"):
         bench.launch(**SPOT)
+    with pytest.raises(errors.RequestError, match="muster_force=unsaved"):
+        bench.launch(**SPOT, head={"spot": False})
     assert aws.leftovers() == []
-    assert not bench.launch(**SPOT, head={"spot": False}).cluster.workers[0].can_stop
+    assert not bench.launch(**SPOT, head={"spot": False}, force=["unsaved"]).cluster.workers[0].can_stop
     assert ["ec2:CancelSpotInstanceRequests" in warning for warning in bench.warnings] == [True]
 
 

@@ -33,6 +33,11 @@ def should_be_stoppable(api: Api, config: ProvisionConfig) -> bool:
     cause = "Spot nodes can stop only with the right ec2:CancelSpotInstanceRequests, which is denied."
     if config.spec.groups[0].spot and not autostop.deletes_itself(config):
         raise RequestError(f"{cause} Allow it, or set `head: {{spot: false}}`.")
+    if (config.spec.outputs or tags.have_outputs(config.existing)) and not config.may_lose_outputs:
+        raise RequestError(
+            f"{cause} Autostop would delete them with any outputs that are not saved by then. Allow it, turn autostop "
+            "off, or accept that with -e muster_force=unsaved."
+        )
     api.warn_once(f"{cause} These are made as one-time requests. See docs/iam-policy.json.")
     return False
 

@@ -1,0 +1,65 @@
+"""Orders of events that schedules meet too seldom, with a listing that lags behind them."""
+
+import random
+from contextlib import ExitStack
+
+import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._provision.errors import ClusterNotFoundError
+from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
+
+from tests.soak.commands import Commands
+from tests.soak.disks import Disks
+from tests.soak.faults import Fault, Killed
+from tests.soak.worlds import AwsWorld
+
+pytestmark = pytest.mark.isolated
+
+
+@pytest.fixture
+def commands():
+    with ExitStack() as cleanup:
+        world = AwsWorld(random.Random(0), cleanup)
+        world.aws.read_lag, world.aws.throttling = 4, False
+        yield Commands(world, Disks(world), cleanup)
+
+
+def launch(commands, **keys):
+    spec = parse_spec({"name": "dev", **AwsWorld.keys, "nodes": 2, "outputs": {"s3://results": "out"}, **keys})
+    cluster = commands.launch(spec, ())
+    commands.disks.set_up(spec, cluster)
+    commands.world.clock.advance(30)
+    return spec, cluster
+
+
+def test_a_result_that_was_written_after_a_killed_down_is_saved_by_the_next(commands):
+    world, disks = commands.world, commands.disks
+    spec, cluster = launch(commands, spot=True, autostop="10m")
+    with pytest.raises(Killed), world.faults.armed(Fault("kill", 1, writes_only=True, after=True)):
+        commands.down(spec, ())
+    disks.run_job(cluster.nodes)
+    world.end_themselves(commands.armed, delete=False)
+    world.clock.advance(30)
+    commands.down(spec, ())
+    assert (world.leftovers(), disks.results.keys() - disks.saved(), len(disks.results)) == ([], set(), 2)
+
+
+@pytest.mark.parametrize("command", ["fetch", "down"])
+def test_a_node_that_was_just_deleted_from_outside_keeps_no_other_from_being_saved(commands, command):
+    world, disks = commands.world, commands.disks
+    spec, cluster = launch(commands)
+    disks.run_job([cluster.head])
+    commands.stop(spec, ("unsaved",))
+    world.clock.advance(30)
+    world.delete_from_outside(next(machine for machine in world.machines() if not machine.is_head))
+    getattr(commands, command)(spec, ())
+    assert disks.saved() == set(disks.results) != set()
+    assert [machine.state for machine in world.machines()] == (["stopped"] if command == "fetch" else [])
+
+
+def test_a_fetch_does_not_say_that_outputs_are_still_on_nodes_that_are_gone(commands):
+    spec, _ = launch(commands, nodes=1)
+    commands.stop(spec, ())
+    commands.world.clock.advance(30)
+    commands.world.delete_from_outside(commands.world.machines()[0])
+    with pytest.raises(ClusterNotFoundError):
+        commands.fetch(spec, ())
