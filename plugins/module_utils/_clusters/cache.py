@@ -15,7 +15,7 @@ from typing import Any
 from .._base.context import Context
 from .._base.errors import MusterError
 from .._base.files import unwritable, write_if_different
-from .._base.state import cluster_folder as cluster_folder
+from .._base.state import cluster_folder
 from .._providers.registry import describe
 from .._provision.description import InventoryHost
 from .._spec.model import ClusterSpec

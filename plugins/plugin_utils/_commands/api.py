@@ -120,46 +120,46 @@ def finish_launch(pending: PendingLaunch, setup: SetupResult, frontend: Frontend
 
 def bring_up_job_controller(request: Request, frontend: Frontend | None = None) -> Result:
     """Makes, starts or repairs the job controller that `managed_launch` would use for this request."""
-    from .managed_controller import bring_up_controller
+    from .job_controller import bring_up_controller
 
     return run_command(bring_up_controller, request, frontend)
 
 
 def wake_job_controller(request: Request, frontend: Frontend | None = None) -> Result:
     """Starts a stopped job controller, if the request has `muster_wake`."""
-    from .managed_controller import wake
+    from .job_controller import wake
 
     return run_command(wake, request, frontend)
 
 
 def managed_launch(request: Request, frontend: Frontend | None = None) -> Result:
     """Hands a job to the job controller, and follows it unless the request detaches."""
+    from .job_controller import bring_up_controller
     from .managed import launch
-    from .managed_controller import bring_up_controller
 
     return _with_job_controller(bring_up_controller, launch, request, frontend or Frontend(), "managed_launch")
 
 
 def managed_status(request: Request, frontend: Frontend | None = None) -> Result:
     """Lists managed jobs."""
+    from .job_controller import wake
     from .managed import status
-    from .managed_controller import wake
 
     return _with_job_controller(wake, status, request, frontend or Frontend(), "managed_status")
 
 
 def managed_logs(request: Request, frontend: Frontend | None = None) -> Result:
     """Shows or downloads a managed job's logs."""
+    from .job_controller import wake
     from .managed import logs
-    from .managed_controller import wake
 
     return _with_job_controller(wake, logs, request, frontend or Frontend(), "managed_logs")
 
 
 def managed_cancel(request: Request, frontend: Frontend | None = None) -> Result:
     """Ends managed jobs, and their clusters."""
+    from .job_controller import wake
     from .managed import cancel
-    from .managed_controller import wake
 
     return _with_job_controller(wake, cancel, request, frontend or Frontend(), "managed_cancel")
 

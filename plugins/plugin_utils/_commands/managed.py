@@ -22,7 +22,7 @@ from .._managed.model import UNFINISHED, ManagedJobInfo, ManagedStatus, cluster_
 from .._managed.protocol import ListJobs
 from .._setup.client import NodeUnreachable
 from . import job_choice, outputs
-from .managed_controller import JobController, find_controller, job_spec, owner_of
+from .job_controller import JobController, find_controller, job_spec, owner_of
 from .session import Session, traits_of
 
 NEWEST_FEW = 10

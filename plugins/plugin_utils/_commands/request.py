@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from ...module_utils._base.context import Context
 from ...module_utils._spec.inputs import Inputs, read_inputs
-from ...module_utils._spec.shapes import split_words
+from ...module_utils._spec.syntax.shapes import split_words
 from ...module_utils._spec.variables import PREFIX
 from .._process import run_process
 from .reporting import Reporter, TerminalReporter

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...module_utils._base.files import write_if_different
-from ...module_utils._clusters.cache import cluster_folder
+from ...module_utils._base.state import cluster_folder
 from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._skylet.protocol.autostop import LeaseName
 from ...module_utils._spec.local import check_local_inputs

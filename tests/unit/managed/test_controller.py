@@ -8,7 +8,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.context impor
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, spec_to_mapping
-from ansible_collections.muster.cluster.plugins.plugin_utils._commands.managed_controller import (
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands.job_controller import (
     find_controller,
     job_spec,
 )

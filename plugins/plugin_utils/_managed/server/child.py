@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import IO
+from typing import IO, cast
 
 from ....module_utils._base.errors import MusterError
 
@@ -29,12 +29,12 @@ def call_in_child(function: Callable[[], None], on_line: Callable[[str], None], 
     """
     argv, pipe = [sys.executable, "-I", "-X", "utf8", "-c", _ENTRY, json.dumps(sys.path)], subprocess.PIPE
     child = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
-    assert child.stdin and child.stdout and child.stderr
+    stdin, stdout, stderr = (cast("IO[bytes]", stream) for stream in (child.stdin, child.stdout, child.stderr))
     with suppress(BrokenPipeError), child, ThreadPoolExecutor(3) as pool:
         try:
-            pool.submit(_send, child.stdin, pickle.dumps(function))
-            pool.submit(_copy_lines, child.stderr, on_line)
-            reply = pool.submit(child.stdout.read)
+            pool.submit(_send, stdin, pickle.dumps(function))
+            pool.submit(_copy_lines, stderr, on_line)
+            reply = pool.submit(stdout.read)
             while not wait([reply], POLL_SECONDS).done:
                 if give_up():
                     break

@@ -102,7 +102,8 @@ class RealHosts:
     def submit(self, spec: ClusterSpec, cluster: ClusterInfo, key: str, env: Mapping[str, str]) -> int:
         head = self._client(cluster, cluster.head)
         job = head.call(JOB_SUBMIT, jobs.job_request(spec, key, env), CALL_SECONDS)["job"]
-        assert job, "only a check returns no job"
+        if job is None:
+            raise MusterError(f"The head of {cluster.name} accepted the job, and did not queue it.")
         return job["id"]
 
     def poll(self, cluster: ClusterInfo, job_id: int, offset: int) -> PollResult:
