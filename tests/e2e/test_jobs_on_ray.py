@@ -14,6 +14,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client impor
 from skylet.base import processes
 from skylet.features.outputs import worker_tasks
 from skylet.features.queue.activity import busy
+from skylet.protocol.outputs import COUNT_TASK
 
 from tests.checkouts import Checkout
 from tests.cloud.waiting import wait_until
@@ -145,8 +146,8 @@ def test_cancel_ends_the_actors_and_reservations_that_the_job_made(nodes: tuple[
 def test_the_head_learns_from_its_workers_what_they_wrote(nodes: tuple[DaemonNode, DaemonNode]) -> None:
     head, worker = nodes
     (worker.workdir / "model").write_text("weights")
-    answers = worker_tasks.ask(head.layout, "count", {node.name: {"sources": ["model"]} for node in nodes})
-    assert answers == {"test-head": {"result": {"model": 0}}, "test-worker-1": {"result": {"model": 1}}}
+    answers = worker_tasks.ask(head.layout, COUNT_TASK, {node.name: {"sources": ["model"]} for node in nodes})
+    assert answers == ({"test-head": {"model": 0}, "test-worker-1": {"model": 1}}, {})
 
 
 def test_many_jobs_each_run_once_while_the_daemon_is_killed(nodes: tuple[DaemonNode, DaemonNode]) -> None:

@@ -14,10 +14,13 @@ _INCLUDE = re.compile(r"(?:-(?P<short>[rc])\s*|--(?P<long>requirement|constraint
 
 @dataclass
 class Requirements:
+    """Lines for pip."""
+
     requirements: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
 
     def add_file(self, path: Path, as_constraints: bool = False, within: tuple[Path, ...] = ()) -> None:
+        """Adds a file's lines, and those of the files that it includes. Raises MusterError if one cannot be read."""
         if path.resolve() in within:
             raise MusterError(f"{path} includes itself. Remove the line that does so from {within[-1]}.")
         for line in _lines(path):

@@ -1,4 +1,4 @@
-"""Wheels for a node that has no route to a package index, fetched by the controller's pip with its own settings."""
+"""Wheels for a node that has no route to a package index, fetched by the control machine's pip."""
 
 from __future__ import annotations
 
@@ -9,23 +9,24 @@ import shutil
 import sys
 import sysconfig
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.waiting import waiting_for
+from ...module_utils._skylet.protocol.packages import Interpreter, UvWheel
 from .once import exclusively, key_of
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-PATIENCE = 3600
+DOWNLOAD_TIMEOUT = 3600
 _ON_THE_NODE = re.compile(r"(-e\s*|--editable[=\s]\s*)?([./~]|file:)")
 
 
-def pip_command() -> list[str]:
+def _pip_command() -> list[str]:
     """An environment made by uv has no pip, but its Python usually carries one for ensurepip."""
     if importlib.util.find_spec("pip"):
         return [sys.executable, "-m", "pip"]
@@ -36,17 +37,17 @@ def pip_command() -> list[str]:
 
 
 def public_index(context: Context) -> str | None:
-    """The index that pip and uv use when they are told of none; a stock node has neither to ask."""
+    """Returns the index that pip and uv use when they are told of none. A stock node has neither to ask."""
     quick = [sys.executable, "-c", "from pip._internal.models.index import PyPI; print('default', PyPI.simple_url)"]
-    sure = ["env", "COLUMNS=500", "PIP_CONFIG_FILE=/dev/null", *pip_command(), "--isolated", "download", "--help"]
+    sure = ["env", "COLUMNS=500", "PIP_CONFIG_FILE=/dev/null", *_pip_command(), "--isolated", "download", "--help"]
     for argv in (quick, sure):
         if found := re.search(r"default\s+(https://[^\s)]+)", context.run(argv).stdout.decode(errors="replace")):
             return found[1]
     return None
 
 
-def fetch_uv(wheel: Mapping[str, str], context: Context) -> Path:
-    """A folder with that one wheel. The node checks its hash."""
+def fetch_uv(wheel: UvWheel, context: Context) -> Path:
+    """Returns a folder with that one wheel, whose hash the node checks. Raises MusterError if pip fails."""
     folder = context.state_dir / "wheels" / f"uv-{wheel['version']}-{wheel['sha256'][:8]}"
     with exclusively(folder.parent / f"{folder.name}.lock"):
         if not any(folder.glob("uv-*.whl")):
@@ -55,9 +56,12 @@ def fetch_uv(wheel: Mapping[str, str], context: Context) -> Path:
     return folder
 
 
-def fetch(lines: Sequence[str], constraints: Sequence[str], node: Mapping[str, Any], context: Context) -> Path:
-    """A folder with all that `lines` need on the node. It is kept, so that later nodes get the same versions."""
-    options = [f"--python-version={node['version']}", *(f"--platform={tag}" for tag in platform_tags(node))]
+def fetch(lines: Sequence[str], constraints: Sequence[str], node: Interpreter, context: Context) -> Path:
+    """Returns a folder with all that `lines` need on the node. Raises MusterError if pip finds no wheel for one.
+
+    The folder is kept, so that later nodes get the same versions.
+    """
+    options = [f"--python-version={node['version']}", *(f"--platform={tag}" for tag in _platform_tags(node))]
     wanted = _for_node(lines, node)
     folder = context.state_dir / "wheels" / key_of([wanted, constraints, options])
     with exclusively(folder.with_suffix(".lock")):
@@ -71,7 +75,7 @@ def fetch(lines: Sequence[str], constraints: Sequence[str], node: Mapping[str, A
     return folder
 
 
-def platform_tags(node: Mapping[str, Any]) -> list[str]:
+def _platform_tags(node: Interpreter) -> list[str]:
     machine, release = node["machine"], [int(part) for part in re.findall(r"\d+", node["release"])]
     if len(release) < 2:
         raise MusterError("Ray needs a system with glibc, and this node or its image has none. Use another image.")
@@ -79,7 +83,7 @@ def platform_tags(node: Mapping[str, Any]) -> list[str]:
     return [*versioned, f"manylinux2014_{machine}", f"linux_{machine}"]
 
 
-def _markers(node: Mapping[str, Any]) -> dict[str, str]:
+def _markers(node: Interpreter) -> dict[str, str]:
     return {
         "python_version": ".".join(node["version"].split(".")[:2]),
         "python_full_version": node["version"],
@@ -99,7 +103,7 @@ def _parse(line: str) -> Requirement | None:
         return None
 
 
-def _for_node(lines: Iterable[str], node: Mapping[str, Any], extras: Iterable[str] = ()) -> list[str]:
+def _for_node(lines: Iterable[str], node: Interpreter, extras: Iterable[str] = ()) -> list[str]:
     """pip judges markers by the machine that it runs on, so they are settled here for the node."""
     settled = []
     for line in lines:
@@ -119,7 +123,7 @@ def _for_node(lines: Iterable[str], node: Mapping[str, Any], extras: Iterable[st
 
 
 def _download_closure(
-    lines: list[str], constraints: list[str], options: list[str], node: Mapping[str, Any], work: Path, context: Context
+    lines: list[str], constraints: list[str], options: list[str], node: Interpreter, work: Path, context: Context
 ) -> None:
     work.mkdir(parents=True)
     (work / "constraints.txt").write_text("\n".join(constraints))
@@ -133,7 +137,7 @@ def _download_closure(
         lines = lines + missing
 
 
-def _unmet(lines: Sequence[str], folder: Path, node: Mapping[str, Any]) -> list[str]:
+def _unmet(lines: Sequence[str], folder: Path, node: Interpreter) -> list[str]:
     """What the wheels need on the node, and pip saw no need for here."""
     from packaging.utils import canonicalize_name, parse_wheel_filename
 
@@ -165,7 +169,7 @@ def _dependencies(wheel: Path) -> list[str]:
 def _download(arguments: list[str], folder: Path, context: Context) -> None:
     options = ["--quiet", "--disable-pip-version-check", "--no-input", "--only-binary=:all:", f"--dest={folder}"]
     with waiting_for("pip to download the nodes' wheels", context):
-        done = context.run([*pip_command(), "download", *options, *arguments], timeout=PATIENCE)
+        done = context.run([*_pip_command(), "download", *options, *arguments], timeout=DOWNLOAD_TIMEOUT)
     if done.returncode:
         raise MusterError(
             "The node cannot get its packages from an index, and pip on this machine could not fetch them for it:\n"

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from skylet.base.errors import SkyletError
 from skylet.features.python import index, uv
-from skylet.features.python.tools import link_user_settings
+from skylet.features.python.toolchain import link_user_settings
 
 from tests.cloud.web import Handler, Server
 from tests.role_runs import write_tree
@@ -73,7 +73,11 @@ def wheel():
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("uv-0.0.1.data/scripts/uv", "program")
-    return uv.Wheel("0.0.1", "any", hashlib.sha256(buffer.getvalue()).hexdigest()), buffer.getvalue()
+    return {
+        "version": "0.0.1",
+        "platform": "any",
+        "sha256": hashlib.sha256(buffer.getvalue()).hexdigest(),
+    }, buffer.getvalue()
 
 
 def install(tmp_path, pin, found):

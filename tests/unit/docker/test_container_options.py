@@ -3,10 +3,11 @@
 import time
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._providers.aws import on_node
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from skylet.features.docker import ecr, options, registry
+from skylet.features.docker import options, registry
 
 from tests.role_runs import write_tree
 
@@ -45,14 +46,9 @@ def test_the_registry_is_read_from_the_images_name(image, server):
 
 @pytest.mark.parametrize("token", ["", "session"])
 def test_our_signature_is_botocores(token):
-    url, headers = (
-        "https://api.ecr.example/",
-        {"content-type": "application/x-amz-json-1.1", "x-amz-target": ecr.TARGET},
-    )
+    url, headers = "https://api.ecr.example/", on_node.ECR_HEADERS
     request = AWSRequest("POST", url, headers, b"{}")
     SigV4Auth(Credentials("id", "key", token or None), "ecr", "eu-west-1").add_auth(request)
     now = time.strptime(request.headers["X-Amz-Date"], "%Y%m%dT%H%M%SZ")
-    signed = ecr.sign(
-        url, headers, b"{}", "eu-west-1", {"AccessKeyId": "id", "SecretAccessKey": "key", "Token": token}, now
-    )
+    signed = on_node.sign_for_ecr(url, headers, b"{}", "eu-west-1", on_node.AccessKey("id", "key", token), now)
     assert signed["authorization"] == request.headers["Authorization"]

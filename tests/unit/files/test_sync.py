@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.sync import local, send
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.sync.local import read_local
 
 from tests.role_runs import RoleNode, read_tree, write_tree
 
@@ -157,7 +158,7 @@ def test_an_interrupted_sync_leaves_no_half_file_and_the_next_converges(node, pr
         reads.append(pieces)
         if len(reads) > 1:
             raise MusterError("killed")
-        return send.read_local(root, pieces)
+        return read_local(root, pieces)
 
     with monkeypatch.context() as patch, pytest.raises(MusterError, match="killed"):
         patch.setattr(send, "CHUNK_BYTES", 50)
@@ -173,10 +174,10 @@ def test_an_interrupted_sync_leaves_no_half_file_and_the_next_converges(node, pr
 def test_a_file_that_changes_while_it_is_sent_is_refused(node, project, monkeypatch):
     def read_after_an_edit(root, pieces):
         write_tree(project, {"a.py": "z"})
-        return send.read_local(root, pieces)
+        return read_local(root, pieces)
 
     monkeypatch.setattr(local, "read_local", read_after_an_edit)
-    with pytest.raises(MusterError, match=r"a\.py changed on the controller"):
+    with pytest.raises(MusterError, match=r"a\.py changed on the control machine"):
         sync(node)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._outputs.fetch import Fetcher
-from ansible_collections.muster.cluster.plugins.plugin_utils._managed import bundle
+from ansible_collections.muster.cluster.plugins.plugin_utils._managed.client import bundle
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.roles.dependencies import digest_inputs
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.sync.selections import check_sendable

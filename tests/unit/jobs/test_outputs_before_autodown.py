@@ -83,7 +83,7 @@ def pair(tmp_path: Path):
 @pytest.fixture
 def uploaded(monkeypatch: pytest.MonkeyPatch) -> list[str]:
     targets: list[str] = []
-    monkeypatch.setitem(tasks.TASKS, "upload", lambda _layout, target, **_: targets.append(target))
+    monkeypatch.setattr(tasks, "upload", lambda _layout, target, **_: targets.append(target))
     return targets
 
 

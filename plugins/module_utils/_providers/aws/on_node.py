@@ -4,12 +4,27 @@ from __future__ import annotations
 
 import json
 import os
-from typing import TYPE_CHECKING
+import time
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from ..._skylet.protocol.providers import OnNode, SpotCheck
+    from collections.abc import Mapping
+
+    from ..._skylet.protocol.providers import OnNode, SpotCheck, Variables
 
 METADATA_SERVICE = "http://169.254.169.254"
+NFS_OPTIONS = "nfsvers=4.1,rsize=1048576,wsize=1048576,hard,timeo=600,retrans=2,noresvport"
+ECR_SERVER = r"\d{12}\.dkr\.ecr(-fips)?\.[a-z0-9-]+\.amazonaws\.com(\.cn)?"
+ECR_HEADERS = {
+    "content-type": "application/x-amz-json-1.1",
+    "x-amz-target": "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken",
+}
+
+
+class AccessKey(NamedTuple):
+    id: str
+    secret: str
+    token: str
 
 
 def spot_check() -> SpotCheck | None:
@@ -45,4 +60,128 @@ def _request(endpoint: str, method: str, path: str, headers: dict[str, str]) -> 
         connection.close()
 
 
-ON_NODE: OnNode = {"credential_prefixes": ("AWS_",), "spot_check": spot_check}
+def local_variables(variables: Variables, home: str) -> dict[str, str]:
+    """Points at the user's own AWS files. A node on the control machine never asks a metadata service."""
+    files = {"AWS_CONFIG_FILE": f"{home}/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": f"{home}/.aws/credentials"}
+    return {**files, **variables, "AWS_EC2_METADATA_DISABLED": "true"}
+
+
+def s3_variables(variables: Variables) -> dict[str, str]:
+    """Returns the variables, with the settings of the AWS SDKs translated for rclone."""
+    given = dict(variables)
+    endpoint = given.get("AWS_ENDPOINT_URL_S3") or given.get("AWS_ENDPOINT_URL")
+    translated = {
+        "RCLONE_S3_ENV_AUTH": "true",
+        "RCLONE_S3_PROVIDER": "Other" if endpoint else "AWS",
+        "RCLONE_S3_ENDPOINT": endpoint,
+        "RCLONE_S3_REGION": given.get("AWS_REGION") or given.get("AWS_DEFAULT_REGION"),
+        # Otherwise it tries to create the bucket.
+        "RCLONE_S3_NO_CHECK_BUCKET": "true",
+        # Debian's rclone fails when it meets this variable of the AWS SDK.
+        "RCLONE_CA_CERT": given.pop("AWS_CA_BUNDLE", None),
+    }
+    return {**{name: value for name, value in translated.items() if value}, **given}
+
+
+def efs_mount_command(address: str, region: str | None, mount_point: str) -> list[str]:
+    """Returns the command that mounts `efs://ID/FOLDER` with the options that AWS recommends."""
+    name, _, folder = address.removeprefix("efs://").partition("/")
+    domain = "amazonaws.com.cn" if (region or "").startswith("cn-") else "amazonaws.com"
+    return ["mount", "-t", "nfs4", "-o", NFS_OPTIONS, f"{name}.efs.{region}.{domain}:/{folder}", mount_point]
+
+
+def ecr_login(server: str, variables: Variables) -> bytes:
+    """Returns `user:password`, which lasts twelve hours. Raises OSError if the node has no rights or no route."""
+    import base64
+    import urllib.error
+    import urllib.request
+
+    region, domain = server.split(".", 4)[3:]
+    endpoint = variables.get("AWS_ENDPOINT_URL_ECR") or variables.get("AWS_ENDPOINT_URL")
+    url = (endpoint or f"https://api.ecr.{region}.{domain}").rstrip("/") + "/"
+    signed = sign_for_ecr(url, ECR_HEADERS, b"{}", region, _access_key(variables), time.gmtime())
+    try:
+        with urllib.request.urlopen(urllib.request.Request(url, b"{}", signed), timeout=30) as reply:
+            return base64.b64decode(json.load(reply)["authorizationData"][0]["authorizationToken"])
+    except urllib.error.HTTPError as error:
+        raise OSError(
+            f"ECR refused a login: {error.read(300).decode(errors='replace')}. "
+            "The node's role needs ecr:GetAuthorizationToken."
+        ) from None
+    except OSError as error:
+        raise OSError(f"cannot reach ECR at {url}: {error}") from None
+
+
+def sign_for_ecr(
+    url: str, headers: Mapping[str, str], body: bytes, region: str, key: AccessKey, now: time.struct_time
+) -> dict[str, str]:
+    """Returns the headers of a POST to `url`, with AWS's signature version 4."""
+    import hashlib
+    import hmac
+    from urllib.parse import urlsplit
+
+    address, stamp = urlsplit(url), time.strftime("%Y%m%dT%H%M%SZ", now)
+    session = {"x-amz-security-token": key.token} if key.token else {}
+    signed = dict(sorted({**headers, **session, "host": address.netloc, "x-amz-date": stamp}.items()))
+    names = ";".join(signed)
+    listed = [f"{name}:{value}" for name, value in signed.items()]
+    request = "\n".join(["POST", address.path, "", *listed, "", names, hashlib.sha256(body).hexdigest()])
+    scope = f"{stamp[:8]}/{region}/ecr/aws4_request"
+    message = "\n".join(["AWS4-HMAC-SHA256", stamp, scope, hashlib.sha256(request.encode()).hexdigest()])
+    signature = f"AWS4{key.secret}".encode()
+    for part in [*scope.split("/"), message]:
+        signature = hmac.digest(signature, part.encode(), "sha256")
+    fields = f"Credential={key.id}/{scope}, SignedHeaders={names}, Signature={signature.hex()}"
+    return {**signed, "authorization": f"AWS4-HMAC-SHA256 {fields}"}
+
+
+def _access_key(variables: Variables) -> AccessKey:
+    key = AccessKey(
+        *(variables.get(f"AWS_{name}", "") for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN"))
+    )
+    if key.id and key.secret:
+        return key
+    advice = "Set aws.instance_profile, or list AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY under `secrets`."
+    if variables.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":
+        raise OSError(f"this node has no AWS credentials for ECR. {advice}")
+    try:
+        return _role_key(variables.get("AWS_EC2_METADATA_SERVICE_ENDPOINT", METADATA_SERVICE).rstrip("/"))
+    except (OSError, ValueError, LookupError) as error:
+        raise OSError(f"this node has no role with which to log in to ECR ({error}). {advice}") from None
+
+
+def _role_key(endpoint: str) -> AccessKey:
+    import urllib.request
+
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def ask(path: str, headers: dict[str, str], method: str = "GET") -> str:
+        request = urllib.request.Request(f"{endpoint}/latest/{path}", headers=headers, method=method)
+        with direct.open(request, timeout=5) as reply:
+            return str(reply.read().decode())
+
+    session = {"X-aws-ec2-metadata-token": ask("api/token", {"X-aws-ec2-metadata-token-ttl-seconds": "60"}, "PUT")}
+    roles = "meta-data/iam/security-credentials/"
+    found = json.loads(ask(roles + ask(roles, session).split()[0], session))
+    return AccessKey(found["AccessKeyId"], found["SecretAccessKey"], found.get("Token", ""))
+
+
+ON_NODE: OnNode = {
+    "credential_prefixes": ("AWS_",),
+    "spot_check": spot_check,
+    "buckets": {"s3": {"backend": "s3", "rclone_variables": s3_variables}},
+    "file_systems": {
+        "efs": {
+            "mount_command": efs_mount_command,
+            "program": "mount.nfs4",
+            "packages": ("nfs-common", "nfs-utils"),
+            "timeout": 120,  # A new mount target takes about 90 seconds to appear in DNS.
+            "advice": (
+                "The file system needs a mount target in this node's zone, whose security group admits the node on "
+                "TCP port 2049."
+            ),
+        }
+    },
+    "registries": [{"pattern": ECR_SERVER, "username": "AWS", "login": ecr_login}],
+    "local_variables": local_variables,
+}

@@ -96,7 +96,7 @@ class FilesReadRequest(TargetRequest):
 class CopyRecord(TypedDict):
     """The files of a bucket's copy, as it was made."""
 
-    files: Mapping[str, Optional[CopyStamp]]
+    files: Mapping[str, CopyStamp]
     since: Optional[int]  # set if `files` may not be all: when the copy was made, in nanoseconds
 
 
@@ -105,7 +105,7 @@ class CopyAlignRequest(TargetRequest, CopyRecord):
 
 
 class _CopiedFiles(TargetRequest):
-    files: Mapping[str, Optional[CopyStamp]]
+    files: Mapping[str, CopyStamp]
 
 
 class CopySettleRequest(_CopiedFiles, total=False):

@@ -102,3 +102,17 @@ OUTPUTS_READ = Verb("outputs_read", OutputsReadRequest, OutputsReadResult)
 OUTPUTS_FETCHED = Verb("outputs_fetched", OutputsFetchedRequest, Empty)
 OUTPUTS_UPLOAD = Verb("outputs_upload", OutputsUploadRequest, OutputsUploadResult)
 OUTPUTS_FLUSH = Verb("outputs_flush", OutputsFlushRequest, Empty)
+
+
+class SourcesRequest(TypedDict):
+    sources: Sequence[str]
+
+
+class UnsavedResult(TypedDict):
+    unsaved: list[str]  # a phrase for each thing of which the node has the only copy
+
+
+# The tasks that the head gives to every node when it saves by itself. They travel on the heartbeat.
+COUNT_TASK = Verb("count", SourcesRequest, dict[str, int])
+UPLOAD_TASK = Verb("upload", OutputsUploadRequest, OutputsUploadResult)
+UNSAVED_TASK = Verb("unsaved", SourcesRequest, UnsavedResult)

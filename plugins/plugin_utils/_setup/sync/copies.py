@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from ....module_utils._base.context import Context
 from ....module_utils._base.table import format_names
+from ....module_utils._skylet.protocol.files import COPY_ALIGN, COPY_RECORD, COPY_SETTLE, CopyAlignRequest
 from ..client import NodeClient
-from .send import CALL_PATIENCE, NodeSource, send
+from .send import CALL_TIMEOUT, NodeSource, send
 
 
 def align(head: NodeClient, node: NodeClient, target: str, context: Context) -> None:
-    record = head.call("copy_record", {"target": target}, CALL_PATIENCE)
-    wanted = node.call("copy_align", {"target": target, **record}, CALL_PATIENCE)["wanted"]
-    files: Mapping[str, object] = {name: record["files"][name] for name in wanted}
+    """Gives `node` the head's version of each file that differs. Raises NodeError if the head has lost one."""
+    record = head.call(COPY_RECORD, {"target": target}, CALL_TIMEOUT)
+    request = CopyAlignRequest(target=target, files=record["files"], since=record["since"])
+    wanted = node.call(COPY_ALIGN, request, CALL_TIMEOUT)["wanted"]
+    files = {name: record["files"][name] for name in wanted}
     if files:
         context.progress(f"{node.name}: {target}: the bucket has changed, so {format_names(wanted)} come from the head")
-        head.call("copy_settle", {"target": target, "files": files, "check": True}, CALL_PATIENCE)
+        head.call(COPY_SETTLE, {"target": target, "files": files, "check": True}, CALL_TIMEOUT)
         folders = {str(folder) for name in files for folder in list(PurePosixPath(name).parents)[:-1]}
         source = NodeSource(head, target, paths=sorted({"", *folders, *files}))
         source.results = ["."]  # This is only a part of the copy, so nothing else is to be deleted.
         send(node, target, source, context)
-    node.call("copy_settle", {"target": target, "files": files}, CALL_PATIENCE)
+    node.call(COPY_SETTLE, {"target": target, "files": files}, CALL_TIMEOUT)

@@ -12,11 +12,14 @@ from ....module_utils._base.errors import MusterError
 from ....module_utils._base.waiting import waiting_for
 from ..once import exclusively, key_of
 
-PATIENCE = 1800
+GIT_TIMEOUT = 1800
 
 
 def check_out(url: str, ref: str | None, context: Context) -> Path:
-    """`ref` is a branch, a tag or a commit; None is the default branch."""
+    """Returns a folder with `ref` checked out: a branch, a tag, a commit, or None for the default branch.
+
+    Raises MusterError if git cannot fetch it.
+    """
     folder = context.state_dir / "checkouts" / key_of([url, ref])
     shown = _without_credentials(url)
     with waiting_for(f"git to fetch {shown}", context), exclusively(folder.with_suffix(".lock")):
@@ -33,10 +36,11 @@ def check_out(url: str, ref: str | None, context: Context) -> Path:
 
 
 def run_git(folder: Path | str, arguments: Sequence[str], context: Context) -> Completed:
+    """Runs git in a folder, with no prompt and with its messages in English."""
     # Under a git hook, these would point at another repository.
     unset = ["-u", "GIT_DIR", "-u", "GIT_WORK_TREE", "-u", "GIT_INDEX_FILE"]
     argv = ["env", *unset, "GIT_TERMINAL_PROMPT=0", "LANGUAGE=en", "git", "-C", str(folder), *arguments]
-    return context.run(argv, timeout=PATIENCE)
+    return context.run(argv, timeout=GIT_TIMEOUT)
 
 
 class _Git:

@@ -18,6 +18,7 @@ _SETTLE_NS = 2 * 10**9
 
 
 def hash_file(path: str) -> str:
+    """Returns the SHA-256 of a file."""
     digest = hashlib.sha256()
     with open(path, "rb") as file:
         while block := file.read(1 << 20):
@@ -26,6 +27,8 @@ def hash_file(path: str) -> str:
 
 
 class HashCache:
+    """The hashes of one source's files, by device, inode, size and times."""
+
     def __init__(self, state_dir: Path, source: str) -> None:
         self._file = state_dir / "hashes" / f"{key_of(source)}.json"
         self._known = _load(self._file)
@@ -33,6 +36,7 @@ class HashCache:
         self._settled_before = time.time_ns() - _SETTLE_NS
 
     def hash_of(self, path: str, status: os.stat_result) -> str:
+        """Returns a file's SHA-256, which is computed only if its status has changed."""
         key = f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
         content = self._known.get(key) or hash_file(path)
         if status.st_ctime_ns < self._settled_before:
@@ -40,13 +44,14 @@ class HashCache:
         return content
 
     def save(self) -> None:
+        """Stores the hashes that were asked for, and drops the others."""
         if self._seen != self._known:
             with suppress(OSError):  # only time is lost without it
                 write_atomically(self._file, json.dumps({"format": FORMAT, "hashes": self._seen}))
 
 
 def _load(file: Path) -> dict[str, str]:
-    """Only time is lost without this cache, so one that cannot be used counts as empty."""
+    """A cache that cannot be used counts as empty."""
     try:
         stored = json.loads(file.read_bytes())
         return dict(stored["hashes"]) if stored["format"] == FORMAT else {}

@@ -28,11 +28,13 @@ _NAMED_CLASSES = {
 
 @dataclass(frozen=True)
 class Rule:
+    """One line of an ignore file, as a regular expression."""
+
     expression: str
-    whole_path: bool
-    keeps: bool
+    whole_path: bool  # it matches a path from the top, and not a name at any depth
+    keeps: bool  # the line starts with `!`
     folders_only: bool
-    origin: str
+    origin: str  # the file or key that it came from, for messages
     # Matches the folders on the way to what a whole path names.
     way: str = "(?!)"
 
@@ -55,7 +57,7 @@ class Rules:
         return Rules((rule for rule in self._rules if rule is not unwanted), self._ignore_case)
 
     def match(self, path: str, is_folder: bool) -> Rule | None:
-        """The rule that decides on this path, if any does."""
+        """Returns the rule that decides on this path, if any does."""
         name = path.rpartition("/")[2]
         if not self._any_name.fullmatch(name) and not self._any_path.fullmatch(path):
             return None
@@ -74,6 +76,7 @@ class Rules:
 
 
 def read_rules(file: str, origin: str, folder: str = "") -> list[Rule]:
+    """Returns the rules of an ignore file, or none if it does not exist."""
     if not os.path.isfile(file):
         return []
     text = Path(file).read_text(encoding="utf-8-sig", errors="surrogateescape")
@@ -81,7 +84,7 @@ def read_rules(file: str, origin: str, folder: str = "") -> list[Rule]:
 
 
 def parse_rules(lines: Iterable[str], origin: str, folder: str = "") -> list[Rule]:
-    """`folder` is where the ignore file lies: empty, or ending in a slash."""
+    """Returns the rules in these lines. `folder` is where their file lies: empty, or ending in a slash."""
     return [rule for line in lines if (rule := _parse_line(line, origin, folder))]
 
 
@@ -131,4 +134,4 @@ def _translate_token(token: str) -> str:
     negated = token[1] in "!^"
     parts = _CLASS_PART.findall(token[1 + negated : -1])
     body = "".join(_NAMED_CLASSES.get(part) or ("-" if part == "-" else re.escape(part[-1])) for part in parts)
-    return f"(?!/)[{'^' * negated}{body}]" if body else "(?!)"
+    return f"(?!/)[{'^' if negated else ''}{body}]" if body else "(?!)"

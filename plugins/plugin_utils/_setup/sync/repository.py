@@ -27,7 +27,7 @@ class GitRules:
         return self.rules.match(self._translated(path), is_folder)
 
     def with_file(self, file: str, prefix: str) -> GitRules:
-        """With the .gitignore of the tree's folder `prefix`."""
+        """Returns these rules and those of the .gitignore in the tree's folder `prefix`."""
         return replace(self, rules=self.rules.extended(read_rules(file, prefix + GITIGNORE, self._translated(prefix))))
 
     def _translated(self, path: str) -> str:
@@ -35,7 +35,10 @@ class GitRules:
 
 
 def rules_in(folder: str, in_tree: str, context: Context) -> GitRules | None:
-    """All but the folder's own .gitignore. None outside a repository, which takes no git to find out."""
+    """Returns the rules that hold in a folder, but for its own .gitignore; None outside a repository.
+
+    Raises MusterError if the folder is in a repository and git is missing or fails.
+    """
     here = Path(folder)
     nearest = next((parent for parent in (here, *here.parents) if os.path.lexists(parent / ".git")), None)
     if nearest is None:

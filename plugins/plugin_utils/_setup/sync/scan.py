@@ -1,8 +1,4 @@
-"""Turns a local file or folder into a manifest: what a node should hold, path by path.
-
-A path's signature is `d` for a folder, `l:TARGET` for a link and `f:MODE:SIZE:SHA256` for a file.
-The empty path is the source itself.
-"""
+"""Turns a local file or folder into a manifest, whose form _skylet/protocol/files.py describes."""
 
 from __future__ import annotations
 
@@ -26,6 +22,8 @@ OWN_PREFIX = ".muster-"
 
 @dataclass(frozen=True)
 class Selection:
+    """A local file or folder, and the rules for what of it is sent."""
+
     source: str
     # The names of ignore files that add to git's rules. Later ones win.
     ignore_files: Sequence[str] = ()
@@ -43,6 +41,8 @@ class Selection:
 
 @dataclass
 class Scan:
+    """What a scan found. `left_out` has paths by the reason for leaving them out."""
+
     manifest: dict[str, str] = field(default_factory=dict)
     left_out: dict[str, list[str]] = field(default_factory=dict)
     outside_links: list[str] = field(default_factory=list)
@@ -67,6 +67,7 @@ class _Scope:
 
 
 def scan(selection: Selection, context: Context) -> Scan:
+    """Walks and hashes a selection. Raises MusterError if something in it cannot be read."""
     try:
         return _Scanner(selection, context).run()
     except OSError as error:

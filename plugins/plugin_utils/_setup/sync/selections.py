@@ -1,4 +1,4 @@
-"""Which of the controller's files a spec sends, and where to."""
+"""Which of the control machine's files a spec sends, and where to."""
 
 from __future__ import annotations
 
@@ -20,12 +20,15 @@ from .scan import Selection
 WORKDIR = "~/workdir"
 SKY_WORKDIR = "~/sky_workdir"
 OWN_IGNORE_FILE = ".musterignore"
-# A managed job's files on its controller. The rules were applied when it was submitted, where the repository is.
+# A managed job's files on the job controller. The rules were applied at submission, where the repository is.
 _BUNDLED = re.compile(r"/node/managed/jobs/\d+/files/")
 
 
 def local_sources(spec: ClusterSpec, scratch: Path, base_dir: Path, context: Context) -> dict[str, LocalSource]:
-    """By target. A folder comes before the targets inside it."""
+    """Scans the workdir and the local mounts, and returns them by target. Raises MusterError.
+
+    A folder comes before the targets inside it.
+    """
     _refuse_round_trips(spec)
     mounts = mounts_of(spec)
     chosen = {mount.target: (mount_selection(spec, mount), mount.source) for mount in mounts if mount.is_local}
@@ -42,7 +45,7 @@ def local_sources(spec: ClusterSpec, scratch: Path, base_dir: Path, context: Con
 
 
 def mounts_of(spec: ClusterSpec) -> list[FileMount]:
-    """With SkyPilot's name for the workdir replaced by ours."""
+    """Returns the mounts, with SkyPilot's name for the workdir replaced. Raises MusterError if one is the workdir."""
     mounts = [replace(mount, target=_without_sky_workdir(spec, mount.target)) for mount in spec.file_mounts]
     if spec.workdir and any(mount.target == WORKDIR for mount in mounts):
         raise MusterError(f"`workdir` and `file_mounts` both have the target {WORKDIR}. Keep one of them.")
@@ -50,11 +53,13 @@ def mounts_of(spec: ClusterSpec) -> list[FileMount]:
 
 
 def checked_out(git: GitWorkdir, base_dir: Path, context: Context) -> str:
+    """Checks a git workdir out, and returns its folder. Raises MusterError."""
     beside = os.path.join(base_dir, git.url)
     return str(check_out(beside if os.path.isdir(beside) else git.url, git.ref, context))
 
 
 def workdir_selection(spec: ClusterSpec, folder: str) -> Selection:
+    """Returns what to send of the workdir, which is in `folder`."""
     if _BUNDLED.search(folder):
         return Selection(folder)
     selection = Selection(folder, (OWN_IGNORE_FILE,), "never", spec.exclude, spec.follow_links)
@@ -70,6 +75,7 @@ def workdir_selection(spec: ClusterSpec, folder: str) -> Selection:
 
 
 def mount_selection(spec: ClusterSpec, mount: FileMount) -> Selection:
+    """Returns what to send of a local mount."""
     if _BUNDLED.search(mount.source):
         return Selection(mount.source)
     return Selection(
@@ -78,11 +84,12 @@ def mount_selection(spec: ClusterSpec, mount: FileMount) -> Selection:
 
 
 def local_targets(spec: ClusterSpec) -> list[str]:
+    """Returns the folders of the control machine that outputs are fetched to."""
     return [output.target for output in spec.outputs if output.is_local]
 
 
 def check_sendable(spec: ClusterSpec, context: Context) -> None:
-    """What can be refused without a scan, and so before any node is billed."""
+    """Raises MusterError for what can be refused without a scan, and so before any node is billed."""
     _refuse_round_trips(spec)
     tops = [mount.source for mount in spec.file_mounts if mount.is_local and os.path.lexists(f"{mount.source}/.git")]
     for folder in [*tops, spec.workdir] if isinstance(spec.workdir, str) else tops:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 from ..base.layout import Layout, read_json, write_file
 from ..base.processes import MARK
 from ..host import system
 from ..host.runtime import Runtime
+from ..protocol.packages import ScriptSettings
 from ..steps import system_packages
 from ..steps.step import HintedStep
 
@@ -18,12 +18,12 @@ USES_APT = re.compile(r"\b(apt|apt-get|dpkg|add-apt-repository)\b")
 
 
 def last_run(layout: Layout) -> Path:
-    """Its content changes whenever setup runs."""
+    """Returns a file whose content changes whenever setup runs."""
     return layout.root / "scripts" / "last-run"
 
 
-class ScriptStep(HintedStep[dict[str, Any]]):
-    """`scripts` is a list of bash scripts, each run in a shell of its own."""
+class ScriptStep(HintedStep[ScriptSettings]):
+    """Runs bash scripts on the host, each in a shell of its own."""
 
     def is_current(self) -> bool:
         return not self.settings["scripts"] or super().is_current()
@@ -40,6 +40,7 @@ class ScriptStep(HintedStep[dict[str, Any]]):
             self.run_script(f"{self.name}-{number}.sh", text)
 
     def prepare(self) -> None:
+        """Waits for the first boot and for apt's locks, which a script would otherwise fail on."""
         system_packages.wait_for_boot(self)
         system.make_apt_patient(self.layout)
         # apt's time-out does not cover the lock that `apt-get update` takes.
@@ -53,10 +54,11 @@ class ScriptStep(HintedStep[dict[str, Any]]):
         self.run(["bash", *self.shell_options(), str(path)], self.name, env, self.layout.home)
 
     def shell_options(self) -> list[str]:
-        """SkyPilot goes on after a failed command, and its task files rely on that."""
+        """Returns bash's options. SkyPilot goes on after a failed command, and its task files rely on that."""
         return [] if read_json(self.layout.config, {}).get("compat") == "skypilot" else ["-e"]
 
     def variables(self) -> dict[str, str]:
+        """Returns the variables that only setup scripts get."""
         config = read_json(self.layout.config, {})
         ours = {
             MARK: self.layout.tree("setup"),
@@ -68,6 +70,8 @@ class ScriptStep(HintedStep[dict[str, Any]]):
 
 
 class SetupStep(ScriptStep):
+    """Runs the scripts where jobs run: in the container if there is one, and with the cluster's Python."""
+
     def inputs(self) -> object:
         """A new container or a new environment has lost what setup installed."""
         runtime = Runtime(self.layout)

@@ -14,7 +14,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from ..base.errors import SkyletError
 from ..base.layout import CODE, Layout, read_json, write_file, write_json
@@ -30,7 +30,39 @@ LAUNCHER = """
 VARIABLES_KEPT_FOR = 600
 
 
+class ContainerOptions(TypedDict):
+    """The settings that a container was made with. It is made anew when one of them changes."""
+
+    image: str
+    run_options: Sequence[str]
+    object_store_gb: float | None
+
+
+class ImageUser(TypedDict):
+    """Whom commands run as in a container."""
+
+    uid: int
+    gid: int
+    home: str
+    shell: str
+    env: dict[str, str]
+
+
+class _ContainerRecord(ImageUser):
+    id: str
+    docker: list[str]  # the command that reaches the engine
+    settings: ContainerOptions
+    follows_mounts: bool  # whether what the host mounts later in the staging folder appears inside
+
+
+class ContainerRecord(_ContainerRecord, total=False):
+    """The content of container.json."""
+
+    digest: str | None  # that its image was pulled by
+
+
 def staged_path(layout: Layout, target: str) -> Path:
+    """Returns where the host keeps the files of a path in the container."""
     if target == "~" or target.startswith("~/"):
         return staging(layout) / "home" / target[2:]
     return staging(layout) / "root" / target.lstrip("/")
@@ -49,7 +81,10 @@ def _previous_path(layout: Layout) -> Path:
 
 
 def remove_previous(layout: Layout) -> None:
-    """Never the node's own container, which the record names if a change was cut short."""
+    """Removes the container that the last change set aside. Raises SkyletError.
+
+    It spares the node's own container, which the record names if that change was cut short.
+    """
     record = read_json(_previous_path(layout))
     if record and record["id"] != read_json(layout.container, {}).get("id"):
         _remove(record["docker"], record["id"])
@@ -63,19 +98,18 @@ def _remove(docker: Sequence[str], identifier: str) -> None:
 
 
 class Container:
-    def __init__(self, layout: Layout, record: dict[str, Any]) -> None:
+    """The node's container. Methods that change it raise SkyletError when Docker fails."""
+
+    def __init__(self, layout: Layout, record: ContainerRecord) -> None:
         self.layout = layout
         self.record = record
-        self.id: str = record["id"]
-        self.docker: list[str] = record["docker"]
-        self.uid: int = record["uid"]
-        self.gid: int = record["gid"]
-        self.home: str = record["home"]
-        self.shell: str = record["shell"]
-        self.env: dict[str, str] = record["env"]
+        self.id, self.docker = record["id"], record["docker"]
+        self.uid, self.gid = record["uid"], record["gid"]
+        self.home, self.shell, self.env = record["home"], record["shell"], record["env"]
 
     @classmethod
     def load(cls, layout: Layout) -> Container | None:
+        """Returns the node's container, or None if it has none."""
         record = read_json(layout.container)
         return cls(layout, record) if record else None
 
@@ -85,7 +119,10 @@ class Container:
     def exec(
         self, argv: Sequence[str], variables: Mapping[str, str], folder: str, terminal: bool
     ) -> tuple[list[str], dict[str, str]]:
-        """The client's argv and environment. Variables go by file: as options they would show in `ps`."""
+        """Returns the argv and the environment of the `docker exec` that runs `argv` in `folder`.
+
+        The variables go by file, since as options they would show in `ps`.
+        """
         self.share_code()
         if self.layout.token.exists():
             self.share(self.layout.token)
@@ -94,10 +131,14 @@ class Container:
         return [*self.docker, "exec", "-it" if terminal else "-i", self.id, *launcher, *argv], {**os.environ, **marked}
 
     def as_root(self, argv: Sequence[str], what: str) -> bytes:
+        """Runs a command as the container's root, and returns its output."""
         return system.output_of([*self.docker, "exec", "-u", "0", self.id, *argv], what, timeout=600)
 
     def share(self, path: Path) -> None:
-        """Safe on the host, where only the login user gets past ~/.muster."""
+        """Lets the image's user read and write a path in the node's folder.
+
+        That is safe on the host, where only the login user gets past ~/.muster.
+        """
         if self.uid in (0, os.geteuid()):
             return
         _widen(path, 0o777 if path.is_dir() else 0o666)
@@ -106,6 +147,7 @@ class Container:
                 _widen(parent, 0o011)
 
     def host_path(self, path: Path) -> Path | None:
+        """Returns where the host has a path of the container, or None if only the container has it."""
         if path.is_relative_to(self.layout.root) or path.is_relative_to(staging(self.layout)):
             return path
         if path.is_relative_to(Path(self.home, "workdir")):
@@ -113,11 +155,12 @@ class Container:
         return None
 
     def state(self) -> str | None:
-        """Such as `running` or `exited`; None when it is gone, or the engine is down."""
+        """Returns Docker's word, such as `running` or `exited`; None when it is gone, or the engine is down."""
         done = system.attempt([*self.docker, "inspect", "--format", "{{.State.Status}}", self.id])
         return None if done.returncode else done.stdout.decode().strip()
 
     def start(self) -> None:
+        """Starts it, and the engine first if need be."""
         state = self.state()
         if state == "running":
             return
@@ -135,13 +178,16 @@ class Container:
             system.output_of([*self.docker, "stop", self.id], "stop the container")
 
     def remove(self) -> None:
-        self._let_go()
+        """Removes it, and gives what it wrote on the host to the login user."""
+        with suppress(SkyletError):
+            self._give_files_back()
         _remove(self.docker, self.id)
         self._forget()
 
     def set_aside(self) -> None:
-        """Keeps it, stopped, in the place of the one before: it may have files that nobody declared."""
-        self._let_go()
+        """Keeps it, stopped, in place of the previous one, since it may have files that nobody declared."""
+        with suppress(SkyletError):
+            self._give_files_back()
         self.stop()
         remove_previous(self.layout)
         write_json(_previous_path(self.layout), {"docker": self.docker, "id": self.id})
@@ -152,10 +198,6 @@ class Container:
         if self.state():
             system.output_of([*self.docker, "container", "inspect", name], "set the old container aside")
         self._forget()
-
-    def _let_go(self) -> None:
-        with suppress(SkyletError):
-            self._give_files_back()
 
     def _forget(self) -> None:
         self.layout.container.unlink(missing_ok=True)
@@ -173,7 +215,7 @@ class Container:
             self.as_root(argv, "take the container's files back")
 
     def share_code(self) -> None:
-        """The code was unpacked under the login user's umask."""
+        """Lets the image's user read skylet's code, which was unpacked under the login user's umask."""
         if self.uid not in (0, os.geteuid()) and not (CODE / "skylet").stat().st_mode & 0o004:
             for path in [*CODE.rglob("*"), CODE, CODE.parent]:
                 _widen(path, 0o055 if path.is_dir() else 0o044)

@@ -1,4 +1,4 @@
-"""The Docker engine on the host: finding, installing and starting it."""
+"""The Docker engine on the host: starting it, and letting the host's mounts through to a container."""
 
 from __future__ import annotations
 
@@ -9,28 +9,32 @@ from ..base.errors import SkyletError
 from ..base.layout import Layout
 from . import system
 
-START_PATIENCE = 120
+START_TIMEOUT = 120
 START_SERVICE = "systemctl start docker 2>/dev/null || service docker start"
 
 
-def start(docker: list[str], say: Callable[[str], None], may_ask: bool = True) -> None:
-    """The request may fail only because the engine is starting already, so its answer is what counts."""
+def start(docker: list[str], say: Callable[[str], None], may_start: bool = True) -> None:
+    """Waits until the engine answers, and with `may_start` starts its service. Raises SkyletError if it does not.
+
+    Starting may fail only because the engine is starting already, so its answer is what counts.
+    """
     if system.attempt(ping(docker)).returncode == 0:
         return
-    asked = system.attempt(system.as_root(["sh", "-c", START_SERVICE], "start Docker")) if may_ask else None
+    asked = system.attempt(system.as_root(["sh", "-c", START_SERVICE], "start Docker")) if may_start else None
     try:
-        system.wait_until(lambda: not system.attempt(ping(docker)).returncode, "the Docker engine", say, START_PATIENCE)
+        system.wait_until(lambda: not system.attempt(ping(docker)).returncode, "the Docker engine", say, START_TIMEOUT)
     except SkyletError:
         cause = system.complaint(asked if asked and asked.returncode else system.attempt(ping(docker)))
-        raise SkyletError(f"the Docker engine did not start in {START_PATIENCE} s: {cause}") from None
+        raise SkyletError(f"the Docker engine did not start in {START_TIMEOUT} s: {cause}") from None
 
 
 def ping(docker: list[str]) -> list[str]:
+    """Returns a command that succeeds when the engine answers."""
     return [*docker, "version", "--format", "{{.Server.Version}}"]
 
 
 def let_mounts_through(layout: Layout) -> bool:
-    """Whether a bucket that is mounted later in the staging folder will appear in a running container."""
+    """Makes later mounts in the staging folder appear in a running container, and says whether they will."""
     folder = str(staging(layout).resolve())
     if _is_shared(folder) or system.is_local(layout) or not system.can_be_root():
         return _is_shared(folder)
@@ -40,6 +44,7 @@ def let_mounts_through(layout: Layout) -> bool:
 
 
 def stop_letting_mounts_through(layout: Layout) -> None:
+    """Undoes `let_mounts_through`."""
     folder = str(staging(layout).resolve())
     mount = _mount_holding(folder)
     # Ours is the folder bound onto itself. A disk that the user mounted there has another root.
@@ -59,5 +64,5 @@ def _mount_holding(folder: str) -> list[str]:
 
 
 def staging(layout: Layout) -> Path:
-    """Beside the node's folder and not in it, since what jobs wrote there outlives `down`."""
+    """Returns the folder of a container's mounts. It is beside the node's folder, so that it outlives `down`."""
     return layout.root.with_name("files")

@@ -9,13 +9,41 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 from ..base.layout import Layout, read_json
+from ..protocol.core import StrEnum
 from .container import Container
 
 # They would point the cluster's tools at the environment from which a local cluster was launched.
 NOT_INHERITED = ("VIRTUAL_ENV", "PYTHONHOME", "CONDA_PREFIX", "CONDA_DEFAULT_ENV", "CONDA_SHLVL", "__PYVENV_LAUNCHER__")
+
+
+class EnvironmentKind(StrEnum):
+    OWN = "own"  # a new virtual environment
+    LAYERED = "layered"  # a virtual environment that also sees the packages of an interpreter that we do not change
+    DIRECT = "direct"  # the interpreter itself
+
+
+class Environment(TypedDict, total=False):
+    """The content of environment.json: the node's Python environment. It is empty until one is made."""
+
+    id: str
+    kind: EnvironmentKind
+    asked: str | None  # the spec's `python`
+    container: str | None  # the ID of the one that it was made in
+    interpreter: str
+    installer: Literal["pip", "uv"]
+    under: str | None  # the folder of the interpreter that a layer lies on
+    after_setup: bool  # setup made the interpreter
+    # Set once the packages are installed.
+    path_first: list[str]
+    path_last: list[str]
+    variables: dict[str, str]
+    files: list[str]  # it is intact while they exist
+    # Set once setup has run.
+    versions: dict[str, str]
+    ray_record: str | None  # a file that goes when that version of Ray does
 
 
 class Command(NamedTuple):
@@ -35,9 +63,9 @@ class Runtime:
         self.in_container = self.container is not None
         self.home = Path(self.container.home) if self.container else layout.home
         self.workdir = self.home / "workdir"
-        recorded: dict[str, Any] = read_json(layout.environment, {})
+        recorded: Environment = read_json(layout.environment, {})
         # What the dependencies role built; it is of no use in another container.
-        self.environment = recorded if recorded.get("container") == self.container_id else {}
+        self.environment: Environment = recorded if recorded.get("container") == self.container_id else {}
         self.python: str = self.environment.get("interpreter", "python3")
 
     @property

@@ -13,7 +13,8 @@ from typing import Any, Generic
 from ..base import logfile
 from ..base.errors import SkyletError
 from ..base.layout import Layout, is_locked, read_json
-from ..protocol.steps import Settings
+from ..protocol.core import decode
+from ..protocol.steps import Settings, StepType
 
 
 class Step(Generic[Settings]):
@@ -76,16 +77,24 @@ def record_path(layout: Layout, name: str) -> Path:
     return layout.steps / "done" / f"{name}.json"
 
 
+def applied_settings(layout: Layout, step: StepType[Settings]) -> Settings | None:
+    """Returns the settings with which a step last succeeded, or None if it never has."""
+    record = last_applied(layout, step.name)
+    return decode(step.settings, record["settings"]) if record else None
+
+
 class HintedStep(Step[Settings]):
-    """`settings["hints"]` is left out of the fingerprint: a new default version, say, must not reinstall a node."""
+    """A step whose `settings["hints"]` guide its work, and are no reason to do it again.
+
+    They are left out of the fingerprint, so that a new default version, say, does not reinstall a node.
+    """
 
     @property
-    def hints(self) -> dict[str, Any]:
-        stated: Mapping[str, Any] = self.settings
-        return dict(stated.get("hints", {}))
-
-    def compared(self) -> dict[str, Any]:
-        return {key: value for key, value in self.settings.items() if key != "hints"}
+    def even_if_busy(self) -> bool:
+        """Whether the user allows this step to disturb running jobs."""
+        hints = self.settings.get("hints")
+        return isinstance(hints, Mapping) and bool(hints.get("even_if_busy"))
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(json.dumps([self.compared(), self.inputs()], sort_keys=True).encode()).hexdigest()
+        compared = {key: value for key, value in self.settings.items() if key != "hints"}
+        return hashlib.sha256(json.dumps([compared, self.inputs()], sort_keys=True).encode()).hexdigest()

@@ -9,15 +9,18 @@ from .step import Step
 
 
 def wait_for_boot(step: Step[Settings]) -> None:
+    """Waits until cloud-init has finished. Raises SkyletError if it never does."""
     if not system.is_local(step.layout):
         system.wait_until(lambda: not system.is_booting(), "cloud-init to finish", step.say)
 
 
 def wait_for_apt(step: Step[Settings]) -> None:
+    """Waits until no other program holds apt's locks. Raises SkyletError if one never lets go."""
     system.wait_until(lambda: not system.apt_is_locked(), "another program to release the dpkg lock", step.say)
 
 
 def install_package(step: Step[Settings], debian: str, fedora: str) -> None:
+    """Installs a package, given its names for apt and for dnf. Raises SkyletError, and always on a local node."""
     if system.is_local(step.layout):
         raise SkyletError(f"the local provider installs no system packages. Install {debian}, and launch again.")
     wait_for_boot(step)

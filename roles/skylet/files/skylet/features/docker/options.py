@@ -19,18 +19,22 @@ def total_memory() -> int:
 
 
 def shared_memory(memory: int, object_store_gb: float | None) -> int:
-    """From the total and not from what is free, which may be little at the moment of creation."""
+    """Returns the size of /dev/shm. `memory` is the total, since little may be free at the moment of creation."""
     return int(max(memory * SHARE_OF_MEMORY, (object_store_gb or 0) * GIB * HEADROOM))
 
 
 def gpu_devices(dev: Path = Path("/dev")) -> list[str]:
+    """Returns NVIDIA's device files, or none if the host has no such GPU."""
     if not any(dev.glob("nvidia[0-9]*")):
         return []
     return sorted(str(path) for path in [*dev.glob("nvidia*"), *dev.glob("nvidia-caps/*")] if not path.is_dir())
 
 
 def gpu_options(devices: Sequence[str], run_options: Sequence[str]) -> list[str]:
-    """Named devices are known to systemd, so they survive its reload; those that --gpus alone adds do not."""
+    """Returns the options that give the container every GPU, unless the user has chosen some.
+
+    Named devices are known to systemd, so they survive its reload; those that --gpus alone adds do not.
+    """
     if not devices or has_option(run_options, "--gpus"):
         return []
     return ["--gpus=all", *(f"--device={device}" for device in devices)]
@@ -41,13 +45,15 @@ def has_option(run_options: Sequence[str], *names: str) -> bool:
 
 
 def bind(source: Path, target: Path | str, follow_mounts: bool = False) -> str:
-    """--mount fails when the source is missing, where --volume would make it, as root."""
-    fields = ["type=bind", f"source={source}", f"target={target}", *["bind-propagation=rslave"] * follow_mounts]
+    """Returns the option for a bind mount. --mount fails on a missing source, which --volume would make as root."""
+    fields = ["type=bind", f"source={source}", f"target={target}"]
+    if follow_mounts:
+        fields.append("bind-propagation=rslave")
     return "--mount=" + ",".join('"' + field.replace('"', '""') + '"' for field in fields)
 
 
 def create_arguments(name: str, image: str, ours: Sequence[str], run_options: Sequence[str]) -> list[str]:
-    """The user's options come after ours, so they win; but the name and the entrypoint are ours."""
+    """Returns the arguments of `docker create`. The user's options win, but for the name and the entrypoint."""
     network = [] if has_option(run_options, "--net", "--network") else ["--network=host"]
     fixed = [f"--name={name}", "--no-healthcheck", "--entrypoint=sh"]
     if any(option.startswith("--health-") for option in run_options):

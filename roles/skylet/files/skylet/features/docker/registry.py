@@ -6,31 +6,36 @@ import base64
 import json
 import re
 import shutil
-from typing import Any
 
-from ...base.call import Call
+from ...base.call import Call, handles
 from ...base.errors import SkyletError
 from ...base.layout import Layout, read_json, write_file, write_json
-from ...host import system
+from ...host import cloud_services, system
 from ...host.container import Container
+from ...protocol.core import Empty
+from ...protocol.docker import DOCKER_DIGEST, DOCKER_PASSWORD, DockerDigestRequest, DockerDigestResult, RegistryLogin
 from ...protocol.steps import Settings
 from ...steps.step import Step
 
-ECR_HOST = re.compile(r"\d{12}\.dkr\.ecr(?:-fips)?\.(?P<region>[a-z0-9-]+)\.(?P<domain>amazonaws\.com(?:\.cn)?)")
+# For a password that comes with no name, as a token may: such a registry takes any.
+ANY_USERNAME = "muster"
 
 
-def receive_password(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """It comes apart from the step's settings, which are stored."""
+@handles(DOCKER_PASSWORD)
+def receive_password(call: Call[Empty]) -> Empty:
+    """Keeps the password in the payload until the container step has run."""
     write_file(call.layout.root / "registry" / "password", call.payload)
     return {}
 
 
 def forget_password(layout: Layout) -> None:
+    """Deletes the password, and the client's settings that were made from it."""
     shutil.rmtree(layout.root / "registry", ignore_errors=True)
 
 
-def image_digest(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """By which another node can pull what this node's container was made from, if that is `image`."""
+@handles(DOCKER_DIGEST)
+def image_digest(call: Call[DockerDigestRequest]) -> DockerDigestResult:
+    """Returns the digest by which another node can pull the very image that this node's container has."""
     container, image = Container.load(call.layout), call.args["image"]
     if not container or container.record["settings"]["image"] != image:
         return {"digest": None}
@@ -48,18 +53,20 @@ def image_digest(call: Call[dict[str, Any]]) -> dict[str, Any]:
 
 
 def repository_of(image: str) -> str:
+    """Returns an image's name without its tag and digest."""
     return re.sub(r"(:[^/:@]*)?(@.*)?$", "", image, count=1)
 
 
 def registry_of(image: str) -> str | None:
-    """None for the engine's default registry."""
+    """Returns the server in an image's name, or None for the engine's default registry."""
     first, slash, _ = image.partition("/")
     return first if slash and ("." in first or ":" in first or first == "localhost") else None
 
 
-def pull(step: Step[Settings], docker: list[str], image: str, login: dict[str, Any] | None) -> None:
-    server = (login or {}).get("server") or registry_of(image)
-    credentials = _credentials(step.layout, server, login or {})
+def pull(step: Step[Settings], docker: list[str], image: str, login: RegistryLogin | None) -> None:
+    """Pulls an image, with `login` or the node's own rights in a cloud. Raises SkyletError."""
+    server = (login["server"] if login else None) or registry_of(image)
+    credentials = _credentials(step.layout, server or "", login)
     if credentials:
         folder = step.layout.root / "registry"
         entry = {"auth": base64.b64encode(credentials).decode()}
@@ -78,18 +85,23 @@ def _address(docker: list[str], server: str | None) -> str:
     return default if not server or f"//index.{server.removeprefix('index.')}/" in default else server
 
 
-def _credentials(layout: Layout, server: str | None, login: dict[str, Any]) -> bytes | None:
-    """As `user:password`."""
-    if name := login.get("password_env"):
-        sent = layout.root / "registry" / "password"
-        password = sent.read_bytes() if sent.exists() else read_json(layout.secrets, {}).get(name, "").encode()
-        if not password:
-            raise SkyletError(
-                f"the registry's password is missing. Set {name} on the controller, and launch again from the file."
-            )
-        return f"{login.get('username') or 'AWS'}:".encode() + password
-    if ecr := ECR_HOST.fullmatch(server or ""):
-        from .ecr import login_token
+def _credentials(layout: Layout, server: str, login: RegistryLogin | None) -> bytes | None:
+    """As `user:password`. The user's own login goes before one that a provider can get."""
+    known = cloud_services.registry(server)
+    if login and login["password_env"]:
+        username = login["username"] or (known["username"] if known else ANY_USERNAME)
+        return f"{username}:".encode() + _password(layout, login["password_env"])
+    try:
+        return known["login"](server, cloud_services.variables(layout)) if known else None
+    except OSError as error:
+        raise SkyletError(str(error)) from None
 
-        return login_token(layout, ecr["region"], ecr["domain"])
-    return None
+
+def _password(layout: Layout, name: str) -> bytes:
+    sent = layout.root / "registry" / "password"
+    password: bytes = sent.read_bytes() if sent.exists() else read_json(layout.secrets, {}).get(name, "").encode()
+    if not password:
+        raise SkyletError(
+            f"the registry's password is missing. Set {name} on the control machine, and launch again from the file."
+        )
+    return password

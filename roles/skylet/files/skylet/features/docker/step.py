@@ -6,13 +6,21 @@ import json
 import os
 import shutil
 from pathlib import Path
-from typing import Any
 
 from ...base.errors import SkyletError
 from ...host import docker_engine, system
-from ...host.container import Container, container_name, previous_name, staged_path
+from ...host.container import (
+    Container,
+    ContainerOptions,
+    ContainerRecord,
+    ImageUser,
+    container_name,
+    previous_name,
+    staged_path,
+)
 from ...host.docker_engine import staging
 from ...host.runtime import Runtime
+from ...protocol.docker import ContainerSettings
 from ...protocol.steps import Settings
 from ...steps import system_packages
 from ...steps.step import HintedStep, Step
@@ -26,11 +34,13 @@ from . import options, registry
 
 WHO_AM_I = r'printf "%s\n" "$(id -u)" "$(id -g)" "${HOME:-/}" "$(command -v bash || echo sh)"'
 # Folders on the way to ours may be closed to the image's user, as /root is.
-OPEN_THE_WAY = 'for folder; do chmod a+x "$folder" 2>/dev/null; done; true'
-APT_PATIENCE = f'test ! -d /etc/apt/apt.conf.d || echo \'DPkg::Lock::Timeout "{system.PATIENCE}";\' > "$0" || true'
+OPEN_FOLDERS = 'for folder; do chmod a+x "$folder" 2>/dev/null; done; true'
+SET_APT_TIMEOUT = f'test ! -d /etc/apt/apt.conf.d || echo \'DPkg::Lock::Timeout "{system.PATIENCE}";\' > "$0" || true'
 
 
-class ContainerStep(HintedStep[dict[str, Any]]):
+class ContainerStep(HintedStep[ContainerSettings]):
+    """Replaces the container only when its options have changed, and never at the cost of a job or an output."""
+
     def is_intact(self) -> bool:
         container = Container.load(self.layout)
         return container is None if not self.settings["image"] else bool(container and container.state() == "running")
@@ -50,7 +60,7 @@ class ContainerStep(HintedStep[dict[str, Any]]):
             self._discard(old)
             return
         docker = _prepare_engine(self)
-        if old and old.record["settings"] == self.compared() and old.state():
+        if old and old.record["settings"] == self._options() and old.state():
             old.start()
             return
         # The old container stays until its successor's image is here.
@@ -63,16 +73,24 @@ class ContainerStep(HintedStep[dict[str, Any]]):
             raise
         Runtime(self.layout).share_with_jobs()
 
+    def _options(self) -> ContainerOptions:
+        return {
+            "image": str(self.settings["image"]),
+            "run_options": self.settings["run_options"],
+            "object_store_gb": self.settings["object_store_gb"],
+        }
+
     def _image(self) -> str:
         """The hint `digest` is what the tag meant when the cluster's first node pulled it."""
-        image, digest = str(self.settings["image"]), self.hints.get("digest")
+        image, digest = str(self.settings["image"]), self.settings["hints"].get("digest")
         return f"{registry.repository_of(image)}@{digest}" if digest else image
 
     def _discard(self, old: Container | None) -> None:
         """Clear away where jobs have run so far: a container, or the host itself."""
         if old or self.layout.environment.exists():
             refuse_while_busy(self, "changing the container")
-        if not self.hints.get("even_if_unsaved") and (old.state() if old else self.layout.environment.exists()):
+        is_forced = self.settings["hints"].get("even_if_unsaved")
+        if not is_forced and (old.state() if old else self.layout.environment.exists()):
             self._refuse_if_unsaved()
         if old:
             self.say(f"Keeping the old container, stopped, as {previous_name(self.layout)} until the next change")
@@ -101,7 +119,7 @@ class ContainerStep(HintedStep[dict[str, Any]]):
         if is_here and "@sha256:" in image:
             return
         try:
-            registry.pull(self, docker, image, self.hints.get("login"))
+            registry.pull(self, docker, image, self.settings["hints"].get("login"))
         except SkyletError as error:
             if image != self.settings["image"]:
                 raise SkyletError(
@@ -124,7 +142,7 @@ class ContainerStep(HintedStep[dict[str, Any]]):
         container = self._run(docker, "/root", devices)
         if container.home != "/root":
             container = self._run(docker, container.home, devices)
-        self._settle(container)
+        self._open_to_image_user(container)
         if devices and not options.has_option(self.settings["run_options"], "--gpus"):
             system.output_of([*docker, "exec", container.id, "nvidia-smi", "-L"], "see the GPUs inside the container")
         return container
@@ -153,11 +171,17 @@ class ContainerStep(HintedStep[dict[str, Any]]):
         created = system.output_of([*docker, *arguments], "create the container; check docker.run_options")
         identifier = created.decode().split()[-1]
         system.output_of([*docker, "start", identifier], "start the container, whose image needs sh and sleep")
-        record = {"id": identifier, "docker": docker, "settings": self.compared(), "follows_mounts": follows}
-        record["digest"] = self.hints.get("digest")
-        return Container(self.layout, {**record, **self._describe(docker, identifier)})
+        record: ContainerRecord = {
+            **self._describe_user(docker, identifier),
+            "id": identifier,
+            "docker": docker,
+            "settings": self._options(),
+            "follows_mounts": follows,
+            "digest": self.settings["hints"].get("digest"),
+        }
+        return Container(self.layout, record)
 
-    def _describe(self, docker: list[str], identifier: str) -> dict[str, Any]:
+    def _describe_user(self, docker: list[str], identifier: str) -> ImageUser:
         done = system.attempt([*docker, "exec", identifier, "sh", "-c", WHO_AM_I])
         lines = done.stdout.decode().splitlines()
         if done.returncode or len(lines) != 4 or not lines[0].isdigit():
@@ -171,14 +195,14 @@ class ContainerStep(HintedStep[dict[str, Any]]):
         }
         return {"uid": int(lines[0]), "gid": int(lines[1]), "home": lines[2], "shell": lines[3], "env": env}
 
-    def _settle(self, container: Container) -> None:
+    def _open_to_image_user(self, container: Container) -> None:
         """Give the image's user its workdir, and a way into our folders."""
-        container.as_root(["sh", "-c", APT_PATIENCE, str(system.APT_SETTINGS)], "configure apt in the container")
+        container.as_root(["sh", "-c", SET_APT_TIMEOUT, str(system.APT_SETTINGS)], "configure apt in the container")
         if container.uid == os.geteuid():
             return
         ours = [staging(self.layout), staged_path(self.layout, "~"), staged_path(self.layout, "/"), self.layout.root]
         folders = [*map(str, self.layout.root.parents), *map(str, ours)]
-        container.as_root(["sh", "-c", OPEN_THE_WAY, "sh", *folders], "open our folders in the container")
+        container.as_root(["sh", "-c", OPEN_FOLDERS, "sh", *folders], "open our folders in the container")
         hand_over(container, staging(self.layout))
 
 

@@ -11,7 +11,7 @@ from ...base.layout import Layout, read_json, write_json
 
 
 def signature_of(path: str) -> str | None:
-    """In the form of the controller's manifests; None when nothing is there."""
+    """Returns the path's signature as a manifest would have it, or None when nothing is there."""
     try:
         status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -28,12 +28,12 @@ def signature_of(path: str) -> str | None:
 
 
 def content(signature: str | None) -> str | None:
-    """A signature without its mode."""
+    """Returns a signature without its mode."""
     return "f:" + signature.split(":", 2)[2] if signature and signature.startswith("f:") else signature
 
 
 def stamp_of(path: str) -> str:
-    """While this stays the same, a file need not be read to know that it is as we left it."""
+    """Returns a file's size, time and inode. While they stay the same, the file need not be read again."""
     try:
         status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -42,7 +42,10 @@ def stamp_of(path: str) -> str:
 
 
 class Ledger:
-    """`entries` maps a path to its signature and stamp. `digest` is None from the start of a sync to its end."""
+    """The stored record of one target.
+
+    `entries` maps each path to its signature and stamp. `digest` is None from the start of a sync to its end.
+    """
 
     def __init__(self, layout: Layout, root: Path) -> None:
         self.root = str(root)
@@ -56,12 +59,15 @@ class Ledger:
 
     @staticmethod
     def file_for(layout: Layout, root: Path) -> Path:
+        """Returns where a target's ledger is stored. Its other records have the same stem."""
         return layout.root / "files" / f"{hashlib.sha256(os.fsencode(root)).hexdigest()[:16]}.json"
 
     def locate(self, path: str) -> str:
+        """Returns the full path of an entry."""
         return f"{self.root}/{path}" if path else self.root
 
     def record(self, path: str, signature: str) -> None:
+        """Notes that the path is in place with this signature."""
         self.entries[path] = [signature, stamp_of(self.locate(path)) if signature.startswith("f:") else ""]
 
     def save(self) -> None:

@@ -1,71 +1,81 @@
-"""Sources that the node reaches by itself: mounted buckets, and EFS."""
+"""Mounted buckets and network file systems."""
 
 from __future__ import annotations
 
 import os
 import re
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout, locked, read_json, write_json
-from ...host import system
+from ...host import cloud_services, system
 from ...host.container import Container
+from ...protocol.files import MountsSettings, RemoteSource
+from ...protocol.providers import FileSystemScheme
 from ...steps import system_packages
 from ...steps.step import HintedStep
 from ..queue.activity import refuse_while_busy
-from .places import Place, host_location, link_into, place_of
-
-NFS_OPTIONS = "nfsvers=4.1,rsize=1048576,wsize=1048576,hard,timeo=600,retrans=2,noresvport"
-# A new mount target takes about 90 seconds to appear in DNS.
-EFS_PATIENCE = 120
+from . import buckets
+from .places import host_location, link_into, make_folder_with_sudo, place_of
 
 
-def efs_arguments(url: str, region: str, path: Path) -> list[str]:
-    name, _, folder = url.removeprefix("efs://").partition("/")
-    domain = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
-    return ["mount", "-t", "nfs4", "-o", NFS_OPTIONS, f"{name}.efs.{region}.{domain}:/{folder}", str(path)]
+class Mount(RemoteSource):
+    """An entry of mounts.json."""
+
+    path: str  # the mount point on the host
 
 
 def is_mounted(path: Path) -> bool:
-    """From the kernel's table, since asking a dead mount would fail or hang."""
+    """Whether something is mounted there. Reads the kernel's table, since a dead mount would fail or hang."""
     wanted = os.path.join(os.path.realpath(path.parent), path.name)
     points = (line.split()[1] for line in Path("/proc/self/mounts").read_text(errors="surrogateescape").splitlines())
     return any(re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), point) == wanted for point in points)
 
 
-def _is_alive(mount: dict[str, Any]) -> bool:
+def _is_alive(mount: Mount) -> bool:
     path = Path(mount["path"])
-    return is_mounted(path) and (mount["source"].startswith("efs://") or os.path.isdir(path))
+    # Only rclone can die under its mount, and a look at a file system whose server is away would hang.
+    return is_mounted(path) and (not _is_bucket(mount) or os.path.isdir(path))
+
+
+def _is_bucket(mount: Mount) -> bool:
+    return cloud_services.bucket_scheme(mount["source"]) is not None
 
 
 def _record_file(layout: Layout) -> Path:
     return layout.root / "mounts.json"
 
 
+def _recorded(layout: Layout) -> list[Mount]:
+    mounts: list[Mount] = read_json(_record_file(layout), [])
+    return mounts
+
+
 def restore(layout: Layout) -> None:
-    """Mount again what a launch mounted, after a boot or after rclone has died."""
+    """Mounts again what a launch mounted, after a boot or after rclone has died. Raises SkyletError."""
     if _record_file(layout).exists():
         with locked(layout.root / "mounts.lock"):
-            for mount in read_json(_record_file(layout)):
+            for mount in _recorded(layout):
                 # A mount that was made for another container is the next launch's to move.
                 if not _is_alive(mount) and str(host_location(layout, mount["target"])) == mount["path"]:
                     _mount(layout, mount)
 
 
 def release(layout: Layout) -> None:
-    """Unmount everything. Deleting a folder above a mounted bucket would delete the bucket's contents."""
+    """Unmounts everything, once the writes to buckets have arrived. Raises SkyletError.
+
+    Call it before deleting a folder above a mounted bucket, which would delete the bucket's contents.
+    """
     if _record_file(layout).exists():
         with locked(layout.root / "mounts.lock"):
-            _unmount_all(layout, read_json(_record_file(layout)))
+            _unmount_all(layout, _recorded(layout))
 
 
-def _unmount_all(layout: Layout, mounts: list[dict[str, Any]]) -> None:
-    from . import buckets
-
+def _unmount_all(layout: Layout, mounts: Sequence[Mount]) -> None:
     try:
-        if any(mount["source"].startswith("s3://") and _is_alive(mount) for mount in mounts):
+        if any(_is_bucket(mount) and _is_alive(mount) for mount in mounts):
             buckets.flush(layout)
     finally:
         # What is still unsaved stays in the cache, and the next mount uploads it.
@@ -76,29 +86,28 @@ def _unmount_all(layout: Layout, mounts: list[dict[str, Any]]) -> None:
 def _unmount(path: Path) -> None:
     if not is_mounted(path):
         return
-    fusermount = system.find_program("fusermount3") or system.find_program("fusermount")
+    fusermount = buckets.find_fusermount()
     if system.attempt([fusermount, "-uz", str(path)] if fusermount else ["umount", str(path)]).returncode:
         system.output_of(system.as_root(["umount", "-l", str(path)], f"unmount {path}"), f"unmount {path}")
 
 
-def _mount(layout: Layout, mount: dict[str, Any]) -> None:
-    from . import buckets
-
+def _mount(layout: Layout, mount: Mount) -> None:
     _unmount(Path(mount["path"]))
     place, container = place_of(layout, mount["target"]), Container.load(layout)
     if container and not container.record["follows_mounts"]:
         raise SkyletError(f"mounting {mount['source']} in a container needs sudo on the host. Use `mode: copy`.")
-    make_folder(place, place.path)
+    make_folder_with_sudo(place.path, place)
     if os.listdir(place.path):
         raise SkyletError(f"{mount['target']} is not empty, and {mount['source']} would hide what is there. Move it.")
-    if mount["source"].startswith("s3://"):
-        buckets.mount(layout, mount["source"], place, container is not None)
+    if scheme := cloud_services.file_system_scheme(mount["source"]):
+        _mount_file_system(scheme, mount, place.path)
     else:
-        _mount_efs(mount, place.path)
+        buckets.Bucket(layout, mount["source"]).mount(place, container is not None)
 
 
-def _mount_efs(mount: dict[str, Any], path: Path) -> None:
-    argv = system.as_root(efs_arguments(mount["source"], mount["region"], path), f"mount {mount['source']}")
+def _mount_file_system(scheme: FileSystemScheme, mount: Mount, path: Path) -> None:
+    source = mount["source"]
+    argv = system.as_root(scheme["mount_command"](source, mount["region"], str(path)), f"mount {source}")
     tries: list[subprocess.CompletedProcess[bytes]] = []
 
     def has_mounted() -> bool:
@@ -106,28 +115,15 @@ def _mount_efs(mount: dict[str, Any], path: Path) -> None:
         return tries[-1].returncode == 0
 
     try:
-        system.wait_until(has_mounted, mount["source"], lambda _line: None, EFS_PATIENCE)
+        system.wait_until(has_mounted, source, lambda _line: None, scheme["timeout"])
     except SkyletError:
-        raise SkyletError(
-            f"cannot mount {mount['source']}: {system.complaint(tries[-1])}\nThe file system needs a mount target in "
-            "this node's zone, whose security group admits the node on TCP port 2049."
-        ) from None
+        raise SkyletError(f"cannot mount {source}: {system.complaint(tries[-1])}\n{scheme['advice']}") from None
 
 
-def make_folder(place: Place, folder: Path) -> None:
-    if os.path.isdir(folder):
-        return
-    argv = ["mkdir", "-p", str(folder)]
-    if place.needs_root or os.geteuid() == 0:
-        owned = ["install", "-d", "-o", str(place.owner[0]), "-g", str(place.owner[1]), str(folder)]
-        argv = system.as_root(owned, f"create {folder}")
-    system.output_of(argv, f"create {folder}")
+class MountsStep(HintedStep[MountsSettings]):
+    """Mounts the sources in its settings, and unmounts the others that an earlier launch mounted."""
 
-
-class MountsStep(HintedStep[dict[str, Any]]):
-    """`mounts` is a list of target, source and region. With none, it unmounts what an earlier launch mounted."""
-
-    def _wanted(self) -> list[dict[str, Any]]:
+    def _wanted(self) -> list[Mount]:
         return [
             {**mount, "path": str(host_location(self.layout, mount["target"]))} for mount in self.settings["mounts"]
         ]
@@ -137,17 +133,16 @@ class MountsStep(HintedStep[dict[str, Any]]):
         return container and container.id
 
     def is_intact(self) -> bool:
-        return read_json(_record_file(self.layout), []) == self._wanted() and all(map(_is_alive, self._wanted()))
+        return _recorded(self.layout) == self._wanted() and all(map(_is_alive, self._wanted()))
 
     def is_current(self) -> bool:
         return super().is_current() if self.settings["mounts"] else self.is_intact()
 
     def apply(self) -> None:
         wanted = self._wanted()
-        if any(mount["source"].startswith("efs://") for mount in wanted) and not system.find_program("mount.nfs4"):
-            system_packages.install_package(self, "nfs-common", "nfs-utils")
+        self._install_programs(wanted)
         with locked(self.layout.root / "mounts.lock"):
-            old = [mount for mount in read_json(_record_file(self.layout), []) if mount not in wanted]
+            old = [mount for mount in _recorded(self.layout) if mount not in wanted]
             if any(map(_is_alive, old)):
                 refuse_while_busy(self, "unmounting " + ", ".join(mount["target"] for mount in old))
             _unmount_all(self.layout, old)
@@ -160,3 +155,9 @@ class MountsStep(HintedStep[dict[str, Any]]):
         if container := Container.load(self.layout):
             for mount in wanted:
                 link_into(container, mount["target"])
+
+    def _install_programs(self, mounts: Sequence[Mount]) -> None:
+        for mount in mounts:
+            scheme = cloud_services.file_system_scheme(mount["source"])
+            if scheme and not system.find_program(scheme["program"]):
+                system_packages.install_package(self, *scheme["packages"])

@@ -11,7 +11,7 @@ from ...base.layout import Layout
 from ...host import system
 from ...host.container import Container, staged_path
 
-OURS = "~/.muster/node/"
+NODE_FOLDER = "~/.muster/node/"
 
 # Links $1 to the staged $0. Where the image has a folder of its own, the two are merged, entry by entry.
 LINK = """
@@ -32,6 +32,8 @@ parents "${1%/*}" && link "$0" "$1"
 
 
 class Place(NamedTuple):
+    """A target's path on the host, with the user and group that are to own its files."""
+
     path: Path
     owner: tuple[int, int]
     needs_root: bool = False
@@ -40,14 +42,15 @@ class Place(NamedTuple):
 
 
 def host_location(layout: Layout, target: str) -> Path:
+    """Returns where the host has a target. With a container, that is in the staging folder."""
     container = Container.load(layout)
-    if container and not target.startswith(OURS):
+    if container and not target.startswith(NODE_FOLDER):
         return staged_path(layout, _from_home(container, target))
     return layout.home / target[2:] if target.startswith("~") else Path(target)
 
 
 def seen_by_jobs(layout: Layout, path: str) -> str:
-    """The real path that a job finds for one on the host."""
+    """Returns the real path under which a job finds a path of the host."""
     container, workdir = Container.load(layout), staged_path(layout, "~/workdir")
     if container and Path(path).is_relative_to(workdir):
         return str(Path(container.home, "workdir") / Path(path).relative_to(workdir))
@@ -61,8 +64,9 @@ def _from_home(container: Container, target: str) -> str:
 
 
 def place_of(layout: Layout, target: str) -> Place:
+    """Decides where a target's files go and whose they are. Raises SkyletError outside a local node's home."""
     path, me = host_location(layout, target), (os.geteuid(), os.getegid())
-    container = None if target.startswith(OURS) else Container.load(layout)
+    container = None if target.startswith(NODE_FOLDER) else Container.load(layout)
     if container and container.uid != me[0]:
         if system.can_be_root() and not system.is_local(layout):
             return Place(path, (container.uid, container.gid), needs_root=me[0] != 0)
@@ -80,23 +84,35 @@ def _is_writable(path: Path) -> bool:
 
 
 def make_folder(folder: str, place: Place) -> None:
-    """Only the folders that are new get the owner."""
+    """Makes a folder and its parents. Only those that are new get the place's owner."""
     if os.path.isdir(folder):
         return
     make_folder(os.path.dirname(folder), place)
     os.makedirs(folder, exist_ok=True)
-    adopt(folder, place)
+    set_owner(folder, place)
     if place.open_to_all:
         os.chmod(folder, 0o777)
 
 
-def adopt(path: str, place: Place) -> None:
+def make_folder_with_sudo(folder: Path, place: Place) -> None:
+    """Makes a folder and its parents, through sudo if the place needs root. Raises SkyletError."""
+    if os.path.isdir(folder):
+        return
+    argv = ["mkdir", "-p", str(folder)]
+    if place.needs_root or os.geteuid() == 0:
+        owned = ["install", "-d", "-o", str(place.owner[0]), "-g", str(place.owner[1]), str(folder)]
+        argv = system.as_root(owned, f"create {folder}")
+    system.output_of(argv, f"create {folder}")
+
+
+def set_owner(path: str, place: Place) -> None:
+    """Gives a path to the place's owner, if this process is root."""
     if os.geteuid() == 0:
         os.lchown(path, *place.owner)
 
 
 def hand_over(container: Container, folder: Path) -> None:
-    """Make a staged tree the image's user's. Mounted buckets are left alone."""
+    """Gives a staged tree to the image's user, but for mounted buckets. Raises SkyletError."""
     if container.uid == os.geteuid():
         return
     everything = ["find", str(folder), "-xdev"]
@@ -109,6 +125,7 @@ def hand_over(container: Container, folder: Path) -> None:
 
 
 def link_into(container: Container, target: str) -> None:
+    """Links a target in the container to its staged files. Raises SkyletError."""
     inside = Path(container.home, target[2:]) if target.startswith("~") else Path(target)
     staged = host_location(container.layout, target)
     argv = ["sh", "-c", LINK, str(staged), str(inside), f"{container.uid}:{container.gid}"]

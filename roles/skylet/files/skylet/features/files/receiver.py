@@ -15,35 +15,38 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout
+from ...protocol.files import FilesApplyResult
 from .ledger import Ledger, content, signature_of, stamp_of
-from .places import Place, adopt, make_folder, seen_by_jobs
+from .places import Place, make_folder, seen_by_jobs, set_owner
 from .stage import Stage, submissions_folder
 
 MOST_NAMED = 8
 
 
 class Receiver:
+    """Applies the files that `owner` has claimed for a target. Use it under the target's lock."""
+
     def __init__(self, layout: Layout, place: Place, owner: str) -> None:
         self.layout, self.place, self.owner = layout, place, owner
         self.ledger, self.stage = Ledger(layout, place.path), Stage(layout, place.path)
         self.digest = self.stage.digest_for(owner)
-        described = self.stage.manifest(self.digest)
-        self.manifest: dict[str, str] = described["entries"]
-        self.results = set(described["results"])
+        file_set = self.stage.file_set(self.digest)
+        self.manifest, self.results = file_set["entries"], set(file_set["results"])
         self.aside = layout.root.with_name("replaced") / time.strftime("%Y%m%d-%H%M%S")
         self.changes = 0
-        self.notes: dict[str, list[str]] = {"kept": [], "blocked": [], "set_aside": []}
+        self.kept: list[str] = []  # changed on the node only
+        self.replaced: list[str] = []  # changed on both sides
+        self.blocked: list[str] = []  # folders on the node, where the source has none
 
     def wanted(self) -> list[str]:
-        """The files that are neither in place nor staged."""
+        """Returns the files that are neither in place nor staged. Raises SkyletError if a file meets a folder."""
         if self.manifest[""] != "d" and self.place.path.is_dir():
             raise SkyletError(
                 f"{self.place.path} is a folder, and its source is a file. End the target with the file's name."
@@ -55,8 +58,8 @@ class Receiver:
         lacking = (entry for entry in files if entry[0].startswith(links) or self._needs_content(*entry))
         return [path for path, signature in lacking if not self.stage.has(path, signature)]
 
-    def apply(self) -> dict[str, Any]:
-        """Says whether anything `changed`, and has `notes` and `warnings` for the user."""
+    def apply(self) -> FilesApplyResult:
+        """Puts the staged files in place, and removes old ones. Raises SkyletError if a file is missing."""
         # A file that a job has deleted since it was sent stays deleted, as a change to it would stay.
         if lost := [path for path in self.wanted() if content(self._sent(path)) != content(self.manifest[path])]:
             raise SkyletError(
@@ -73,18 +76,19 @@ class Receiver:
             self._converge(path, signature)
         self.ledger.digest, self.ledger.goal, self.ledger.awaited = self.digest, None, {}
         self._save()
-        return {"changed": bool(self.changes), **self._report()}
+        return self._report()
 
-    def _report(self) -> dict[str, list[str]]:
-        kept, aside, blocked = (name_some(self.notes[kind]) for kind in ("kept", "set_aside", "blocked"))
-        warnings = [
-            aside and f"replaced {aside}. The node's versions are in {self.aside}.",
-            blocked
-            and f"did not replace the folder {blocked} with a file or link, since a job may have written there. "
-            "Remove it on the node to receive yours.",
-        ]
-        notes = [f"kept the node's own changes to {kept}"] if kept else []
-        return {"notes": notes, "warnings": list(filter(None, warnings))}
+    def _report(self) -> FilesApplyResult:
+        warnings = []
+        if self.replaced:
+            warnings.append(f"replaced {name_some(self.replaced)}. The node's versions are in {self.aside}.")
+        if self.blocked:
+            warnings.append(
+                f"did not replace the folder {name_some(self.blocked)} with a file or link, since a job may have "
+                "written there. Remove it on the node to receive yours."
+            )
+        notes = [f"kept the node's own changes to {name_some(self.kept)}"] if self.kept else []
+        return {"changed": bool(self.changes), "notes": notes, "warnings": warnings}
 
     def _save(self) -> None:
         self.ledger.save()
@@ -140,9 +144,9 @@ class Receiver:
                 os.chmod(final, self._mode(signature.split(":")[1]))
                 self.changes += 1
         elif found == "d":
-            self.notes["blocked"].append(final)
+            self.blocked.append(final)
         elif found and signature != "d" and content(sent) == content(signature):
-            self.notes["kept"].append(final)
+            self.kept.append(final)
             return
         elif not signature.startswith("f:") or self.stage.has(path, signature):
             if found:
@@ -164,7 +168,7 @@ class Receiver:
             make_folder(final, self.place)
         else:
             os.symlink(signature[2:], final)
-            adopt(final, self.place)
+            set_owner(final, self.place)
 
     def _move_in(self, staged: str, final: str, signature: str) -> None:
         try:
@@ -192,10 +196,10 @@ class Receiver:
         os.replace(file, final)
 
     @cached_property
-    def _others(self) -> dict[str, dict[str, str]]:
+    def _others(self) -> dict[str, Mapping[str, str]]:
         """The manifests that other owners have claimed."""
         claims = {owner: digest for owner, digest in self.stage.claims().items() if digest != self.digest}
-        manifests = {digest: self.stage.manifest(digest)["entries"] for digest in set(claims.values())}
+        manifests = {digest: self.stage.file_set(digest)["entries"] for digest in set(claims.values())}
         return {owner: manifests[digest] for owner, digest in claims.items()}
 
     def _keep_for_others(self, path: str, found: str) -> None:
@@ -220,7 +224,7 @@ class Receiver:
             os.link(final, kept, follow_symlinks=False)
         except OSError:
             shutil.copy2(final, kept, follow_symlinks=False)
-        self.notes["set_aside"].append(final)
+        self.replaced.append(final)
 
     def _make_own_folder(self, folder: Path, open_to_all: bool = False) -> None:
         login = self.ledger.file.parent.stat()
@@ -232,6 +236,7 @@ class Receiver:
 
 
 def name_some(paths: Sequence[str]) -> str:
+    """Returns the first few paths for a message, with a count of the rest."""
     shown = [path if path.isprintable() else ascii(path) for path in paths[:MOST_NAMED]]
     return ", ".join(shown) + (f" and {len(paths) - MOST_NAMED} more" if len(paths) > MOST_NAMED else "")
 

@@ -14,17 +14,15 @@ import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout, read_json, write_file, write_json
+from ...protocol.files import TRANSFER_PREFIX, FileSet
 from .ledger import Ledger, content, signature_of
 from .places import Place, make_folder
 
-# After this long with no sign of life, what a controller was sending is given up.
+# After this long with no sign of life, what a control machine was sending is given up.
 ABANDONED_AFTER = 3600
-# How the name of an owner that is no submission begins.
-SYNC = "sync-"
 
 
 def submissions_folder(layout: Layout) -> Path:
@@ -32,15 +30,15 @@ def submissions_folder(layout: Layout) -> Path:
 
 
 def is_live(layout: Layout, claim: Path) -> bool:
-    """A submission's claim ends with the submission, and a sync's when it is silent."""
-    if claim.stem.startswith(SYNC):
+    """Whether a claim still holds. A submission's ends with the submission, and a sync's when it falls silent."""
+    if claim.stem.startswith(TRANSFER_PREFIX):
         with suppress(FileNotFoundError):
             return claim.stat().st_mtime > time.time() - ABANDONED_AFTER
     return (submissions_folder(layout) / claim.stem).is_dir()
 
 
 class Stage:
-    """Use it under the target's lock."""
+    """The staged files and the claims of one target. Use it under the target's lock."""
 
     def __init__(self, layout: Layout, root: Path) -> None:
         self.layout, self.root = layout, root
@@ -56,15 +54,18 @@ class Stage:
         return self.folder / "staged"
 
     def knows(self, digest: str) -> bool:
+        """Whether the file set with this digest is stored."""
         return self._manifest_file(digest).exists()
 
-    def describe(self, digest: str, compressed: bytes) -> None:
+    def store_file_set(self, digest: str, compressed: bytes) -> None:
         write_file(self._manifest_file(digest), compressed)
 
     def claim(self, owner: str, target: str, digest: str) -> None:
+        """Records that `owner` needs the files with this digest."""
         write_json(self._claim_file(owner), {"target": target, "digest": digest})
 
     def renew(self, owner: str) -> None:
+        """Keeps a sync's claim from ending. Raises SkyletError if it has ended."""
         self.digest_for(owner)
         os.utime(self._claim_file(owner))
 
@@ -72,28 +73,32 @@ class Stage:
         self._claim_file(owner).unlink(missing_ok=True)
 
     def digest_for(self, owner: str) -> str:
+        """Returns the digest that `owner` has claimed. Raises SkyletError if it has no claim."""
         claim = read_json(self._claim_file(owner))
         if not claim:
             raise SkyletError(f"this node does not have the files that were sent for {self.root}. Send them again.")
         return str(claim["digest"])
 
-    def manifest(self, digest: str) -> dict[str, Any]:
-        """Its `entries`, and the paths under which `results` lie."""
-        return dict(json.loads(zlib.decompress(self._manifest_file(digest).read_bytes())))
+    def file_set(self, digest: str) -> FileSet:
+        """Returns the stored file set with this digest."""
+        stored: FileSet = json.loads(zlib.decompress(self._manifest_file(digest).read_bytes()))
+        return stored
 
     def claims(self) -> dict[str, str]:
-        """Digests by owner."""
+        """Returns the digests of the live claims, by owner."""
         return {
             path.stem: read_json(path)["digest"] for path in self.folder.glob("*.claim") if is_live(self.layout, path)
         }
 
     def file_for(self, path: str, signature: str) -> str:
+        """Returns where this version of a file is staged, or would be."""
         return f"{self.files}/{hashlib.sha256(os.fsencode(f'{path} {content(signature)}')).hexdigest()[:32]}"
 
     def has(self, path: str, signature: str) -> bool:
         return os.path.exists(self.file_for(path, signature))
 
     def prepare(self, place: Place, is_folder: bool) -> None:
+        """Makes the target's folder first, so that the files are staged on the right disk."""
         if not os.path.lexists(self.root):
             make_folder(str(self.root if is_folder else self.root.parent), place)
             self.files = self._files_folder()
@@ -104,7 +109,7 @@ class Stage:
         make_folder(str(self.files), Place(self.files, (login.st_uid, login.st_gid)))
 
     def write(self, owner: str, path: str, signature: str, offset: int, data: memoryview) -> None:
-        """A file takes its name only when it is whole and its hash is right."""
+        """Writes a piece of a file, which counts as staged once it is whole. Raises SkyletError on a wrong hash."""
         final = self.file_for(path, signature)
         partial, (size, expected) = f"{final}.{owner}", signature.split(":")[2:]
         if not self.files.is_dir():
@@ -118,12 +123,12 @@ class Stage:
         if found != expected:
             os.unlink(partial)
             raise SkyletError(
-                f"{self.root / path} changed on the controller while it was being sent. Run the command again."
+                f"{self.root / path} changed on the control machine while it was being sent. Run the command again."
             )
         os.replace(partial, final)
 
     def keep(self, path: str, signature: str, final: str) -> None:
-        """Holds on to a file that is about to leave its place."""
+        """Stages a file that is about to leave its place."""
         kept = self.file_for(path, signature)
         if os.path.exists(kept):
             return
@@ -135,10 +140,10 @@ class Stage:
             os.replace(f"{kept}.copy", kept)
 
     def prune(self, current: str | None) -> None:
-        """`current` is the digest of what is in place."""
+        """Deletes what no live claim needs. `current` is the digest of what is in place."""
         claims = self.claims()
         if names := os.listdir(self.files) if self.files.is_dir() else []:
-            manifests = [self.manifest(digest)["entries"] for digest in set(claims.values())]
+            manifests = [self.file_set(digest)["entries"] for digest in set(claims.values())]
             needed = {self.file_for(*entry) for entries in manifests for entry in entries.items()}
             for name in names:
                 if f"{self.files}/{name}" not in needed and name.partition(".")[2] not in claims:

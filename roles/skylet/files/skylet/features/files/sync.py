@@ -1,4 +1,4 @@
-"""The verbs through which the controller sends files, and the step that stands for them in a launch."""
+"""The verbs through which the control machine sends files, and the step that stands for them in a launch."""
 
 from __future__ import annotations
 
@@ -9,19 +9,45 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from ...base.call import Call
+from ...base.call import Call, handles
 from ...base.errors import SkyletError
 from ...base.layout import Layout, locked, read_json
 from ...host import system
 from ...host.container import Container
-from ...protocol.core import MARKER
-from ...steps.step import HintedStep, steps_are_running
+from ...protocol.core import MARKER, Empty, ErrorKind, Result, Verb, decode
+from ...protocol.files import (
+    FILES_APPLY,
+    FILES_MANIFEST,
+    FILES_PLAN,
+    FILES_PRUNE,
+    FILES_PUT,
+    FILES_READ,
+    FILES_STALE,
+    TRANSFER_PREFIX,
+    FilesApplyResult,
+    FileSet,
+    FilesManifestRequest,
+    FilesManifestResult,
+    FilesPlanRequest,
+    FilesPutRequest,
+    FilesReadRequest,
+    FilesSettings,
+    FilesStaleRequest,
+    FilesStaleResult,
+    OwnerRequest,
+    ResolvedTarget,
+    TargetRequest,
+    WantedFiles,
+)
+from ...steps.step import HintedStep, Step, steps_are_running
 from .ledger import Ledger, signature_of, stamp_of
 from .places import Place, host_location, link_into, place_of
 from .receiver import Receiver
-from .stage import SYNC, Stage, is_live
+from .stage import Stage, is_live
+
+AnyTargetRequest = TypeVar("AnyTargetRequest", bound=TargetRequest)
 
 
 def ledger_of(layout: Layout, target: str) -> Ledger:
@@ -35,8 +61,9 @@ def _is_stale(ledger: Ledger, digest: str | None) -> bool:
     return ledger.digest != digest or not ledger.is_whole()
 
 
-def stale(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """Those of `digests` (by target) that need a sync. Earlier steps may still change where targets are."""
+@handles(FILES_STALE)
+def stale(call: Call[FilesStaleRequest]) -> FilesStaleResult:
+    """Names the targets that need a sync, or none if a step of this launch has failed."""
     if steps_are_running(call.layout):
         return {"wait": True}
     progress = read_json(call.layout.steps / "progress.json", {})
@@ -46,7 +73,7 @@ def stale(call: Call[dict[str, Any]]) -> dict[str, Any]:
 
 
 def hold(layout: Layout, owner: str, target: str, digest: str) -> bool:
-    """Claims the files with that digest, if they are what is in place."""
+    """Claims the files with that digest for `owner` if they are what is in place, and says whether they are."""
     root = host_location(layout, target)
     with locked(_lock_for(layout, root)):
         stage = Stage(layout, root)
@@ -56,27 +83,29 @@ def hold(layout: Layout, owner: str, target: str, digest: str) -> bool:
     return is_there
 
 
-def plan(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """Claims the manifest in the payload for `owner`, and names the files that are `wanted` for it."""
+@handles(FILES_PLAN)
+def plan(call: Call[FilesPlanRequest]) -> WantedFiles:
+    """Claims the file set in the payload for its owner, and names the files that must be sent."""
 
     def claim(stage: Stage) -> None:
-        stage.describe(call.args["digest"], call.payload)
+        stage.store_file_set(call.args["digest"], call.payload)
         stage.claim(call.args["owner"], call.args["target"], call.args["digest"])
 
-    def work(place: Place) -> dict[str, Any]:
+    def work(place: Place) -> WantedFiles:
         receiver = Receiver(call.layout, place, call.args["owner"])
         if wanted := receiver.wanted():
             receiver.stage.prepare(place, receiver.manifest[""] == "d")
         return {"wanted": wanted}
 
-    with _given_up_on_failure(call):
-        return with_rights(call, "files_plan", work, claim)
+    with _releasing_on_failure(call.layout, call.args):
+        return with_rights(call, FILES_PLAN, work, claim)
 
 
-def put(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """`pieces` lists path, signature, offset and length for the bytes of the payload."""
+@handles(FILES_PUT)
+def put(call: Call[FilesPutRequest]) -> Empty:
+    """Stages the pieces in the payload. Raises SkyletError if a file's hash is wrong."""
 
-    def work(place: Place) -> dict[str, Any]:
+    def work(place: Place) -> Empty:
         stage = Stage(call.layout, place.path)
         data = memoryview(zlib.decompress(call.payload) if call.args["compressed"] else call.payload)
         for path, signature, offset, length in call.args["pieces"]:
@@ -84,29 +113,34 @@ def put(call: Call[dict[str, Any]]) -> dict[str, Any]:
             data = data[length:]
         return {}
 
-    with _given_up_on_failure(call):
-        return with_rights(call, "files_put", work, lambda stage: stage.renew(call.args["owner"]))
+    with _releasing_on_failure(call.layout, call.args):
+        return with_rights(call, FILES_PUT, work, lambda stage: stage.renew(call.args["owner"]))
 
 
-def apply(call: Call[dict[str, Any]]) -> dict[str, Any]:
+@handles(FILES_APPLY)
+def apply(call: Call[OwnerRequest]) -> FilesApplyResult:
     """Puts what `owner` has claimed in place. That ends the claim of a sync, and not that of a submission."""
     owner = call.args["owner"]
-    with _given_up_on_failure(call):
-        done = with_rights(call, "files_apply", lambda place: Receiver(call.layout, place, owner).apply())
+    with _releasing_on_failure(call.layout, call.args):
+        done = with_rights(call, FILES_APPLY, lambda place: Receiver(call.layout, place, owner).apply())
     if "place" not in call.args:
-        _release(call.layout, call.args["target"], owner if owner.startswith(SYNC) else None)
+        _release(call.layout, call.args["target"], owner if owner.startswith(TRANSFER_PREFIX) else None)
     return done
 
 
-def prune(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    def work(place: Place) -> dict[str, Any]:
+@handles(FILES_PRUNE)
+def prune(call: Call[TargetRequest]) -> Empty:
+    """Deletes the staged files of a target that no claim needs."""
+
+    def work(place: Place) -> Empty:
         Stage(call.layout, place.path).prune(Ledger(call.layout, place.path).digest)
         return {}
 
-    return with_rights(call, "files_prune", work)
+    return with_rights(call, FILES_PRUNE, work)
 
 
 def ended_claims(layout: Layout) -> list[Path]:
+    """Returns the files of the claims that have ended, for all targets."""
     return [claim for claim in layout.root.glob("files/*/*.claim") if not is_live(layout, claim)]
 
 
@@ -132,63 +166,72 @@ def _release(layout: Layout, target: str, owner: str | None) -> None:
 
 
 @contextmanager
-def _given_up_on_failure(call: Call[dict[str, Any]]) -> Iterator[None]:
-    """What a failed transfer has staged may be what fills the disk."""
+def _releasing_on_failure(layout: Layout, request: OwnerRequest) -> Iterator[None]:
+    """Ends the claim when a call fails, since what it has staged may be what fills the disk."""
     try:
         yield
     except (OSError, SkyletError):
-        if "place" not in call.args:
-            _release(call.layout, call.args["target"], call.args["owner"])
+        if "place" not in request:
+            _release(layout, request["target"], request["owner"])
         raise
 
 
-def manifest(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """For a new node: what this one keeps for `owner`, or else `paths` or what it was sent, as that is now."""
+@handles(FILES_MANIFEST)
+def manifest(call: Call[FilesManifestRequest]) -> FilesManifestResult:
+    """Lists files that a new node is to get from this one."""
 
-    def work(place: Place) -> dict[str, Any]:
+    def work(place: Place) -> FilesManifestResult:
         ledger, stage = Ledger(call.layout, place.path), Stage(call.layout, place.path)
-        described = stage.manifest(stage.digest_for(owner)) if (owner := call.args.get("owner")) else {}
-        wanted = described.get("entries") or dict.fromkeys(call.args.get("paths") or ledger.entries, "")
+        owner = call.args.get("owner")
+        claimed = stage.file_set(stage.digest_for(owner)) if owner else FileSet(entries={}, results=[])
+        wanted = claimed["entries"] or dict.fromkeys(call.args.get("paths") or ledger.entries, "")
+        found = ((path, _signature_to_offer(ledger, stage, path, wanted[path])) for path in sorted(wanted))
+        offered = {path: signature for path, signature in found if signature and signature != "special"}
+        return {"manifest": offered, "results": claimed["results"]}
 
-        def find(path: str) -> str | None:
-            if wanted[path] and (not wanted[path].startswith("f:") or stage.has(path, wanted[path])):
-                return str(wanted[path])
-            signature, stamp = ledger.entries.get(path, ("", ""))
-            is_top_folder = not path and place.path.is_dir()
-            if is_top_folder or (stamp and stamp == stamp_of(ledger.locate(path))):
-                return "d" if is_top_folder else signature
-            return signature_of(ledger.locate(path))
-
-        found = {path: signature for path in sorted(wanted) if (signature := find(path)) not in (None, "", "special")}
-        return {"manifest": found, "results": described.get("results", [])}
-
-    return with_rights(call, "files_manifest", work)
+    return with_rights(call, FILES_MANIFEST, work)
 
 
-def read(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    def work(place: Place) -> dict[str, Any]:
+def _signature_to_offer(ledger: Ledger, stage: Stage, path: str, claimed: str) -> str | None:
+    """The claimed version if it is staged or has no content, and otherwise what is in place."""
+    if claimed and (not claimed.startswith("f:") or stage.has(path, claimed)):
+        return claimed
+    if not path and os.path.isdir(ledger.root):
+        return "d"
+    signature, stamp = ledger.entries.get(path, ("", ""))
+    return signature if stamp and stamp == stamp_of(ledger.locate(path)) else signature_of(ledger.locate(path))
+
+
+@handles(FILES_READ)
+def read(call: Call[FilesReadRequest]) -> Empty:
+    """Replies with pieces of the files that `manifest` listed."""
+
+    def work(place: Place) -> Empty:
         stage, parts = Stage(call.layout, place.path), []
         for path, signature, offset, length in call.args["pieces"]:
-            with open(
-                stage.file_for(path, signature) if stage.has(path, signature) else place.path / path, "rb"
-            ) as file:
+            location = stage.file_for(path, signature) if stage.has(path, signature) else place.path / path
+            with open(location, "rb") as file:
                 file.seek(offset)
                 parts.append(file.read(length).ljust(length, b"\0"))
         call.reply_payload = b"".join(parts)
         return {}
 
-    return with_rights(call, "files_read", work)
+    return with_rights(call, FILES_READ, work)
 
 
 def with_rights(
-    call: Call[dict[str, Any]],
-    verb: str,
-    work: Callable[[Place], dict[str, Any]],
+    call: Call[AnyTargetRequest],
+    verb: Verb[AnyTargetRequest, Result],
+    work: Callable[[Place], Result],
     first: Callable[[Stage], None] | None = None,
-) -> dict[str, Any]:
-    """Does `work` under the target's lock, through sudo if it must. `first` is done as the login user."""
-    if decided := call.args.get("place"):
-        return work(Place(Path(decided["path"]), (decided["uid"], decided["gid"])))
+) -> Result:
+    """Does `work` under the target's lock. If that takes root, the call is repeated through sudo.
+
+    `first` is always done as the login user.
+    """
+    request: TargetRequest = call.args
+    if resolved := request.get("place"):
+        return work(Place(Path(resolved["path"]), (resolved["uid"], resolved["gid"])))
     place = place_of(call.layout, call.args["target"])
     with locked(_lock_for(call.layout, place.path)):
         if first:
@@ -207,29 +250,28 @@ def _lock_for(layout: Layout, root: Path) -> Path:
     return Ledger.file_for(layout, root).with_suffix(".lock")
 
 
-def _as_root(call: Call[dict[str, Any]], verb: str, place: Place) -> dict[str, Any]:
-    decided = {"path": str(place.path), "uid": place.owner[0], "gid": place.owner[1]}
-    request = json.dumps({"verb": verb, "args": {**call.args, "place": decided}}).encode() + b"\n" + call.payload
+def _as_root(call: Call[AnyTargetRequest], verb: Verb[AnyTargetRequest, Result], place: Place) -> Result:
+    resolved = ResolvedTarget(path=str(place.path), uid=place.owner[0], gid=place.owner[1])
+    request = json.dumps({"verb": verb.name, "args": {**call.args, "place": resolved}}).encode() + b"\n" + call.payload
     purpose = f"write to {call.args['target']}"
     output = system.output_of(system.skylet_as_root(call.layout, purpose), purpose, request, timeout=3600)
     line, _, call.reply_payload = output.partition(MARKER)[2].partition(b"\n")
     reply = json.loads(line)
     if "error" in reply:
-        raise SkyletError(reply["error"], reply["kind"])
-    return dict(reply["result"])
+        raise SkyletError(reply["error"], decode(ErrorKind, reply["kind"]))
+    return decode(verb.result, reply["result"])
 
 
-class FilesStep(HintedStep[dict[str, Any]]):
-    """The files come through the verbs above. What is left to do is to show them to the container."""
+class FilesStep(HintedStep[FilesSettings]):
+    """Links the targets into the container. The files themselves come through the verbs above."""
 
     def inputs(self) -> object:
         container = Container.load(self.layout)
         return container and [container.id, [ledger_of(self.layout, name).digest for name in self.settings["targets"]]]
 
     def is_intact(self) -> bool:
-        return not any(
-            _is_stale(ledger_of(self.layout, name), digest) for name, digest in self.hints["digests"].items()
-        )
+        digests = self.settings["hints"]["digests"]
+        return not any(_is_stale(ledger_of(self.layout, name), digest) for name, digest in digests.items())
 
     def apply(self) -> None:
         if container := Container.load(self.layout):
@@ -237,7 +279,7 @@ class FilesStep(HintedStep[dict[str, Any]]):
                 link_into(container, target)
 
 
-class SkyWorkdirStep(HintedStep[dict[str, Any]]):
+class SkyWorkdirStep(Step[Empty]):
     """Makes ~/sky_workdir and ~/workdir one folder, whichever of them exists already."""
 
     LINK = """cd && if [ -d sky_workdir ] && [ ! -L sky_workdir ]; then

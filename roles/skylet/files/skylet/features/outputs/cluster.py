@@ -1,18 +1,19 @@
-"""The save that needs no controller: the head has every node upload, and learns what is still only on a node."""
+"""The save that needs no control machine: the head has every node upload, and learns what is only on a node."""
 
 from __future__ import annotations
 
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout
 from ...base.processes import end_tree
 from ...host import node
+from ...protocol.core import Request, Result, Verb
+from ...protocol.outputs import COUNT_TASK, UNSAVED_TASK, UPLOAD_TASK, OutputsUploadRequest, SourcesRequest
 from ..files import buckets
 from ..queue import logs
 from ..queue.records import Job, Queue, job_folder
@@ -21,7 +22,7 @@ from .declared import Output
 
 
 class ClusterSave:
-    """On a worker, which comes here when it has lost its head, it covers that node alone."""
+    """One save of every node. On a worker, which saves when it has lost its head, it covers that node alone."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout, self.myself = layout, node.describe(layout)
@@ -30,44 +31,51 @@ class ClusterSave:
         self.errors: dict[str, list[str]] = defaultdict(list)
 
     def upload(self, outputs: Sequence[Output]) -> None:
+        """Has the nodes upload the outputs that have a bucket. What happened is in `report` and `errors`."""
         outputs = [output for output in outputs if output.bucket]
         if not outputs:
             return
-        sources = sorted({output.source for output in outputs})
-        counts = self._ask("count", {name: {"sources": sources} for name in self.nodes})
+        counts = self._ask(COUNT_TASK, self._for_all_nodes(outputs))
         # Nodes that are not heard from may have files of the same names. The head's keep their place all the same.
         knows_all = self.myself.is_head and len(counts) == len(self.nodes)
         for source, bucket, latest in outputs:
             writers = [name for name, count in counts.items() if count[source]]
             shares = len(writers) == 1 and (knows_all or (self.myself.is_head and writers == [self.myself.name]))
-            targets = {name: bucket if shares else f"{str(bucket).rstrip('/')}/{name}" for name in writers}
-            tasks = {name: {"source": source, "target": targets[name], "only_unsaved": not latest} for name in writers}
-            self.report += [f"saved {source} from {name} to {targets[name]}" for name in self._ask("upload", tasks)]
+            targets = {name: str(bucket) if shares else f"{str(bucket).rstrip('/')}/{name}" for name in writers}
+            tasks = {
+                name: OutputsUploadRequest(source=source, target=target, only_unsaved=not latest)
+                for name, target in targets.items()
+            }
+            self.report += [f"saved {source} from {name} to {targets[name]}" for name in self._ask(UPLOAD_TASK, tasks)]
             if not writers:
                 self.report.append(f"no node has files in {source}, so nothing went to {bucket}")
 
     def unsaved(self, outputs: Sequence[Output]) -> list[str]:
-        """A line for each node that has the only copy of something, or may have."""
-        sources = sorted({output.source for output in outputs})
-        answers = self._ask("unsaved", {name: {"sources": sources} for name in self.nodes})
-        doubtful = [name for name in self.nodes if name not in answers or answers[name]["unsaved"]]
-        return [self._line(name, answers.get(name, {}).get("unsaved", [])) for name in doubtful]
+        """Returns a line for each node that has the only copy of something, or may have."""
+        results = self._ask(UNSAVED_TASK, self._for_all_nodes(outputs))
+        findings = {name: result["unsaved"] for name, result in results.items()}
+        doubtful = [name for name in self.nodes if name not in findings or findings[name]]
+        return [self._line(name, findings.get(name, [])) for name in doubtful]
 
     def failures(self) -> str:
+        """Returns every node's errors as one line, which is empty if there were none."""
         return "; ".join(self._line(name, []) for name in self.errors)
 
     def _line(self, name: str, findings: list[str]) -> str:
         return f"{name}: {'; '.join(dict.fromkeys([*self.errors.get(name, []), *findings]))}"
 
-    def _ask(self, task: str, arguments: dict[str, dict[str, Any]]) -> dict[str, worker_tasks.Result]:
-        answers = worker_tasks.ask(self.layout, task, arguments)
-        for name, answer in answers.items():
-            if "error" in answer:
-                self.errors[name].append(answer["error"])
-        return {name: answer["result"] for name, answer in answers.items() if "result" in answer}
+    def _for_all_nodes(self, outputs: Sequence[Output]) -> dict[str, SourcesRequest]:
+        return dict.fromkeys(self.nodes, SourcesRequest(sources=sorted({output.source for output in outputs})))
+
+    def _ask(self, task: Verb[Request, Result], requests: Mapping[str, Request]) -> dict[str, Result]:
+        results, errors = worker_tasks.ask(self.layout, task, requests)
+        for name, error in errors.items():
+            self.errors[name].append(error)
+        return results
 
 
 def save_job_outputs(layout: Layout, queue: Queue, job: Job) -> None:
+    """Uploads the outputs of a job that has ended, and records how that went in its log and in the queue."""
     save = ClusterSave(layout)
     try:
         save.upload([Output(*pair) for pair in job.request["outputs"]])
@@ -80,7 +88,7 @@ def save_job_outputs(layout: Layout, queue: Queue, job: Job) -> None:
 
 
 def save_all(layout: Layout, timeout: float) -> None:
-    """Before a node ends by itself. Raises SkyletError when something is still only on the nodes."""
+    """Saves before a node ends by itself. Raises SkyletError when something is still only on the nodes."""
     if not declared.load(layout) and not buckets.has_caches(layout):
         return
     with node.start_program(layout, "save-outputs", "all", subprocess.DEVNULL, subprocess.PIPE) as child:
@@ -95,7 +103,7 @@ def save_all(layout: Layout, timeout: float) -> None:
 
 
 def main(layout: Layout, _arguments: list[str]) -> int:
-    """A process of its own, so that `save_all` can set it a time limit."""
+    """The program behind `save_all`. It is a process of its own, so that it can be given a time limit."""
     save, outputs = ClusterSave(layout), declared.load(layout)
     save.upload(outputs)
     unsaved = save.unsaved(outputs)

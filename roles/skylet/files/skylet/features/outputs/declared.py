@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout, locked, read_json, write_json
+from ...host import cloud_services
+from ...protocol.outputs import DeclaredOutput
 from ..queue.records import open_queue
 
 RECENT_JOBS = 100
@@ -17,7 +19,7 @@ RECENT_JOBS = 100
 
 class Output(NamedTuple):
     source: str
-    bucket: str | None  # None for a folder on a controller, which only that controller knows
+    bucket: str | None  # None for a folder on a control machine, which only that machine knows
     # An earlier declaration gets only the files that have no copy: the rest may be a later run's.
     latest: bool = True
 
@@ -27,7 +29,7 @@ def _path(layout: Layout) -> Path:
 
 
 def load(layout: Layout) -> list[Output]:
-    """Newest first. Until the list is first written, the stored spec and the queue say what it is."""
+    """Returns the outputs, newest first. Until the list is first written, they come from the spec and the queue."""
     stored = read_json(_path(layout))
     if stored is not None:
         return [Output(*entry) for entry in stored]
@@ -39,19 +41,20 @@ def load(layout: Layout) -> list[Output]:
 
 
 def of_spec(spec: Mapping[str, Any]) -> list[Output]:
+    """Returns the outputs of a stored spec, which has the cluster file's own keys."""
     pairs = (spec.get("outputs") or {}).items()
-    return [Output(source, target if target.startswith("s3://") else None) for target, source in pairs]
+    return [Output(source, target if cloud_services.bucket_scheme(target) else None) for target, source in pairs]
 
 
 def declare(layout: Layout, outputs: Sequence[Output]) -> None:
-    """Nothing is ever dropped, since files of an earlier output may still be only here."""
+    """Makes these the latest outputs. Earlier ones stay on the list, since their files may still be only here."""
     with locked(_path(layout).with_suffix(".lock")):
         if joined := _joined(outputs, load(layout)):
             write_json(_path(layout), joined)
 
 
-def copy_from_head(layout: Layout, entries: Sequence[Sequence[Any]]) -> None:
-    """A new head does not know what the one before it was told."""
+def copy_from_head(layout: Layout, entries: Sequence[DeclaredOutput]) -> None:
+    """Takes the head's list, and keeps this worker's own entries, which a new head would not know."""
     if heard := [Output(*entry) for entry in entries]:
         latest = [output for output in heard if output.latest]
         write_json(_path(layout), _joined(latest, [*heard, *load(layout)]))

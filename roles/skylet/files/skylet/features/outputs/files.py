@@ -7,15 +7,14 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout, locked, read_json, write_json
 from ...host import node
 from ...host.runtime import Runtime
-from ...protocol.core import ErrorKind
+from ...protocol.core import ErrorKind, decode
+from ...protocol.outputs import OutputFile, OutputListing, OutputsReadRequest, OutputsReadResult
 
-ON_A_CONTROLLER = "local"
 NOT_FOUND = 127
 
 
@@ -25,15 +24,15 @@ def _record_path(layout: Layout) -> Path:
 
 
 def origin(layout: Layout) -> str:
-    """Tells this node from any other, also from an earlier one of its name. The token is written once, as it joins."""
+    """Returns what tells this node from any other, also an earlier one of its name: when it got its token."""
     joined = layout.token.stat().st_mtime_ns if layout.token.exists() else 0
     return f"{node.describe(layout).name} {joined}"
 
 
-def list_source(layout: Layout, source: str) -> dict[str, Any]:
-    """What programs/read_outputs.py lists, with `saved_to` added to each of its `files`."""
+def list_source(layout: Layout, source: str) -> OutputListing:
+    """Lists the files of an output as a job sees them. Raises SkyletError if they cannot be listed."""
     try:
-        listing, _ = ask_reader(layout, {"source": source})
+        listing = decode(OutputListing, json.loads(_run_reader(layout, json.dumps({"source": source}))))
     except SkyletError as error:
         if error.kind != ErrorKind.NO_PYTHON or Runtime(layout).environment:
             raise
@@ -46,8 +45,11 @@ def list_source(layout: Layout, source: str) -> dict[str, Any]:
     return listing
 
 
-def record_saved(layout: Layout, files: Iterable[Sequence[str]], place: str) -> None:
-    """`files` are paths and stamps. On a full disk they go on counting as unsaved, which loses nothing."""
+def record_saved(layout: Layout, files: Iterable[tuple[str, str]], place: str) -> None:
+    """Records that `place` has a copy of the files, which are given as paths and stamps.
+
+    On a full disk they go on counting as unsaved, which loses nothing.
+    """
     with suppress(OSError), locked(_record_path(layout).with_suffix(".lock")):
         record = read_json(_record_path(layout), {})
         for path, stamp in files:
@@ -56,11 +58,22 @@ def record_saved(layout: Layout, files: Iterable[Sequence[str]], place: str) -> 
         write_json(_record_path(layout), record)
 
 
-def ask_reader(layout: Layout, request: dict[str, Any]) -> tuple[dict[str, Any], bytes]:
+def read_pieces(layout: Layout, request: OutputsReadRequest) -> tuple[OutputsReadResult, bytes]:
+    """Returns the sizes and hashes that were asked for, and the bytes of the pieces. Raises SkyletError."""
+    line, _, data = _run_reader(layout, json.dumps(request)).partition(b"\n")
+    return json.loads(line), data
+
+
+def copy_into(layout: Layout, folder: Path, files: Sequence[OutputFile]) -> None:
+    """Copies files that only a job can reach into a folder that it shares with the host. Raises SkyletError."""
+    _run_reader(layout, json.dumps({"copy_into": str(folder), "files": [[f["path"], f["name"]] for f in files]}))
+
+
+def _run_reader(layout: Layout, request: str) -> bytes:
+    """Runs jobs/programs/read_outputs.py where jobs run."""
     argv, env, cwd = node.plain_program(layout, "read_outputs")
-    done = subprocess.run(argv, env=env, cwd=cwd, input=json.dumps(request).encode(), capture_output=True, check=False)
+    done = subprocess.run(argv, env=env, cwd=cwd, input=request.encode(), capture_output=True, check=False)
     if done.returncode:
         kind = ErrorKind.NO_PYTHON if done.returncode == NOT_FOUND else ErrorKind.FAILED
         raise SkyletError(f"cannot read the outputs: {done.stderr.decode(errors='replace').strip()}", kind)
-    line, _, data = done.stdout.partition(b"\n")
-    return json.loads(line), data
+    return done.stdout

@@ -1,12 +1,13 @@
-"""What the head asks of each node when it saves: see jobs/errands.py."""
+"""What the head asks of each node when it saves: see worker_tasks.py."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout
+from ...protocol.core import decode
+from ...protocol.outputs import COUNT_TASK, UNSAVED_TASK, UPLOAD_TASK, UnsavedResult
 from .. import managed
 from ..files import buckets
 from .files import list_source
@@ -15,11 +16,23 @@ from .upload import upload
 MOST_NAMED = 3
 
 
-def count_files(layout: Layout, sources: list[str]) -> dict[str, Any]:
+def perform(layout: Layout, task: str, arguments: Mapping[str, object]) -> Mapping[str, object]:
+    """Does the task of this name on this node, and returns its result. Raises SkyletError or OSError."""
+    if task == COUNT_TASK.name:
+        return count_files(layout, **decode(COUNT_TASK.request, arguments))
+    if task == UPLOAD_TASK.name:
+        return upload(layout, **decode(UPLOAD_TASK.request, arguments))
+    if task == UNSAVED_TASK.name:
+        return find_unsaved(layout, **decode(UNSAVED_TASK.request, arguments))
+    raise SkyletError(f"its skylet does not know the task `{task}`. Launch again to upgrade it.")
+
+
+def count_files(layout: Layout, sources: Sequence[str]) -> dict[str, int]:
+    """Returns how many files each source has on this node."""
     return {source: len(list_source(layout, source)["files"]) for source in sources}
 
 
-def find_unsaved(layout: Layout, sources: list[str]) -> dict[str, Any]:
+def find_unsaved(layout: Layout, sources: Sequence[str]) -> UnsavedResult:
     """Waits for mounted buckets, and then names all that has no copy off this node."""
     found = [f"it has the only key to the stopped cluster {name}" for name in managed.kept_clusters(layout)]
     try:
@@ -33,6 +46,3 @@ def find_unsaved(layout: Layout, sources: list[str]) -> dict[str, Any]:
         if names:
             found.append(f"{source} has the only copy of {', '.join(names[:MOST_NAMED])}{more}")
     return {"unsaved": found}
-
-
-TASKS: dict[str, Callable[..., dict[str, Any]]] = {"count": count_files, "upload": upload, "unsaved": find_unsaved}

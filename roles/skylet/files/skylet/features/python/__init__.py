@@ -1,0 +1,1 @@
+"""The node's one Python environment: choosing an interpreter, getting uv, and installing packages."""

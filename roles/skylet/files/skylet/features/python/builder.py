@@ -6,17 +6,17 @@ import json
 import os
 import shlex
 import shutil
-from typing import Any
 
 from ...base.errors import SkyletError
 from ...base.layout import read_json, write_file, write_json
 from ...host import system
-from ...host.runtime import Runtime
+from ...host.runtime import Environment, EnvironmentKind, Runtime
+from ...protocol.packages import Interpreter, PackagesSettings
 from ...steps.step import HintedStep
 from ..queue.activity import refuse_while_busy
 from . import choice
-from .reads import Reads, record_file
-from .tools import PROGRAMS, Facts, Tools
+from .local_inputs import LocalInputs, record_file
+from .toolchain import PROGRAMS, Toolchain
 
 # Read by every bash script. `conda activate` needs a shell function that only interactive shells have.
 BASH_ENV = """
@@ -30,34 +30,38 @@ done
 
 
 class Builder:
-    def __init__(self, step: HintedStep[dict[str, Any]]) -> None:
+    """The work of the steps `packages` and `versions`. Its methods raise SkyletError."""
+
+    def __init__(self, step: HintedStep[PackagesSettings]) -> None:
         self.step = step
         self.layout = step.layout
         self.settings = step.settings
-        self.tools = Tools(step.layout, step.hints)
-        self.reads = Reads(step.layout, step.settings)
+        self.tools = Toolchain(step.layout, step.settings["hints"])
+        self.local_inputs = LocalInputs(step.layout, step.settings)
 
     def build(self, after_setup: bool) -> None:
+        """Makes the environment unless the present one will do, and installs the requirements in it."""
         self.tools.prepare_folders()
-        self.settings = {**self.settings, **self.reads.checked_lines()}
+        self.settings = {**self.settings, **self.local_inputs.checked_lines()}
         record = Runtime(self.layout).environment
         facts = self.reusable(record)
         if facts is None:
             chosen = choice.choose(self.tools, self.settings)
             # Whatever is refused, is refused while the old environment is still there.
-            choice.requirements(choice.as_if_empty(chosen.base) if chosen.kind == "own" else chosen.base, self.settings)
+            choice.requirements(chosen.contents, self.settings)
             if record:
                 refuse_while_busy(self.step, "replacing the Python environment")
-            record, facts = self._create(chosen)
-            write_json(self.layout.environment, record := {**record, "after_setup": after_setup})
+            record, facts = {**self._create(chosen), "after_setup": after_setup}, chosen.contents
+            write_json(self.layout.environment, record)
         if lines := choice.requirements(facts, self.settings):
             if facts["ray"] and self.settings["ray_version"] not in (None, facts["ray"]):
                 refuse_while_busy(self.step, "installing another version of Ray")
             self._install(record, facts, lines)
-        write_json(record_file(self.layout), self.reads.digests)
+        write_json(record_file(self.layout), self.local_inputs.digests)
         write_json(self.layout.environment, {**record, **self._exposure(record, facts)})
 
     def record_versions(self) -> None:
+        """Records the versions of Python and Ray that setup has left, and builds again if there is no Ray."""
         record = Runtime(self.layout).environment
         facts = self.tools.describe_any(record["interpreter"]) if record else None
         if not facts or not facts["ray"]:
@@ -75,60 +79,50 @@ class Builder:
         write_json(self.layout.environment, record)
         self.step.say(f"Python {facts['version']}, Ray {facts['ray']}")
 
-    def reusable(self, record: dict[str, Any]) -> Facts | None:
-        """The present environment, if it is what the settings ask for."""
+    def reusable(self, record: Environment) -> Interpreter | None:
+        """Describes the present environment if it is what the settings ask for, and returns None otherwise."""
         python = self.settings["python"]
         facts = self.tools.describe_any(record["interpreter"]) if record else None
         if facts is None or choice.names_an_interpreter(python) or choice.names_an_interpreter(record["asked"]):
             return facts if facts and python == record["asked"] else None
         return facts if choice.satisfies(facts["version"], python) else None
 
-    def _create(self, chosen: choice.Choice) -> tuple[dict[str, Any], Facts]:
+    def _create(self, chosen: choice.Choice) -> Environment:
         base, folder = chosen.base, self.tools.folder / "venv"
         self.step.say(f"Using Python {base['version']} at {base['executable']}")
         self.layout.environment.unlink(missing_ok=True)
-        if chosen.kind == "own":
-            argv = [
-                self.tools.uv,
-                "venv",
-                "--quiet",
-                "--clear",
-                "--no-project",
-                "--python",
-                base["executable"],
-                str(folder),
-            ]
-            self._run(argv, "uv venv", self.tools.uv_variables())
-            base = choice.as_if_empty(base)
-        elif chosen.kind == "layered":
+        is_layered = chosen.kind == EnvironmentKind.LAYERED
+        if chosen.kind == EnvironmentKind.OWN:
+            options = ["--quiet", "--clear", "--no-project", "--python", base["executable"]]
+            self._run([self.tools.uv, "venv", *options, str(folder)], "uv venv", self.tools.uv_variables())
+        elif is_layered:
             argv = [base["executable"], str(PROGRAMS / "layer.py"), str(folder), base["scripts"], *base["packages"]]
             self._run(argv, "making a virtual environment")
-        record = {
+        return {
             "id": os.urandom(8).hex(),
             "kind": chosen.kind,
             "asked": self.settings["python"],
             "container": self.tools.runtime.container_id,
-            "interpreter": base["executable"] if chosen.kind == "direct" else str(folder / "bin" / "python"),
+            "interpreter": base["executable"] if chosen.kind == EnvironmentKind.DIRECT else str(folder / "bin/python"),
             # uv does not look through a layer, and would install again what lies under it.
-            "installer": "pip" if chosen.kind == "layered" and base["has_pip"] else "uv",
-            "under": os.path.dirname(base["executable"]) if chosen.kind == "layered" else None,
+            "installer": "pip" if is_layered and base["has_pip"] else "uv",
+            "under": os.path.dirname(base["executable"]) if is_layered else None,
         }
-        return record, base
 
-    def _install(self, record: dict[str, Any], facts: Facts, lines: list[str]) -> None:
+    def _install(self, record: Environment, facts: Interpreter, lines: list[str]) -> None:
         arguments = []
         for option, name, text in (("-r", "requirements", lines), ("-c", "constraints", self.settings["constraints"])):
             if text:
                 write_file(self.tools.folder / f"{name}.txt", "\n".join(text) + "\n")
                 self.tools.runtime.share(self.tools.folder / f"{name}.txt")
                 arguments += [option, str(self.tools.folder / f"{name}.txt")]
-        if self.step.hints.get("offline"):
+        if self.tools.hints.get("offline"):
             arguments += ["--no-index", "--find-links", str(self.tools.wheels)]
         elif self.tools.index.no_index and not self.tools.index.is_uvs:
             arguments.append("--no-index")
         self.step.say(f"Installing packages for Python {facts['version']}")
         # An installer takes a package of the same version for the same package.
-        outdated = self._installed_from(record, self.reads.changed())
+        outdated = self._installed_from(record, self.local_inputs.changed())
         if record["installer"] == "pip":
             pip = [record["interpreter"], "-m", "pip", "--disable-pip-version-check", "--no-input"]
             if outdated:
@@ -140,7 +134,7 @@ class Builder:
             argv = [self.tools.uv, "pip", "install", "--quiet", "--python", record["interpreter"], *arguments]
             self._run(argv, "uv pip install", self.tools.uv_variables())
 
-    def _installed_from(self, record: dict[str, Any], paths: list[str]) -> list[str]:
+    def _installed_from(self, record: Environment, paths: list[str]) -> list[str]:
         if not paths:
             return []
         done = self.tools.attempt([record["interpreter"], str(PROGRAMS / "installed_from.py"), *paths])
@@ -152,27 +146,27 @@ class Builder:
         command = self.tools.command(argv, env)
         self.step.run(command.argv, what, command.env, command.cwd)
 
-    def _exposure(self, record: dict[str, Any], facts: Facts) -> dict[str, Any]:
+    def _exposure(self, record: Environment, facts: Interpreter) -> Environment:
         """How setup, Ray and jobs find this environment."""
-        own = os.path.dirname(record["interpreter"])
-        first = [own] if record["kind"] == "own" else [self._write_relays(record["interpreter"])]
-        if record["kind"] != "own":
-            given = (
-                (self.tools.runtime.container.env if self.tools.runtime.container else os.environ)
-                .get("PATH", "")
-                .split(":")
-            )
-            first.append(facts["scripts"] if record["kind"] == "direct" else own)
-            first += [folder for folder in (own, record["under"]) if folder and folder not in [*given, *first]]
         variables = dict(self.tools.lent_variables)
-        if record["kind"] == "direct" and facts["is_conda"]:
+        if record["kind"] == EnvironmentKind.DIRECT and facts["is_conda"]:
             variables["CONDA_PREFIX"] = facts["prefix"]
-        if "BASH_ENV" not in (self.tools.runtime.container.env if self.tools.runtime.container else os.environ):
+        if "BASH_ENV" not in self.tools.base_variables:
             write_file(self.tools.folder / "bash-env.sh", BASH_ENV)
             self.tools.runtime.share(self.tools.folder / "bash-env.sh")
             variables["BASH_ENV"] = str(self.tools.folder / "bash-env.sh")
-        last = [str(path.parent) for path in self.tools.cache.glob(f"uv-{self.step.hints['uv']['version']}/uv")]
+        first = self._path_first(record, facts)
+        last = [str(path.parent) for path in self.tools.cache.glob(f"uv-{self.tools.hints['uv']['version']}/uv")]
         return {"path_first": first, "path_last": last, "variables": variables, "files": [record["interpreter"]]}
+
+    def _path_first(self, record: Environment, facts: Interpreter) -> list[str]:
+        own = os.path.dirname(record["interpreter"])
+        if record["kind"] == EnvironmentKind.OWN:
+            return [own]
+        scripts = facts["scripts"] if record["kind"] == EnvironmentKind.DIRECT else own
+        first = [self._write_relays(record["interpreter"]), scripts]
+        present = [*self.tools.base_variables.get("PATH", "").split(":"), *first]
+        return first + [folder for folder in (own, record["under"]) if folder and folder not in present]
 
     def _write_relays(self, interpreter: str) -> str:
         """An interpreter that we did not make may go by another name, and have no `pip` or `ray` beside it."""

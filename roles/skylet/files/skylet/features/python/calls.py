@@ -1,85 +1,103 @@
-"""What the controller asks in order to supply a node that has no route to an index, or to know what it has."""
+"""What the control machine asks in order to supply a node that has no route to an index, or to know what it has."""
 
 from __future__ import annotations
 
 import json
 import zlib
-from typing import Any
 
-from ...base.call import Call
+from ...base.call import Call, handles
 from ...base.errors import SkyletError
 from ...host import system
 from ...host.runtime import Runtime
-from ...protocol.core import ErrorKind
+from ...protocol.core import Empty, ErrorKind
+from ...protocol.packages import (
+    PACKAGES_APPLIED,
+    PACKAGES_NEEDED,
+    PACKAGES_OUTDATED,
+    PACKAGES_REACH,
+    PACKAGES_STEP,
+    SETUP_STEP,
+    PackagesAppliedResult,
+    PackagesNeededResult,
+    PackagesOutdatedRequest,
+    PackagesOutdatedResult,
+    PackagesReachResult,
+    PackagesRequest,
+    PackagesSettings,
+    Prerequisite,
+)
 from ...steps import system_packages
-from ...steps.step import last_applied, steps_are_running
+from ...steps.step import applied_settings, steps_are_running
 from ..files.sync import ledger_of
 from . import choice, uv
-from .reads import Reads
+from .local_inputs import LocalInputs
 from .step import PackagesStep
-from .tools import Tools
+from .toolchain import Toolchain
 
 
-def _step(call: Call[dict[str, Any]]) -> PackagesStep:
-    return PackagesStep(call.layout, "packages", call.args["settings"])
+def _step(call: Call[PackagesRequest]) -> PackagesStep:
+    return PackagesStep(call.layout, PACKAGES_STEP.name, call.args["settings"])
 
 
-def reach(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """Whether the node reaches its `index`, and which `uv` wheel it must be sent, if any."""
-    step = _step(call)
+@handles(PACKAGES_REACH)
+def reach(call: Call[PackagesRequest]) -> PackagesReachResult:
+    """Finds out whether the node reaches its index, and whether it must be sent uv."""
+    step, hints = _step(call), call.args["settings"]["hints"]
     was_busy = steps_are_running(call.layout)
     if step.is_current() and not was_busy and not Runtime(call.layout).environment.get("after_setup"):
         return {"index": True, "uv": None}
-    if step.hints.get("settle"):
+    if hints.get("settle"):
         system_packages.wait_for_boot(step)
-    tools = Tools(call.layout, step.hints)
-    found = uv.search(tools.wheel, tools.fetcher(tools.index), step.hints.get("public_index"))
+    tools = Toolchain(call.layout, hints)
+    found = uv.search(tools.wheel, tools.fetcher(), hints.get("public_index"))
     has_uv = (found.reachable and found.candidates) or uv.adopt_installed(tools.cache, tools.wheel)
     return {
         "index": found.reachable,
-        "uv": None if has_uv else tools.wheel._asdict(),
+        "uv": None if has_uv else tools.wheel,
         # Either may yet give the node a route or an index.
         "unsettled": was_busy or (system.is_booting() and not system.is_local(call.layout)),
     }
 
 
-def needed(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """The `requirements` to install, and the `interpreter` they are for. `needs` says why that is not known yet."""
-    step = _step(call)
-    builder = step.builder()
-    settings = {**step.settings, **builder.reads.checked_lines()}
+@handles(PACKAGES_NEEDED)
+def needed(call: Call[PackagesRequest]) -> PackagesNeededResult:
+    """Says what the node would install and for which interpreter, or what it needs before it can tell."""
+    builder = _step(call).builder()
+    settings: PackagesSettings = {**builder.settings, **builder.local_inputs.checked_lines()}
     tools, facts = builder.tools, builder.reusable(Runtime(call.layout).environment)
     try:
         if facts is None and (existing := choice.choose_existing(tools, settings)):
-            facts = existing.base
+            facts = existing.contents
     except SkyletError as error:
         if error.kind != ErrorKind.NO_PYTHON:
             raise
-        return {"needs": "setup"}
+        return {"needs": Prerequisite.SETUP}
     if facts is None:
         if not uv.adopt_installed(tools.cache, tools.wheel) and not any(tools.sent_uv.glob("uv-*.whl")):
-            return {"needs": "uv"}
-        facts = choice.as_if_empty(choice.choose(tools, settings).base)
-    lines = {"requirements": choice.requirements(facts, settings), "constraints": settings["constraints"]}
-    return {"needs": None, "interpreter": facts, **lines}
+            return {"needs": Prerequisite.UV}
+        facts = choice.choose(tools, settings).contents
+    lines = choice.requirements(facts, settings)
+    return {"needs": None, "interpreter": facts, "requirements": lines, "constraints": settings["constraints"]}
 
 
-def outdated(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """The `paths` that the installed packages came from, and that the files with these `digests` would change.
-
-    If it takes manifests to tell, it names the targets that it `needs`, and is called again with them as the payload.
-    """
-    layout, settings = call.layout, (last_applied(call.layout, "packages") or {}).get("settings")
-    present = Reads(layout, settings).digests if settings else {}
+@handles(PACKAGES_OUTDATED)
+def outdated(call: Call[PackagesOutdatedRequest]) -> PackagesOutdatedResult:
+    """Names the paths that installed packages came from, and that the files about to be sent would change."""
+    layout, settings = call.layout, applied_settings(call.layout, PACKAGES_STEP)
+    present = LocalInputs(layout, settings).digests if settings else {}
     changed = [name for name, new in call.args["digests"].items() if present and ledger_of(layout, name).digest != new]
     if not changed or not settings:
         return {"paths": []}
     if not call.payload:
         return {"needs": changed}
-    coming = Reads(layout, settings, json.loads(zlib.decompress(call.payload))).digests
+    coming = LocalInputs(layout, settings, json.loads(zlib.decompress(call.payload))).digests
     return {"paths": [path for path, digest in coming.items() if present.get(path) != digest]}
 
 
-def applied_inputs(call: Call[dict[str, Any]]) -> dict[str, Any]:
-    """What this node last had from the controller's files, for a controller that does not have them."""
-    return {name: (last_applied(call.layout, name) or {}).get("settings") for name in ("packages", "setup")}
+@handles(PACKAGES_APPLIED)
+def applied_inputs(call: Call[Empty]) -> PackagesAppliedResult:
+    """Returns what this node last had from the user's files, for a control machine that does not have them."""
+    return {
+        "packages": applied_settings(call.layout, PACKAGES_STEP),
+        "setup": applied_settings(call.layout, SETUP_STEP),
+    }

@@ -1,20 +1,16 @@
-"""Which interpreter the cluster uses on this node, and what must be installed for it.
-
-own      a new virtual environment
-layered  a virtual environment that also sees the packages of an interpreter that we must not, or cannot, change
-direct   the interpreter itself
-"""
+"""Which interpreter the cluster uses on this node, and what must be installed for it."""
 
 from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...base.errors import SkyletError
 from ...host import system
-from .tools import Facts, Tools
+from ...host.runtime import EnvironmentKind
+from ...protocol.packages import Interpreter, PackagesSettings
+from .toolchain import Toolchain
 
 VERSION = re.compile(r"\d+(\.\d+){0,2}")
 NAMES_A_RAY = re.compile(r"\s*ray\s*(\[[^\]]*\])?\s*[<>=!~@]|.*\bray-\d[^ /]*\.whl", re.IGNORECASE)
@@ -28,30 +24,44 @@ _NO_TOKEN = (
 
 
 class Choice(NamedTuple):
-    kind: str
-    base: Facts
+    kind: EnvironmentKind
+    base: Interpreter
+
+    @property
+    def contents(self) -> Interpreter:
+        """What the environment has before anything is installed in it."""
+        if self.kind != EnvironmentKind.OWN:
+            return self.base
+        return {**self.base, "ray": None, "has_dashboard": False, "has_pip": False}
 
 
 def names_an_interpreter(python: str | None) -> bool:
+    """Whether the spec's `python` is a program's name or path, and not a version."""
     return bool(python) and not VERSION.fullmatch(python or "")
 
 
 def satisfies(version: str, request: str | None) -> bool:
+    """Whether a version begins with the numbers of `request`."""
     return not request or f"{version}.".startswith(f"{request}.")
 
 
 def numbers(version: str) -> list[int]:
+    """Returns the first three numbers of a version."""
     return [int(part) for part in re.findall(r"\d+", version)[:3]]
 
 
-def choose(tools: Tools, settings: Mapping[str, Any]) -> Choice:
-    return choose_existing(tools, settings) or Choice("own", _find_version(tools, settings))
+def choose(tools: Toolchain, settings: PackagesSettings) -> Choice:
+    """Chooses the interpreter, which uv may have to download. Raises SkyletError if there is none."""
+    return choose_existing(tools, settings) or Choice(EnvironmentKind.OWN, _find_version(tools, settings))
 
 
-def choose_existing(tools: Tools, settings: Mapping[str, Any]) -> Choice | None:
-    """None when the node needs an environment of its own. Needs no uv."""
+def choose_existing(tools: Toolchain, settings: PackagesSettings) -> Choice | None:
+    """Chooses an interpreter whose packages are to be used, or None for a new environment. Needs no uv.
+
+    Raises SkyletError, of the kind NO_PYTHON, if the spec names one that does not exist.
+    """
     python = settings["python"]
-    if names_an_interpreter(python):
+    if python and names_an_interpreter(python):
         return _as_it_allows(_describe_named(tools, python))
     if tools.runtime.in_container:
         found = tools.describe_any("python", "python3")
@@ -62,18 +72,18 @@ def choose_existing(tools: Tools, settings: Mapping[str, Any]) -> Choice | None:
     found = tools.describe_any("python3")
     wanted = settings["ray_version"] or tools.hints["recorded"].get("ray") or tools.hints["ray"]["version"]
     is_right = found and found["ray"] == wanted and found["has_dashboard"] and satisfies(found["version"], python)
-    return Choice("layered", found) if found and is_right else None
+    return Choice(EnvironmentKind.LAYERED, found) if found and is_right else None
 
 
-def _describe_named(tools: Tools, python: str) -> Facts:
+def _describe_named(tools: Toolchain, python: str) -> Interpreter:
     return tools.describe(str(tools.runtime.resolve(python)) if "/" in python else python)
 
 
-def _as_it_allows(facts: Facts) -> Choice:
-    return Choice("direct" if facts["writable"] else "layered", facts)
+def _as_it_allows(facts: Interpreter) -> Choice:
+    return Choice(EnvironmentKind.DIRECT if facts["writable"] else EnvironmentKind.LAYERED, facts)
 
 
-def _find_version(tools: Tools, settings: Mapping[str, Any]) -> Facts:
+def _find_version(tools: Toolchain, settings: PackagesSettings) -> Interpreter:
     """The cluster's recorded version comes first, since Ray wants the same Python on every node."""
     python, recorded = settings["python"], tools.hints["recorded"].get("python")
     requests = [(recorded, True)] if recorded and satisfies(recorded, python) else []
@@ -105,17 +115,17 @@ def _find_version(tools: Tools, settings: Mapping[str, Any]) -> Facts:
     )
 
 
-def requirements(facts: Facts, settings: Mapping[str, Any]) -> list[str]:
-    """The lines of a requirements file, for an environment that has what `facts` says."""
+def requirements(facts: Interpreter, settings: PackagesSettings) -> list[str]:
+    """Returns the lines to install for this interpreter. Raises SkyletError if it is too old for Ray's token."""
     lines = list(settings["requirements"])
     stated = settings["ray_version"]
     if not (facts["ray"] and facts["has_dashboard"] and stated in (None, facts["ray"])):
         lines.append("ray[default]" + _ray_constraint(facts, settings))
     # Setup expects a pip; but an image that lacks nothing else gets nothing.
-    return lines + ["pip"] * bool(lines and not facts["has_pip"])
+    return [*lines, "pip"] if lines and not facts["has_pip"] else lines
 
 
-def _ray_constraint(facts: Facts, settings: Mapping[str, Any]) -> str:
+def _ray_constraint(facts: Interpreter, settings: PackagesSettings) -> str:
     pins, recorded = settings["hints"]["ray"], settings["hints"]["recorded"].get("ray", "")
     if settings["ray_version"]:
         return f"=={settings['ray_version']}"
@@ -136,11 +146,11 @@ def _ray_constraint(facts: Facts, settings: Mapping[str, Any]) -> str:
     return f"=={pins['version']}" if is_new else f">={TOKEN_RAY},<={pins['version']}"
 
 
-def _ray_lines(settings: Mapping[str, Any]) -> list[str]:
+def _ray_lines(settings: PackagesSettings) -> list[str]:
     return [line for line in (*settings["requirements"], *settings["constraints"]) if NAMES_A_RAY.match(line)]
 
 
-def _may_lack_token(settings: Mapping[str, Any]) -> bool:
+def _may_lack_token(settings: PackagesSettings) -> bool:
     """Whether the user has pinned a Ray without token authentication, or the cluster's other nodes run one."""
     first = numbers(TOKEN_RAY)
     exact = settings["ray_version"] or settings["hints"]["recorded"].get("ray")
@@ -157,7 +167,3 @@ def _may_lack_token(settings: Mapping[str, Any]) -> bool:
             if is_below:
                 return True
     return False
-
-
-def as_if_empty(facts: Facts) -> Facts:
-    return {**facts, "ray": None, "has_dashboard": False, "has_pip": False}

@@ -20,6 +20,8 @@ _TOML_SETTING = re.compile(r"^\s*\[+([\w.-]+)\]+|^\s*([\w-]+)\s*=\s*(\[(?:\"[^\"
 
 @dataclass(frozen=True)
 class Index:
+    """Where packages come from, and how to get there."""
+
     # None: the installer's own default.
     default: str | None = None
     extra: list[str] = field(default_factory=list)
@@ -36,12 +38,13 @@ class Index:
         return bool(self.default or self.extra or self.links or self.no_index)
 
     def without_local_paths(self) -> Index:
-        """The host's settings, for a container that has none."""
+        """Returns what of a host's settings also works in a container."""
         extra, links = ([url for url in urls if is_remote(url)] for urls in (self.extra, self.links))
         default = self.default if self.default and is_remote(self.default) else None
         return replace(self, default=default, extra=extra, links=links, certificate=None, is_uvs=False)
 
     def for_uv(self) -> dict[str, str]:
+        """Returns the variables that tell uv what it does not find by itself."""
         access = {
             "UV_INSECURE_HOST": " ".join(self.trusted),
             "SSL_CERT_FILE": self.certificate,
@@ -58,6 +61,7 @@ class Index:
         return {name: value for name, value in {**access, **({} if self.is_uvs else places)}.items() if value}
 
     def for_pip(self) -> dict[str, str]:
+        """Returns the variables that give pip these indexes."""
         variables = {
             "PIP_INDEX_URL": self.default,
             "PIP_EXTRA_INDEX_URL": " ".join(self.extra),
@@ -80,7 +84,10 @@ def read_here(path: str) -> str:
 
 
 def settings(environ: Mapping[str, str], home: Path, read: Reader = read_here) -> Index:
-    """uv's where it has any, else pip's. But what the environment says to pip goes before uv's files."""
+    """Returns uv's settings where it has any, else pip's. Raises SkyletError for a pip.conf that does not parse.
+
+    An index that the environment gives pip goes before uv's files.
+    """
     user = environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
     pip, uv = _pip_settings(environ, home, user, read), _uv_settings(environ, user, read)
     only_pip_was_told = environ.get("PIP_INDEX_URL") and not _uv_default(environ)

@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ...base.errors import SkyletError
 from ...host.runtime import Runtime
 from ...protocol.core import ErrorKind
+from ...protocol.packages import PACKAGES_STEP, PackagesSettings
 from ...steps import system_packages
 from ...steps.step import HintedStep, last_applied
 from ..queue.activity import refuse_while_busy
 from ..setup import last_run
-from .reads import Reads
+from .local_inputs import LocalInputs
 
 if TYPE_CHECKING:
     from .builder import Builder
 
 
-class PackagesStep(HintedStep[dict[str, Any]]):
+class PackagesStep(HintedStep[PackagesSettings]):
+    """Builds the environment before setup, unless setup is what makes its interpreter."""
+
     def inputs(self) -> object:
         return Runtime(self.layout).container_id
 
     def is_intact(self) -> bool:
-        return self._has_environment() and not Reads(self.layout, self.settings).changed()
+        return self._has_environment() and not LocalInputs(self.layout, self.settings).changed()
 
     def _has_environment(self) -> bool:
         runtime = Runtime(self.layout)
@@ -31,7 +34,7 @@ class PackagesStep(HintedStep[dict[str, Any]]):
         return bool(runtime.environment) and all(os.path.lexists(path) for path in needed if path)
 
     def builder(self) -> Builder:
-        """Imported late, since every launch asks whether these steps are current and few run them."""
+        """Returns the builder. It is imported late, since every launch checks these steps and few run them."""
         from .builder import Builder
 
         return Builder(self)
@@ -41,7 +44,7 @@ class PackagesStep(HintedStep[dict[str, Any]]):
         try:
             self.builder().build(after_setup=False)
         except SkyletError as error:
-            if error.kind != ErrorKind.NO_PYTHON or not self.hints["has_setup"]:
+            if error.kind != ErrorKind.NO_PYTHON or not self.settings["hints"]["has_setup"]:
                 raise
             refuse_while_busy(self, "replacing the Python environment")
             self.say(f"{self.settings['python']} does not exist yet, so packages are installed after setup")
@@ -49,13 +52,13 @@ class PackagesStep(HintedStep[dict[str, Any]]):
 
 
 class VersionsStep(PackagesStep):
-    """Setup may have made the interpreter, made it anew, or installed another Ray."""
+    """Looks at the environment after setup, which may have made the interpreter, or installed another Ray."""
 
     def inputs(self) -> object:
         marker = last_run(self.layout)
-        packages = last_applied(self.layout, "packages") or {}
+        packages = last_applied(self.layout, PACKAGES_STEP.name)
         record = Runtime(self.layout).environment
-        return [record.get("id"), packages.get("fingerprint"), marker.exists() and marker.read_text()]
+        return [record.get("id"), packages["fingerprint"] if packages else None, marker.exists() and marker.read_text()]
 
     def apply(self) -> None:
         self.builder().record_versions()

@@ -20,28 +20,25 @@ import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...base.errors import SkyletError
 from ...base.layout import locked, write_file
 from ...host import system
+from ...protocol.packages import UvPins, UvWheel
 from .index import Index, is_remote
 
-PATIENCE = 10
+REQUEST_TIMEOUT = 10
 NETWORK_ERRORS = (OSError, http.client.HTTPException)
 
 
-class Wheel(NamedTuple):
-    version: str
-    platform: str
-    sha256: str
-
-    @classmethod
-    def for_this_machine(cls, pins: Mapping[str, Any]) -> Wheel:
-        machine = f"{sys.platform}-{platform.machine()}"
-        if machine not in pins["wheels"]:
-            raise SkyletError(f"Ray has no build for {machine}. Give `python` an interpreter that has Ray already.")
-        return cls(pins["version"], *pins["wheels"][machine])
+def wheel_for_this_machine(pins: UvPins) -> UvWheel:
+    """Returns the pinned wheel for this system and processor. Raises SkyletError if there is none."""
+    machine = f"{sys.platform}-{platform.machine()}"
+    if machine not in pins["wheels"]:
+        raise SkyletError(f"Ray has no build for {machine}. Give `python` an interpreter that has Ray already.")
+    tag, sha256 = pins["wheels"][machine]
+    return {"version": pins["version"], "platform": tag, "sha256": sha256}
 
 
 class Search(NamedTuple):
@@ -59,14 +56,14 @@ class Fetcher:
         self.logins: dict[str | None, str] = {}
 
     def read(self, url: str) -> tuple[str, bytes]:
-        """The address that answered, and what it said."""
+        """Returns the address that answered, and its content. Raises one of NETWORK_ERRORS."""
         parts = urllib.parse.urlsplit(url)
         if parts.username:
             self.logins[parts.hostname] = urllib.parse.unquote(f"{parts.username}:{parts.password or ''}")
         request = urllib.request.Request(parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl())
         if login := self.logins.get(parts.hostname) or self._netrc_login(parts.hostname or ""):
             request.add_unredirected_header("Authorization", "Basic " + base64.b64encode(login.encode()).decode())
-        with self._opener(parts).open(request, timeout=PATIENCE) as reply:
+        with self._opener(parts).open(request, timeout=REQUEST_TIMEOUT) as reply:
             return reply.geturl(), reply.read()
 
     def _netrc_login(self, name: str) -> str | None:
@@ -89,7 +86,8 @@ class Fetcher:
         return urllib.request.build_opener(proxies, urllib.request.HTTPSHandler(context=context))
 
 
-def search(wheel: Wheel, fetcher: Fetcher, public_index: str | None) -> Search:
+def search(wheel: UvWheel, fetcher: Fetcher, public_index: str | None) -> Search:
+    """Looks for the wheel in each of the node's indexes, and finds out whether they all answer."""
     index = fetcher.index
     default = None if index.no_index else index.default or public_index
     pages = [f"{url.rstrip('/')}/uv/" for url in [*filter(None, [default]), *([] if index.no_index else index.extra)]]
@@ -116,42 +114,44 @@ def _links(page: str, fetcher: Fetcher) -> list[str]:
     return [urllib.parse.urljoin(address, html.unescape(link)) for link in links]
 
 
-def _may_be(wheel: Wheel, link: str) -> bool:
-    return urllib.parse.urlsplit(link).path.endswith(f"/uv-{wheel.version}-py3-none-{wheel.platform}.whl")
+def _may_be(wheel: UvWheel, link: str) -> bool:
+    return urllib.parse.urlsplit(link).path.endswith(f"/uv-{wheel['version']}-py3-none-{wheel['platform']}.whl")
 
 
-def location(cache: Path, wheel: Wheel) -> Path:
-    return cache / f"uv-{wheel.version}" / "uv"
+def location(cache: Path, wheel: UvWheel) -> Path:
+    return cache / f"uv-{wheel['version']}" / "uv"
 
 
-def adopt_installed(cache: Path, wheel: Wheel) -> bool:
-    """Whether uv is in place, as it is when the node has this very version already."""
+def adopt_installed(cache: Path, wheel: UvWheel) -> bool:
+    """Copies the node's own uv into the cache if it is the pinned version. Says whether the cache has uv."""
     with locked(cache / "uv.lock"):
         found = None if location(cache, wheel).exists() else system.find_program("uv")
         # A version manager's relay would not work in a container, or from another home.
         if found and os.path.getsize(found) > 1 << 20:
             said = system.attempt([found, "--version"]).stdout.decode(errors="replace").split()
-            if said[1:2] == [wheel.version]:
+            if said[1:2] == [wheel["version"]]:
                 write_file(location(cache, wheel), Path(found).read_bytes(), 0o755)
         return location(cache, wheel).exists()
 
 
-def install(cache: Path, wheel: Wheel, fetcher: Fetcher, public_index: str | None, sent: Path) -> Path:
-    """`sent` is where the controller puts the wheel for a node that cannot fetch it."""
+def install(cache: Path, wheel: UvWheel, fetcher: Fetcher, public_index: str | None, sent: Path) -> Path:
+    """Puts uv in the cache, and returns its path. Raises SkyletError if no wheel with the pinned hash is found.
+
+    `sent` is where the control machine puts the wheel for a node that cannot fetch it.
+    """
     path = location(cache, wheel)
     if adopt_installed(cache, wheel):
         return path
     with locked(cache / "uv.lock"):
         if not path.exists():
             own = [file.as_uri() for file in sent.glob("uv-*.whl") if _may_be(wheel, file.as_uri())]
-            with zipfile.ZipFile(
-                _download(wheel, fetcher, own or search(wheel, fetcher, public_index).candidates)
-            ) as zip:
-                write_file(path, zip.read(f"uv-{wheel.version}.data/scripts/uv"), 0o755)
+            data = _download(wheel, fetcher, own or search(wheel, fetcher, public_index).candidates)
+            with zipfile.ZipFile(data) as archive:
+                write_file(path, archive.read(f"uv-{wheel['version']}.data/scripts/uv"), 0o755)
     return path
 
 
-def _download(wheel: Wheel, fetcher: Fetcher, candidates: list[str]) -> io.BytesIO:
+def _download(wheel: UvWheel, fetcher: Fetcher, candidates: list[str]) -> io.BytesIO:
     problem = "no index of this node has it"
     for link in candidates * 2:
         try:
@@ -159,7 +159,9 @@ def _download(wheel: Wheel, fetcher: Fetcher, candidates: list[str]) -> io.Bytes
         except NETWORK_ERRORS as error:
             problem = f"{urllib.parse.urlsplit(link).hostname}: {error}"
             continue
-        if hashlib.sha256(data).hexdigest() == wheel.sha256:
+        if hashlib.sha256(data).hexdigest() == wheel["sha256"]:
             return io.BytesIO(data)
         problem = f"the wheel from {urllib.parse.urlsplit(link).hostname or link} does not have the pinned SHA-256"
-    raise SkyletError(f"cannot get uv {wheel.version}: {problem}. Check the node's index settings, and launch again.")
+    raise SkyletError(
+        f"cannot get uv {wheel['version']}: {problem}. Check the node's index settings, and launch again."
+    )

@@ -51,5 +51,5 @@ def last_activity(layout: Layout) -> float | None:
 
 def refuse_while_busy(step: HintedStep[Settings], change: str) -> None:
     """Raises SkyletError if a job would be disturbed by `change`, unless the step's hints allow that."""
-    if not step.hints.get("even_if_busy") and (why := busy(step.layout)):
+    if not step.even_if_busy and (why := busy(step.layout)):
         raise SkyletError(f"{change} would disturb work in progress ({why}). Wait for it, or pass muster_force=busy.")

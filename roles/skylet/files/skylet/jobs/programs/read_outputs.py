@@ -15,14 +15,17 @@ import shutil
 import stat
 import sys
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ...protocol.outputs import OutputFile, OutputListing, OutputsReadRequest, OutputsReadResult
 
 ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 BLOCK = 1 << 20
 
 
 def split_pattern(source: str) -> tuple[str, list[str]]:
-    """The folder that names in the target start from, and what is left to match. An existing path is no pattern."""
+    """Returns the folder that names start from, and what is left to match. An existing path is no pattern."""
     parts = PurePath(source).parts
     wild = [index for index, part in enumerate(parts) if set(part) & set("*?[")]
     while wild and os.path.lexists(PurePath(*parts[: wild[0] + 1])):
@@ -31,11 +34,11 @@ def split_pattern(source: str) -> tuple[str, list[str]]:
 
 
 class Listing:
-    """`skipped` entries hold no data. `missed` ones may, and cannot be saved."""
+    """Walks one output. `skipped` entries hold no data. `missed` ones may, and cannot be saved."""
 
     def __init__(self, source: str) -> None:
         start, self.pattern = split_pattern(os.path.expanduser(source))
-        self.files: list[dict[str, Any]] = []
+        self.files: list[OutputFile] = []
         self.skipped: list[str] = []
         self.missed: list[str] = []
         self.node_folder = os.path.realpath(os.environ["MUSTER_NODE_DIR"])
@@ -107,7 +110,7 @@ class Listing:
             self.missed.append(f"{name} ({error.strerror})")
 
 
-def _describe(name: str, path: str, real_path: str, found: os.stat_result) -> dict[str, Any]:
+def _describe(name: str, path: str, real_path: str, found: os.stat_result) -> OutputFile:
     # No program can set the last time, so a rewrite shows even if it keeps the size and the date.
     stamp = f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}"
     return {
@@ -118,11 +121,12 @@ def _describe(name: str, path: str, real_path: str, found: os.stat_result) -> di
         "modified": found.st_mtime_ns,
         "executable": bool(found.st_mode & stat.S_IXUSR),
         "stamp": stamp if path == real_path else f"{stamp}:{real_path}",
+        "saved_to": [],  # skylet, which keeps that record, fills it in
     }
 
 
 def read_piece(path: str, offset: int, size: int) -> bytes:
-    """A file that has gone or shrunk gives less."""
+    """Returns part of a file, or less if the file has gone or shrunk."""
     try:
         with open(path, "rb") as file:
             file.seek(offset)
@@ -132,7 +136,7 @@ def read_piece(path: str, offset: int, size: int) -> bytes:
 
 
 def hash_of(path: str, size: int) -> str | None:
-    """Of the first `size` bytes, so that a log which grows can be checked too."""
+    """Returns the SHA-256 of the first `size` bytes, so that a growing log can be checked; None if it has fewer."""
     digest = hashlib.sha256()
     try:
         with open(path, "rb") as file:
@@ -145,7 +149,7 @@ def hash_of(path: str, size: int) -> str | None:
 
 
 def copy_into(folder: str, files: list[list[str]]) -> None:
-    """For the host's login user, who must be able to read and delete the copies."""
+    """Copies files, given as paths and names, so that the host's login user can read and delete the copies."""
     os.umask(0)
     for path, name in files:
         copy = os.path.join(folder, name)
@@ -155,23 +159,33 @@ def copy_into(folder: str, files: list[list[str]]) -> None:
         os.utime(copy, ns=(found.st_atime_ns, found.st_mtime_ns))
 
 
-def answer(request: dict[str, Any]) -> tuple[dict[str, Any], list[bytes]]:
-    if "source" in request:
-        listing = Listing(request["source"])
-        return {key: getattr(listing, key) for key in ("folder", "files", "skipped", "missed")}, []
-    if "copy_into" in request:
-        copy_into(request["copy_into"], request["files"])
-        return {}, []
+def list_source(source: str) -> OutputListing:
+    """Lists the files that an output's path or pattern names."""
+    listing = Listing(source)
+    return {"folder": listing.folder, "files": listing.files, "skipped": listing.skipped, "missed": listing.missed}
+
+
+def read_pieces(request: OutputsReadRequest) -> tuple[OutputsReadResult, list[bytes]]:
+    """Reads the pieces, and then takes the hashes."""
     pieces = [read_piece(*piece) for piece in request["pieces"]]
     return {"sizes": list(map(len, pieces)), "hashes": [hash_of(*each) for each in request["hashes"]]}, pieces
 
 
 def main() -> None:
+    request = json.load(sys.stdin)
+    pieces: list[bytes] = []
     try:
-        result, pieces = answer(json.load(sys.stdin))
+        if "source" in request:
+            line = json.dumps(list_source(request["source"]))
+        elif "copy_into" in request:
+            copy_into(request["copy_into"], request["files"])
+            line = "{}"
+        else:
+            result, pieces = read_pieces(request)
+            line = json.dumps(result)
     except OSError as error:
         sys.exit(f"{error.filename}: {error.strerror}")
-    sys.stdout.buffer.writelines([json.dumps(result).encode(), b"\n", *pieces])
+    sys.stdout.buffer.writelines([line.encode(), b"\n", *pieces])
 
 
 if __name__ == "__main__":

@@ -7,6 +7,11 @@ import site
 import sys
 import sysconfig
 
+# The interpreter may be too old to have the module `typing`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ....protocol.packages import Interpreter
+
 
 def installed(name: str) -> "tuple[str, str] | None":
     """Its version, and a file that goes when that version does."""
@@ -19,7 +24,7 @@ def installed(name: str) -> "tuple[str, str] | None":
     return found.version, str(found.locate_file(name + "-" + found.version + ".dist-info"))
 
 
-def describe() -> "dict[str, object]":
+def describe() -> "Interpreter":
     packages = sysconfig.get_path("purelib")
     nearest = packages if os.path.isdir(packages) else sys.prefix
     is_systems = os.path.exists(os.path.join(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED"))
@@ -32,7 +37,7 @@ def describe() -> "dict[str, object]":
         "packages": site.getsitepackages() + ([site.getusersitepackages()] if site.ENABLE_USER_SITE else []),
         "writable": os.access(nearest, os.W_OK) and not (is_systems and sys.prefix == sys.base_prefix),
         "is_conda": os.path.isdir(os.path.join(sys.prefix, "conda-meta")),
-        "ray": ray and ray[0],
+        "ray": ray[0] if ray else None,
         "ray_record": ray[1] if ray and os.path.exists(ray[1]) else None,
         "has_dashboard": bool(ray and installed("aiohttp")),
         "has_pip": bool(installed("pip")),

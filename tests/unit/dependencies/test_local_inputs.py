@@ -4,7 +4,7 @@ import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import drift
 from skylet.base.errors import SkyletError
 from skylet.base.layout import Layout, write_json
-from skylet.features.python.reads import Reads
+from skylet.features.python.local_inputs import LocalInputs
 
 from tests.checkouts import Checkout
 from tests.role_runs import RoleNode, write_tree
@@ -33,7 +33,9 @@ def node(tmp_path_factory):
 
 
 def reads(node, line, instead=None):
-    return Reads(Layout(node.home), {"requirements": [line], "constraints": []}, instead and {"~/workdir": instead})
+    return LocalInputs(
+        Layout(node.home), {"requirements": [line], "constraints": []}, instead and {"~/workdir": instead}
+    )
 
 
 @pytest.mark.parametrize(

@@ -15,14 +15,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Literal, Union
 from urllib.parse import unquote, urlsplit
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout, read_json
 from ...host.runtime import Runtime
+from ...protocol.packages import RequirementLines
 from ..files.ledger import Ledger, content
 from ..files.places import host_location
+
+LineKind = Literal["requirements", "constraints"]
+# What tells one version of a file from another: its content, or its size and time.
+FileVersion = Union[str, list[int], None]
 
 _INCLUDE = re.compile(r"(?:-(?P<short>[rc])\s*|--(?P<long>requirement|constraint)[=\s]\s*)(?P<name>.+)")
 _LINKS = re.compile(r"(?:-f\s*|--find-links[=\s]\s*)(?P<name>.+)")
@@ -41,36 +46,42 @@ _NOT_SOURCE = re.compile(r"build|dist|__pycache__|\..+|.*\.egg-info")
 
 
 def record_file(layout: Layout) -> Path:
+    """Returns the file that has the digests of the last installation."""
     return layout.root / "python" / "reads.json"
 
 
-class Reads:
-    """`instead` has manifests by target, to be taken for what is in place."""
+class LocalInputs:
+    """Finds the files that the lines name, and takes a digest of each.
 
-    def __init__(self, layout: Layout, settings: Mapping[str, Any], instead: Mapping[str, Any] | None = None) -> None:
+    `instead` has manifests by target, to be taken for what is in place.
+    """
+
+    def __init__(
+        self, layout: Layout, stated: RequirementLines, instead: Mapping[str, Mapping[str, str]] | None = None
+    ) -> None:
         self.layout, self.runtime, self.instead = layout, Runtime(layout), instead or {}
         self._variables = self.runtime.variables()
-        self.lines: dict[str, list[str]] = {"requirements": [], "constraints": []}
+        self.lines: dict[LineKind, list[str]] = {"requirements": [], "constraints": []}
         self.digests: dict[str, str] = {}  # by path, as jobs see it
         self.problem: str | None = None
         for kind in self.lines:
-            self._fold(settings[kind], kind, None, ())
+            self._fold(stated[kind], kind, None, ())
         for name in ("PIP_FIND_LINKS", "UV_FIND_LINKS", "PIP_CONSTRAINT", "UV_CONSTRAINT", "UV_OVERRIDE"):
             for path in filter(None, map(self._locate, re.split(r"[\s,]+", self._variables.get(name, "")))):
                 self._note(path, self._files(path))
 
     def changed(self) -> list[str]:
-        """Since the last installation."""
+        """Returns the paths that have changed since the last installation."""
         recorded = read_json(record_file(self.layout), {})
         return [path for path, digest in self.digests.items() if recorded.get(path) != digest]
 
-    def checked_lines(self) -> dict[str, list[str]]:
-        """With included files folded in, since the installer is given one file, in another folder."""
+    def checked_lines(self) -> RequirementLines:
+        """Returns the lines with included files folded in. Raises SkyletError if one is missing or includes itself."""
         if self.problem:
             raise SkyletError(self.problem)
-        return self.lines
+        return {"requirements": self.lines["requirements"], "constraints": self.lines["constraints"]}
 
-    def _fold(self, lines: Sequence[str], kind: str, folder: Path | None, within: tuple[Path, ...]) -> None:
+    def _fold(self, lines: Sequence[str], kind: LineKind, folder: Path | None, within: tuple[Path, ...]) -> None:
         stated = read_json(self.layout.config, {}).get("env", {}) if any("${" in line for line in lines) else {}
         for line in lines:
             self.digests.update(
@@ -87,7 +98,7 @@ class Reads:
                 self._add_project(path, bool(local["editable"]))
             self.lines[kind].append(line)
 
-    def _include(self, path: Path, kind: str, within: tuple[Path, ...]) -> None:
+    def _include(self, path: Path, kind: LineKind, within: tuple[Path, ...]) -> None:
         self._note(path, self._files(path))
         text = self._text(path)
         if text is None and self.runtime.container and not os.path.exists(self._on_host(path)):
@@ -128,7 +139,7 @@ class Reads:
             return None
         return self.runtime.resolve(str(folder / name) if folder and not name.startswith("~") else name)
 
-    def _note(self, path: Path, files: Mapping[str, object]) -> None:
+    def _note(self, path: Path, files: Mapping[str, FileVersion]) -> None:
         self.digests[str(path)] = _digest([self.digests.get(str(path)), files])
 
     def _on_host(self, path: Path) -> Path:
@@ -149,7 +160,7 @@ class Reads:
     def _targets(self) -> dict[Path, Mapping[str, str]]:
         return {host_location(self.layout, target): entries for target, entries in self.instead.items()}
 
-    def _files(self, path: Path) -> dict[str, object]:
+    def _files(self, path: Path) -> dict[str, FileVersion]:
         """What is at or under the path, by relative name."""
         place = self._on_host(path)
         for candidate in (Path(os.path.realpath(place)), place):
@@ -170,7 +181,7 @@ def _sent(layout: Layout, root: Path) -> dict[str, str]:
     return {path: entry[0] for path, entry in Ledger(layout, root).entries.items()}
 
 
-def _under(entries: Mapping[str, str], inside: str) -> dict[str, object]:
+def _under(entries: Mapping[str, str], inside: str) -> dict[str, FileVersion]:
     found = ((name, signature) for name, signature in entries.items() if signature != "d")
     prefix = f"{inside}/" if inside else ""
     return {
@@ -180,7 +191,7 @@ def _under(entries: Mapping[str, str], inside: str) -> dict[str, object]:
     }
 
 
-def _stamps(path: Path, name: str) -> Iterator[tuple[str, object]]:
+def _stamps(path: Path, name: str) -> Iterator[tuple[str, FileVersion]]:
     """For what was not sent, such as the copy of a bucket."""
     with suppress(OSError):
         if not path.is_dir():

@@ -9,23 +9,24 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from ...base.errors import SkyletError
 from ...base.layout import Layout
 from ...host import system
 from ...host.runtime import Command, Runtime
 from ...protocol.core import ErrorKind
+from ...protocol.packages import Interpreter, PackagesHints, UvWheel
 from . import index, uv
 from .index import Index
 
 PROGRAMS = Path(__file__).resolve().parent / "programs"
 PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
-Facts = dict[str, Any]
 
 
-class Tools:
-    def __init__(self, layout: Layout, hints: Mapping[str, Any]) -> None:
+class Toolchain:
+    """Runs uv and interpreters where jobs run, but outside any environment that we have made."""
+
+    def __init__(self, layout: Layout, hints: PackagesHints) -> None:
         self.layout = layout
         self.hints = hints
         self.folder = layout.root / "python"
@@ -39,21 +40,31 @@ class Tools:
         if system.is_local(layout):
             link_user_settings(Path(hints["user_home"]), layout.home)
 
+    @property
+    def base_variables(self) -> Mapping[str, str]:
+        """The image's variables, or the host's: what commands have before ours are added."""
+        return self.runtime.container.env if self.runtime.container else os.environ
+
     def command(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Command:
+        """Returns a command that also has the index settings."""
         return self.runtime.command(argv, {**self.lent_variables, **(env or {})})
 
     def attempt(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[bytes]:
+        """Runs a command to its end. One that is missing or too slow fails like any other."""
         command = self.runtime.command(argv, env)
         return system.attempt(command.argv, env=command.env, cwd=command.cwd, timeout=system.PATIENCE)
 
-    def describe(self, interpreter: str) -> Facts:
+    def describe(self, interpreter: str) -> Interpreter:
+        """Asks an interpreter what it is. Raises SkyletError, of the kind NO_PYTHON if it does not exist."""
         done = self.attempt([interpreter, str(PROGRAMS / "describe.py")])
         if done.returncode:
             kind = ErrorKind.NO_PYTHON if done.returncode == 127 else ErrorKind.FAILED
             raise SkyletError(f"cannot use {interpreter} as the cluster's Python: {system.complaint(done)}", kind)
-        return dict(json.loads(done.stdout.rpartition(b"\n")[2]))
+        found: Interpreter = json.loads(done.stdout.rpartition(b"\n")[2])
+        return found
 
-    def describe_any(self, *interpreters: str) -> Facts | None:
+    def describe_any(self, *interpreters: str) -> Interpreter | None:
+        """Describes the first of the interpreters that works, if one does."""
         for interpreter in interpreters:
             with suppress(SkyletError):
                 return self.describe(interpreter)
@@ -79,37 +90,37 @@ class Tools:
 
     @property
     def index(self) -> Index:
+        """The settings to install with. A container that has none borrows the host's."""
         borrows = self.runtime.in_container and not self.own_index.is_set
         return self.host_index.without_local_paths() if borrows else self.own_index
 
     @cached_property
     def lent_variables(self) -> dict[str, str]:
         """What makes both pip and uv, in setup too, use the index that only one of them, or only the host, knows."""
-        container = self.runtime.container
         lent = {**self.index.for_uv(), **(self.index.for_pip() if self.index != self.own_index else {})}
-        if container:
+        if self.runtime.in_container:
             lent.update({name: os.environ[name] for name in PROXIES if name in os.environ})
-        given = {**(container.env if container else os.environ), **self.runtime.variables()}
+        given = {**self.base_variables, **self.runtime.variables()}
         return {name: value for name, value in lent.items() if name not in given}
 
-    def fetcher(self, settings: Index) -> uv.Fetcher:
-        return uv.Fetcher(settings, self.host_environ)
+    def fetcher(self) -> uv.Fetcher:
+        return uv.Fetcher(self.index, self.host_environ)
 
     @cached_property
-    def wheel(self) -> uv.Wheel:
-        return uv.Wheel.for_this_machine(self.hints["uv"])
+    def wheel(self) -> UvWheel:
+        return uv.wheel_for_this_machine(self.hints["uv"])
 
     @cached_property
     def uv(self) -> str:
+        """The path of the pinned uv, which is installed at first use. Raises SkyletError if it cannot be had."""
         self.prepare_folders()
-        path = uv.install(
-            self.cache, self.wheel, self.fetcher(self.index), self.hints.get("public_index"), self.sent_uv
-        )
+        path = uv.install(self.cache, self.wheel, self.fetcher(), self.hints.get("public_index"), self.sent_uv)
         self.runtime.share(path.parent)
         self.runtime.share(path)
         return str(path)
 
     def uv_variables(self) -> dict[str, str]:
+        """Returns uv's variables: the index settings, and our folders unless the user has named others."""
         ours = {
             "UV_CACHE_DIR": str(self.cache / "uv"),
             "UV_PYTHON_INSTALL_DIR": str(self.cache / "pythons"),
@@ -131,7 +142,7 @@ class Tools:
 
 
 def link_user_settings(real_home: Path, home: Path) -> None:
-    """A local node has a home of its own, where pip and uv would miss the user's settings."""
+    """Links the user's pip and uv settings into a local node's home, where they would be missed otherwise."""
     for name in index.USER_FILES:
         if (real_home / name).is_file() and not os.path.lexists(home / name):
             (home / name).parent.mkdir(parents=True, exist_ok=True)
