@@ -2,6 +2,8 @@
 
 import base64
 import json
+import shutil
+from contextlib import closing, contextmanager
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
@@ -13,6 +15,7 @@ from skylet.features.docker import options
 
 from tests.cloud.container_images import USER_ID
 from tests.role_runs import RoleNode, write_tree
+from tests.shared_clusters import Shared
 
 pytestmark = pytest.mark.hosts
 AWKWARD = "a b\n'\"$HOME `id` {{ x }} \\n é"
@@ -34,11 +37,24 @@ def images(cloud):
 
 
 @pytest.fixture(scope="module")
-def node(cloud, tmp_path_factory):
-    """It has no Docker yet, and its user will need sudo for it."""
-    node = RoleNode.on_host(cloud.add_host(), tmp_path_factory.mktemp("controller"))
-    write_tree(node.folder, {"src/a": "1"})
-    return node
+def shared(cloud, tmp_path_factory):
+    @contextmanager
+    def add_node():
+        """It has no Docker yet, and its user will need sudo for it."""
+        node = RoleNode.on_host(cloud.add_host(), tmp_path_factory.mktemp("control"))
+        yield node
+        node.host.stop()
+
+    with closing(Shared(add_node)) as made:
+        yield made
+
+
+@pytest.fixture
+def node(shared, request):
+    for node in shared.lend(request):
+        shutil.rmtree(node.folder / "src", ignore_errors=True)
+        write_tree(node.folder, {"src/a": "1"})
+        yield node
 
 
 def container_of(node):
@@ -93,6 +109,7 @@ def test_the_container_and_its_mounts_come_back_after_a_stop(node, images):
     assert not node.pending("docker_init", image=images["root"])
 
 
+@pytest.mark.slow
 def test_a_container_is_made_from_the_clusters_digest_after_its_tag_has_moved(cloud, node, monkeypatch):
     def push(text):
         name = cloud.registry.add_image("team/moving:1", files={"/version": text}, python=False)
@@ -138,6 +155,7 @@ def test_a_password_variable_that_only_a_stored_spec_names_is_not_sent(cloud, no
 
 
 def test_a_container_that_cannot_run_shows_its_log_and_is_not_left_behind(node, images):
+    node.apply("docker_init", image=images["root"])
     with pytest.raises(MusterError, match="Its log says: bad arguments"):
         node.apply("docker_init", image=images["broken"])
     [left] = node.host.run("docker ps --all --format '{{.Names}} {{.State}}'", root=True).splitlines()
@@ -187,6 +205,7 @@ def test_buckets_are_copied_mounted_and_saved_from_a_container(cloud, node, imag
     assert stored == ["in/a", "out/saved", "up/x", "up/y", "up/z"]
 
 
+@pytest.mark.ends_cluster
 def test_removal_leaves_no_container_and_keeps_what_jobs_wrote(node, images):
     node.apply("docker_init", image=images["user"], run_options="--env EXTRA=1")
     node.job("mkdir -p mine; echo job > mine/result; chmod -R go= mine")
@@ -199,6 +218,7 @@ def test_removal_leaves_no_container_and_keeps_what_jobs_wrote(node, images):
     assert "/.muster/" not in node.host.run("cat /proc/mounts")
 
 
+@pytest.mark.slow
 def test_a_login_user_without_sudo_can_use_an_image_with_another_user(cloud, images, tmp_path):
     node = RoleNode.on_host(cloud.add_host(sudo=False, docker=True), write_tree(tmp_path, {"src/pkg/a": "1"}))
     node.apply("docker_init", image=images["user"])

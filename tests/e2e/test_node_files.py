@@ -117,6 +117,7 @@ def test_a_mount_that_leaves_the_spec_is_unmounted_and_none_hides_files(node, s3
     node.host.run("test ! -e /ckpt/old; touch /ckpt/mine")
     with pytest.raises(MusterError, match="/ckpt is not empty"):
         node.apply("file_mounts", file_mounts=MOUNT)
+    node.host.run("rm /ckpt/mine")
     assert "run1/old" in keys_under(s3, "run1/")
 
 

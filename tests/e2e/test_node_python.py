@@ -3,6 +3,7 @@
 import subprocess
 import threading
 import zipfile
+from contextlib import closing, contextmanager
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
@@ -11,18 +12,32 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._setup import versi
 from tests.cloud.waiting import wait_until
 from tests.job_nodes import Queue
 from tests.role_runs import RoleNode, write_tree
+from tests.shared_clusters import Shared
 
 pytestmark = pytest.mark.hosts
 AWKWARD = "a b\n'\"$HOME `id` {{ x }} \\n é\n"
 
 
 @pytest.fixture(scope="module")
-def node(cloud, tmp_path_factory):
-    """Its index is known to pip alone."""
-    host = cloud.add_host(first_boot="rm /etc/uv/uv.toml")
-    node = RoleNode.on_host(host, tmp_path_factory.mktemp("controller"))
-    node.apply("dependencies", pip=["cowsay"])
-    return node
+def shared(cloud, tmp_path_factory):
+    @contextmanager
+    def add_node():
+        """Its index is known to pip alone."""
+        host = cloud.add_host(first_boot="rm /etc/uv/uv.toml")
+        yield RoleNode.on_host(host, tmp_path_factory.mktemp("control"))
+        host.stop()
+
+    with closing(Shared(add_node)) as made:
+        yield made
+
+
+@pytest.fixture
+def node(shared, request):
+    """With cowsay, and with none of an earlier test's settings, variables or secrets."""
+    for node in shared.lend(request):
+        node.configure(env={})
+        apply(node)
+        yield node
 
 
 def apply(node, **keys):
@@ -102,10 +117,15 @@ def test_setup_waits_for_cloud_init(node):
     [
         ("sudo apt-get update; sudo apt-get install -y hello; hello", "release the dpkg lock"),
         # We cannot see that this one uses apt, so apt itself has to wait.
-        ("tool=ap; sudo ${tool}t-get install -y --reinstall hello; hello", "Waiting for cache lock"),
+        pytest.param(
+            "tool=ap; sudo ${tool}t-get install -y --reinstall hello; hello",
+            "Waiting for cache lock",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_setup_outlasts_a_held_dpkg_lock(node, setup, said):
+    node.host.run("apt-get update", root=True)
     hold = "import fcntl, sys; f = open('/var/lib/dpkg/lock-frontend', 'w'); fcntl.lockf(f, fcntl.LOCK_EX)"
     hold += "; print(flush=True); input()"
     argv = node.host.command(f'exec python3 -c "{hold}"', root=True)
@@ -151,7 +171,7 @@ def test_the_environment_is_not_replaced_under_a_running_job(node):
     queue = Queue(node.client)
     job = queue.submit("echo running; sleep 600")
     queue.await_line(job.id, "running")
-    with pytest.raises(MusterError, match=r"job 1 .*muster_force=busy"):
+    with pytest.raises(MusterError, match=rf"job {job.id} .*muster_force=busy"):
         apply(node, python="/usr/bin/python3")
     queue.cancel(job.id)
 
@@ -215,6 +235,13 @@ def test_a_wheel_that_was_built_again_under_the_same_version_is_installed_again(
     use("uv")
 
 
+def test_conda_activate_works_without_sourcing_anything(node):
+    conda = "#!/bin/sh\necho 'conda() { echo activated $2; }'\n"
+    node.host.run("mkdir -p miniconda3/bin; cat > miniconda3/bin/conda; chmod +x miniconda3/bin/conda", stdin=conda)
+    assert node.job("conda activate work") == "activated work"
+
+
+@pytest.mark.ends_cluster
 def test_an_interpreter_that_setup_makes_is_used_as_it_is(node):
     keys = {
         "python": "~/env/bin/python",
@@ -228,12 +255,7 @@ def test_an_interpreter_that_setup_makes_is_used_as_it_is(node):
     assert not apply(node, **keys).changed
 
 
-def test_conda_activate_works_without_sourcing_anything(node):
-    conda = "#!/bin/sh\necho 'conda() { echo activated $2; }'\n"
-    node.host.run("mkdir -p miniconda3/bin; cat > miniconda3/bin/conda; chmod +x miniconda3/bin/conda", stdin=conda)
-    assert node.job("conda activate work") == "activated work"
-
-
+@pytest.mark.slow
 def test_a_node_with_no_route_is_sent_its_wheels_and_one_that_has_ray_installs_nothing(cloud, tmp_path, monkeypatch):
     for name, value in cloud.index.environ().items():
         monkeypatch.setenv(name, value)
