@@ -1,6 +1,9 @@
 """What needs a GPU or ECR, as far as the command line and the request."""
 
+import base64
+import json
 import time
+from contextlib import closing
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._providers.aws import on_node
@@ -9,6 +12,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from skylet.features.docker import options, registry
 
+from tests.cloud.web import Handler, Server
 from tests.role_runs import write_tree
 
 GIB = 1 << 30
@@ -52,3 +56,18 @@ def test_our_signature_is_botocores(token):
     now = time.strptime(request.headers["X-Amz-Date"], "%Y%m%dT%H%M%SZ")
     signed = on_node.sign_for_ecr(url, headers, b"{}", "eu-west-1", on_node.AccessKey("id", "key", token), now)
     assert signed["authorization"] == request.headers["Authorization"]
+
+
+def test_an_ecr_login_is_signed_for_the_region_in_the_servers_name():
+    class Ecr(Handler):
+        def answer(self):
+            token = base64.b64encode(b"AWS:" + self.headers["Authorization"].encode()).decode()
+            self.reply(200, json.dumps({"authorizationData": [{"authorizationToken": token}]}).encode())
+
+    with closing(Server("127.0.0.1", 0, Ecr)) as server:
+        variables = {"AWS_ENDPOINT_URL": server.url, "AWS_EC2_METADATA_DISABLED": "true"}
+        name = "123456789012.dkr.ecr.cn-north-1.amazonaws.com.cn"
+        login = on_node.ecr_login(name, {**variables, "AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "key"})
+        assert login.startswith(b"AWS:") and b"Credential=id/" in login and b"/cn-north-1/ecr/" in login
+        with pytest.raises(OSError, match="no AWS credentials for ECR"):
+            on_node.ecr_login(name, variables)

@@ -78,7 +78,7 @@ class FilesManifestRequest(TargetRequest, total=False):
     """With neither key, it asks for what the node was last sent, as those files are now."""
 
     owner: Optional[str]  # the files that the node keeps for this submission
-    paths: Optional[Sequence[str]]
+    paths: Sequence[str]
 
 
 class _Manifest(TypedDict):
@@ -90,6 +90,7 @@ class FilesManifestResult(_Manifest, total=False):
 
 
 class FilesReadRequest(TargetRequest):
+    owner: Optional[str]  # as in the FILES_MANIFEST that listed the files
     pieces: Sequence[FilePiece]
 
 

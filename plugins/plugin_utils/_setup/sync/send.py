@@ -20,6 +20,7 @@ from ....module_utils._skylet.protocol.files import (
     FILES_READ,
     TRANSFER_PREFIX,
     FileSet,
+    FilesManifestRequest,
     OwnerRequest,
 )
 from ..client import NodeClient, NodeError
@@ -141,8 +142,11 @@ class NodeSource:
     def __init__(
         self, client: NodeClient, target: str, owner: str | None = None, paths: Sequence[str] | None = None
     ) -> None:
-        self._client, self._target = client, target
-        found = client.call(FILES_MANIFEST, {"target": target, "owner": owner, "paths": paths}, CALL_TIMEOUT)
+        self._client, self._target, self._owner = client, target, owner
+        request = FilesManifestRequest(target=target, owner=owner)
+        if paths is not None:
+            request["paths"] = paths
+        found = client.call(FILES_MANIFEST, request, CALL_TIMEOUT)
         self._manifest = found["manifest"]
         self.digest = key_of(self._manifest)
         self.results: Sequence[str] = found.get("results", ())
@@ -151,4 +155,6 @@ class NodeSource:
         return self._manifest
 
     def read(self, pieces: Sequence[Piece]) -> bytes:
-        return self._client.exchange(FILES_READ, {"target": self._target, "pieces": pieces}, b"", CALL_TIMEOUT).payload
+        return self._client.exchange(
+            FILES_READ, {"target": self._target, "owner": self._owner, "pieces": pieces}, b"", CALL_TIMEOUT
+        ).payload
