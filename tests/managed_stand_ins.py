@@ -112,4 +112,4 @@ class TimedHosts:
 
     def _reach(self, node: Node) -> None:
         if self.silent() or not self.is_running(node.id):
-            raise NodeUnreachable(f"{node.name} did not answer: timed out", "unreachable")
+            raise NodeUnreachable(f"{node.name} did not answer: timed out", ErrorKind.UNREACHABLE)

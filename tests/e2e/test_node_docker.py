@@ -9,6 +9,11 @@ import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._outputs.fetch import Fetcher
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.docker import DOCKER_DIGEST
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.outputs import (
+    OUTPUTS_DECLARE,
+    OUTPUTS_LIST,
+)
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import Output
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 from skylet.features.docker import options
@@ -117,7 +122,7 @@ def test_a_container_is_made_from_the_clusters_digest_after_its_tag_has_moved(cl
 
     image = push("first")
     node.apply("docker_init", image=image)
-    monkeypatch.setattr(node, "given", node.client.call("docker_digest", {"image": image}))
+    monkeypatch.setattr(node, "given", node.client.call(DOCKER_DIGEST, {"image": image}))
     assert node.given["digest"].startswith("sha256:") and not node.pending("docker_init", image=image)
     push("second")
     node.apply("docker_init", image=False)
@@ -128,7 +133,7 @@ def test_a_container_is_made_from_the_clusters_digest_after_its_tag_has_moved(cl
 
 def test_a_container_is_changed_only_once_its_outputs_are_saved_and_is_then_kept(node, images, tmp_path):
     node.apply("docker_init", image=images["user"])
-    node.client.call("outputs_declare", {"outputs": [["/tmp/results", None]]})
+    node.client.call(OUTPUTS_DECLARE, {"outputs": [["/tmp/results", None]]})
     node.job("mkdir /tmp/results; echo -n 42 > /tmp/results/answer; echo -n notes > /tmp/undeclared")
     with pytest.raises(MusterError, match="/tmp/results has the only copy of answer"):
         node.apply("docker_init", image=images["user"], run_options="--env EXTRA=2")
@@ -143,7 +148,7 @@ def test_a_container_is_changed_only_once_its_outputs_are_saved_and_is_then_kept
 
 def test_a_container_that_never_had_a_python_has_no_outputs(node, images):
     node.apply("docker_init", image=images["root"])
-    assert node.client.call("outputs_list", {"source": "/results"})["files"] == []
+    assert node.client.call(OUTPUTS_LIST, {"source": "/results"})["files"] == []
 
 
 def test_a_password_variable_that_only_a_stored_spec_names_is_not_sent(cloud, node, images, monkeypatch):

@@ -4,6 +4,7 @@ import time
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import TOKEN
 
 from tests.cloud.waiting import wait_until
 from tests.role_runs import RoleNode, write_tree
@@ -67,7 +68,7 @@ def test_a_node_that_joins_after_the_bucket_has_changed_gets_the_heads_copy(clou
     mounts, bucket = {f"/srv/{prefix}": f"s3://files/{prefix}"}, {"Bucket": "files"}
     for name in ("same", "changed", "deep/removed"):
         s3.put_object(Key=f"{prefix}/{name}", Body=b"old", Metadata={"mtime": "1000"}, **bucket)
-    node.client.call("token")
+    node.client.call(TOKEN)
     node.apply("file_mounts", file_mounts=mounts)
     node.job(f"echo job > /srv/{prefix}/result")
     node.host.run("true" if has_record else "rm .muster/node/files/*.copy")

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.packages import PACKAGES_APPLIED
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import versions
 
 from tests.cloud.waiting import wait_until
@@ -152,7 +153,7 @@ def test_skylet_ignores_pythonpath(node, monkeypatch):
     node.host.run("mkdir -p poison; echo 'import os; os._exit(9)' > poison/json.py")
     monkeypatch.setattr(node, "shell", lambda command: node.host.command(f"export PYTHONPATH=~/poison; {command}"))
     assert node.channel("python3 -c 'import json'", b"", 60).returncode == 9
-    assert node.client.call("packages_applied")["packages"]["requirements"] == ["cowsay"]
+    assert node.client.call(PACKAGES_APPLIED)["packages"]["requirements"] == ["cowsay"]
 
 
 def test_a_version_that_the_node_has_keeps_the_environment_and_one_that_it_cannot_get_is_explained(node):

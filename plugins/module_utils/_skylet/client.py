@@ -6,7 +6,7 @@ import json
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, overload
+from typing import Any, Generic, cast, overload
 
 from .._base.context import Completed
 from .._base.errors import MusterError
@@ -27,9 +27,9 @@ COMMAND = "sh -c " + shlex.quote(
 class NodeError(MusterError):
     """skylet refused or failed; `kind` is that of its SkyletError."""
 
-    def __init__(self, message: str, kind: ErrorKind | str = ErrorKind.FAILED) -> None:
+    def __init__(self, message: str, kind: ErrorKind = ErrorKind.FAILED) -> None:
         super().__init__(message)
-        self.kind: ErrorKind = decode(ErrorKind, kind)
+        self.kind = kind
 
 
 class NodeUnreachable(NodeError):
@@ -40,19 +40,11 @@ class NotInstalled(NodeError):
     """The node has no skylet."""
 
 
-if TYPE_CHECKING:
-    import typing_extensions
-
-    _Result = typing_extensions.TypeVar("_Result", default=dict[str, Any])
-else:
-    _Result = Result
-
-
 @dataclass(frozen=True)
-class Reply(Generic[_Result]):
+class Reply(Generic[Result]):
     """A call's result, and the bytes that came with it."""
 
-    result: _Result
+    result: Result
     payload: bytes
 
 
@@ -67,25 +59,15 @@ class NodeCaller:
     def call(self, verb: Verb[Empty, Result], *, timeout: float = ...) -> Result: ...
     @overload
     def call(self, verb: Verb[Request, Result], args: Arguments[Request], timeout: float = ...) -> Result: ...
-    @overload
-    def call(self, verb: str, args: Mapping[str, Any] | None = None, timeout: float = ...) -> dict[str, Any]: ...
-    def call(self, verb: Any, args: Any = None, timeout: float = 120) -> Any:
+    def call(self, verb: Verb[Any, Result], args: Any = None, timeout: float = 120) -> Result:
         """Makes a call and returns its result. Raises NodeError, NodeUnreachable or NotInstalled."""
-        return self.exchange(verb, args, timeout=timeout).result
+        return self.exchange(verb, args or {}, timeout=timeout).result
 
-    @overload
     def exchange(
-        self, verb: Verb[Request, Result], args: Arguments[Request], payload: bytes = ..., timeout: float = ...
-    ) -> Reply[Result]: ...
-    @overload
-    def exchange(
-        self, verb: str, args: Mapping[str, Any] | None = None, payload: bytes = ..., timeout: float = ...
-    ) -> Reply[dict[str, Any]]: ...
-    def exchange(self, verb: Any, args: Any = None, payload: bytes = b"", timeout: float = 120) -> Reply[Any]:
+        self, verb: Verb[Request, Result], args: Arguments[Request], payload: bytes = b"", timeout: float = 120
+    ) -> Reply[Result]:
         """Makes a call with bytes going either way. Both are held in memory, so keep them to a few megabytes."""
-        if isinstance(verb, str):
-            return self.send(verb, args or {}, payload, timeout)
-        reply = self.send(verb.name, args or {}, payload, timeout)
+        reply = self.send(verb.name, cast(Request, args), payload, timeout)
         return Reply(decode(verb.result, reply.result), reply.payload)
 
     def send(self, verb: str, args: Mapping[str, object], payload: bytes, timeout: float) -> Reply[dict[str, Any]]:
@@ -104,7 +86,7 @@ class NodeCaller:
         if reply is None or len(payload) < reply["size"]:
             raise self._unreachable(done)
         if "error" in reply:
-            raise NodeError(f"{self.name}: {reply['error']}", reply["kind"])
+            raise NodeError(f"{self.name}: {reply['error']}", decode(ErrorKind, reply["kind"]))
         return Reply(reply["result"], payload[: reply["size"]])
 
     def _unreachable(self, done: Completed) -> NodeUnreachable:

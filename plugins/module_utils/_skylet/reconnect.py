@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, overload
-
 from .._base.context import Context
 from .client import NodeCaller, NodeUnreachable, Reply
 from .protocol.core import Arguments, Request, Result, Verb
@@ -12,22 +9,14 @@ from .protocol.core import Arguments, Request, Result, Verb
 RECONNECT_SECONDS = 120.0
 
 
-@overload
 def exchange(
     node: NodeCaller,
     verb: Verb[Request, Result],
     args: Arguments[Request],
     context: Context,
-    timeout: float = ...,
-    payload: bytes = ...,
-) -> Reply[Result]: ...
-@overload
-def exchange(
-    node: NodeCaller, verb: str, args: Mapping[str, Any], context: Context, timeout: float = ..., payload: bytes = ...
-) -> Reply[dict[str, Any]]: ...
-def exchange(
-    node: NodeCaller, verb: Any, args: Any, context: Context, timeout: float = 120, payload: bytes = b""
-) -> Reply[Any]:
+    timeout: float = 120,
+    payload: bytes = b"",
+) -> Reply[Result]:
     """As NodeCaller.exchange, but it raises NodeUnreachable only after trying for RECONNECT_SECONDS."""
     deadline, pause = None, 0.5
     while True:

@@ -23,6 +23,9 @@ from . import package
 __all__ = ["NodeClient", "NodeError", "NodeUnreachable", "NotInstalled", "Reply"]
 
 
+_DISK_FULL = 87  # the exit status of install_skylet.py
+
+
 class NodeClient(NodeCaller):
     """A caller that can put this release's skylet on its node.
 
@@ -56,5 +59,6 @@ class NodeClient(NodeCaller):
             raise self._unreachable(done)
         if done.returncode:
             cause = "the host has no python3. Install it" if done.returncode == NOT_FOUND else done.error_text
-            raise NodeError(f"{self.name}: cannot install skylet: {cause}")
+            kind = ErrorKind.DISK_FULL if done.returncode == _DISK_FULL else ErrorKind.FAILED
+            raise NodeError(f"{self.name}: cannot install skylet: {cause}", kind)
         self.installed = True

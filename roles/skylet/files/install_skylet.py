@@ -1,5 +1,6 @@
 """Unpack the skylet archive on stdin into the node's folder. Sent as text, so it needs nothing on the node."""
 
+import errno
 import fcntl
 import io
 import os
@@ -10,6 +11,7 @@ import tempfile
 import zipfile
 from contextlib import suppress
 
+DISK_FULL = 87  # an exit status, which the client knows too
 FITNESS = "import sys, sqlite3, ssl; sys.exit(sys.version_info < (3, 9))"
 
 
@@ -79,4 +81,8 @@ def install(version: str, node_format: int) -> None:
 
 
 if __name__ == "__main__":
-    install(sys.argv[1], int(sys.argv[2]))
+    try:
+        install(sys.argv[1], int(sys.argv[2]))
+    except OSError as error:
+        sys.stderr.write(f"{error}\n")
+        sys.exit(DISK_FULL if error.errno in (errno.ENOSPC, errno.EDQUOT) else 1)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.managed import MANAGED_INSTALL
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.client.api import JobControllerClient
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.store import Store
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
@@ -58,4 +59,4 @@ def test_a_controller_that_is_not_working_says_so_and_accepts_nothing(node, monk
 
 def test_an_older_release_may_not_replace_a_newer_ones_service(node) -> None:
     with pytest.raises(NodeError, match="run by a newer"):
-        node.client.call("managed_install", {"format": 0, "code": "old", "env": {}})
+        node.client.call(MANAGED_INSTALL, {"format": 0, "code": "old", "env": {}})

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.autostop import AUTOSTOP, LEASE
-from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import HALT, REMOVE
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import CONFIGURE, HALT, REMOVE, TOKEN
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError, NotInstalled
 from skylet.base import processes
 from skylet.daemon import main as daemon
@@ -71,7 +71,7 @@ def test_status_writes_nothing(head):
 
 def test_a_host_of_another_cluster_is_refused_by_name(head):
     head.configure()
-    for verb in ("token", "configure", "halt", "remove", "autostop"):
+    for verb in (TOKEN, CONFIGURE, HALT, REMOVE, AUTOSTOP):
         with pytest.raises(NodeError, match="part of the cluster `test`") as refusal:
             head.client.call(verb, {"cluster": "other", "node": {"cluster": "other"}})
         assert refusal.value.kind == "foreign"

@@ -5,6 +5,7 @@ import importlib
 import io
 import json
 import pkgutil
+import subprocess
 import zipfile
 from collections.abc import Mapping
 from contextlib import closing
@@ -35,7 +36,9 @@ MODULES = [importlib.import_module(f"skylet.protocol.{each.name}") for each in p
 
 
 def declared(kind):
-    return {value.name: value for module in MODULES for value in vars(module).values() if isinstance(value, kind)}
+    """Without the tasks that a head asks of its workers, which are no calls."""
+    constants = {name: value for module in MODULES for name, value in vars(module).items()}
+    return {value.name: value for name, value in constants.items() if isinstance(value, kind) and "_TASK" not in name}
 
 
 def unread_annotations(hint):
@@ -91,6 +94,17 @@ def test_a_full_disk_has_a_kind_of_its_own(tmp_path, monkeypatch, number, kind):
     sink = io.BytesIO()
     rpc.serve(Layout(tmp_path), io.BytesIO(b'{"verb": "spec_write", "args": {}}\n'), sink)
     assert json.loads(sink.getvalue().removeprefix(MARKER))["kind"] == kind
+
+
+@pytest.mark.isolated
+def test_an_installation_that_finds_no_room_has_that_kind_too(tmp_path):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", tmp_path], check=True)
+    try:
+        with pytest.raises(NodeError, match="cannot install skylet") as refused:
+            FolderNode(tmp_path)
+    finally:
+        subprocess.run(["umount", tmp_path], check=True)
+    assert refused.value.kind is ErrorKind.DISK_FULL
 
 
 def test_what_running_processes_of_the_first_release_look_for_is_still_there():

@@ -42,7 +42,7 @@ class ScriptStep(HintedStep[ScriptSettings]):
     def prepare(self) -> None:
         """Waits for the first boot and for apt's locks, which a script would otherwise fail on."""
         system_packages.wait_for_boot(self)
-        system.make_apt_patient(self.layout)
+        system.make_apt_wait(self.layout)
         # apt's time-out does not cover the lock that `apt-get update` takes.
         if any(map(USES_APT.search, self.settings["scripts"])):
             system_packages.wait_for_apt(self)

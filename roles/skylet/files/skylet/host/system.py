@@ -17,7 +17,7 @@ from ..base.errors import SkyletError
 from ..base.layout import Layout
 from ..protocol.core import ErrorKind
 
-PATIENCE = 900
+SLOW_WORK_SECONDS = 900
 CLOUD_INIT = Path("/run/cloud-init")
 APT_SETTINGS = Path("/etc/apt/apt.conf.d/90muster-lock-timeout")
 APT_LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/lib/apt/lists/lock")
@@ -96,14 +96,16 @@ def execute(_layout: Layout, argv: list[str]) -> None:
     os.execve(argv[0], argv, json.load(sys.stdin))
 
 
-def wait_until(is_done: Callable[[], bool], what: str, say: Callable[[str], None], patience: float = PATIENCE) -> None:
+def wait_until(
+    is_done: Callable[[], bool], what: str, say: Callable[[str], None], timeout: float = SLOW_WORK_SECONDS
+) -> None:
     """Waits for `is_done`, and says so now and then. Raises SkyletError when the time is up."""
     began = time.monotonic()
     speak_at = 0.0
     while not is_done():
         waited = time.monotonic() - began
-        if waited > patience:
-            raise SkyletError(f"gave up after {patience:g} s of waiting for {what}. Look at the node and launch again.")
+        if waited > timeout:
+            raise SkyletError(f"gave up after {timeout:g} s of waiting for {what}. Look at the node and launch again.")
         if waited >= speak_at:
             say(f"Waiting for {what} ({waited:.0f} s)")
             speak_at += 15
@@ -125,10 +127,10 @@ def apt_is_locked(locks: Sequence[str] = APT_LOCKS) -> bool:
     return any(str(status.st_ino) in held for status in statuses)
 
 
-def make_apt_patient(layout: Layout) -> None:
+def make_apt_wait(layout: Layout) -> None:
     """Has apt wait for its lock. That takes a file, since the user's `sudo apt-get` sees none of our variables."""
     if APT_SETTINGS.parent.is_dir() and not APT_SETTINGS.exists() and not is_local(layout) and can_be_root():
-        setting = f'// Written by muster.cluster; `down` removes it.\nDPkg::Lock::Timeout "{PATIENCE}";\n'
+        setting = f'// Written by muster.cluster; `down` removes it.\nDPkg::Lock::Timeout "{SLOW_WORK_SECONDS}";\n'
         attempt(as_root(["install", "-m", "644", "/dev/stdin", str(APT_SETTINGS)], "configure apt"), setting.encode())
 
 

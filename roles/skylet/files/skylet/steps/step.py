@@ -8,13 +8,18 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Generic
+from typing import Generic, TypedDict
 
 from ..base import logfile
 from ..base.errors import SkyletError
 from ..base.layout import Layout, is_locked, read_json
 from ..protocol.core import decode
 from ..protocol.steps import Settings, StepType
+
+
+class StepRecord(TypedDict):
+    settings: Mapping[str, object]  # of the type that the step's StepType names
+    fingerprint: str | None  # None while the step is half done
 
 
 class Step(Generic[Settings]):
@@ -62,9 +67,9 @@ class Step(Generic[Settings]):
         return done is not None and done["fingerprint"] == self.fingerprint() and self.is_intact()
 
 
-def last_applied(layout: Layout, name: str) -> dict[str, Any] | None:
-    """Returns the settings with which a step last succeeded, or None if it never has."""
-    record: dict[str, Any] | None = read_json(record_path(layout, name))
+def last_applied(layout: Layout, name: str) -> StepRecord | None:
+    """Returns the settings and fingerprint with which a step last succeeded, or None if it never has."""
+    record: StepRecord | None = read_json(record_path(layout, name))
     return record
 
 

@@ -27,11 +27,13 @@ def install_package(step: Step[Settings], debian: str, fedora: str) -> None:
     purpose = f"install {debian}"
     if apt := system.find_program("apt-get"):
         quiet = ["env", "DEBIAN_FRONTEND=noninteractive", "NEEDRESTART_SUSPEND=1"]
-        command = system.as_root([*quiet, apt, "-q", "-y", "-o", f"DPkg::Lock::Timeout={system.PATIENCE}"], purpose)
+        command = system.as_root(
+            [*quiet, apt, "-q", "-y", "-o", f"DPkg::Lock::Timeout={system.SLOW_WORK_SECONDS}"], purpose
+        )
         step.say(f"Installing {debian}")
         wait_for_apt(step)
         # One broken source fails the update, and need not be the one that has our package.
-        if (update := system.attempt([*command, "update"], timeout=system.PATIENCE)).returncode:
+        if (update := system.attempt([*command, "update"], timeout=system.SLOW_WORK_SECONDS)).returncode:
             step.say(system.complaint(update))
         step.run([*command, "install", "--no-install-recommends", debian], f"apt-get install {debian}")
     elif dnf := system.find_program("dnf") or system.find_program("yum"):

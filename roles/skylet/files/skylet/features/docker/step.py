@@ -35,7 +35,9 @@ from . import options, registry
 WHO_AM_I = r'printf "%s\n" "$(id -u)" "$(id -g)" "${HOME:-/}" "$(command -v bash || echo sh)"'
 # Folders on the way to ours may be closed to the image's user, as /root is.
 OPEN_FOLDERS = 'for folder; do chmod a+x "$folder" 2>/dev/null; done; true'
-SET_APT_TIMEOUT = f'test ! -d /etc/apt/apt.conf.d || echo \'DPkg::Lock::Timeout "{system.PATIENCE}";\' > "$0" || true'
+SET_APT_TIMEOUT = (
+    f'test ! -d /etc/apt/apt.conf.d || echo \'DPkg::Lock::Timeout "{system.SLOW_WORK_SECONDS}";\' > "$0" || true'
+)
 
 
 class ContainerStep(HintedStep[ContainerSettings]):

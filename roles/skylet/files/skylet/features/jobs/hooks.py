@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from ...base.call import Call, handles
 from ...base.errors import SkyletError
@@ -32,14 +32,14 @@ _notice_watcher: threading.Thread | None = None
 class WorkerNews(TypedDict, total=False):
     """A worker's part of the heartbeat. It is empty if the worker could not gather it."""
 
-    answers: Mapping[str, Any]
+    answers: Mapping[str, worker_tasks.Answer]
     noticed: str | None  # its instance's ID, once that has a spot notice
 
 
 class HeadNews(TypedDict, total=False):
     """The head's part of the heartbeat. It is empty if the head could not gather it."""
 
-    questions: Mapping[str, Any]
+    questions: Mapping[str, worker_tasks.Question]
     outputs: Sequence[declared.Output]
 
 

@@ -52,7 +52,7 @@ class Toolchain:
     def attempt(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[bytes]:
         """Runs a command to its end. One that is missing or too slow fails like any other."""
         command = self.runtime.command(argv, env)
-        return system.attempt(command.argv, env=command.env, cwd=command.cwd, timeout=system.PATIENCE)
+        return system.attempt(command.argv, env=command.env, cwd=command.cwd, timeout=system.SLOW_WORK_SECONDS)
 
     def describe(self, interpreter: str) -> Interpreter:
         """Asks an interpreter what it is. Raises SkyletError, of the kind NO_PYTHON if it does not exist."""
