@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.core import ErrorKind
 from ansible_collections.muster.cluster.plugins.module_utils._spec.model import ClusterSpec
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed import protocol
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server import requests
