@@ -200,9 +200,9 @@ def clear_power_off(provider: Provider, cluster: ClusterInfo) -> None:
         arm_power_off(provider, cluster, terminate=False)
 
 
-def update_controller(provider: Provider, cluster: ClusterInfo) -> bool:
+def update_job_controller(provider: Provider, cluster: ClusterInfo) -> bool:
     """Updates the rights of a job controller that runs this release's code, and returns whether they differed."""
-    return isinstance(provider, Delegates) and provider.update_controller(cluster)
+    return isinstance(provider, Delegates) and provider.update_job_controller(cluster)
 
 
 def pin_host_keys(provider: Provider, cluster: ClusterInfo, keys: Mapping[str, str], context: Context) -> ClusterInfo:

@@ -160,7 +160,7 @@ class Updates(Protocol):
 class Delegates(Protocol):
     """Nodes can be given the right to launch clusters: see LaunchOptions.controls_clusters."""
 
-    def update_controller(self, cluster: ClusterInfo) -> bool:
+    def update_job_controller(self, cluster: ClusterInfo) -> bool:
         """Brings a job controller's rights up to date, if the cluster has any, and returns whether they differed.
 
         Called when a job is handed to a job controller that is up, and so is not launched again.

@@ -12,7 +12,7 @@ from pathlib import Path
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.table import format_duration
 from ...module_utils._providers.registry import open_provider
-from ...module_utils._provision.lifecycle import update_controller
+from ...module_utils._provision.lifecycle import update_job_controller
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._spec.local import secret_values
 from ...module_utils._spec.model import Autostop, ClusterSpec
@@ -95,7 +95,7 @@ def _submit(
     if spec.holds_results:
         outputs.protect(session, controller.spec, controller.cluster, [(KEPT_OUTPUTS, None)])
     name = spec.job.name or spec.name
-    update_controller(open_provider(controller.spec, session.context), controller.cluster)
+    update_job_controller(open_provider(controller.spec, session.context), controller.cluster)
     lifetime = spec.autostop.max_lifetime if spec.autostop else None
     new = NewJob(key, name, placed, secrets, table.resources_of(spec), provider.traits.max_name_length, lifetime)
     job, session.result.changed = client.submit(new, session.request.cwd)

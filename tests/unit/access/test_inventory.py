@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._clusters.clusters import Clusters
-from ansible_collections.muster.cluster.plugins.module_utils._providers.static.provider import InventoryHost
+from ansible_collections.muster.cluster.plugins.module_utils._provision.description import InventoryHost
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
 

@@ -172,8 +172,8 @@ def test_a_released_controller_is_narrowed_and_keeps_its_running_jobs(bench, aws
     if how == "launch":
         assert bench.plan(name="jobs", controls_clusters=True).changed and launch_controller(bench).changed
     else:
-        assert lifecycle.update_controller(bench.open()[0], cluster)
-    assert not lifecycle.update_controller(bench.open()[0], cluster)
+        assert lifecycle.update_job_controller(bench.open()[0], cluster)
+    assert not lifecycle.update_job_controller(bench.open()[0], cluster)
     with on(aws, cluster.head) as client:
         for role in (ROLE, iam.role_name(job.name)):
             assert is_denied(client("iam").put_role_policy, RoleName=role, PolicyName="x", PolicyDocument=EVERYTHING)

@@ -132,8 +132,8 @@ class AwsProvider(Provider):
         updates = [partial(update_user_tags, self._api, config.spec), partial(self._roles.update, config)]
         return any(in_parallel(lambda update: update(nodes, check), updates))
 
-    def update_controller(self, cluster: ClusterInfo) -> bool:
-        return self._roles.update_controller(cluster)
+    def update_job_controller(self, cluster: ClusterInfo) -> bool:
+        return self._roles.update_job_controller(cluster)
 
     def query_resources(self, region: str | None, cluster: str | None) -> Sequence[Resource]:
         return self._resources.query(region, cluster)

@@ -102,7 +102,7 @@ class Roles:
             )
             return False
 
-    def update_controller(self, cluster: ClusterInfo) -> bool:
+    def update_job_controller(self, cluster: ClusterInfo) -> bool:
         role = role_name(cluster.name)
         try:
             has_role = any(node.details["profile"] == role for node in cluster.nodes)

@@ -97,7 +97,7 @@ class DependenciesPart(Part):
             _install_offline(target, _with_hints(packages, {**packages["hints"], "offline": True}), setup, reach["uv"])
             return False
         if reach["uv"]:
-            _send_folder(target, SENT_UV, wheels.fetch_uv(cast("Any", reach["uv"]), target.context))
+            _send_folder(target, SENT_UV, wheels.fetch_uv(reach["uv"], target.context))
         queue(target, _entries(target, packages, setup))
         return False
 
@@ -193,7 +193,7 @@ def _install_offline(target: Target, packages: PackagesSettings, setup: SetupSet
             return
         needed = _ask(target, PACKAGES_NEEDED, packages)
     if uv and (needed["needs"] == Prerequisite.UV or needed.get("requirements")):
-        _send_folder(target, SENT_UV, wheels.fetch_uv(cast("Any", uv), target.context))
+        _send_folder(target, SENT_UV, wheels.fetch_uv(uv, target.context))
         needed = _ask(target, PACKAGES_NEEDED, packages) if needed["needs"] else needed
     if needed.get("requirements"):
         target.context.progress(f"{target.host} reaches no package index, so it is sent its wheels")

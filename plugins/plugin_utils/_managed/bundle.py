@@ -1,3 +1,0 @@
-"""Moved to client/bundle.py."""
-
-from .client.bundle import pack as pack
