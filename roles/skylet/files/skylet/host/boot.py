@@ -142,7 +142,7 @@ def _unit_path(layout: Layout, kind: BootMethod) -> Path:
 
 def _install_unit(layout: Layout, kind: BootMethod) -> bool:
     path = _unit_path(layout, kind)
-    replaces, source = path.exists(), layout.root / "skylet.host.service"
+    replaces, source = path.exists(), layout.root / "skylet.service"
     write_file(source, unit_text(layout, kind))
     if _run([*_privilege(kind), "install", "-D", "-m", "644", str(source), str(path)]) is None:
         return False
