@@ -1,4 +1,4 @@
-"""`python -m tests.cloud [COMMAND...]`: a shell, or that command, on a controller inside a test cloud."""
+"""`python -m tests.cloud [COMMAND...]`: a shell, or that command, on a control machine in a test cloud."""
 
 import os
 import signal

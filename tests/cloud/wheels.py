@@ -19,7 +19,7 @@ from tests.cloud.web import Server, file_server
 REPOSITORY = Path(__file__).resolve().parents[2]
 STORE = REPOSITORY / ".cache" / "wheels"
 HOST_PYTHON = "/usr/bin/python3"
-# To seed an environment, for tests of `pip:`, and for a node that is itself a controller.
+# To seed an environment, for tests of `pip:`, and for job controllers: the released one installs Ansible.
 OTHER_PACKAGES = (
     "pip",
     "setuptools",

@@ -71,7 +71,7 @@ def test_a_launch_keeps_a_log_and_a_timeline(demo):
     assert {"provision", "skylet", "ray", "job"} <= {entry["phase"] for entry in launched.result["timeline"]}
     events = json.loads(Path(launched.result["trace"]).read_text())["traceEvents"]
     tracks = {event["args"]["name"] for event in events if event["ph"] == "M"}
-    assert tracks == {"controller", "demo-head", "demo-worker-1"}
+    assert tracks == {"control machine", "demo-head", "demo-worker-1"}
     assert "Job 1 succeeded" in demo.first_log
 
 

@@ -87,7 +87,7 @@ class Host:
 
     @property
     def address(self) -> str:
-        """Where the controller would connect."""
+        """Where the control machine would connect."""
         return self.wiring.public_ip or self.wiring.private_ip
 
     @property

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-# Where hosts find the cloud's services, and where the controller's connections come from.
+# Where hosts find the cloud's services, and where the control machine's connections come from.
 GATEWAY = "198.19.0.1"
 # Where the connections of hosts with no public address come from, on their way out.
 NAT_ADDRESS = "198.19.0.2"
@@ -37,7 +37,7 @@ class Wiring:
     groups: tuple[str, ...] = ()
     openings: tuple[Opening, ...] = (Opening(),)
     direct: bool = True
-    """Whether the controller can reach the private address."""
+    """Whether the control machine can reach the private address."""
     internet: bool = True
     """Whether it can reach package indexes, the registry and public addresses. The AWS API is always in reach."""
     cluster_ip: str | None = None
