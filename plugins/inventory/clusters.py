@@ -149,7 +149,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
     def _specs(self, config: Mapping[str, Any], folder: str) -> list[ClusterSpec]:
         """One for each provider to list. A provider's own block is read from the file, so it needs no option here."""
         settings = {name: self.get_option(name) for name in ("regions", "ssh")}
-        settings |= {name: config.get(name) for name in PROVIDERS}
+        settings |= {name: config.get(name) for name, provider in PROVIDERS.items() if provider.keys}
         given = {name: value for name, value in settings.items() if value}
         providers = dict.fromkeys(self.get_option("providers"))
         return [parse_part({"name": "all", "provider": provider, **given}, folder) for provider in providers]
