@@ -108,3 +108,8 @@ def test_what_is_given_to_one_import_is_meant_for_it_and_a_workflows_variables_f
         "muster_node cannot be used with `managed_cancel`"
     )
     assert aws.calls == []
+
+
+def test_pre_roles_that_only_a_launch_can_template_keep_no_cluster_from_coming_down(user):
+    run = user.playbook("down", muster_name="train", muster_provider="local", muster_pre_roles=["{{ driver_role }}"])
+    assert run.ok().result["clusters"][0]["status"] == "absent"

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ansible.module_utils.basic import missing_required_lib
 
+from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
 from ...module_utils._providers.registry import MissingLibraryError
 from ...module_utils._spec.commands import takes
@@ -20,9 +21,11 @@ from ...module_utils._spec.inputs import read_inputs
 from ...module_utils._spec.variables import PREFIX, is_input_variable
 from .._commands import api
 from .._commands.inventory import run_group
+from .._commands.pending import PendingLaunch
 from .._commands.request import Frontend, Phase, Request
 from .._commands.result import Result
 from .._commands.runner import conclude
+from .._process import run_process
 from .action import MusterAction, PlaybookReporter, TaskResult, display, scratch_folder
 from .imports import find_role, playbooks_of_run
 from .internals import extra_vars, plain, play_variable_names
@@ -60,13 +63,22 @@ _LOCALHOST = ("localhost", "127.0.0.1", "::1")
 
 def frontend_of(action: MusterAction, run_id: str, billed: str = "") -> Frontend:
     """Call it after the task's `environment` has been applied, which may name the state folder."""
+    context, scratch = Context(run_process), scratch_folder(run_id)
+
+    def hand_over(pending: PendingLaunch) -> None:
+        force, pre_roles = frozenset(pending.request.inputs.controls.force), pending.request.pre_roles
+        head = pending.cluster.head.inventory_name
+        play = NodesPlay(head, pending.log, context.state_dir, force, [find_role(role) for role in pre_roles])
+        Journal(scratch).save_launch(pending, play)
+
     return Frontend(
         PlaybookReporter(),
+        context,
         inventory=RunningInventory(action),
-        applies_plans=True,
+        hand_over=hand_over,
         billed=billed,
         program=_program(),
-        scratch=scratch_folder(run_id),
+        scratch=scratch,
         run_id=run_id,
     )
 
@@ -85,43 +97,41 @@ class CommandAction(MusterAction):
         _, arguments = self.validate_argument_spec(_ARGUMENTS)
         earlier = self.variable("_muster_earlier") or {}
         run_id, billed = earlier.get("id") or uuid.uuid4().hex[:12], earlier.get("billed", "")
-        result = Result(billed=billed)
         try:
             self.apply_environment()
-            frontend, journal = frontend_of(self, run_id, billed), Journal(scratch_folder(run_id))
-            result, pre_roles = self._call(str(arguments["name"]), frontend, journal)
-            if pending := result.pending:
-                head, force = pending.cluster.head.inventory_name, frozenset(pending.request.inputs.controls.force)
-                journal.save_launch(pending, NodesPlay(head, pending.log, frontend.context.state_dir, force, pre_roles))
+            result = self._call(str(arguments["name"]), frontend_of(self, run_id, billed))
         except (MusterError, OSError) as error:
-            result.fail(str(error))
-            result.pending = None
+            result = Result(error=str(error), billed=billed)
             conclude(result, self._result_file())
         return _task_result(result, run_id)
 
-    def _call(self, name: str, frontend: Frontend, journal: Journal) -> tuple[Result, list[str]]:
-        """Returns the command's result, and the user's roles for the nodes' play."""
+    def _call(self, name: str, frontend: Frontend) -> Result:
+        """Raises MusterError for input that is refused before the command begins."""
+        journal = Journal(scratch_folder(frontend.run_id))
         if self.host not in _LOCALHOST:
             raise MusterError(
                 "--limit leaves out localhost, where this playbook does its work. Add it, or drop --limit."
             )
         if name == "finish":
-            return api.finish_launch(journal.take_launch(), journal.setup_result(), frontend), []
+            return api.finish_launch(journal.take_launch(), journal.setup_result(), frontend)
         request = journal.requests.take(name) or self._read_request(name, journal)
         if not request.phases:
             conclude(nothing := Result(), request.inputs.controls.result_file)
-            return nothing, []
-        # Found before anything is made, since Ansible goes on when an included role is missing.
-        pre_roles = [find_role(role) for role in request.pre_roles] if name in _SET_UP_A_CLUSTER else []
-        return _COMMANDS[name](request, frontend), pre_roles
+            return nothing
+        # Looked for before anything is made, since Ansible goes on when an included role is missing.
+        for role in request.pre_roles if name in _SET_UP_A_CLUSTER else ():
+            find_role(role)
+        return _COMMANDS[name](request, frontend)
 
     def _read_request(self, name: str, journal: Journal) -> Request:
         """Only a playbook's first play reads the variables and the file."""
         playbook = self.variable("_muster_playbook") if name in _FIRST_PLAYS else name
-        variables = self.variables(lambda variable: is_input_variable(variable) or variable == f"{PREFIX}pre_roles")
+        variables, sets_up = self.variables(is_input_variable), name in (*_SET_UP_A_CLUSTER, *_FIRST_PLAYS)
+        if sets_up:  # Elsewhere it is not templated: it may name a variable that only the launch has.
+            variables[f"{PREFIX}pre_roles"] = self.variable(f"{PREFIX}pre_roles")
         request = Request.from_variables(variables, os.getcwd(), self.check, extra_vars(self._task))
         request = replace(request.for_command(playbook, self._is_for_another), phases=self._phases(name))
-        if name in (*_SET_UP_A_CLUSTER, *_FIRST_PLAYS):
+        if sets_up:
             journal.reserve_room()
         if name in _FIRST_PLAYS:
             journal.requests.save(playbook, request)
@@ -179,8 +189,8 @@ def _task_result(result: Result, run_id: str) -> TaskResult:
         "ansible_stats": {"data": {"muster_results": by_cluster}, "per_host": False, "aggregate": True},
         "hosts": [{"name": host.name, "groups": list(host.groups), **host.variables} for host in result.hosts],
         "run": {"id": run_id, "billed": result.billed},
-        "launch": run_id if result.pending else "",
-        "group": run_group(run_id) if result.pending else "!all",
+        "launch": run_id if result.is_handed_over else "",
+        "group": run_group(run_id) if result.is_handed_over else "!all",
     }
 
 

@@ -112,7 +112,7 @@ def down(request: Request, frontend: Frontend | None = None) -> Result:
 
 
 def finish_launch(pending: PendingLaunch, setup: SetupResult, frontend: Frontend) -> Result:
-    """Checks Ray and runs the job, for a front end that has applied a result's `pending` plans itself."""
+    """Checks Ray and runs the job, for a front end that has applied the plans that it was handed."""
     from .finish import finish
 
     return run_command(lambda session: finish(session, pending, setup), pending.request, frontend)

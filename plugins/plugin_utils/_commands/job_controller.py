@@ -19,7 +19,7 @@ from .._managed.client import cache, specs
 from .._setup import jobs
 from . import launch, static_hosts, stored
 from .pending import PendingLaunch
-from .request import Phase, Request
+from .request import Phase
 from .session import Session, traits_of
 
 # Keeps a controller that is about to stop itself up until the files begin to arrive.
@@ -146,5 +146,7 @@ def _bring_up(
         result_file=controls.result_file,
         secrets=own_secrets,
     )
-    session.request = Request(replace(inputs, controls=kept), session.request.cwd, session.check)
+    session.request = replace(
+        session.request, inputs=replace(inputs, controls=kept), phases=frozenset(Phase), overridden=frozenset()
+    )
     return launch.bring_up(session, spec, starting=as_it_was, is_job_controller=grants_rights)

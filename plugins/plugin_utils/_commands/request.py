@@ -20,6 +20,7 @@ from .reporting import Reporter, TerminalReporter
 if TYPE_CHECKING:
     from ...module_utils._provision.description import InventoryHost
     from ...module_utils._transport.channel import Channel
+    from .pending import PendingLaunch
 
 
 class Phase(Enum):
@@ -96,8 +97,9 @@ class Frontend:
     # Its `progress` and `warn` are not used: the reporter takes their place.
     context: Context = field(default_factory=lambda: Context(run_process))
     inventory: Inventory | None = None
-    # Whether it applies a launch's plans itself, as a playbook's roles do, and then calls `finish_launch`.
-    applies_plans: bool = False
+    # Takes a launch whose plans the front end applies itself, as a playbook's roles do, before it calls
+    # `finish_launch`. If it raises, the launch fails. Without it, the command applies the plans.
+    hand_over: Callable[[PendingLaunch], None] | None = None
     # What an earlier command of the same run left running, for a failure that cannot look it up.
     billed: str = ""
     # How the commands that a message suggests begin.
@@ -106,3 +108,7 @@ class Frontend:
     scratch: Path | None = None
     # The same for all commands of one launch.
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+
+    @property
+    def applies_plans(self) -> bool:
+        return self.hand_over is not None

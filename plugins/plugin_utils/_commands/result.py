@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from ...module_utils._clusters.hosts import Host
     from ...module_utils._provision.types import ClusterInfo
     from .._managed.model import ManagedJobResult
-    from .pending import PendingLaunch
 
 
 class PhaseTime(TypedDict):
@@ -80,8 +79,8 @@ class Result:
     error: str | None = None
     # What ended the command, for a caller that acts on the kind of failure.
     cause: Exception | None = None
-    # For a front end that applies plans itself: the launch to go on with.
-    pending: PendingLaunch | None = None
+    # Whether the front end has been given a launch to go on with.
+    is_handed_over: bool = False
     # Nodes for the front end to add to its inventory.
     hosts: list[Host] = field(default_factory=list)
     # What is running and billed, as a sentence that has not been added to `error` yet.

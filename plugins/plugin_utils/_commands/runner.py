@@ -39,8 +39,9 @@ def run_command(work: Work, request: Request, frontend: Frontend | None, name: s
 
 def _run_stages(work: Work, session: Session) -> None:
     pending = work(session)
-    if pending and session.frontend.applies_plans:
-        session.result.pending = pending
+    if pending and session.frontend.hand_over:
+        session.frontend.hand_over(pending)
+        session.result.is_handed_over = True
     elif pending:
         from .finish import finish, set_up
 
@@ -58,7 +59,7 @@ def conclude(result: Result, result_file: str | None) -> None:
         write_atomically(Path(result_file), json.dumps(result.to_mapping(), indent=2) + "\n", mode=0o644)
     except OSError as error:
         # A later stage writes it again, so this is no reason to leave a cluster half made.
-        if not result.pending:
+        if not result.is_handed_over:
             had_failed = result.error is not None
             result.fail(f"muster_result_file: cannot write {result_file}: {error.strerror}")
             if not had_failed:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
+from ansible_collections.muster.cluster.plugins.module_utils._base.errors import MusterError
 from ansible_collections.muster.cluster.plugins.module_utils._provision.types import ClusterInfo, Node
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import api
@@ -102,3 +103,16 @@ def test_a_call_refuses_what_it_cannot_honour_before_anything_is_made(variables,
     result = api.launch(request, Frontend(context=Context(run_process, state_dir=tmp_path / "state")))
     assert saying in result.error
     assert not (tmp_path / "state").exists()
+
+
+def test_a_batch_run_deletes_its_cluster_if_the_front_end_cannot_take_the_plans(tmp_path):
+    def refuse(pending):
+        assert [plan.host for plan in pending.plans] == ["train-head"]
+        raise MusterError("The disk is full.")
+
+    variables = {"muster_spec": {"name": "train", "run": "true"}, "muster_down": "always"}
+    frontend = Frontend(context=Context(run_process, state_dir=tmp_path), hand_over=refuse)
+    result = api.launch(Request.from_variables(variables, tmp_path), frontend)
+    assert result.error.startswith("The disk is full.")
+    assert (result.is_handed_over, result.clusters[0]["status"]) == (False, "absent")
+    assert not list(tmp_path.glob("local/train/*"))
