@@ -95,7 +95,8 @@ def run_the_job(user, environ):
 
 def content_of(source):
     files = subprocess.check_output(["git", "ls-files", *CONTENT], cwd=source, text=True)
-    return set(files.splitlines())
+    # The link is for development tools. What it leads to is in plugins/.
+    return set(files.splitlines()) - {"roles/skylet/files/skylet/protocol"}
 
 
 def test_the_wheel_holds_the_collection_and_nothing_else(wheel, source):

@@ -151,10 +151,10 @@ def test_a_container_that_never_had_a_python_has_no_outputs(node, images):
     assert node.client.call(OUTPUTS_LIST, {"source": "/results"})["files"] == []
 
 
-def test_a_password_variable_that_only_a_stored_spec_names_is_not_sent(cloud, node, images, monkeypatch):
+def test_a_password_that_the_plan_lacks_is_not_taken_from_the_environment(cloud, node, images, monkeypatch):
     image = images["user"].replace(cloud.registry.open_server, cloud.registry.server)
     keys = {"image": image, "login": {"username": cloud.registry.username, "password_env": "PASSWORD"}}
-    monkeypatch.setattr(node, "given", {"password_variables": []})
+    monkeypatch.setattr(node, "given", {"password": None})
     with pytest.raises(MusterError, match="PASSWORD"):
         node.apply("docker_init", environ={"PASSWORD": cloud.registry.password}, **keys)
 

@@ -62,7 +62,7 @@ def prepare_nodes(
         sends_files=sends_files,
         secrets=secrets,
         keeps_secrets=keeps_secrets,
-        passwords=_passwords(session, located),
+        passwords=registry_passwords(session, located),
         images=pin_images(session, spec, cluster, head),
         has_jobs=queue["has_jobs"],
         submissions=queue["submissions"],
@@ -72,8 +72,8 @@ def prepare_nodes(
     return replace(pending, resolved=resolved, plans=plans, recorded=record.recorded, deletes_later=deletes_later)
 
 
-def _passwords(session: Session, located: ClusterSpec) -> dict[str, str]:
-    """Only the user can name a variable of this machine as a registry's password. A stored spec cannot."""
+def registry_passwords(session: Session, located: ClusterSpec) -> dict[str, str]:
+    """Returns them by variable. Only the user can name a variable of this machine, and a stored spec cannot."""
     environ, names = session.context.environ, own_password_variables(located, session.context)
     return {**{name: environ[name] for name in names if environ.get(name)}, **session.controls.secrets}
 

@@ -14,7 +14,10 @@ from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.no
 from ansible_collections.muster.cluster.plugins.module_utils._spec.inputs import read_inputs
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec, spec_to_mapping
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import stored
+from ansible_collections.muster.cluster.plugins.plugin_utils._commands.prepare import registry_passwords
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.part import Launch
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.plan import Role, plan
 
 from tests.job_nodes import FolderNode
 
@@ -108,6 +111,23 @@ def test_only_the_user_names_the_variable_of_a_registrys_password(tmp_path):
     docker = {"image": "private/image", "login": {"username": "ann", "password_env": "REGISTRY_KEY"}}
     stored_spec.own_password_variables(parse_spec({"name": "train", "docker": docker}), context)
     assert stored_spec.own_password_variables(by_name_alone, context) == ["REGISTRY_KEY"]
+
+
+def test_a_password_variable_that_only_a_stored_spec_names_is_in_no_plan(tmp_path):
+    docker = {"image": "private/image", "login": {"username": "ann", "password_env": "KEY"}}
+    spec, head = (
+        parse_spec({"name": "train", "provider": "aws", "docker": docker}),
+        Node("i-1", "train", "head", 0, "running"),
+    )
+    context = Context(run_process, state_dir=tmp_path, environ={"KEY": "hunter2"})
+    user = SimpleNamespace(context=context, controls=SimpleNamespace(secrets={}))
+
+    def password(located):
+        launch = Launch(spec, replace(CLUSTER, nodes=(head,)), tmp_path, passwords=registry_passwords(user, located))
+        return plan(launch, head).parts[Role.DOCKER_INIT].password
+
+    assert password(parse_spec({"name": "train", "provider": "aws"})) is None
+    assert password(spec) == "hunter2"
 
 
 @pytest.mark.parametrize(

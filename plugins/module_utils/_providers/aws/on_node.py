@@ -101,7 +101,7 @@ def ecr_login(server: str, variables: Variables) -> bytes:
     url = (endpoint or f"https://api.ecr.{region}.{domain}").rstrip("/") + "/"
     signed = sign_for_ecr(url, ECR_HEADERS, b"{}", region, _access_key(variables), time.gmtime())
     try:
-        with urllib.request.urlopen(urllib.request.Request(url, b"{}", signed), timeout=30) as reply:
+        with urllib.request.build_opener().open(urllib.request.Request(url, b"{}", signed), timeout=30) as reply:
             return base64.b64decode(json.load(reply)["authorizationData"][0]["authorizationToken"])
     except urllib.error.HTTPError as error:
         raise OSError(
