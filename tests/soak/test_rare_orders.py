@@ -63,3 +63,12 @@ def test_a_fetch_does_not_say_that_outputs_are_still_on_nodes_that_are_gone(comm
     commands.world.delete_from_outside(commands.world.machines()[0])
     with pytest.raises(ClusterNotFoundError):
         commands.fetch(spec, ())
+
+
+def test_a_spot_node_that_the_cloud_has_just_started_again_is_kept(commands):
+    aws = commands.world.aws
+    spec, cluster = launch(commands, nodes=1, spot=True, autostop="10m")
+    aws.preempt(cluster.head.id)
+    aws.clock.advance(30)
+    aws.give_back(cluster.head.id)
+    assert commands.launch(spec, ()).head.id == cluster.head.id

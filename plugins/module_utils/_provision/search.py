@@ -128,14 +128,16 @@ def find_cluster(
 def confirm(
     provider: Provider, listed: ClusterInfo, context: Context, answers: Answers | None, hint: str | None = None
 ) -> ClusterInfo:
-    """Looks again, once the lag is over, if the cluster is absent or its running nodes do not answer.
+    """Looks again, once the lag is over, if the cluster is absent, has an interrupted node, or does not answer.
 
-    A listing can be older than the last order of a killed command. Stopped nodes need no such care, since the order
-    to start them meets their true state. With no `answers`, running nodes are believed.
+    A listing can be older than the last order of a killed command, or than the cloud's restart of a spot node. Other
+    stopped nodes need no such care, since the order to start them meets their true state. With no `answers`, running
+    nodes are believed.
     """
     lag_ends = context.monotonic() + provider.traits.read_lag
     is_running = any(node.state == "running" for node in listed.nodes)
-    if not provider.traits.read_lag or (listed.exists and (not is_running or not answers or answers(listed))):
+    is_doubtful = not listed.exists or any(node.interrupted for node in listed.nodes)
+    if not provider.traits.read_lag or (not is_doubtful and (not is_running or not answers or answers(listed))):
         return listed
     context.sleep(max(lag_ends - context.monotonic(), 0))
     return find_cluster(provider, listed.name, context, listed.region or hint)
