@@ -235,6 +235,7 @@ class TestRefusals:
 
 @pytest.mark.hosts
 @pytest.mark.usefixtures("empty_account")
+@pytest.mark.slow
 class TestWorkflow:
     def test_it_runs_the_job_once_and_deletes_only_its_own_cluster(self, server, cloud):
         bystander = cloud.controller()

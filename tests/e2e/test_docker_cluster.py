@@ -113,6 +113,7 @@ def exposures(cloud, controller, hosts, run):
         yield f"logs of {host.name}", host.run(f"{ours} -exec cat {{}} +", root=True)
 
 
+@pytest.mark.slow
 def test_a_node_logs_in_to_ecr_and_reaches_its_bucket_with_the_role_that_we_make(cloud, controller, tmp_path):
     s3 = cloud.aws.client("s3")
     for bucket in ("ours", "theirs"):

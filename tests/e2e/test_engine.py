@@ -83,6 +83,7 @@ def state_of_nodes(machine):
     return state
 
 
+@pytest.mark.slow
 def test_the_roles_and_apply_leave_the_nodes_in_the_same_state(machine):
     machine.playbook("launch", muster_file="cluster.yml").ok()
     by_roles = state_of_nodes(machine)

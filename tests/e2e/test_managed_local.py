@@ -122,6 +122,7 @@ def test_the_modules_submit_once_and_cancel_during_setup(user, first_run) -> Non
     assert list(homes(user)) == ["muster-jobs"]
 
 
+@pytest.mark.slow
 def test_a_stopped_controller_shows_the_last_table_refuses_to_cancel_and_can_be_woken(user, first_run) -> None:
     leases = homes(user)["muster-jobs"] / ".muster/node/leases.json"
     wait_until(lambda: "managed jobs" not in leases.read_text(), "the job controller to let go of its hold")

@@ -77,6 +77,7 @@ def answers(run):
     return sorted(set(re.findall(r"answer: (\w.*)", run.output)))
 
 
+@pytest.mark.slow
 def test_a_ray_file_for_given_hosts(cloud, controller):
     head = cloud.add_host()
     worker = cloud.add_host(reachable=False)

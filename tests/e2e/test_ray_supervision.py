@@ -207,6 +207,7 @@ def test_a_raylet_that_was_ended_comes_back_by_itself(cluster):
 
 
 @pytest.mark.ends_cluster
+@pytest.mark.slow
 def test_the_worker_rejoins_a_head_whose_setting_changed(cluster):
     head, worker = cluster
     old = raylet(worker)

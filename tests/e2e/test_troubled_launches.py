@@ -41,7 +41,7 @@ def test_a_later_play_that_cannot_even_begin_says_what_is_billed(cloud):
     user = cloud.controller()
     spec = {**SPEC, "name": "lost", "host_setup": WAIT, "run": "true"}
     run = user.start("launch", muster_spec=spec).wait_for(") waiting")
-    (saved,) = user.home.glob(".ansible/tmp/*/muster-*/inputs")
+    (saved,) = user.home.glob(".ansible/tmp/*/muster-*/launch")
     shutil.rmtree(saved)
     let_go(cloud)
     (instance,) = cloud.aws.instances("running")
