@@ -69,8 +69,8 @@ _awx_questions:
     default: "no"
   wake:
     variable: muster_wake
-    question_name: Wake the controller
-    question_description: Start the managed jobs' controller if it has stopped itself.
+    question_name: Wake the job controller
+    question_description: Start the job controller if it has stopped itself.
     type: multiplechoice
     choices: ["no", "yes"]
     default: "no"

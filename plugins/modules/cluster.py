@@ -255,7 +255,7 @@ from ..module_utils._clusters.clusters import Clusters
 from ..module_utils._modules.adapter import SPEC_OPTIONS, HostResult, SpecParams, host_results, read_options, run_module
 from ..module_utils._providers.registry import describe
 from ..module_utils._provision.options import LaunchOptions
-from ..module_utils._provision.types import ClusterResult
+from ..module_utils._provision.results import ClusterResult
 from ..module_utils._spec.model import Guard
 
 

@@ -199,7 +199,8 @@ from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 from ..module_utils._base.context import Context
 from ..module_utils._clusters.clusters import Clusters
 from ..module_utils._modules.adapter import SPEC_OPTIONS, HostResult, SpecParams, host_results, read_options, run_module
-from ..module_utils._provision.types import ClusterResult, Resource
+from ..module_utils._provision.results import ClusterResult
+from ..module_utils._provision.types import Resource
 
 
 class Leftover(TypedDict):

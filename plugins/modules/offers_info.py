@@ -120,7 +120,7 @@ from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 from ..module_utils._base.context import Context
 from ..module_utils._clusters.clusters import Clusters
 from ..module_utils._modules.adapter import SPEC_OPTIONS, SpecParams, read_options, run_module
-from ..module_utils._provision.types import OfferResult
+from ..module_utils._provision.results import OfferResult
 
 
 class Result(TypedDict):

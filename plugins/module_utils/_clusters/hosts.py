@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from .._base.context import Context
 from .._base.errors import MusterError
-from .._provision.types import ClusterInfo, Node, NodeResult
+from .._provision.results import NodeResult
+from .._provision.types import ClusterInfo, Node
 from .._transport.interface import Transport
 from .._transport.registry import transport_for
 

@@ -19,8 +19,9 @@ from .needs import describe_gpus
 from .options import LaunchOptions
 from .placement import Candidate, OfferSearch, Refusal, describe_offer, refusal_table
 from .protocol import Provider, Provisioner, Retags
+from .results import OfferResult
 from .search import confirm, find_cluster
-from .types import ClusterInfo, Node, Offer, OfferResult
+from .types import ClusterInfo, Node, Offer
 
 _ROWS_A_GROUP = 10
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
 
 from .._spec.model import HEAD, ClusterSpec, NodeGroup
 from .errors import ClusterConflictError, ErrorKind
-
-NodeState = Literal["pending", "running", "stopping", "stopped", "terminating", "terminated", "error", "planned"]
-NodeRole = Literal["head", "worker"]
-ClusterStatus = Literal["up", "degraded", "starting", "stopped", "absent", "planned"]
+from .results import ClusterResult, NodeResult, OfferResult
+from .results import ClusterStatus as ClusterStatus
+from .results import NodeRole as NodeRole
+from .results import NodeState as NodeState
 
 # The tags that a node's properties go by. tags.py has the others.
 SELF_DELETING = "muster-self-deleting"  # BY_POWER_OFF or ONCE_SAVED
@@ -24,53 +24,6 @@ GUESSED_INTERNAL_IP = "internal_ip_guessed"  # in Node.details: its address for 
 POWERED_OFF = "it powered itself off"  # as Node.end_reason
 
 _STORED_TUNNEL = "ssm"  # the key of Connection.tunnel in caches and in the records of managed jobs
-
-
-class NodeResult(TypedDict):
-    """A node as modules and playbooks return it."""
-
-    id: str
-    name: str
-    role: NodeRole
-    group: str
-    state: NodeState
-    instance_type: str | None
-    spot: bool
-    internal_ip: str | None
-    external_ip: str | None
-    price: float | None
-
-
-class ClusterResult(TypedDict):
-    """A cluster as modules and playbooks return it."""
-
-    name: str
-    provider: str
-    status: ClusterStatus
-    region: str | None
-    zone: str | None
-    owner: str | None
-    price: float | None
-    nodes: list[NodeResult]
-    notes: list[str]
-
-
-class OfferResult(TypedDict):
-    """An offer for one group's nodes, as the module `offers_info` returns it."""
-
-    group: str
-    nodes: int
-    region: str | None
-    zone: str | None
-    instance_type: str | None
-    spot: bool
-    price: float | None
-    image: str | None
-    cpus: float | None
-    memory_gb: float | None
-    gpus: float
-    gpu_name: str | None
-    gpu_memory_gb: float | None
 
 
 @dataclass(frozen=True)

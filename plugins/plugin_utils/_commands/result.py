@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypedDict
 
-from ...module_utils._provision.types import ClusterResult, ClusterStatus
+from ...module_utils._provision.results import ClusterResult
+from ...module_utils._provision.types import ClusterStatus
 from ...module_utils._skylet.jobs import JobResult
 from ...module_utils._skylet.protocol.autostop import AutostopState
 
