@@ -139,6 +139,8 @@ class RollbackLog:
         fleet.context.progress(f"Rolling back: stopping {name_nodes(nodes)} again")
         # They may be listed as stopped although they start, so the order goes to all of them.
         fleet.stop(nodes)
+        # Until listings have caught up, the next start would take their brief run for its own.
+        fleet.context.sleep(fleet.provider.traits.read_lag)
         self.resumed.clear()
 
     def _left_behind(self, cause: Exception, error: Exception) -> CleanupError:
