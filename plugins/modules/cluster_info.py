@@ -199,36 +199,15 @@ from ansible.module_utils.basic import AnsibleModule, missing_required_lib
 from ..module_utils._base.context import Context
 from ..module_utils._clusters.clusters import Clusters
 from ..module_utils._modules.adapter import SPEC_OPTIONS, HostResult, SpecParams, host_results, read_options, run_module
-from ..module_utils._provision.results import ClusterResult
-from ..module_utils._provision.types import Resource
-
-
-class Leftover(TypedDict):
-    cluster: str
-    kind: str
-    id: str
-    region: str | None
-    holds_nodes: bool
-    orphaned: bool
+from ..module_utils._provision.results import ClusterResult, ResourceResult
 
 
 class Result(TypedDict, total=False):
     clusters: list[ClusterResult]
     hosts: list[HostResult]
-    leftovers: list[Leftover]
+    leftovers: list[ResourceResult]
     unanswered: list[str | None]
     notes: list[str]
-
-
-def leftover(resource: Resource) -> Leftover:
-    return {
-        "cluster": resource.cluster,
-        "kind": resource.kind,
-        "id": resource.id,
-        "region": resource.region,
-        "holds_nodes": resource.holds_nodes,
-        "orphaned": resource.orphaned,
-    }
 
 
 def look_up(params: SpecParams, context: Context, _check: bool) -> Result:
@@ -245,7 +224,7 @@ def look_up(params: SpecParams, context: Context, _check: bool) -> Result:
     return {
         "clusters": [cluster.to_result() for cluster in listing.clusters],
         "hosts": host_results(listing.clusters, context),
-        "leftovers": [leftover(resource) for resource in listing.leftovers],
+        "leftovers": [resource.to_result() for resource in listing.leftovers],
         "unanswered": list(listing.unanswered),
         "notes": list(listing.notes),
     }

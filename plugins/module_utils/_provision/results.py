@@ -54,3 +54,14 @@ class OfferResult(TypedDict):
     gpus: float
     gpu_name: str | None
     gpu_memory_gb: float | None
+
+
+class ResourceResult(TypedDict):
+    """A resource other than a node, as a list of leftovers has it."""
+
+    cluster: str
+    kind: str
+    id: str
+    region: str | None
+    holds_nodes: bool
+    orphaned: bool

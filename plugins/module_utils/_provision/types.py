@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from .._spec.model import HEAD, ClusterSpec, NodeGroup
 from .errors import ClusterConflictError, ErrorKind
-from .results import ClusterResult, NodeResult, OfferResult
+from .results import ClusterResult, NodeResult, OfferResult, ResourceResult
 from .results import ClusterStatus as ClusterStatus
 from .results import NodeRole as NodeRole
 from .results import NodeState as NodeState
@@ -359,6 +359,16 @@ class Resource:
     region: str | None = None
     holds_nodes: bool = False  # the provider refuses to delete it while any node of the cluster exists
     orphaned: bool = False  # it served a node that is gone, so it is left over even while the cluster has others
+
+    def to_result(self) -> ResourceResult:
+        return {
+            "cluster": self.cluster,
+            "kind": self.kind,
+            "id": self.id,
+            "region": self.region,
+            "holds_nodes": self.holds_nodes,
+            "orphaned": self.orphaned,
+        }
 
 
 @dataclass(frozen=True)

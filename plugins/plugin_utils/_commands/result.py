@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypedDict
 
-from ...module_utils._provision.results import ClusterResult
+from ...module_utils._provision.results import ClusterResult, ResourceResult
 from ...module_utils._provision.types import ClusterStatus
 from ...module_utils._skylet.jobs import JobResult
 from ...module_utils._skylet.protocol.autostop import AutostopState
@@ -34,17 +34,6 @@ class ClusterEntry(ClusterResult, ClusterDetails):
     """One of `muster_result.clusters`."""
 
 
-class Leftover(TypedDict):
-    """A resource of ours that belongs to no cluster."""
-
-    kind: str
-    id: str
-    cluster: str
-    region: str | None
-    holds_nodes: bool
-    orphaned: bool
-
-
 class Details(TypedDict, total=False):
     """The keys of `muster_result` that only some commands give."""
 
@@ -53,7 +42,7 @@ class Details(TypedDict, total=False):
     log: str
     trace: str
     spec: Mapping[str, object]  # as a cluster file
-    leftovers: list[Leftover]
+    leftovers: list[ResourceResult]
     age: int | None
 
 

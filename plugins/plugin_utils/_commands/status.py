@@ -9,13 +9,12 @@ from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import in_parallel
 from ...module_utils._base.table import first_few
 from ...module_utils._outputs.saving import Save
-from ...module_utils._provision.types import ClusterInfo, Resource
+from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._skylet.protocol.autostop import AutostopState
 from ...module_utils._skylet.protocol.node import STATUS, NodeStatus
 from .._setup import jobs
 from .._setup.client import NodeClient
 from . import job_choice, static_hosts, summary
-from .result import Leftover
 from .session import Session, traits_of
 
 ANSWER_SECONDS = 15
@@ -79,7 +78,7 @@ def _show_all(session: Session) -> None:
     found = [replace(health, cluster=_with_stop_reason(session, health.cluster)) for health in found]
     for health in found:
         session.result.set_cluster(health.cluster, {"autostop": health.autostop})
-    session.result.details["leftovers"] = list(map(_leftover, listing.leftovers))
+    session.result.details["leftovers"] = [resource.to_result() for resource in listing.leftovers]
     session.sum_up(_cluster_table(found) if found else "There is no cluster.")
     lines = [f"{health.cluster.name}: {note}" for health in found for note in health.cluster.notes]
     lines += [
@@ -91,17 +90,6 @@ def _show_all(session: Session) -> None:
     session.sum_up(*lines, *listing.notes)
     if listing.unanswered:
         raise MusterError(f"The list may be incomplete: no answer from {', '.join(map(str, listing.unanswered))}.")
-
-
-def _leftover(left: Resource) -> Leftover:
-    return Leftover(
-        cluster=left.cluster,
-        kind=left.kind,
-        id=left.id,
-        region=left.region,
-        holds_nodes=left.holds_nodes,
-        orphaned=left.orphaned,
-    )
 
 
 def _unsaved(session: Session, cluster: ClusterInfo) -> list[str]:
