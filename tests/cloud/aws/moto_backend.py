@@ -2,7 +2,8 @@
 
 import ipaddress
 import json
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -43,20 +44,31 @@ def _app(name: str) -> Any:
     return create_backend_app(name)
 
 
+@dataclass
+class _Held:
+    """What is known of an account in moto, which has one set of backends for all stand-ins in a process."""
+
+    ready: dict[tuple[str, str], Any] = field(default_factory=dict)
+    network_replies: dict[tuple[str, bytes], Response] = field(default_factory=dict)
+
+
+_ACCOUNTS: defaultdict[str, _Held] = defaultdict(_Held)
+
+
 class Moto:
     """Not thread-safe: the front holds its lock around every use."""
 
     def __init__(self, account_id: str) -> None:
         self._account_id = account_id
-        self._ready: dict[tuple[str, str], Any] = {}
+        self._ready = _ACCOUNTS[account_id].ready
         self._changed: set[tuple[str, str]] = set()
-        self._network_replies: dict[tuple[str, bytes], Response] = {}
+        self._network_replies = _ACCOUNTS[account_id].network_replies
 
     def reset(self) -> None:
         """Rebuilds only what was changed, since a region takes far longer to make than a test takes to run."""
         for key in self._changed:
-            backend = self._ready.pop(key)
-            if key[0] == "s3":
+            backend = self._ready.pop(key, None)
+            if backend and key[0] == "s3":
                 backend.reset()  # now, since moto keeps one list of bucket names for all accounts
             if key[0] == "ec2":
                 self._network_replies.clear()

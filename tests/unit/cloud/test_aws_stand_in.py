@@ -2,11 +2,14 @@
 
 import json
 import math
+from contextlib import closing
 
 import boto3
 import pytest
 from botocore.config import Config
 from botocore.exceptions import ClientError, ConnectionClosedError
+
+from tests.cloud.aws.api import Aws
 
 STANDARD_ON_DEMAND = "L-1216C47A"
 SPOT = {"InstanceMarketOptions": {"MarketType": "spot"}}
@@ -262,3 +265,14 @@ def test_buckets_keep_objects(request, transport):
     assert s3.head_object(Bucket="data", Key="a b/é+%")["ContentLength"] == 6
     assert s3.get_object(Bucket="data", Key="a b/é+%")["Body"].read() == b"\x00bytes"
     assert [item["Key"] for item in s3.list_objects_v2(Bucket="data")["Contents"]] == ["a b/é+%"]
+
+
+def test_a_stand_in_is_right_after_another_has_used_its_account(aws):
+    def default_vpc(stand_in):
+        return stand_in.client("ec2", "us-east-2").describe_vpcs()["Vpcs"][0]["VpcId"]
+
+    default_vpc(aws)
+    with closing(Aws()) as other:
+        other.delete_default_vpc("us-east-2")
+    ec2 = aws.client("ec2", "us-east-2")
+    assert ec2.create_security_group(GroupName="web", Description="web", VpcId=default_vpc(aws))["GroupId"]
