@@ -4,4 +4,4 @@ from __future__ import annotations
 
 from ..plugin_utils._ansible.loader import load
 
-ActionModule = load("nodes").NodePlayAction
+ActionModule = load("node_play").NodePlayAction

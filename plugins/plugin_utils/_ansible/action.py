@@ -82,6 +82,10 @@ class MusterAction(ActionBase):  # type: ignore[misc]
         return str(self.task_vars["inventory_hostname"])
 
     @property
+    def reporter(self) -> PlaybookReporter:
+        return PlaybookReporter()
+
+    @property
     def check(self) -> bool:
         return bool(self._task.check_mode)
 

@@ -26,7 +26,7 @@ from .._commands.request import Frontend, Phase, Request
 from .._commands.result import Result
 from .._commands.runner import conclude
 from .._process import run_process
-from .action import MusterAction, PlaybookReporter, TaskResult, display, scratch_folder
+from .action import MusterAction, TaskResult, display, scratch_folder
 from .imports import find_role, playbooks_of_run
 from .internals import extra_vars, plain, play_variable_names
 from .inventory import RunningInventory
@@ -72,7 +72,7 @@ def frontend_of(action: MusterAction, run_id: str, billed: str = "") -> Frontend
         Journal(scratch).save_launch(pending, play)
 
     return Frontend(
-        PlaybookReporter(),
+        action.reporter,
         context,
         inventory=RunningInventory(action),
         hand_over=hand_over,

@@ -57,6 +57,11 @@ class RunningInventory:
         return sorted(new_hosts.keys() - set(match_hosts(self._action._loader, groups, "all", limit)))
 
 
+def own_channel(action: MusterAction) -> Channel:
+    """Returns a channel over the connection of the action's own task."""
+    return ConnectionChannel(action._connection, action._play_context.executable)
+
+
 class ConnectionChannel:
     """Runs shell commands over an Ansible connection, as the login user."""
 

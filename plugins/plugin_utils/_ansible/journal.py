@@ -16,13 +16,13 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.files import write_atomically
-from .._setup.apply import SetupResult
-from .._setup.plan import NodePlan, Role
-from .._setup.spans import Span
 
 if TYPE_CHECKING:
     from .._commands.pending import PendingLaunch
     from .._commands.request import Request
+    from .._setup.apply import SetupResult
+    from .._setup.plan import NodePlan, Role
+    from .._setup.spans import Span
 
 Value = TypeVar("Value")
 
@@ -117,6 +117,8 @@ class Journal:
 
     def setup_result(self) -> SetupResult:
         """Ansible has counted the nodes' changes itself, so they are left out."""
+        from .._setup.apply import SetupResult  # only a launch pays for the roles' imports
+
         spans = [span for some in self._spans.all().values() for span in some]
         return SetupResult(probed=set(self.due_roles.all()), failures=self._failures.all(), spans=spans)
 

@@ -1,11 +1,9 @@
-"""The actions of the nodes' play: `node`, which applies one role's part of a plan, and `node_play`, which steers."""
+"""The action `node`, which applies one role's part of a plan."""
 
 from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from ...module_utils._base.context import Context
@@ -18,16 +16,15 @@ from .._setup.client import NodeClient
 from .._setup.part import RoleVariables
 from .._setup.plan import Role, plan_role
 from .._setup.steps import Target, forget_earlier_steps, wait_for_steps
-from .action import MusterAction, PlaybookReporter, TaskResult, scratch_folder
+from .action import MusterAction, TaskResult, scratch_folder
 from .internals import task_id
-from .inventory import ConnectionChannel, RunningInventory
+from .inventory import RunningInventory, own_channel
 from .journal import Journal
 
 _NODE_ARGUMENTS = {
     "role": {"type": "str", "required": True, "choices": [role.value for role in Role]},
     "phase": {"type": "str", "default": "start", "choices": ["start", "wait"]},
 }
-_PLAY_ARGUMENTS = {"do": {"type": "str", "required": True, "choices": ["choose_roles", "note_failure"]}}
 
 
 class NodeAction(MusterAction):
@@ -43,7 +40,7 @@ class NodeAction(MusterAction):
     def _in_launch(self, role: Role, waits: bool, run_id: str) -> bool:
         """Runs one stage of the plan that the launch's first play built."""
         journal, host = Journal(scratch_folder(run_id)), self.host
-        play, reporter = journal.play, CommandReporter(PlaybookReporter())
+        play, reporter = journal.play, CommandReporter(self.reporter)
         if play.log:
             reporter.open_log(play.log)
         context = Context(run_process, reporter.progress, reporter.warn, play.state_dir)
@@ -68,7 +65,7 @@ class NodeAction(MusterAction):
 
     def _alone(self, role: Role, waits: bool) -> bool:
         """Applies the plan that the role's variables give, in the user's own play."""
-        reporter = CommandReporter(PlaybookReporter())
+        reporter = CommandReporter(self.reporter)
         part = plan_role(role, self._role_variables(role)).parts[role]
         force = frozenset(read_inputs({"muster_force": self.variable("muster_force")}, os.getcwd()).controls.force)
         context = Context(run_process, reporter.progress, reporter.warn)
@@ -100,29 +97,6 @@ class NodeAction(MusterAction):
         def client_for(host: str) -> NodeClient:
             return NodeClient(host, RunningInventory(self).channel_to(host), install=not self.check)
 
-        channel = ConnectionChannel(self._connection, self._play_context.executable)
+        channel = own_channel(self)
         client = NodeClient(self.host, channel, install=not self.check)
         return Target(self.host, client, client_for, context, run_id, scratch, force)
-
-
-class NodePlayAction(MusterAction):
-    def perform(self) -> TaskResult:
-        _, arguments = self.validate_argument_spec(_PLAY_ARGUMENTS)
-        journal = Journal(scratch_folder(self.variable("_muster_launch")))
-        if arguments["do"] == "choose_roles":
-            due = {role for roles in journal.due_roles.all().values() for role in roles}
-            return {"changed": False, "includes": roles_to_include(due, journal.play.pre_roles)}
-        task, result = self.task_vars.get("ansible_failed_task", {}), self.task_vars.get("ansible_failed_result", {})
-        cause = "its output is hidden" if result.get("_ansible_no_log") else result.get("msg", "see above")
-        # If this task failed on every node, Ansible would skip the last play.
-        with suppress(MusterError):
-            journal.add_failure(self.host, f"{self.host}: the task `{task.get('name')}` failed: {cause}")
-        return {"changed": False}
-
-
-def roles_to_include(due: set[Role], pre_roles: Sequence[str]) -> list[dict[str, str]]:
-    """Returns one list for all nodes, since Ansible keeps the order of includes only then."""
-    started = [{"role": f"muster.cluster.{role.value}", "tasks": "start"} for role in Role if role in due]
-    # One wait for them all, so that a node goes from its packages to Ray without waiting for the others.
-    wait = [{"role": "muster.cluster.skylet", "tasks": "wait"}] if started else []
-    return [*({"role": role, "tasks": "main"} for role in pre_roles), *started, *wait]

@@ -13,7 +13,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._base.table import 
 )
 from ansible_collections.muster.cluster.plugins.module_utils._base.waiting import waiting_for
 from ansible_collections.muster.cluster.plugins.module_utils._spec.parse import parse_spec
-from ansible_collections.muster.cluster.plugins.plugin_utils._ansible.nodes import roles_to_include
+from ansible_collections.muster.cluster.plugins.plugin_utils._ansible.node_play import roles_to_include
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands import launch_logs, managed, reporting, timeline
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.result import Result
 from ansible_collections.muster.cluster.plugins.plugin_utils._commands.running import unsent_file
