@@ -98,7 +98,7 @@ class RoleNode:
         self.outcome = outcome = Outcome()
         part, target = self._part(role, keys, environ), self._target(force, environ)
         forget_earlier_steps(target)
-        changed = part.start(target)
+        changed = bool(part.start(target))
         outcome.ran = [step["name"] for step in wait_for_steps(target, outcome.said.append)]
         outcome.changed = changed or bool(outcome.ran)
         return outcome

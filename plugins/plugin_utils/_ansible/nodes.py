@@ -71,10 +71,10 @@ class NodeAction(MusterAction):
         context = Context(run_process, reporter.progress, reporter.warn)
         target = self._target(context, uuid.uuid4().hex, scratch_folder(task_id(self._task)), force)
         if self.check:
-            return not waits and part.would_change(target)
+            return not waits and bool(part.preview(target))
         if not waits:
             forget_earlier_steps(target)
-            return part.start(target) or target.client.installed
+            return bool(part.start(target)) or target.client.installed
         ran = wait_for_steps(
             target, reporter.progress if self.host == self.task_vars["ansible_play_hosts"][0] else None
         )

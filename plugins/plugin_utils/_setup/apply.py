@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._base.parallel import in_parallel
+from .change import Change
 from .plan import NodePlan, Role
 from .spans import Span, timed
-from .steps import Target, pending_steps, wait_for_steps
+from .steps import Target, change_of, pending_steps, wait_for_steps
 
 # Takes a node's name and some lines of its steps' output.
 ShowOutput = Callable[[str, str], None]
@@ -30,8 +31,12 @@ class NodeSetup:
 
     def __init__(self, plan: NodePlan, target: Target) -> None:
         self.plan, self.target = plan, target
-        self.changed = False
+        self.changes: list[Change] = []
         self.spans: list[Span] = []
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.changes) or self.target.client.installed
 
     def configure(self) -> list[Role]:
         """Applies skylet's part, and returns the roles that have work to do, which takes one call to the node."""
@@ -53,11 +58,11 @@ class NodeSetup:
         """Waits for all that is queued, and shows its output."""
         for step in wait_for_steps(self.target, show):
             self.spans.append(Span(str(step["name"]), self.plan.host, step["began"], step["seconds"], on_node=True))
-            self.changed = True
+            self.changes.append(change_of(step))
 
     def _start(self, role: Role) -> None:
         if part := self.plan.parts.get(role):
-            self.changed |= part.start(self.target) or self.target.client.installed
+            self.changes += part.start(self.target)
 
 
 def apply(plans: Sequence[NodePlan], target_for: Callable[[str], Target], show: ShowOutput) -> SetupResult:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from ...module_utils._skylet.protocol.steps import StepEntry
 from ...module_utils._spec.parse import parse_part
-from .steps import Target, pending_steps, queue
+from .change import Change
+from .steps import Target, preview_steps, queue
 
 if TYPE_CHECKING:
     from ...module_utils._provision.types import ClusterInfo, PowerOff
@@ -78,14 +79,17 @@ class Part:
         """Returns skylet's steps that must be current. A launch skips the part when all of them are."""
         return []
 
-    def would_change(self, target: Target) -> bool:
-        """Says whether applying the part would change the node, and changes nothing."""
-        return bool(pending_steps(target, self.steps(target)))
+    def preview(self, target: Target) -> list[Change]:
+        """Returns what applying the part would change, and changes nothing. The host may have no skylet yet.
 
-    def start(self, target: Target) -> bool:
-        """Sends what the steps need and queues them, without waiting. Returns whether anything has changed yet."""
+        It counts on `target.foreseen`, and adds to it what later parts must count on.
+        """
+        return preview_steps(target, self.steps(target))
+
+    def start(self, target: Target) -> list[Change]:
+        """Sends what the steps need and queues them, without waiting. Returns what has changed so far."""
         queue(target, self.steps(target))
-        return False
+        return []
 
     def verify(self, target: Target) -> None:
         """Checks the outcome once the steps have succeeded. Only a role alone needs it: a launch asks the head."""

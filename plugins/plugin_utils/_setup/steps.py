@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.table import format_duration
 from ...module_utils._skylet.protocol.core import ErrorKind
+from ...module_utils._skylet.protocol.node import ConfigureRequest
 from ...module_utils._skylet.protocol.steps import (
     STEPS_CHECK,
     STEPS_START,
@@ -18,11 +19,22 @@ from ...module_utils._skylet.protocol.steps import (
     StepRun,
     StepsWaitRequest,
 )
+from .change import Change
 from .client import NodeClient, NodeError, NodeUnreachable, NotInstalled
 from .log_lines import LineSplitter
 
 QUIET_SECONDS = 20.0
 SILENCE_LIMIT = 120.0
+
+
+@dataclass
+class Foreseen:
+    """In a dry run, what the parts so far would have done to one node. All of it can be written as JSON."""
+
+    # The requests of CONFIGURE that would have been made, in order.
+    configurations: list[ConfigureRequest] = field(default_factory=list)
+    # The steps that would have run.
+    steps: list[StepEntry] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,7 @@ class Target:
     scratch: Path
     # The guards that the user passed.
     force: frozenset[str] = frozenset()
+    foreseen: Foreseen = field(default_factory=Foreseen, repr=False)
 
     @property
     def even_if_busy(self) -> bool:
@@ -54,6 +67,17 @@ def pending_steps(target: Target, steps: list[StepEntry]) -> set[StepName]:
         return set(target.client.call(STEPS_CHECK, {"steps": steps})["pending"])
     except NotInstalled:
         return {step["name"] for step in steps}
+
+
+def preview_steps(target: Target, steps: list[StepEntry]) -> list[Change]:
+    """Returns a change for each of the steps that would run, and changes nothing."""
+    pending = pending_steps(target, steps)
+    return [Change(f"step `{step['name']}`", "it is out of date") for step in steps if step["name"] in pending]
+
+
+def change_of(run: StepRun) -> Change:
+    """Returns the change that a step made, given one of the results of wait_for_steps."""
+    return Change(f"step `{run['name']}`", "it was out of date")
 
 
 def queue(target: Target, steps: list[StepEntry]) -> None:

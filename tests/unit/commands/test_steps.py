@@ -16,6 +16,7 @@ from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.no
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.steps import STEPS_START, STEPS_WAIT
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.roles.skylet import SkyletPart
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.steps import Foreseen
 
 from tests.cloud.waiting import wait_until
 from tests.skylet_nodes import DaemonNode
@@ -81,11 +82,11 @@ def test_the_failure_of_an_abandoned_launch_does_not_fail_the_next(node):
 
 def test_check_mode_says_that_skylet_would_start_until_it_runs(tmp_path):
     bare = NodeClient("bare", lambda *_: Completed(NOT_INSTALLED, b"", b""))
-    assert SkyletPart({}).would_change(SimpleNamespace(client=bare))
+    assert SkyletPart({}).preview(SimpleNamespace(client=bare, foreseen=Foreseen()))
     with closing(DaemonNode(tmp_path)) as node:
-        assert SkyletPart({}).would_change(SimpleNamespace(client=node.client))
+        assert SkyletPart({}).preview(SimpleNamespace(client=node.client, foreseen=Foreseen()))
         node.configure()
-        assert not SkyletPart({}).would_change(SimpleNamespace(client=node.client))
+        assert not SkyletPart({}).preview(SimpleNamespace(client=node.client, foreseen=Foreseen()))
 
 
 def reply(size, payload):

@@ -29,6 +29,7 @@ from ....module_utils._skylet.protocol.steps import StepEntry
 from ....module_utils._spec.local import check_local_inputs
 from ....module_utils._spec.model import ClusterSpec
 from .. import versions, wheels
+from ..change import Change
 from ..client import NotInstalled
 from ..once import key_of, once
 from ..part import Launch, Part, RoleVariables
@@ -84,22 +85,22 @@ class DependenciesPart(Part):
     def steps(self, target: Target) -> list[StepEntry]:
         return _entries(target, *self._settings(target))
 
-    def start(self, target: Target) -> bool:
+    def start(self, target: Target) -> list[Change]:
         packages, setup = self._settings(target)
         index = once(target.scratch, "index", lambda: wheels.public_index(target.context))
         packages = _with_hints(packages, {**packages["hints"], "public_index": index})
         reach = _ask(target, PACKAGES_REACH, packages)
         if (reach["uv"] or not reach["index"]) and reach["unsettled"]:
             if not wait_for_earlier_steps(target):
-                return False
+                return []
             reach = _ask(target, PACKAGES_REACH, _with_hints(packages, {**packages["hints"], "settle": True}))
         if not reach["index"]:
             _install_offline(target, _with_hints(packages, {**packages["hints"], "offline": True}), setup, reach["uv"])
-            return False
+            return []
         if reach["uv"]:
             _send_folder(target, SENT_UV, wheels.fetch_uv(reach["uv"], target.context))
         queue(target, _entries(target, packages, setup))
-        return False
+        return []
 
     def _settings(self, target: Target) -> tuple[PackagesSettings, SetupSettings]:
         if self.keeps_applied:

@@ -14,6 +14,7 @@ from ....module_utils._skylet.protocol.docker import (
 )
 from ....module_utils._skylet.protocol.packages import HOST_SETUP_STEP
 from ....module_utils._skylet.protocol.steps import StepEntry, StepName
+from ..change import Change
 from ..part import Launch, Part, RoleVariables
 from ..steps import Target, pending_steps
 
@@ -75,7 +76,7 @@ class DockerPart(Part):
             steps.append(CONTAINER_STEP.entry({"image": None, "hints": guards}))
         return steps
 
-    def start(self, target: Target) -> bool:
+    def start(self, target: Target) -> list[Change]:
         if self.password and StepName.CONTAINER in pending_steps(target, self.steps(target)):
             target.client.exchange(DOCKER_PASSWORD, {}, self.password.encode())
         return super().start(target)

@@ -23,6 +23,7 @@ from ....module_utils._skylet.protocol.files import (
 from ....module_utils._skylet.protocol.steps import StepEntry
 from ....module_utils._spec.local import check_local_inputs
 from ....module_utils._spec.model import ClusterSpec, FileMount
+from ..change import Change
 from ..part import Launch, Part, RoleVariables
 from ..steps import Target, pending_steps, queue, wait_for_earlier_steps
 from ..sync import copies
@@ -65,17 +66,18 @@ class FilesPart(Part):
         digests = self._digests(self._local_sources(target))
         return [*self._mount_steps(target), *self._copy_steps(target), *_files_steps(digests)]
 
-    def start(self, target: Target) -> bool:
-        local, changed = self._local_sources(target), False
+    def start(self, target: Target) -> list[Change]:
+        local, changes = self._local_sources(target), []
         digests = self._digests(local)
         with explaining_a_full_disk():
             # They come first, since a local source may have its destination inside a mount.
             self.start_buckets(target)
             for path in _stale_paths(target, digests):
-                if source := local.get(path) or self._source_on_node(target, path):
-                    changed |= send(target.client, path, source, target.context)
+                source = local.get(path) or self._source_on_node(target, path)
+                if source and send(target.client, path, source, target.context):
+                    changes.append(Change(f"files in {path}", "they differed from their source"))
             queue(target, _files_steps(digests))
-        return changed
+        return changes
 
     def start_buckets(self, target: Target) -> None:
         """Queues the steps for remote sources. A worker gets the head's copy of a bucket, if the head has one."""

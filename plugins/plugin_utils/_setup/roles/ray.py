@@ -11,6 +11,7 @@ from ....module_utils._skylet.protocol.node import CONFIGURE, STATUS, TOKEN, Con
 from ....module_utils._skylet.protocol.ray import RAY_STEP, RaySettings
 from ....module_utils._skylet.protocol.steps import StepEntry
 from ....module_utils._spec.parse import parse_part
+from ..change import Change
 from ..client import NodeClient, NotInstalled
 from ..part import Launch, Part, RoleVariables
 from ..ray_wait import wait_for_nodes
@@ -44,13 +45,13 @@ class RayHeadPart(Part):
         settings = _settings(target, self.ray, self.ray.port, self.has_jobs)
         return [RAY_STEP.entry({**settings, "dashboard": self.ray.dashboard})]
 
-    def start(self, target: Target) -> bool:
+    def start(self, target: Target) -> list[Change]:
         changed = False
         if self.assigns_role:
             # With no name given, the cluster is called after its head.
             arguments: ConfigureRequest = {"node": {"role": "head"}, "defaults": {"cluster": target.host}}
             changed = target.client.call(CONFIGURE, arguments)["changed"]
-        return super().start(target) or changed
+        return super().start(target) + ([Change("skylet", "the node became a head")] if changed else [])
 
     def verify(self, target: Target) -> None:
         wait_for_nodes(target.client, target.context, target.client.call(STATUS)["peers"][:1])
@@ -88,12 +89,12 @@ class RayWorkerPart(Part):
         port = self.ray.port or (self._port_of_head(target) if self.asks_head else None)
         return [RAY_STEP.entry(_settings(target, self.ray, port, self.has_jobs))]
 
-    def start(self, target: Target) -> bool:
+    def start(self, target: Target) -> list[Change]:
         changed = self.asks_head and self._join(target)
         # A node must have what the unfinished jobs need before Ray can give it their work.
         if self.submissions and not target.client.call(STATUS)["ray"]["address"] and wait_for_earlier_steps(target):
             copy_from_head(self._head(target), target.client, self.submissions, target.context)
-        return super().start(target) or changed
+        return super().start(target) + ([Change("skylet", "the node became a worker")] if changed else [])
 
     def verify(self, target: Target) -> None:
         own = target.client.call(STATUS)

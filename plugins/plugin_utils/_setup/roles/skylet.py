@@ -9,6 +9,7 @@ from ....module_utils._clusters.autostop import autostop_arguments
 from ....module_utils._skylet.protocol.node import CONFIGURE, STATUS, TOKEN, ConfigureRequest, NodeSettings
 from ....module_utils._spec.local import secret_values
 from ....module_utils._spec.parse import parse_part
+from ..change import Change
 from ..client import NotInstalled
 from ..part import Launch, Part, RoleVariables
 from ..steps import Target
@@ -68,13 +69,14 @@ class SkyletPart(Part):
             }
         )
 
-    def would_change(self, target: Target) -> bool:
+    def preview(self, target: Target) -> list[Change]:
+        target.foreseen.configurations.append(self.configuration)
         try:
-            return not target.client.call(STATUS)["daemon"]
+            return [] if target.client.call(STATUS)["daemon"] else [Change("skylet", "its daemon is not running")]
         except NotInstalled:
-            return True
+            return [Change("skylet", "it is not installed")]
 
-    def start(self, target: Target) -> bool:
+    def start(self, target: Target) -> list[Change]:
         reply = target.client.call(CONFIGURE, self.configuration)
         if self.secrets_from and not reply["had_secrets"]:
             secrets = target.client_for(self.secrets_from).call(TOKEN, {"with_secrets": True})["secrets"]
@@ -84,7 +86,7 @@ class SkyletPart(Part):
                 f"{target.host}: skylet, Ray and autostop will not come back after a reboot until the next launch. "
                 "That takes sudo with systemd, a lingering systemd user, or crontab."
             )
-        return reply["changed"]
+        return [Change("skylet", "its settings changed")] if reply["changed"] else []
 
 
 def _describe(launch: Launch, node: Node) -> NodeSettings:

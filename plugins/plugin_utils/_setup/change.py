@@ -1,0 +1,81 @@
+"""One change that a run has made or would make, and how changes are shown."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypedDict
+
+from ...module_utils._base.errors import MusterError
+from ...module_utils._skylet.protocol.changes import MASK, ChangeReport
+
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)")
+
+
+@dataclass(frozen=True)
+class Change:
+    what: str  # such as "step `ray`" or "autostop"
+    why: str
+    # The old and the new values, as JSON; None where there is none. Never a secret: see protocol.changes.masked.
+    before: object = None
+    after: object = None
+    # Only in a dry run: the message with which a real run would refuse the change.
+    refusal: str | None = None
+
+    @classmethod
+    def from_report(cls, report: ChangeReport) -> Change:
+        return cls(report["what"], report["why"], report.get("before"), report.get("after"), report.get("refusal"))
+
+    @property
+    def line(self) -> str:
+        return _LOGIN_IN_URL.sub(MASK, f"{self.what}: {self.why}")
+
+
+class Diff(TypedDict):
+    """One entry of the key `diff` of a task's result, which Ansible shows with --diff."""
+
+    before_header: str
+    after_header: str
+    before: str
+    after: str
+
+
+class ChangesResult(TypedDict, total=False):
+    """The keys of a task's result that say what it changed."""
+
+    changed: bool
+    changes: list[str]
+    diff: list[Diff]
+
+
+def diffs(subject: str, changes: Sequence[Change]) -> list[Diff]:
+    """Returns the old and new values of those changes that have any. The subject is a host or a cluster."""
+    return [
+        {
+            "before_header": f"{subject}: {change.what}",
+            "after_header": f"{subject}: {change.what}",
+            "before": _as_text(change.before),
+            "after": _as_text(change.after),
+        }
+        for change in changes
+        if change.before != change.after
+    ]
+
+
+def task_result(host: str, changes: Sequence[Change], with_diff: bool) -> ChangesResult:
+    """Returns what a role's task reports. Raises MusterError if a real run would refuse one of the changes."""
+    if refused := next((change for change in changes if change.refusal), None):
+        raise MusterError(f"{host}: {refused.what} would be refused: {refused.refusal}")
+    result: ChangesResult = {"changed": bool(changes), "changes": [change.line for change in changes]}
+    if with_diff:
+        result["diff"] = diffs(host, changes)
+    return result
+
+
+def _as_text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return _LOGIN_IN_URL.sub(MASK, value.removesuffix("\n") + "\n") if value else ""
+    from .readable_yaml import dump  # PyYAML is costly to import, and only a diff needs it
+
+    return _LOGIN_IN_URL.sub(MASK, dump(value))
