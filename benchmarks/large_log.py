@@ -1,4 +1,4 @@
-"""The controller's memory while a job's log of 1 GB is followed, downloaded, and read again after it was pruned.
+"""The control machine's memory while a job's log of 1 GB is followed, downloaded, and read again after it was pruned.
 
 Run it as root: `tests/isolate .venv/bin/python -m benchmarks.large_log [MEGABYTES]`. It needs 5 GB of disk.
 """

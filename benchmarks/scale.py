@@ -1,6 +1,6 @@
 """How a launch grows with the number of hosts, at Ansible's five forks.
 
-The hosts share this machine's cores, so elapsed time is mostly their work. The controller's CPU is its own.
+The hosts share this machine's cores, so elapsed time is mostly their work. The control machine's CPU is its own.
 Run `python -m benchmarks.prepare` once, and then this as root: `tests/isolate .venv/bin/python -m benchmarks.scale`.
 """
 
@@ -49,7 +49,7 @@ def measure(ray: str, hosts: int) -> Point:
 
 
 def describe_points(points: list[Point]) -> str:
-    header = ["Ray", "Hosts", "Launch", "Its controller CPU", "Relaunch", "Its controller CPU", "API calls of a launch"]
+    header = ["Ray", "Hosts", "Launch", "Its CPU", "Relaunch", "Its CPU", "API calls of a launch"]
     rows = [
         [ray, str(hosts), *(f"{part:.1f} s" for cost in costs.values() for part in cost), str(api_calls)]
         for ray, hosts, costs, api_calls in points

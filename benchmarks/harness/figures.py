@@ -18,7 +18,7 @@ TIMED_ROWS = {
     "status": "Status",
     "failover": "Failover past two full regions",
 }
-MEMORY_ROWS = {"peak": "Peak controller memory", "kept": "Memory kept afterwards"}
+MEMORY_ROWS = {"peak": "Peak memory on the control machine", "kept": "Memory kept afterwards"}
 
 
 @dataclass

@@ -90,7 +90,7 @@ def _judge_what_is_left(comparison: Comparison) -> list[str]:
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:
-    yield "Memory is the sum of PSS over all of a launcher's processes on the controller."
+    yield "Memory is the sum of PSS over all of a launcher's processes on the control machine."
     is_one_run = len({figures.began for figures in comparison.tools.values()}) == 1
     for figures in comparison.tools.values():
         if not is_one_run:
