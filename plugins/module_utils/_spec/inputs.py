@@ -17,6 +17,7 @@ from .keys import SPEC
 from .layers import Layer, build_spec, merge_layers, read_layer, to_tree
 from .model import Autostop, ClusterSpec, merge_mappings
 from .sources import Source, read_file, read_mapping_or_text
+from .syntax.loader import Decrypt
 from .syntax.report import Place, Report, Sourced, shorten
 from .syntax.scalars import LOCAL_PATH, SECRET_NAME, VERBATIM
 from .syntax.shapes import from_text, read_at
@@ -34,6 +35,7 @@ class Inputs:
     controls: Controls
     overrides: tuple[str, ...]  # one line each, for display
     by_name_only: bool  # neither muster_file nor muster_spec was given
+    is_encrypted: bool  # muster_file is, so its values are not to be shown
     _layers: tuple[Layer, ...] = field(repr=False)
     _report: Report = field(repr=False)
     _late_warnings: list[str] = field(default_factory=list, repr=False)
@@ -103,7 +105,10 @@ class Inputs:
 
 
 def read_inputs(
-    variables: Mapping[str, object], cwd: str | os.PathLike[str], extra_vars: Mapping[str, object] | None = None
+    variables: Mapping[str, object],
+    cwd: str | os.PathLike[str],
+    extra_vars: Mapping[str, object] | None = None,
+    decrypt: Decrypt | None = None,
 ) -> Inputs:
     """Reads the file and the variables that describe a command. Raises SpecError with every problem.
 
@@ -118,7 +123,7 @@ def read_inputs(
     trees = {name: to_tree(variables[PREFIX + name], _at(root, name)) for name in names if name in KNOWN}
     given = {name: Sourced(tree, _at(root, name)) for name, tree in trees.items() if not is_blank(tree)}
     secrets = _take_secret_values(given)
-    sources, overrides = _read_sources(given, root)
+    sources, overrides = _read_sources(given, root, decrypt)
 
     layers = [source.layer for source in sources]
     controls = replace(
@@ -132,7 +137,8 @@ def read_inputs(
         for name, tree in trees.items()
         if is_blank(tree) and any(name in layer for layer in layers)
     ]
-    inputs = Inputs(controls, tuple(shown), not sources, (*layers, overrides), root.report)
+    is_encrypted = any(source.is_encrypted for source in sources)
+    inputs = Inputs(controls, tuple(shown), not sources, is_encrypted, (*layers, overrides), root.report)
     if root.report.problems:
         inputs.resolve()  # adds what is wrong across keys, and raises
     return inputs
@@ -142,7 +148,7 @@ def _at(root: Place, name: str) -> Place:
     return replace(root, source=PREFIX + name, path=(name,))
 
 
-def _read_sources(given: Mapping[str, Sourced], root: Place) -> tuple[list[Source], Layer]:
+def _read_sources(given: Mapping[str, Sourced], root: Place, decrypt: Decrypt | None) -> tuple[list[Source], Layer]:
     """The file and muster_spec, where given, and the single overrides.
 
     The strongest is read first, since what another tool's file may ask for depends on what overrides it.
@@ -160,7 +166,7 @@ def _read_sources(given: Mapping[str, Sourced], root: Place) -> tuple[list[Sourc
             raise SpecError(*root.report.problems or ["muster_file: takes the path of one file"])
         name = path.removeprefix(root.base_dir + "/")
         place = replace(root, source=name, base_dir=os.path.dirname(path))
-        sources.insert(0, read_file(path, place, ImportContext(stronger, root.base_dir)))
+        sources.insert(0, read_file(path, place, ImportContext(stronger, root.base_dir), decrypt))
         places.pop((), None)
     root.report.places.update(places)
     return sources, overrides

@@ -13,7 +13,7 @@ from .importers.section import ImportContext, Section
 from .importers.skypilot import convert_skypilot
 from .keys import SPEC
 from .layers import Layer, read_layer
-from .syntax.loader import Document, UnreadableYaml, load_file, load_text
+from .syntax.loader import Decrypt, Document, UnreadableYaml, load_file, load_text
 from .syntax.report import Place, nearest, shorten
 from .syntax.shapes import describe
 
@@ -35,19 +35,21 @@ class Source:
 
     layer: Layer
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    is_encrypted: bool = False
 
 
-def read_file(path: str, place: Place, context: ImportContext) -> Source:
+def read_file(path: str, place: Place, context: ImportContext, decrypt: Decrypt | None = None) -> Source:
     """Reads a cluster file of any supported format. Raises SpecError if it cannot be read at all."""
     try:
-        document = load_file(path)
+        document = load_file(path, decrypt)
     except OSError as error:
         raise SpecError(*place.report.problems, f"muster_file: {_why_unreadable(path, error)}") from None
     except UnreadableYaml as error:
         raise SpecError(*place.report.problems, f"{replace(place, line=error.line)}: {error}") from None
     if document.value is None:
         raise SpecError(*place.report.problems, f"{place}: is empty; it needs at least a line such as `name: train`")
-    return _read(document, place, replace(context, file_stem=os.path.basename(path).partition(".")[0]))
+    source = _read(document, place, replace(context, file_stem=os.path.basename(path).partition(".")[0]))
+    return replace(source, is_encrypted=document.is_encrypted)
 
 
 def read_mapping_or_text(value: Any, place: Place, context: ImportContext) -> Source:

@@ -12,6 +12,7 @@ from ...module_utils._spec.model import Autostop, ClusterSpec
 from .._setup import job_logs
 from .._setup.client import NotInstalled
 from . import autostop, job_commands, lifecycle, static_hosts
+from .launch_logs import new_launch_log
 from .session import Session
 
 # If the control machine dies, the cluster ends itself after being idle for this long.
@@ -62,8 +63,9 @@ def conclude(session: Session, spec: ClusterSpec, cluster: ClusterInfo, failed: 
 
 
 def _save_logs(session: Session, cluster: ClusterInfo) -> None:
-    log = session.reporter.log
-    folder = Path(session.controls.log_dir or (log.with_suffix("") if log else session.request.cwd))
+    """They are the only copy of the job's output, so they are saved even if the launch keeps no log of its own."""
+    log = session.reporter.log or new_launch_log(session.context.state_dir, cluster.name, session.frontend.run_id)
+    folder = Path(session.controls.log_dir or log.with_suffix(""))
     try:
         job_logs.download_logs(session.head(cluster), folder, session.context)
     except NotInstalled:

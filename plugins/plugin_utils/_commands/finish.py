@@ -93,8 +93,9 @@ def _summarise(
     log, total = session.reporter.log, time.time() - began
     phases = timeline.phases(session.spans)
     lines = {"Time": timeline.describe(phases, total), **({"Log": str(log)} if session.lasting_log else {})}
-    session.result.details.update({"timeline": phases, "seconds": round(total, 2), "log": str(log)})
+    session.result.details.update({"timeline": phases, "seconds": round(total, 2)})
     if log:
+        session.result.details["log"] = str(log)
         timeline.write_trace(session.spans, trace_beside(log), session.reporter.warn_unwritable)
         session.result.details["trace"] = str(trace_beside(log))
     if ready and session.result.status_of(cluster.provider, cluster.name) != "absent":

@@ -43,7 +43,11 @@ def job_spec(session: Session) -> ClusterSpec:
     """Returns the managed job's spec. Raises MusterError for all that can be refused before anything is made."""
     spec = session.inputs.resolve(stored=None if session.inputs.name else {"name": "job"})
     jobs.job_request(spec, key="")
-    unusable = {"down": session.controls.down, "pre_roles": session.request.pre_roles}
+    unusable = {
+        "down": session.controls.down,
+        "pre_roles": session.request.pre_roles,
+        "post_roles": session.request.post_roles,
+    }
     for name, value in unusable.items():
         if value:
             raise MusterError(

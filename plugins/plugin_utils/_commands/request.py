@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from ...module_utils._base.context import Context
 from ...module_utils._spec.inputs import Inputs, read_inputs
+from ...module_utils._spec.syntax.loader import Decrypt
 from ...module_utils._spec.syntax.shapes import split_words
 from ...module_utils._spec.variables import PREFIX
 from .._process import run_process
@@ -43,6 +44,7 @@ class Request:
     overridden: frozenset[str] = frozenset()
     # The user's own Ansible roles, which only a playbook can apply.
     pre_roles: tuple[str, ...] = ()
+    post_roles: tuple[str, ...] = ()
     # For a managed job: a second submission with the same key gives the first job.
     idempotency_key: str | None = None
 
@@ -53,21 +55,30 @@ class Request:
         cwd: str | os.PathLike[str] = ".",
         check: bool = False,
         extra_vars: Mapping[str, object] | None = None,
+        decrypt: Decrypt | None = None,
     ) -> Request:
         """Reads the documented `muster_*` variables, and the file that they name. Raises SpecError."""
-        given = variables.get(f"{PREFIX}pre_roles")
-        roles = split_words(given) if isinstance(given, str) else given if isinstance(given, list) else []
         return cls(
-            read_inputs(variables, cwd, extra_vars),
+            read_inputs(variables, cwd, extra_vars, decrypt),
             Path(cwd).absolute(),
             check,
             overridden=frozenset(name.removeprefix(PREFIX) for name, value in variables.items() if value),
-            pre_roles=tuple(str(role) for role in roles if role),
+            pre_roles=_role_names(variables.get(f"{PREFIX}pre_roles")),
+            post_roles=_role_names(variables.get(f"{PREFIX}post_roles")),
         )
+
+    @property
+    def own_roles(self) -> tuple[str, ...]:
+        return (*self.pre_roles, *self.post_roles)
 
     def for_command(self, command: str, is_for_another: Callable[[str], bool] = lambda _: False) -> Request:
         """Drops the control variables that the command ignores. Raises SpecError for one that it refuses."""
         return replace(self, inputs=self.inputs.for_command(command, is_for_another))
+
+
+def _role_names(given: object) -> tuple[str, ...]:
+    roles = split_words(given) if isinstance(given, str) else given if isinstance(given, list) else []
+    return tuple(str(role) for role in roles if role)
 
 
 class Inventory(Protocol):
@@ -106,6 +117,8 @@ class Frontend:
     program: str = "ansible-playbook"
     # A private folder that outlasts the command. Without one, the command makes and removes its own.
     scratch: Path | None = None
+    # Whether a launch writes its log, which holds what setup and the job print.
+    keeps_logs: bool = True
     # The same for all commands of one launch.
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..limits import MAX_DEPTH, MAX_EXPANDED_CHARACTERS, MAX_FILE_BYTES, MAX_VALUES
@@ -29,6 +29,10 @@ _NOT_YAML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udf
 _ODD_SPACE = re.compile("[\t\xa0\u2000-\u200b\u202f\u3000]")
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
 _TOO_LARGE = f"is larger than the limit of {MAX_FILE_BYTES // 1024**2} MiB; ship data with `file_mounts`"
+_VAULT = b"$ANSIBLE_VAULT;"
+
+# Takes the path of a file that Ansible Vault has encrypted, and returns its content. Raises MusterError.
+Decrypt = Callable[[str], bytes]
 
 
 class UnreadableYaml(Exception):
@@ -52,15 +56,20 @@ class Document:
 
     value: Any = None
     repeats: list[RepeatedKey] = field(default_factory=list)  # the last value of each is the one kept
+    is_encrypted: bool = False
 
 
-def load_file(path: str) -> Document:
+def load_file(path: str, decrypt: Decrypt | None = None) -> Document:
     """Reads and parses a YAML file. Raises OSError or UnreadableYaml."""
     with open(path, "rb") as file:
         data = file.read(MAX_FILE_BYTES + 1)
+    if is_encrypted := data.startswith(_VAULT):
+        if not decrypt:
+            raise UnreadableYaml("is encrypted with Ansible Vault, which only Ansible on the control machine can open")
+        data = decrypt(path)
     if len(data) > MAX_FILE_BYTES:
         raise UnreadableYaml(_TOO_LARGE)
-    return load_text(decode(data))
+    return replace(load_text(decode(data)), is_encrypted=is_encrypted)
 
 
 def decode(data: bytes) -> str:
@@ -231,7 +240,9 @@ def _scalar(event: Any) -> str | None:
 
 def _check_tag(event: Any) -> None:
     if event.tag == "!vault":
-        raise UnreadableYaml("has a Vault value; pass it in the variable muster_secrets instead", _line(event))
+        raise UnreadableYaml(
+            "has a Vault value; pass it in the variable muster_secrets, or encrypt the whole file", _line(event)
+        )
     if event.tag is not None and event.tag not in _BARE_TAGS + _OTHER_TAGS:
         reason = "has a YAML tag that is not supported; put quotes around text that starts with `!`"
         raise UnreadableYaml(reason, _line(event))
