@@ -58,6 +58,7 @@ def test_a_launch_that_fails_in_setup_is_still_taken_down(cloud):
     await_states(cloud, ids, lambda seen: seen == {"terminated"}, "every node to be terminated")
 
 
+@pytest.mark.slow
 def test_a_cluster_is_left_alone_while_a_job_runs_and_then_stops_at_its_deadline(cloud):
     controller = cloud.controller()
     # The timer is armed before a setup that outlasts it.

@@ -192,6 +192,7 @@ class TestOnEachCore:
     def test_a_launch_by_name_changes_nothing(self, awx, launched):
         assert awx.launch("launch", muster_name="train").ok().changed == 0
 
+    @pytest.mark.slow
     def test_exec_takes_a_surveys_text_as_text_and_a_failure_has_artifacts(self, awx, launched):
         run = "words=($WORDS); echo ${#words[@]} $WORDS '{{ 6 * 7 }}'"
         assert "4 {{ stays text }} {{ 6 * 7 }}" in awx.launch("exec", muster_name="train", muster_run=run).ok().output

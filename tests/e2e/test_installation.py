@@ -164,6 +164,7 @@ def test_the_sanity_tests_that_run_offline_pass(user, from_tarball):
     sanity(*(f"--test={name}" for name in offline))
 
 
+@pytest.mark.slow
 def test_antsibull_docs_accepts_the_reference(user, from_tarball):
     folder = Path(from_tarball["ANSIBLE_COLLECTIONS_PATH"], INSTALLED)
     checks = ("--plugin-docs", "--validate-collection-refs=self", "--disallow-unknown-collection-refs")

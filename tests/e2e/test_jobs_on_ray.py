@@ -150,6 +150,7 @@ def test_the_head_learns_from_its_workers_what_they_wrote(nodes: tuple[DaemonNod
     assert answers == ({"test-head": {"model": 0}, "test-worker-1": {"model": 1}}, {})
 
 
+@pytest.mark.slow
 def test_many_jobs_each_run_once_while_the_daemon_is_killed(nodes: tuple[DaemonNode, DaemonNode]) -> None:
     """benchmarks/job_queue.py does the same with 200."""
     head, count = nodes[0], 24

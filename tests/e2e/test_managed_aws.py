@@ -11,6 +11,7 @@ import pytest
 
 from tests.cloud.controller import REPOSITORY
 from tests.cloud.waiting import wait_until
+from tests.cores import in_turn
 
 pytestmark = pytest.mark.hosts
 
@@ -22,7 +23,7 @@ touch ~/in-setup
 until test -e ~/checkpoints/setup-may-end || test -e ~/setup-may-end; do sleep 0.5; done
 """
 RUN = """
-test "$MUSTER_MANAGED_ATTEMPT" -lt 4 || export STEP_SECONDS=0
+test "$MUSTER_MANAGED_ATTEMPT" -le "$PREEMPTIONS" || export STEP_SECONDS=0
 python train.py --checkpoints ~/checkpoints/$MUSTER_RUN_ID --out out
 """
 
@@ -49,15 +50,16 @@ def controllers_logs(cloud):
 
 
 @pytest.mark.timeout(2400)
-def test_training_survives_every_kind_of_preemption(cloud, controller, tmp_path, monkeypatch) -> None:
-    aws = cloud.aws
+@pytest.mark.parametrize("every_kind", in_turn(False, True))
+def test_training_survives_preemption(cloud, empty_account, tmp_path, monkeypatch, every_kind) -> None:
+    aws, controller, preemptions = cloud.aws, cloud.controller(), 3 if every_kind else 1
     aws.client("s3").create_bucket(Bucket="my-bucket")
     shutil.copytree(EXAMPLE, controller.cwd, dirs_exist_ok=True)
     run = controller.start(
         "managed_launch",
         muster_file="cluster.yml",
         muster_ray={"dashboard": False, "object_store_gb": 0.1},
-        muster_env={"STEPS": STEPS, "STEP_SECONDS": 0.5},
+        muster_env={"STEPS": STEPS, "STEP_SECONDS": 0.5, "PREEMPTIONS": preemptions},
         muster_setup=SETUP,
         muster_run=RUN,
     )
@@ -74,31 +76,37 @@ def test_training_survives_every_kind_of_preemption(cloud, controller, tmp_path,
     def await_checkpoint(attempt: int) -> None:
         until(lambda: "saved step" in run.output.partition(f"attempt {attempt} starts")[2], f"attempt {attempt}")
 
-    # A worker goes during setup.
-    worker = until(lambda: spot("worker"), "a worker")
-    until(lambda: (cloud.host(worker.id).home / "in-setup").exists(), "its setup")
-    aws.client("s3").put_object(Bucket="my-bucket", Key="checkpointing/setup-may-end", Body=b"")
-    first_head = spot("head")
-    aws.preempt(worker.id)
-    cloud.host(first_head.id).run("touch ~/setup-may-end")
-    await_checkpoint(2)
-    assert spot("head") is first_head
+    def let_setup_end() -> None:
+        aws.client("s3").put_object(Bucket="my-bucket", Key="checkpointing/setup-may-end", Body=b"")
+
+    if every_kind:  # A worker goes during setup.
+        worker = until(lambda: spot("worker"), "a worker")
+        until(lambda: (cloud.host(worker.id).home / "in-setup").exists(), "its setup")
+        let_setup_end()
+        first_head = spot("head")
+        aws.preempt(worker.id)
+        cloud.host(first_head.id).run("touch ~/setup-may-end")
+        await_checkpoint(2)
+        assert spot("head") is first_head
+    else:
+        let_setup_end()
+        await_checkpoint(1)
 
     # The head gets a notice. The job saves, and the worker stays.
     worker = spot("worker")
-    aws.preempt(first_head.id, notice=120)
-    await_checkpoint(3)
-    saved = re.search(r"saved step (\d+)\s+interrupted", run.output)
-    assert saved and f"starting from step {saved[1]}\n" in run.output
-    assert spot("worker") is worker
+    aws.preempt(spot("head").id, notice=120)
 
-    # A worker goes without a notice, and its zone has no other.
-    aws.capacity[worker.zone] = 0
-    aws.preempt(worker.id)
+    if every_kind:  # Then a worker goes without a notice, and its zone has no other.
+        await_checkpoint(3)
+        assert spot("worker") is worker
+        aws.capacity[worker.zone] = 0
+        aws.preempt(worker.id)
 
     (job,) = run.wait(1200).ok().result["jobs"]
-    assert (job["status"], job["recoveries"]) == ("succeeded", 3)
-    assert job["zone"] != worker.zone
+    assert (job["status"], job["recoveries"]) == ("succeeded", preemptions)
+    assert (job["zone"] != worker.zone) == every_kind
+    saved = re.search(r"saved step (\d+)\s+interrupted", run.output)
+    assert saved and f"starting from step {saved[1]}\n" in run.output
     assert run.output.count("starting from step 0\n") == 1
     result = json.loads((controller.cwd / "results" / "model.json").read_text())
     assert result == undisturbed_result(tmp_path, monkeypatch)

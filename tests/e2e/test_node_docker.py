@@ -102,6 +102,7 @@ def test_mounts_reach_roots_paths_and_merge_with_the_images_folders(node, images
     assert container_of(node) == before
 
 
+@pytest.mark.slow
 def test_the_container_and_its_mounts_come_back_after_a_stop(node, images):
     node.apply("docker_init", image=images["root"])
     node.apply("file_mounts", workdir="src", file_mounts=MOUNTS)

@@ -190,6 +190,7 @@ def project(name, dependencies=()):
     return {"pyproject.toml": f'{described}[tool.setuptools]\npy-modules = ["{name}"]\n', f"{name}.py": "X = 1"}
 
 
+@pytest.mark.slow
 def test_local_packages_are_installed_again_when_what_was_read_has_changed(node):
     source = write_tree(node.folder / "src", {**project("app"), "more.txt": "./lib"})
     write_tree(source / "lib", project("library"))

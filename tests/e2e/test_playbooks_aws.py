@@ -123,6 +123,7 @@ def test_another_identity_is_refused(cloud, launched):
     assert len(cloud.aws.instances("running")) == 3
 
 
+@pytest.mark.slow
 def test_stop_then_start_brings_back_the_same_instances_at_new_addresses(cloud, controller, launched):
     assert controller.playbook("stop", muster_name="train").ok().result["clusters"][0]["status"] == "stopped"
     assert len(cloud.aws.instances("stopped")) == 3
@@ -136,6 +137,7 @@ def test_stop_then_start_brings_back_the_same_instances_at_new_addresses(cloud, 
 
 
 @pytest.mark.ends_cluster
+@pytest.mark.slow
 def test_a_cluster_goes_through_trouble_and_comes_down(cloud, controller, launched):
     a_machine_with_only_the_key_replaces_a_worker_terminated_from_the_console(cloud, controller, launched)
     a_node_that_may_run_a_job_is_not_removed(cloud, controller)

@@ -84,6 +84,7 @@ def test_credentials_from_the_environment_keyword_are_used(new_controller, aws):
     assert run.result["clusters"][0]["status"] == "planned"
 
 
+@pytest.mark.slow
 def test_down_refuses_a_node_unless_it_was_meant_for_another_playbook_of_the_run(user, aws):
     which = {"muster_name": "train", "muster_provider": "aws", "muster_node": "1", "muster_detach": True}
     user.playbook("down", **which).failed("muster_node cannot be used with `down`, which would delete one whole")

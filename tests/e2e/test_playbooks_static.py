@@ -120,6 +120,7 @@ def test_stop_ends_our_processes_and_start_brings_them_back(lab):
 
 
 @pytest.mark.ends_cluster
+@pytest.mark.slow
 def test_down_from_an_empty_home_names_what_it_cannot_reach_and_keeps_the_users_files(cloud, lab):
     spec, hosts = lab.spec, lab.hosts
     second, only_the_head = cloud.controller(), {**spec, "hosts": [hosts[0].address]}

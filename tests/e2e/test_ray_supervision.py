@@ -90,6 +90,7 @@ def vital(*nodes):
     return [node.pids("ray", name) for node in nodes for name in ("raylet", "gcs_server")]
 
 
+@pytest.mark.slow
 def test_a_taken_port_is_reported_with_its_holder(tmp_path):
     with closing(DaemonNode(tmp_path)) as head:
         head.configure()

@@ -156,6 +156,7 @@ def test_stop_and_start_keep_the_disks(world):
 
 
 @pytest.mark.ends_cluster
+@pytest.mark.slow
 def test_an_idle_cluster_stops_and_is_taken_down(world):
     the_head_stops_the_cluster_when_it_is_idle(world)
     down_leaves_nothing_and_touches_nothing_else(world)

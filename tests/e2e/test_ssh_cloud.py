@@ -94,6 +94,7 @@ def test_an_empty_home_with_the_key_in_its_agent_gets_in_and_notices_a_changed_h
         assert raised.value.verdicts == {"train-head": "host key changed"}
 
 
+@pytest.mark.slow
 def test_a_wrong_key_says_what_is_billed_and_down_still_works(cloud, context, tmp_path, monkeypatch):
     head = Clusters(context).launch(spec_of()).cluster.head
     monkeypatch.setattr(transport, "BOOTED", Timeouts(total=3000, denied=0))

@@ -12,6 +12,7 @@ def task(module, check_mode=False, **options):
     return {f"muster.cluster.{module}": options, "check_mode": check_mode}
 
 
+@pytest.mark.slow
 def test_a_local_clusters_whole_life(ansible):
     ansible.write("demo.yml", {"name": "demo", "nodes": 2})
     results = ansible.results(

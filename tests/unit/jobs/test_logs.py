@@ -61,6 +61,7 @@ def test_binary_output_is_shown_harmlessly_and_downloaded_exactly(head: FolderNo
     ]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_log(head: FolderNode, tmp_path: Path) -> None:
     size = 64 << 20
     job = head.submit(f"head -c {size} /dev/zero | tr '\\0' x")

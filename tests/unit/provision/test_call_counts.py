@@ -3,10 +3,12 @@
 import threading
 from collections import Counter
 
+import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._providers.aws.api import Api
 from ansible_collections.muster.cluster.plugins.module_utils._provision import lifecycle
 
 
+@pytest.mark.slow
 def test_calls_are_the_same_for_4_100_and_1000_instances(bench, aws):
     counts = []
     for nodes in (4, 100, 1000):
