@@ -28,6 +28,7 @@ description:
   - It lists each region once, however many clusters there are. A region that does not answer is an error, so that no
     play misses hosts unnoticed.
   - With O(cache=true), only the answers of clouds are cached, separately for each account and set of regions.
+    A launch, stop or C(down) from this machine outdates the cache. Changes made elsewhere show when it times out.
 requirements:
   - boto3, for the provider V(aws)
 extends_documentation_fragment:
@@ -111,6 +112,7 @@ from ansible.utils.unsafe_proxy import wrap_var
 from ..module_utils._base.context import Context
 from ..module_utils._base.errors import MusterError
 from ..module_utils._base.state import state_is_thrown_away
+from ..module_utils._clusters.cache import last_change
 from ..module_utils._clusters.hosts import SHARED_GROUPS, Host, hosts_of, usable_shared_groups
 from ..module_utils._clusters.listing import account_key, list_provider, query_provider, reach_listed
 from ..module_utils._providers.registry import PROVIDERS, MissingLibraryError, describe
@@ -169,10 +171,11 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
             return self._ask(spec, context)
         key = f"{self.get_cache_key(path)}_v{CACHE_FORMAT}_{account_key(spec, context)}"
         kept = self._cache.get(key) if may_read else None
-        if kept is not None:
+        changed = last_change(context, spec.provider)
+        if kept is not None and kept.get("changed", 0) == changed:
             return [ClusterInfo.from_mapping(mapping) for mapping in kept["clusters"]]
         clusters = self._ask(spec, context)
-        self._cache[key] = {"clusters": [cluster.to_mapping() for cluster in clusters]}
+        self._cache[key] = {"changed": changed, "clusters": [cluster.to_mapping() for cluster in clusters]}
         return clusters
 
     def _ask(self, spec: ClusterSpec, context: Context) -> Sequence[ClusterInfo]:

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,33 @@ def remember(context: Context, entry: Entry) -> None:
 def forget(context: Context, provider: str, name: str) -> None:
     """Removes the cluster's entry, host keys and ssh config."""
     shutil.rmtree(cluster_folder(context, provider, name), ignore_errors=True)
+
+
+@contextmanager
+def changing(context: Context, provider: str) -> Iterator[None]:
+    """Outdates the listings of a cloud that the inventory has cached: first in case of a kill, and again at the end."""
+    _note_change(context, provider)
+    try:
+        yield
+    finally:
+        _note_change(context, provider)
+
+
+def last_change(context: Context, provider: str) -> int:
+    """When this machine last changed a cluster of that cloud, in nanoseconds; 0 if it never has."""
+    try:
+        return (context.state_dir / "changes" / provider).stat().st_mtime_ns
+    except OSError:
+        return 0
+
+
+def _note_change(context: Context, provider: str) -> None:
+    if describe(provider).traits.is_cloud:
+        stamp = context.state_dir / "changes" / provider
+        with suppress(OSError):  # `down` must work with a state folder that cannot be written
+            context.state_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+            stamp.parent.mkdir(exist_ok=True)
+            stamp.touch()
 
 
 def entry_of(context: Context, provider: str, name: str) -> Entry | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from .._base.context import Context
@@ -133,7 +134,8 @@ class Clusters:
             self.output_guard(spec, self.reach(spec, cluster), options.force).before_deleting(nodes)
 
         own = replace(options, public_keys=(*own_keys, *options.public_keys), save_nodes=save_nodes)
-        record = self._provision(spec, provider, own)
+        with self._changing(spec):
+            record = self._provision(spec, provider, own)
         if provider.traits.runs_on_control_machine and record.updated:
             # A node's share of this machine may have changed.
             record = replace(record, cluster=self.find(spec))
@@ -148,7 +150,8 @@ class Clusters:
     ) -> ProvisionRecord:
         """Starts the stopped nodes of a cluster as it is, and returns once each of them runs a command."""
         hint, answers = self._hint(spec), self._answers(spec)
-        record = lifecycle.resume(self._provider(spec), spec, self._context, force, check, hint, found, answers)
+        with self._changing(spec, check):
+            record = lifecycle.resume(self._provider(spec), spec, self._context, force, check, hint, found, answers)
         return replace(record, cluster=self.reach(spec, record.cluster) if check else self._log_in(spec, record))
 
     def stop(
@@ -161,7 +164,8 @@ class Clusters:
             guards.check_can_stop(found)
             self.output_guard(spec, found, force, spec.outputs).before_stopping()
             self._transport(spec).close(found)
-        record = lifecycle.stop(self._provider(spec), spec, self._context, force, check, self._hint(spec), found)
+        with self._changing(spec, check):
+            record = lifecycle.stop(self._provider(spec), spec, self._context, force, check, self._hint(spec), found)
         return replace(record, cluster=self.reach(spec, record.cluster))
 
     def terminate(
@@ -177,7 +181,9 @@ class Clusters:
             guard = self.output_guard(spec, found, force, spec.outputs)
             guard.before_deleting(found.nodes, check)
             found = guard.cluster
-        record = teardown.terminate(self._provider(spec), spec, self._context, force, check, self._hint(spec), found)
+        with self._changing(spec, check):
+            hint = self._hint(spec)
+            record = teardown.terminate(self._provider(spec), spec, self._context, force, check, hint, found)
         if not check:
             self._transport(spec).close(found)
             self.forget(spec)
@@ -192,7 +198,8 @@ class Clusters:
     def adopt(self, spec: ClusterSpec, source: str | None = None, check: bool = False) -> adopt.Adoption:
         """Tags another launcher's nodes as ours. It logs in to none: `wait` tells whether our key opens them."""
         adopters = [name for name, provider in PROVIDERS.items() if provider.traits.adopts]
-        adoption = adopt.adopt(self._provider(spec), spec, self._context, source, check, adopters=adopters)
+        with self._changing(spec, check):
+            adoption = adopt.adopt(self._provider(spec), spec, self._context, source, check, adopters=adopters)
         if check:
             return adoption
         self._remember(spec, adoption.record.cluster.region)
@@ -240,6 +247,9 @@ class Clusters:
     def forget(self, spec: ClusterSpec) -> None:
         """Removes all that the state folder has of the cluster."""
         cache.forget(self._context, spec.provider, spec.name)
+
+    def _changing(self, spec: ClusterSpec, check: bool = False) -> AbstractContextManager[None]:
+        return nullcontext() if check else cache.changing(self._context, spec.provider)
 
     def _provision(self, spec: ClusterSpec, provider: Provider, options: LaunchOptions) -> ProvisionRecord:
         known = cache.entry_of(self._context, spec.provider, spec.name)

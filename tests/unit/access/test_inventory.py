@@ -113,6 +113,24 @@ def test_a_warning_is_read_whole_wherever_its_lines_break(ansible):
     assert unwrapped(ansible.run("python", "-c", program, *warnings).ok()).count(said) == len(warnings)
 
 
+def test_the_cache_lists_no_node_that_this_machine_has_stopped_as_running_or_taken_down(ansible, aws):
+    cache = {"cache": True, "cache_plugin": "jsonfile", "cache_connection": str(ansible.home / "cache")}
+    source = ansible.source(providers=["aws"], regions=["us-east-1"], **cache)
+    clusters = Clusters(Context(run_process, state_dir=ansible.state_dir))
+    spec = parse_spec({"name": "train", "provider": "aws", "regions": ["us-east-1"]})
+
+    def states():
+        return [host["muster_host"]["state"] for host in ansible.inventory(source)[1].values()]
+
+    seed_cluster(aws, "train", workers=0)
+    assert states() == ["running"]
+    clusters.stop(spec)
+    assert states() == ["stopped"]
+    clusters.terminate(spec)
+    assert states() == []
+
+
+@pytest.mark.slow
 def test_the_cache_is_kept_apart_by_account_and_region_and_down_never_uses_it(ansible, aws, clusters):
     def source(region):
         cache = {"cache": True, "cache_plugin": "jsonfile", "cache_connection": str(ansible.home / "cache")}
