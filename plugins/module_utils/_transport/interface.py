@@ -87,9 +87,14 @@ class Transport(ABC):
         return False
 
     def update_authorized_keys(
-        self, spec: ClusterSpec, cluster: ClusterInfo, own_keys: Collection[str], joined: Collection[str]
+        self,
+        spec: ClusterSpec,
+        cluster: ClusterInfo,
+        own_keys: Collection[str],
+        joined: Collection[str],
+        check: bool = False,
     ) -> bool:
-        """Lets in those whom the spec names, and returns whether any node changed.
+        """Lets in those whom the spec names, and returns whether any node changed, or with `check` would.
 
         `own_keys` are never removed. The nodes whose IDs are in `joined` also accept whoever the head accepts.
         """

@@ -15,8 +15,9 @@ from typing import Any
 
 from ansible import constants, context
 from ansible.inventory.manager import InventoryManager
+from ansible.module_utils.ansible_release import __version__ as core_version
 from ansible.playbook.play_context import PlayContext
-from ansible.plugins.loader import connection_loader
+from ansible.plugins.loader import connection_loader, lookup_loader
 
 
 def run_folder() -> Path:
@@ -42,6 +43,27 @@ def play_variable_names(task: Any) -> frozenset[str]:
 def task_id(task: Any) -> str:
     """Returns an ID that is the same for all hosts of a task, and differs between tasks."""
     return str(task._uuid)
+
+
+def load_role(task: Any, name: str) -> None:
+    """Parses a role as `include_role` would, and keeps nothing. Raises AnsibleError."""
+    from ansible.playbook.role import Role
+    from ansible.playbook.role.include import RoleInclude
+
+    play = task.get_play()
+    include = RoleInclude.load(name, play, variable_manager=task.get_variable_manager(), loader=task.get_loader())
+    Role.load(include, play, from_include=True)
+
+
+def render_template(action: Any, path: str, variables: Mapping[str, Any], more: Mapping[str, str]) -> str:
+    """Returns a template's text as the lookup `template` gives it. Raises AnsibleError.
+
+    The values of `more` are plain text.
+    """
+    lookup = lookup_loader.get("ansible.builtin.template", loader=action._loader, templar=action._templar)
+    # Before 2.19 the lookup would read some texts as Python values.
+    options = {"convert_data": False} if tuple(map(int, core_version.split(".")[:2])) < (2, 19) else {}
+    return str(plain(lookup.run([path], variables=dict(variables), template_vars=dict(more), **options)[0] or ""))
 
 
 def match_hosts(loader: Any, groups: Mapping[str, Sequence[str]], pattern: str, limit: str | None = None) -> list[str]:

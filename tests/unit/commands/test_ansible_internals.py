@@ -11,12 +11,20 @@ from tests.shipping import core
 
 PROBE = """
 import json, threading, time
+from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible_collections.muster.cluster.plugins.plugin_utils._ansible.loader import load
 
 internals = load("internals")
 
 class ActionModule(ActionBase):
+    def loads(self, role):
+        try:
+            internals.load_role(self._task, role)
+        except AnsibleError:
+            return False
+        return True
+
     def run(self, tmp=None, task_vars=None):
         connection = internals.open_connection("b", task_vars["hostvars"]["b"], "word")
         local = internals.open_connection("a", task_vars["hostvars"]["a"], None)
@@ -39,6 +47,8 @@ class ActionModule(ActionBase):
             "unknown": internals.open_connection("c", {"ansible_connection": "no_such"}, None),
             "killed": not sleeper.is_alive(),
             "plain": [value, [type(each).__name__ for each in (value, value["list"], *value["list"])]],
+            "roles": [self.loads("good"), self.loads("bad")],
+            "template": internals.render_template(self, "list.j2", task_vars, {"more": "two"}),
             "loader": type(internals.__loader__).__name__,
         }
         with open(self._task.args["file"] + task_vars["inventory_hostname"], "w") as file:
@@ -60,6 +70,9 @@ def test_each_internal_works(release, monkeypatch, request):
     machine = Controller({})
     request.addfinalizer(machine.close)
     machine.write("action_plugins/probe.py", PROBE)
+    machine.write("roles/good/tasks/main.yml", [{"debug": {}}])
+    machine.write("roles/bad/tasks/main.yml", [{"debug": {}, "no_such_keyword": 1}])
+    machine.write("templates/list.j2", "['{{ first }}', '{{ more }}']")
     machine.write("hosts", INVENTORY)
     machine.write("play.yml", [PLAY])
     machine.run("ansible-playbook", "-i", "hosts", "play.yml", "-e", "second=2 first=one").ok()
@@ -78,6 +91,8 @@ def test_each_internal_works(release, monkeypatch, request):
         "unknown": None,
         "killed": True,
         "plain": [{"list": ["one", 2]}, ["dict", "list", "str", "int"]],
+        "roles": [True, False],
+        "template": "['one', 'two']",
         "loader": "SourceFileLoader",
     }
 

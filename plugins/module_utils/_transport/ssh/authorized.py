@@ -44,7 +44,13 @@ class KeysFile:
 
 
 def update(
-    files: Sequence[KeysFile], wanted: Sequence[str], own: Collection[str], joined: Collection[str], *, take_over: bool
+    files: Sequence[KeysFile],
+    wanted: Sequence[str],
+    own: Collection[str],
+    joined: Collection[str],
+    *,
+    take_over: bool,
+    check: bool = False,
 ) -> bool:
     """Converges each file, and returns whether any changed. Nodes that `joined` also get the keys of the first."""
     if not files or not (wanted or joined):
@@ -57,7 +63,8 @@ def update(
             edited = converge(edited, wanted, own, take_over=take_over)
         if edited != lines:
             edits.append((file, edited))
-    in_parallel(lambda edit: KeysFile.write(*edit), edits)
+    if not check:
+        in_parallel(lambda edit: KeysFile.write(*edit), edits)
     return bool(edits)
 
 

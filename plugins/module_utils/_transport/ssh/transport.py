@@ -128,11 +128,16 @@ class SshTransport(Transport):
         return not node.host_key and not has_fixed_hosts(cluster.provider)
 
     def update_authorized_keys(
-        self, spec: ClusterSpec, cluster: ClusterInfo, own_keys: Collection[str], joined: Collection[str]
+        self,
+        spec: ClusterSpec,
+        cluster: ClusterInfo,
+        own_keys: Collection[str],
+        joined: Collection[str],
+        check: bool = False,
     ) -> bool:
         files = [authorized.KeysFile(node, self.channel(cluster, node)) for node in running_nodes(cluster)]
         take_over = not has_fixed_hosts(cluster.provider)
-        return authorized.update(files, spec.ssh.authorized_keys, own_keys, joined, take_over=take_over)
+        return authorized.update(files, spec.ssh.authorized_keys, own_keys, joined, take_over=take_over, check=check)
 
     def authorize_own_key(self, cluster: ClusterInfo) -> None:
         files = [authorized.KeysFile(node, self.channel(cluster, node)) for node in cluster.nodes]
