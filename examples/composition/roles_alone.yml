@@ -14,10 +14,15 @@
     - role: muster.cluster.ray_worker
       ray_worker_head: "{{ groups.ray_head[0] }}"
 
-- name: Run a job
+- name: Run jobs
   hosts: ray_head
   gather_facts: false
   tasks:
     - name: Ask Ray what it has
       muster.cluster.job:
         run: python -c 'import ray; ray.init(); print(len(ray.nodes()), "nodes")'
+
+    - name: Run a script on every node
+      muster.cluster.job:
+        run: echo "rank $MUSTER_NODE_RANK of $MUSTER_NUM_NODES"
+        nodes: all

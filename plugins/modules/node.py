@@ -16,10 +16,19 @@ options:
     required: true
     choices: [skylet, docker_init, file_mounts, dependencies, ray_head, ray_worker]
   phase:
-    description: Whether to start the work in the background, or to wait for its end.
+    description:
+      - V(check) changes nothing, and refuses a host that a Ray role must not be applied to.
+      - V(install) puts this release's skylet on the host.
+      - V(start) applies what is quick, and starts the rest in the background. In check mode it reports all of the work.
+      - V(wait) waits for the end of that work, and reports the steps that ran.
+      - V(notify) reports a change if an earlier task has restarted O(service), so that handlers are notified.
     type: str
     default: start
-    choices: [start, wait]
+    choices: [check, install, start, wait, notify]
+  service:
+    description: With O(phase=notify), the service that is meant.
+    type: str
+    choices: [skylet, ray]
 """
 
 EXAMPLES = r"""
@@ -28,4 +37,10 @@ EXAMPLES = r"""
     role: dependencies
 """
 
-RETURN = r"""#"""
+RETURN = r"""
+changes:
+  description: A line for each thing that the task changed, with the reason.
+  returned: unless O(phase=notify)
+  type: list
+  elements: str
+"""

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 FILES = Path(__file__).resolve().parents[3] / "roles" / "skylet" / "files"
+TEMPLATES = FILES.with_name("templates")
 _LIBRARY = Path(__file__).resolve().parents[2] / "module_utils"
 
 # `current` is a link that an upgrade moves, so a program binds itself to the real folder before its first import.
@@ -27,6 +28,7 @@ def _sources() -> dict[str, bytes]:
         **{path.relative_to(FILES): path for path in _programs_in(FILES / "skylet")},
         **{Path("skylet/protocol", path.name): path for path in _programs_in(_LIBRARY / "_skylet" / "protocol")},
         **{path.relative_to(_LIBRARY): path for path in _LIBRARY.glob("_providers/*/on_node.py")},
+        **{Path("templates", path.name): path for path in TEMPLATES.glob("*.j2")},
     }
     return {"__main__.py": ENTRY, **{name.as_posix(): paths[name].read_bytes() for name in sorted(paths)}}
 
@@ -47,7 +49,7 @@ def version() -> str:
 
 
 def archive() -> bytes:
-    """Returns skylet, its protocol and each provider's `on_node.py` as a zip file."""
+    """Returns skylet, its protocol, its templates and each provider's `on_node.py` as a zip file."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as file:
         for name, content in _sources().items():

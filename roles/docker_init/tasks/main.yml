@@ -3,10 +3,10 @@
   ansible.builtin.import_role:
     name: muster.cluster.skylet
 
-- name: Prepare the host and its container
+- name: Run host_setup, and start any container
   ansible.builtin.import_tasks: start.yml
 
-- name: Wait for the container
+- name: Wait for host_setup and the container
   muster.cluster.node:
     role: docker_init
     phase: wait

@@ -6,3 +6,4 @@ ray_head_start_options:
 ray_head_temp_dir:
 ray_head_env:
 ray_head_object_store_gb:
+ray_head_workers: "{{ groups.all }}"

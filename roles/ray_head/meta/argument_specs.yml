@@ -7,6 +7,7 @@ argument_specs:
       - It brings in P(muster.cluster.skylet#role) and P(muster.cluster.dependencies#role), and needs no sudo.
       - A healthy Ray is restarted only when its settings, variables, Python or version change. While a job uses it,
         that is refused unless C(muster_force) has V(busy).
+      - A start of Ray notifies the handler topic C(muster ray restarted).
     author: The muster.cluster contributors
     options:
       ray_head_port:
@@ -30,3 +31,9 @@ argument_specs:
       ray_head_object_store_gb:
         description: The size of the object store in GiB. By default Ray takes a share of the memory.
         type: float
+      ray_head_workers:
+        description:
+          - The hosts that may be this head's workers. By default, all hosts of the inventory.
+          - The head forgets a worker that is not among them and does not answer, so that jobs on all nodes do not wait for it.
+        type: list
+        elements: str

@@ -5,9 +5,11 @@ argument_specs:
     description:
       - Joins the host to a head that P(muster.cluster.ray_head#role) set up, and waits until the head counts it as alive.
       - The head's address, port and token are read from the head, which does not have to be in the same play.
+      - It installs the head's versions of Ray and Python. If it is asked for others, it refuses before it changes anything.
       - It brings in P(muster.cluster.skylet#role) and P(muster.cluster.dependencies#role), and needs no sudo.
       - A healthy Ray is restarted only when its settings, variables, Python or version change. While a job uses it,
         that is refused unless C(muster_force) has V(busy).
+      - A start of Ray notifies the handler topic C(muster ray restarted).
     author: The muster.cluster contributors
     options:
       ray_worker_head:

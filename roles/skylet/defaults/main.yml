@@ -6,3 +6,5 @@ skylet_first_port:
 skylet_env:
 skylet_secrets:
 skylet_autostop:
+skylet_unit_template:
+skylet_log_rotation_template:

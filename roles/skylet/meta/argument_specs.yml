@@ -7,6 +7,7 @@ argument_specs:
       - skylet keeps Ray alive, runs slow steps in the background, holds the job queue and applies autostop.
       - It comes back after a reboot through a systemd unit where one can be installed, else through a crontab line.
       - A variable that is left unset keeps the value that the node has.
+      - A start of the daemon notifies the handler topic C(muster skylet restarted).
     author: The muster.cluster contributors
     options:
       skylet_name:
@@ -33,6 +34,17 @@ argument_specs:
         elements: str
       skylet_autostop:
         description:
-          - As C(autostop) in a cluster file, such as V(30m) or V(off). Give every host the same.
+          - As C(autostop) in a cluster file, such as V(30m) or V(off). A worker that has none follows its head.
           - When it fires, Ray, jobs and skylet end. The machine is never powered off.
         type: raw
+      skylet_unit_template:
+        description:
+          - A template in the place of the role's C(skylet.service.j2), for the systemd unit. The playbook C(launch) uses it too.
+          - The node keeps it until it is given another. V(skylet.service.j2) brings the default back.
+        type: str
+      skylet_log_rotation_template:
+        description:
+          - A template in the place of the role's C(log-rotation.conf.j2), for the limits on the node's logs. The playbook
+            C(launch) uses it too.
+          - The node keeps it until it is given another. V(log-rotation.conf.j2) brings the default back.
+        type: str

@@ -82,11 +82,11 @@ def test_the_failure_of_an_abandoned_launch_does_not_fail_the_next(node):
 
 def test_check_mode_says_that_skylet_would_start_until_it_runs(tmp_path):
     bare = NodeClient("bare", lambda *_: Completed(NOT_INSTALLED, b"", b""))
-    assert SkyletPart({}).preview(SimpleNamespace(client=bare, foreseen=Foreseen()))
+    assert SkyletPart({"node": {}}).preview(SimpleNamespace(client=bare, foreseen=Foreseen()))
     with closing(DaemonNode(tmp_path)) as node:
-        assert SkyletPart({}).preview(SimpleNamespace(client=node.client, foreseen=Foreseen()))
+        assert SkyletPart({"node": {}}).preview(SimpleNamespace(client=node.client, foreseen=Foreseen()))
         node.configure()
-        assert not SkyletPart({}).preview(SimpleNamespace(client=node.client, foreseen=Foreseen()))
+        assert not SkyletPart({"node": {}}).preview(SimpleNamespace(client=node.client, foreseen=Foreseen()))
 
 
 def reply(size, payload):

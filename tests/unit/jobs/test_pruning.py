@@ -10,9 +10,11 @@ import pytest
 from ansible_collections.muster.cluster.plugins.plugin_utils._managed.server.store import JobFolder
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup import job_logs
 from skylet.base import logfile
+from skylet.base.config import Config, store_config
 from skylet.base.layout import Layout
 from skylet.features.queue import logs
 from skylet.host import pruning
+from skylet.protocol.templates import Template
 
 from tests.cloud.waiting import wait_until
 from tests.job_nodes import FolderNode
@@ -57,7 +59,7 @@ def test_a_follower_gets_every_byte_once_or_is_told_how_many_it_missed(tmp_path,
 
 
 def test_a_job_that_prints_without_end_stays_within_its_bound_and_keeps_its_last_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr(pruning, "JOB_LOG_LIMIT", 100_000)
+    monkeypatch.setattr(pruning, "job_log_limit", lambda: 100_000)
     for first in range(0, 100_000, 1000):
         logs.append(tmp_path / "log", numbers(first, first + 1000))
         assert (tmp_path / "log").stat().st_size <= 100_200
@@ -66,10 +68,10 @@ def test_a_job_that_prints_without_end_stays_within_its_bound_and_keeps_its_last
     assert last == b"99999"
 
 
-def test_the_oldest_job_logs_give_way_and_nothing_but_logs_is_touched(tmp_path, monkeypatch):
-    for name, limit in {"ALL_JOB_LOGS": 1_500_000, "SETUP_LOG": 400_000, "OTHER_LOG": 100_000}.items():
-        monkeypatch.setattr(pruning, f"{name}_LIMIT", limit)
+def test_the_oldest_job_logs_give_way_and_nothing_but_logs_is_touched(tmp_path):
     layout, data = Layout(tmp_path), numbers(0, 100_000)
+    limits = "all_job_logs = 1500000\nsetup_log = 400000\nother_log = 100000\n"
+    store_config(layout, Config(templates={Template.LOG_ROTATION: limits}))
     of_jobs = ["jobs/1/rank-0.log", "managed/jobs/1/kept/job.log", "jobs/2/output.log", "jobs/3/output.log"]
     others = ["logs/setup.log", "logs/skylet.log", "logs/ray.log", "buckets/a1.log", "managed/service.log"]
     others += ["jobs/1/runner.log", "jobs/1/placement.log"]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Optional, TypedDict
 
 from .autostop import AutostopSettings, AutostopState
+from .changes import ChangeReport
 from .core import Changed, Empty, StrEnum, Verb
 from .ray import Peer, RayNode, RayState
 
@@ -31,6 +32,7 @@ class NodeSettings(TypedDict, total=False):
     port_count: int
     socket_dir: Optional[str]
     cache_dir: Optional[str]
+    templates: Mapping[str, str]  # texts by Template, of which those that are left out stay too
 
 
 class _Node(TypedDict):
@@ -46,16 +48,49 @@ class ConfigureRequest(_Node, total=False):
     lease: Optional[float]  # seconds of the launch's lease
 
 
-class ConfigureResult(TypedDict):
+class Restarted(StrEnum):
+    """The `what` of a change that starts one of the two anew."""
+
+    SKYLET = "skylet's daemon"
+    RAY = "Ray"
+
+
+class ConfigureCheckRequest(TypedDict):
+    request: ConfigureRequest
+    earlier: Sequence[ConfigureRequest]  # those that the dry run would have made before it
+
+
+class ConfigureCheckResult(TypedDict):
+    changes: list[ChangeReport]
+    had_secrets: bool
+    peer: Peer  # the node's own name and address
+    workers: list[str]  # those that have joined this head through the role ray_worker
+
+
+class ConfigureResult(ConfigureCheckResult):
     changed: bool
     address: str
-    had_secrets: bool
     survives_reboot: bool
+    has_unit: bool
+
+
+class WorkersRequest(TypedDict, total=False):
+    join: Peer
+    forget: Sequence[str]  # by name. One that is still heard from stays
+    check: bool
+
+
+class WorkersResult(TypedDict):
+    """A worker that has moved is in both."""
+
+    removed: list[Peer]
+    added: list[Peer]
 
 
 class TokenRequest(TypedDict, total=False):
     cluster: Optional[str]
     with_secrets: bool
+    check: bool  # make none: the token is empty if the node has none
 
 
 class _Token(TypedDict):
@@ -137,6 +172,8 @@ class RetireResult(TypedDict):
 
 
 CONFIGURE = Verb("configure", ConfigureRequest, ConfigureResult)
+CONFIGURE_CHECK = Verb("configure_check", ConfigureCheckRequest, ConfigureCheckResult)
+WORKERS = Verb("workers", WorkersRequest, WorkersResult)
 TOKEN = Verb("token", TokenRequest, TokenResult)
 RESTART = Verb("restart", Empty, Changed)
 STATUS = Verb("status", Empty, NodeStatus)

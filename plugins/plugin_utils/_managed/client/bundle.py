@@ -21,7 +21,7 @@ from ..._setup.sync.selections import checked_out, mount_selection, workdir_sele
 
 COLLECTION = Path(__file__).resolve().parents[4]
 # The library, and skylet, which the job controller installs on the nodes of jobs.
-PARTS = ("plugins/module_utils", "plugins/plugin_utils", "roles/skylet/files")
+PARTS = ("plugins/module_utils", "plugins/plugin_utils", "roles/skylet/files", "roles/skylet/templates")
 
 
 def collection_files() -> dict[str, bytes]:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from ....module_utils._base.errors import MusterError
-from ....module_utils._skylet.protocol.node import CONFIGURE, STATUS, TOKEN, ConfigureRequest, NodeSettings
+from ....module_utils._skylet.protocol.node import STATUS
 from ....module_utils._skylet.protocol.ray import RAY_STEP, RaySettings
 from ....module_utils._skylet.protocol.steps import StepEntry
 from ....module_utils._spec.parse import parse_part
+from .. import membership
 from ..change import Change
-from ..client import NodeClient, NotInstalled
 from ..part import Launch, Part, RoleVariables
 from ..ray_wait import wait_for_nodes
-from ..steps import Target, wait_for_earlier_steps
+from ..steps import Foreseen, Target, wait_for_earlier_steps
 from ..submissions import copy_from_head
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _WORKER_KEYS = ("port", "resources", "start_options", "temp_dir", "env", "object_store_gb")
 _HEAD_KEYS = (*_WORKER_KEYS, "dashboard")
+RAY_STEP_CHANGE = f"step `{RAY_STEP.name}`"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class RayHeadPart(Part):
     has_jobs: bool = False
     # Whether the node is yet to be told that it is a head. A launch has told it in skylet's part.
     assigns_role: bool = False
+    # The workers that a head without a launch keeps on its list even while they are silent. None keeps all.
+    workers: Sequence[str] | None = None
 
     @classmethod
     def for_launch(cls, launch: Launch, node: Node) -> RayHeadPart:
@@ -39,19 +42,19 @@ class RayHeadPart(Part):
 
     @classmethod
     def from_variables(cls, given: RoleVariables) -> RayHeadPart:
-        return cls(_read_ray(given, _HEAD_KEYS), assigns_role=True)
+        return cls(_read_ray(given, _HEAD_KEYS), assigns_role=True, workers=given.values.get("workers"))
 
     def steps(self, target: Target) -> list[StepEntry]:
         settings = _settings(target, self.ray, self.ray.port, self.has_jobs)
         return [RAY_STEP.entry({**settings, "dashboard": self.ray.dashboard})]
 
+    def preview(self, target: Target) -> list[Change]:
+        changes = membership.become_head(target, self.workers, is_dry=True) if self.assigns_role else []
+        return changes + super().preview(target)
+
     def start(self, target: Target) -> list[Change]:
-        changed = False
-        if self.assigns_role:
-            # With no name given, the cluster is called after its head.
-            arguments: ConfigureRequest = {"node": {"role": "head"}, "defaults": {"cluster": target.host}}
-            changed = target.client.call(CONFIGURE, arguments)["changed"]
-        return super().start(target) + ([Change("skylet", "the node became a head")] if changed else [])
+        changes = membership.become_head(target, self.workers, is_dry=False) if self.assigns_role else []
+        return changes + super().start(target)
 
     def verify(self, target: Target) -> None:
         wait_for_nodes(target.client, target.context, target.client.call(STATUS)["peers"][:1])
@@ -66,6 +69,8 @@ class RayWorkerPart(Part):
     submissions: Sequence[str] = ()
     # Whether to ask the head for its address, port and token. A launch has given them in skylet's part.
     asks_head: bool = False
+    # In a dry run of the roles alone, what they would have done to the head.
+    head_foreseen: Foreseen = field(default_factory=Foreseen, repr=False)
 
     @classmethod
     def for_launch(cls, launch: Launch, node: Node) -> RayWorkerPart:
@@ -86,48 +91,38 @@ class RayWorkerPart(Part):
         return cls(_read_ray(given, _WORKER_KEYS), head, asks_head=True)
 
     def steps(self, target: Target) -> list[StepEntry]:
-        port = self.ray.port or (self._port_of_head(target) if self.asks_head else None)
+        port = self.ray.port or (self.find_head(target).port if self.asks_head else None)
         return [RAY_STEP.entry(_settings(target, self.ray, port, self.has_jobs))]
 
+    def preview(self, target: Target) -> list[Change]:
+        if not self.asks_head:
+            return super().preview(target)
+        head = self.find_head(target)
+        changes = membership.join(target, head, is_dry=True)
+        if not head.exists:
+            return [*changes, Change(RAY_STEP_CHANGE, f"its head {head.name} is new")]
+        return changes + self._joined_to(head).preview(target)
+
     def start(self, target: Target) -> list[Change]:
-        changed = self.asks_head and self._join(target)
+        if self.asks_head:
+            head = self.find_head(target)
+            return membership.join(target, head, is_dry=False) + self._joined_to(head).start(target)
         # A node must have what the unfinished jobs need before Ray can give it their work.
         if self.submissions and not target.client.call(STATUS)["ray"]["address"] and wait_for_earlier_steps(target):
-            copy_from_head(self._head(target), target.client, self.submissions, target.context)
-        return super().start(target) + ([Change("skylet", "the node became a worker")] if changed else [])
+            copy_from_head(target.client_for(self.head), target.client, self.submissions, target.context)
+        return super().start(target)
 
     def verify(self, target: Target) -> None:
-        own = target.client.call(STATUS)
-        wait_for_nodes(self._head(target), target.context, [{"name": own["name"], "ip": own["address"]}])
+        own, head = target.client.call(STATUS), membership.reader(target.client_for(self.head))
+        wait_for_nodes(head, target.context, [{"name": own["name"], "ip": own["address"]}])
 
-    def _head(self, target: Target) -> NodeClient:
-        head = target.client_for(self.head)
-        # A worker's role must not put skylet on a host that turns out not to be a head.
-        head.install = head.install and not self.asks_head
-        return head
+    def find_head(self, target: Target) -> membership.Head:
+        """Raises MusterError if that host is no head."""
+        return membership.find_head(target, self.head, self.head_foreseen)
 
-    def _port_of_head(self, target: Target) -> int | None:
-        try:
-            address = self._head(target).call(STATUS)["ray"]["address"]
-        except NotInstalled:  # in check mode
-            return None
-        return int(address.rpartition(":")[2]) if address else None
-
-    def _join(self, target: Target) -> bool:
-        head = self._head(target)
-        try:
-            status = head.call(STATUS)
-        except NotInstalled:
-            status = None
-        if not status or status["role"] != "head" or not status["ray"]["address"]:
-            raise MusterError(f"{head.name} is not a Ray head yet. Apply the role muster.cluster.ray_head to it first.")
-        node: NodeSettings = {
-            "cluster": status["cluster"],
-            "role": "worker",
-            "head_address": status["address"],
-            "head_port": status["first_port"],
-        }
-        return target.client.call(CONFIGURE, {"node": node, "token": head.call(TOKEN, {})["token"]})["changed"]
+    def _joined_to(self, head: membership.Head) -> RayWorkerPart:
+        """Returns the part that is left once the node knows its head, as it does in a launch."""
+        return replace(self, ray=replace(self.ray, port=self.ray.port or head.port), asks_head=False)
 
 
 def _read_ray(given: RoleVariables, keys: Sequence[str]) -> Ray:

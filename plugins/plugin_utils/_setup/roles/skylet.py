@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from ....module_utils._clusters.autostop import autostop_arguments
-from ....module_utils._skylet.protocol.node import CONFIGURE, STATUS, TOKEN, ConfigureRequest, NodeSettings
+from ....module_utils._skylet.protocol.changes import masked
+from ....module_utils._skylet.protocol.node import (
+    CONFIGURE,
+    CONFIGURE_CHECK,
+    TOKEN,
+    ConfigureCheckResult,
+    ConfigureRequest,
+    NodeSettings,
+)
+from ....module_utils._skylet.protocol.templates import Template
 from ....module_utils._spec.local import secret_values
 from ....module_utils._spec.parse import parse_part
 from ..change import Change
-from ..client import NotInstalled
+from ..client import NodeError, NodeUnreachable, NotInstalled
 from ..part import Launch, Part, RoleVariables
 from ..steps import Target
 
@@ -21,6 +31,9 @@ if TYPE_CHECKING:
 LAUNCH_LEASE_SECONDS = 300
 # skylet cannot see the user's own roles at work, and they may install drivers.
 PRE_ROLES_LEASE_SECONDS = 3600
+# Long enough to try a new unit, and to go back to the old one.
+CONFIGURE_SECONDS = 300
+NOT_INSTALLED = Change("skylet", "it is not installed")
 
 
 @dataclass(frozen=True)
@@ -69,24 +82,68 @@ class SkyletPart(Part):
             }
         )
 
+    def with_templates(self, texts: Mapping[Template, str]) -> SkyletPart:
+        """Returns the part with the operator's own texts. Without them, a node keeps those that it has."""
+        node: NodeSettings = {**self.configuration["node"], "templates": {each.value: texts[each] for each in texts}}
+        return replace(self, configuration={**self.configuration, "node": node}) if texts else self
+
     def preview(self, target: Target) -> list[Change]:
-        target.foreseen.configurations.append(self.configuration)
+        is_first = not target.foreseen.configurations
         try:
-            return [] if target.client.call(STATUS)["daemon"] else [Change("skylet", "its daemon is not running")]
+            reply = foresee(target, self.configuration)
+            changes = changes_in(reply)
+            if self.secrets_from and not reply["had_secrets"]:
+                changes += changes_in(foresee(target, self._with_secrets_of(target, self.secrets_from)))
         except NotInstalled:
-            return [Change("skylet", "it is not installed")]
+            return [replace(NOT_INSTALLED, after=self._stated())] if is_first else []
+        except NodeUnreachable:
+            raise
+        except NodeError as error:
+            return [Change("skylet", "it is to be configured", refusal=str(error).removeprefix(f"{target.host}: "))]
+        return changes
 
     def start(self, target: Target) -> list[Change]:
-        reply = target.client.call(CONFIGURE, self.configuration)
+        reply = target.client.call(CONFIGURE, self.configuration, CONFIGURE_SECONDS)
+        changes = changes_in(reply)
         if self.secrets_from and not reply["had_secrets"]:
-            secrets = target.client_for(self.secrets_from).call(TOKEN, {"with_secrets": True})["secrets"]
-            target.client.call(CONFIGURE, {**self.configuration, "secrets": secrets})
-        if reply["changed"] and not reply["survives_reboot"]:
+            changes += changes_in(target.client.call(CONFIGURE, self._with_secrets_of(target, self.secrets_from)))
+        if changes and not reply["survives_reboot"]:
             target.context.warn(
                 f"{target.host}: skylet, Ray and autostop will not come back after a reboot until the next launch. "
                 "That takes sudo with systemd, a lingering systemd user, or crontab."
             )
-        return [Change("skylet", "its settings changed")] if reply["changed"] else []
+        if changes and Template.UNIT in self.configuration["node"].get("templates", {}) and not reply["has_unit"]:
+            target.context.warn(f"{target.host}: skylet_unit_template has no effect, as systemd does not run skylet.")
+        return changes
+
+    def _with_secrets_of(self, target: Target, host: str) -> ConfigureRequest:
+        secrets = target.client_for(host).call(TOKEN, {"with_secrets": True, "check": True})["secrets"]
+        return {**self.configuration, "secrets": secrets}
+
+    def _stated(self) -> dict[str, object] | None:
+        """Returns what a host with no skylet is to get, for its diff."""
+        request = self.configuration
+        secrets = {**(request.get("secrets") or {}), **(request.get("more_secrets") or {})}
+        autostop = {key: value for key, value in (request.get("autostop") or {}).items() if key != "power_off"}
+        is_armed = autostop.get("idle") is not None or autostop.get("max_lifetime") is not None
+        stated = {**request["node"], "secrets": masked({}, secrets)[1], "autostop": is_armed and autostop}
+        return {key: value for key, value in stated.items() if value} or None
+
+
+def foresee(target: Target, request: ConfigureRequest) -> ConfigureCheckResult:
+    """Returns what CONFIGURE would answer, and has the rest of the dry run count on it. Raises as that would."""
+    earlier = list(target.foreseen.configurations)
+    try:
+        reply = target.client.call(CONFIGURE_CHECK, {"request": request, "earlier": earlier})
+    except NotInstalled:
+        target.foreseen.configurations.append(request)
+        raise
+    target.foreseen.configurations.append(request)
+    return reply
+
+
+def changes_in(reply: ConfigureCheckResult) -> list[Change]:
+    return [Change.from_report(report) for report in reply["changes"]]
 
 
 def _describe(launch: Launch, node: Node) -> NodeSettings:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ..protocol.core import ErrorKind
 from . import providers
 from .errors import SkyletError
-from .layout import Layout, read_json
+from .layout import Layout, read_json, write_json
 
 if TYPE_CHECKING:
     from ..protocol.node import NodeRole
@@ -44,6 +44,8 @@ class Config(NamedTuple):
     port_count: int = PORT_COUNT
     socket_dir: str | None = None
     cache_dir: str | None = None
+    # The operator's texts, by Template.
+    templates: Mapping[str, str] = MappingProxyType({})
 
     @property
     def is_head(self) -> bool:
@@ -64,6 +66,16 @@ def load_config(layout: Layout) -> Config:
     """Returns the node's settings; the defaults if it was never configured."""
     stored = read_json(layout.config, {})
     return Config(**{key: value for key, value in stored.items() if key in Config._fields})
+
+
+def stored_form(config: Config) -> dict[str, object]:
+    """Returns the content of config.json, which has `templates` only if the operator gave any."""
+    values = {**config._asdict(), "env": dict(config.env), "peers": list(config.peers)}
+    return {key: value for key, value in values.items() if value or key != "templates"}
+
+
+def store_config(layout: Layout, config: Config) -> None:
+    write_json(layout.config, stored_form(config))
 
 
 def check_membership(layout: Layout, cluster: str | None) -> None:

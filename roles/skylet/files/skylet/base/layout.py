@@ -27,6 +27,7 @@ class Layout:
         self.root = home / ".muster" / "node"
         self.code = self.root / "code"
         self.config = self.root / "config.json"
+        self.configure_lock = self.root / "configure.lock"
         self.secrets = self.root / "secrets.json"
         self.token = self.root / "token"
         self.spec = self.root / "spec.json"

@@ -11,7 +11,7 @@ from ..base.messages import StopCause, WorkerState
 from ..features.autostop.timer import Timer
 from ..features.jobs import handover, hooks, worker_handover
 from ..features.ray.supervisor import Supervisor
-from ..protocol.autostop import AutostopState
+from ..protocol.autostop import AutostopSettings, AutostopState
 from ..protocol.core import decode
 
 BEAT_SECONDS = 2.0
@@ -32,6 +32,7 @@ class Beat(WorkerState):
 class BeatAnswer(TypedDict):
     ray_session: Optional[str]
     autostop: AutostopState
+    policy: AutostopSettings
     order: Optional[StopCause]
     jobs: hooks.HeadNews
     files: worker_handover.Order
@@ -67,6 +68,7 @@ class Listener:
         return {
             "ray_session": self.ray.session,
             "autostop": self.timer.report(),
+            "policy": self.timer.for_workers(),
             "order": self.timer.order,
             "jobs": _guarded(lambda: hooks.for_workers(self.layout)) or {},
             "files": _guarded(lambda: worker_handover.for_workers(self.layout)) or {},
@@ -101,6 +103,7 @@ class Sender:
             return BEAT_SECONDS / 2
         self.error = None
         self.ray.compare_sessions(session, answer["ray_session"])
+        self.timer.hear_policy(answer.get("policy"))
         self.timer.hear_head(answer["autostop"], answer["order"])
         _guarded(lambda: hooks.from_head(self.layout, answer["jobs"]))
         if _guarded(lambda: worker_handover.from_head(self.layout, answer.get("files", {}))):

@@ -7,11 +7,16 @@ import pwd
 import shlex
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from ..base.config import load_config
+from ..base.errors import SkyletError
 from ..base.layout import Layout, read_json, write_file, write_json
 from ..base.processes import MARK
 from ..protocol.core import StrEnum, decode
+from ..protocol.templates import Template, UnitValues, fill_unit
+from . import templates
 
 
 class BootMethod(StrEnum):
@@ -20,29 +25,8 @@ class BootMethod(StrEnum):
     CRON = "cron"
 
 
-_UNIT = """\
-[Unit]
-Description=skylet, which looks after a muster.cluster node
-After=network-online.target remote-fs.target
-StartLimitIntervalSec=0
-
-[Service]
-{user}Environment={home} {mark}
-# Through env, since SELinux keeps systemd itself from running what is in a home folder.
-ExecStart=/usr/bin/env {command}
-# The daemon exits with 0 only when the node is halted.
-Restart=on-failure
-RestartForceExitStatus=SIGTERM SIGINT SIGHUP SIGPIPE
-RestartSec=1
-# Ray and jobs outlive the daemon, also when needrestart restarts it or one of them runs out of memory.
-KillMode=process
-OOMPolicy=continue
-TasksMax=infinity
-LimitNOFILE=1024:1048576
-
-[Install]
-WantedBy={target}
-"""
+class UnitError(SkyletError):
+    """A new unit could not be installed, or did not run the daemon."""
 
 
 def script_path(layout: Layout) -> Path:
@@ -55,12 +39,26 @@ def installed(layout: Layout) -> BootMethod | None:
     return decode(BootMethod, read_json(_record_path(layout), {}).get("kind"))
 
 
+def has_unit(layout: Layout) -> bool:
+    return installed(layout) in (BootMethod.SYSTEM, BootMethod.USER)
+
+
+def would_install(layout: Layout) -> bool:
+    """Says whether `install` would change anything, and changes nothing."""
+    if _is_intact(layout, installed(layout)):
+        return False
+    if _has_systemd() and (_lingers() or _run([*sudo(), "systemctl", "--version"]) is not None):
+        return True
+    # Whether the user may turn lingering on shows only by trying.
+    return (_has_systemd() and not _record_path(layout).exists()) or _read_crontab() is not None
+
+
 def install(layout: Layout) -> bool:
     """Has the daemon start at boot, and says whether anything changed. A host that offers no way is left as it is."""
     record = read_json(_record_path(layout), {})
     if _is_intact(layout, installed(layout)):
         return False
-    has_systemd = Path("/run/systemd/system").is_dir()
+    has_systemd = _has_systemd()
     # Without lingering, logind deletes Ray's shared memory when the last SSH session ends.
     made_linger = record.get("made_linger") or (has_systemd and not _lingers() and _set_linger("enable"))
     kinds = [
@@ -75,6 +73,30 @@ def install(layout: Layout) -> bool:
             return True
     write_json(_record_path(layout), {"kind": None, "made_linger": made_linger})
     return False
+
+
+def replace_unit(layout: Layout) -> bool:
+    """Gives the node's unit the stored text, and says whether that is a change. Raises UnitError."""
+    kind = installed(layout)
+    if kind is None or _is_intact(layout, kind):
+        return False
+    if not _install_unit(layout, kind):
+        raise UnitError(f"the new unit could not be installed as {_unit_path(layout, kind)}.")
+    return True
+
+
+def restore_unit(layout: Layout) -> None:
+    """Puts the stored text back after a UnitError. Where the unit could not be written, it still has that text."""
+    with suppress(UnitError):
+        replace_unit(layout)
+
+
+def unit_failure(layout: Layout) -> UnitError:
+    """Returns the error for a unit that does not run the daemon."""
+    kind = installed(layout) or BootMethod.SYSTEM
+    scope = " --user" if kind == BootMethod.USER else ""
+    journal = f"journalctl{scope} -u {_unit_path(layout, kind).name}"
+    return UnitError(f"the new unit did not start skylet. On that host, `{journal}` says why.")
 
 
 def uninstall(layout: Layout) -> None:
@@ -105,13 +127,13 @@ def stop_unit(layout: Layout) -> None:
 
 def unit_text(layout: Layout, kind: BootMethod) -> str:
     """Returns the content of the unit file."""
-    return _UNIT.format(
-        user=f"User={_user_name()}\n" if kind == BootMethod.SYSTEM else "",
-        home=_quote(f"HOME={layout.home}"),
-        mark=_quote(f"{MARK}={layout.tree('daemon')}"),
+    values = UnitValues(
+        user=_user_name() if kind == BootMethod.SYSTEM else "",
+        environment=" ".join(map(_quote, [f"HOME={layout.home}", f"{MARK}={layout.tree('daemon')}"])),
         command=" ".join(_quote(word).replace("$", "$$") for word in layout.program("daemon")),
         target="multi-user.target" if kind == BootMethod.SYSTEM else "default.target",
     )
+    return fill_unit(templates.text(load_config(layout), Template.UNIT), values)
 
 
 def sudo() -> list[str]:
@@ -123,6 +145,10 @@ def _record_path(layout: Layout) -> Path:
     return layout.root / "boot.json"
 
 
+def _has_systemd() -> bool:
+    return Path("/run/systemd/system").is_dir()
+
+
 def _is_intact(layout: Layout, kind: BootMethod | None) -> bool:
     if kind is None:
         return False
@@ -130,7 +156,7 @@ def _is_intact(layout: Layout, kind: BootMethod | None) -> bool:
         return _cron_line(layout) in (_read_crontab() or [])
     path = _unit_path(layout, kind)
     link = path.parent / f"{'multi-user' if kind == BootMethod.SYSTEM else 'default'}.target.wants" / path.name
-    return link.exists() and link.read_text() == unit_text(layout, kind)
+    return link.exists() and link.read_bytes() == unit_text(layout, kind).encode()
 
 
 def _unit_path(layout: Layout, kind: BootMethod) -> Path:

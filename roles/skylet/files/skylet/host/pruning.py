@@ -7,16 +7,15 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from ..base import logfile
+from ..base.config import load_config
 from ..base.layout import Layout
+from .templates import log_limits
 
-JOB_LOG_LIMIT = 2 << 30
-ALL_JOB_LOGS_LIMIT = 8 << 30
-SETUP_LOG_LIMIT = 32 << 20
-OTHER_LOG_LIMIT = 4 << 20
 # A log that passes its limit keeps this share of it.
 KEPT_SHARE = 0.125
 # Of the room that a disk has for logs and outputs together.
@@ -34,6 +33,12 @@ class LogFile(NamedTuple):
     modified: float
     size: int
     path: Path
+
+
+@cache
+def job_log_limit() -> int:
+    """Returns the limit on one log of a job, as it was when this process first wrote to one."""
+    return log_limits(load_config(Layout.of_this_node())).job_log
 
 
 def is_nearly_full(path: Path) -> bool:
@@ -67,14 +72,15 @@ class Pruner:
 
 def prune_logs(layout: Layout) -> None:
     """Brings each log, and all job logs together, within their limits. The oldest give way first."""
+    limits = log_limits(load_config(layout))
     of_jobs = _oldest_first([*_matching(layout, "jobs/*/output.log", "jobs/*/rank-*.log"), *_managed_logs(layout)])
     others = _oldest_first(
         _matching(layout, "logs/*.log*", "jobs/*/runner.log", "jobs/*/placement.log", "buckets/*.log", "managed/*.log")
     )
     for log in others:
-        _keep_within(log, SETUP_LOG_LIMIT if log.path.name.startswith(layout.setup_log.name) else OTHER_LOG_LIMIT)
-    held = sum(_keep_within(log, JOB_LOG_LIMIT) for log in of_jobs)
-    excess = held - limit_on_disk(layout.root, ALL_JOB_LOGS_LIMIT, held)
+        _keep_within(log, limits.setup_log if log.path.name.startswith(layout.setup_log.name) else limits.other_log)
+    held = sum(_keep_within(log, limits.job_log) for log in of_jobs)
+    excess = held - limit_on_disk(layout.root, limits.all_job_logs, held)
     for log in _oldest_first(log.path for log in of_jobs) if excess > 0 else ():
         if excess > 0:
             _prune(log, max(log.size - excess, 0), logfile.ALL_TOO_LARGE)

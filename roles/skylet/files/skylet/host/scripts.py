@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from pathlib import Path
 
 from ..base.layout import Layout, write_file
 from ..base.processes import MARK
@@ -11,8 +12,17 @@ from . import boot
 from .runtime import Runtime
 
 
-def write_scripts(layout: Layout) -> bool:
-    """Writes the three commands, and says whether any changed."""
+def write_scripts(layout: Layout) -> None:
+    for path, text in _texts(layout).items():
+        write_file(path, text, 0o700)
+
+
+def outdated(layout: Layout) -> list[Path]:
+    """Returns those of the commands that are missing or differ."""
+    return [path for path, text in _texts(layout).items() if not path.is_file() or path.read_bytes() != text.encode()]
+
+
+def _texts(layout: Layout) -> dict[Path, str]:
     start = f"#!/bin/sh\nexport HOME={shlex.quote(str(layout.home))}\n"
     config, program = shlex.quote(str(layout.config)), shlex.join(layout.program("daemon"))
     daemon = f"export {MARK}={layout.tree('daemon')}\nwhile [ -e {config} ] && ! {program}; do sleep 1; done\n"
@@ -21,8 +31,7 @@ def write_scripts(layout: Layout) -> bool:
         layout.root / "shutdown": f"exec {shlex.join(layout.program('shutdown'))}\n",
         layout.root / "shell": f'exec {shlex.join(layout.program("shell"))} "$@"\n',
     }
-    changes = [write_file(path, start + body, 0o700) for path, body in bodies.items()]
-    return any(changes)
+    return {path: start + body for path, body in bodies.items()}
 
 
 def open_shell(layout: Layout, arguments: list[str]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base import processes, wire
+from ..base.config import Config, load_config, stored_form
 from ..base.errors import SkyletError
 from ..base.layout import CODE, Layout, is_locked
 from ..base.messages import DaemonQuestion, DaemonReport, LauncherAnswer, LauncherQuestion
@@ -21,6 +23,7 @@ from . import boot
 
 ANSWER_SECONDS = 10
 UNIT_SECONDS = 15
+NEW_UNIT_SECONDS = 30
 START_SECONDS = 60
 STOP_SECONDS = 10
 
@@ -52,14 +55,28 @@ def report(layout: Layout, question: DaemonQuestion | None = None) -> DaemonRepo
         return None
 
 
-def ensure(layout: Layout) -> bool:
+def runs_with(layout: Layout, fingerprint: str) -> bool:
+    """Says whether a daemon answers that has read these settings."""
+    found = report(layout)
+    return found is not None and found["fingerprint"] == fingerprint
+
+
+def ensure(layout: Layout, only_as_unit: bool = False) -> bool:
     """Has a daemon run this code with the node's settings, and says whether that took a start.
 
-    Ray and jobs are not touched: the new daemon finds them again. Raises SkyletError if none starts.
+    Ray and jobs are not touched: the new daemon finds them again. Raises SkyletError if none starts, and with
+    `only_as_unit` UnitError if systemd does not start it.
     """
     fingerprint, found = daemon_fingerprint(layout), report(layout)
-    if found and found["fingerprint"] == fingerprint:
+    if found and found["fingerprint"] == fingerprint and not only_as_unit:
         return False
+    if only_as_unit:
+        # Stopped first, or a daemon that systemd has just started by itself could pass for one of the new unit.
+        boot.stop_unit(layout)
+        _end_daemon(layout)
+        if not (boot.start_unit(layout) and _answers(layout, fingerprint, NEW_UNIT_SECONDS)):
+            raise boot.unit_failure(layout)
+        return True
     # Just after a boot the daemon has its lock and does not listen yet.
     if found or not (is_locked(lock_path(layout)) and _answers(layout, fingerprint, 1)):
         _end_daemon(layout)
@@ -74,7 +91,7 @@ def ensure(layout: Layout) -> bool:
 
 def _answers(layout: Layout, fingerprint: str, seconds: float) -> bool:
     deadline = time.monotonic() + seconds
-    while not (found := report(layout)) or found["fingerprint"] != fingerprint:
+    while not runs_with(layout, fingerprint):
         if time.monotonic() > deadline:
             return False
         time.sleep(0.02)
@@ -105,7 +122,13 @@ def _spawn_detached(layout: Layout) -> None:
 
 def daemon_fingerprint(layout: Layout) -> str:
     """Returns a digest of all that the daemon reads only when it starts."""
-    return hashlib.sha256(CODE.name.encode() + layout.config.read_bytes() + layout.token.read_bytes()).hexdigest()
+    return fingerprint_of(load_config(layout), layout.token.read_text())
+
+
+def fingerprint_of(config: Config, token: str) -> str:
+    # Where only roles build a cluster, workers join one by one, and the head's daemon goes on.
+    read = stored_form(config if config.provider else config._replace(peers=()))
+    return hashlib.sha256(json.dumps([CODE.name, read, token], sort_keys=True).encode()).hexdigest()
 
 
 def _ask(layout: Layout, tree: str, question: Mapping[str, object]) -> Any:

@@ -52,8 +52,10 @@ def status(call: Call[Empty]) -> NodeStatus:
 
 
 def _expected(config: Config, report: DaemonReport) -> list[Peer]:
-    """Where only the roles were applied, nobody has told the head of its workers but they themselves."""
-    return [*config.peers, *([] if config.provider else report["workers"].values())]
+    """A worker that joined through the roles of the first release is known only by its heartbeat."""
+    listed = {peer["name"] for peer in config.peers}
+    heard = [] if config.provider else [beat for name, beat in report["workers"].items() if name not in listed]
+    return [*config.peers, *heard]
 
 
 def _ray(layout: Layout, report: DaemonReport | None) -> RayStatus:

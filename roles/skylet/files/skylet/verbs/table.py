@@ -12,6 +12,7 @@ from ..protocol.core import ErrorKind
 VERBS = {
     "autostop": "features.autostop.policy:arm",
     "configure": "verbs.configure:configure",
+    "configure_check": "verbs.configure:check",
     "copy_align": "features.files.copies:align",
     "copy_record": "features.files.copies:read_record",
     "copy_settle": "features.files.copies:settle",
@@ -64,6 +65,7 @@ VERBS = {
     "submission_open": "features.jobs.submissions:open_submission",
     "submission_read": "features.jobs.submissions:read_submission",
     "token": "verbs.configure:token",
+    "workers": "verbs.workers:update",
 }
 
 # function(layout, arguments) -> exit status; started with Layout.program. Units, crontabs and the running

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -55,7 +55,23 @@ def policy_path(layout: Layout) -> Path:
 
 
 def load_policy(layout: Layout) -> Policy:
-    return _policy(read_json(policy_path(layout), {}))
+    return policy_of(read_json(policy_path(layout), {}))
+
+
+def policy_in_force(layout: Layout) -> Policy:
+    """Returns the node's own policy. A worker that has none goes by the one that it last heard from its head."""
+    own = load_policy(layout)
+    return own if own.enabled else policy_of(read_json(_heads_path(layout), {}))
+
+
+def note_heads_policy(layout: Layout, heard: AutostopSettings) -> None:
+    """It is stored, since it matters most when the head has gone."""
+    with suppress(OSError):
+        write_json(_heads_path(layout), heard)
+
+
+def _heads_path(layout: Layout) -> Path:
+    return layout.root / "autostop-of-head.json"
 
 
 @handles(AUTOSTOP)
@@ -71,8 +87,8 @@ def arm(call: Call[AutostopRequest]) -> AutostopResult:
     check(layout, load_config(layout), stated)
     if call.args.get("check"):
         # The command for powering off is known only once the provider has been told.
-        changed = _policy(stated)._replace(power_off=None) != load_policy(layout)._replace(power_off=None)
-        return {"changed": changed, "autostop": describe(_policy(stated))}
+        changed = policy_of(stated)._replace(power_off=None) != load_policy(layout)._replace(power_off=None)
+        return {"changed": changed, "autostop": describe(policy_of(stated))}
 
     changed = store(layout, stated)
     if service.report(layout) is None:
@@ -81,13 +97,13 @@ def arm(call: Call[AutostopRequest]) -> AutostopResult:
     return {"changed": changed, "autostop": service.ask_daemon(layout, {"look_at_autostop": True})["autostop"]}
 
 
-def check(layout: Layout, config: Config, stated: AutostopSettings) -> None:
+def check(layout: Layout, config: Config, stated: AutostopSettings, with_trial: bool = True) -> None:
     """Raises SkyletError if these settings could not end this node. Nobody will be watching when the timer fires."""
-    policy = _policy(stated)
+    policy = policy_of(stated)
     if not policy.enabled:
         return
     if power_off := stated.get("power_off"):
-        power.check(layout, power_off, policy.down)
+        power.check(layout, power_off, policy.down, with_trial)
     elif "power_off" not in stated and config.is_rented:
         raise SkyletError(
             f"a role cannot arm autostop on {config.provider}, which must first be told what a power-off does. "
@@ -97,11 +113,20 @@ def check(layout: Layout, config: Config, stated: AutostopSettings) -> None:
 
 def store(layout: Layout, stated: AutostopSettings) -> bool:
     """Stores the settings and the provider's files, and says whether that is a change."""
-    policy = _policy(stated)
-    power_off = stated.get("power_off")
-    files = power_off.get("files", {}) if power_off and policy.enabled else {}
-    changed = power.store_files(power.folder(layout), files)
+    policy, changed = policy_of(stated), power.store_files(power.folder(layout), _files(stated))
+    # A living head says its own again at the next beat.
+    _heads_path(layout).unlink(missing_ok=True)
     return (policy != load_policy(layout) and write_json(policy_path(layout), policy._asdict())) or changed
+
+
+def files_differ(layout: Layout, stated: AutostopSettings) -> bool:
+    """Says whether the node has other files of the provider's than these settings bring."""
+    return power.files_differ(power.folder(layout), _files(stated))
+
+
+def _files(stated: AutostopSettings) -> Mapping[str, str]:
+    power_off = stated.get("power_off")
+    return power_off.get("files", {}) if power_off and policy_of(stated).enabled else {}
 
 
 def take_over_from_boot_timer(layout: Layout) -> None:
@@ -133,7 +158,8 @@ def describe(
     return {**state, "summary": _summary(policy, state)}
 
 
-def _policy(stated: AutostopSettings) -> Policy:
+def policy_of(stated: AutostopSettings) -> Policy:
+    """Returns the settings as they are stored."""
     if stated.get("idle") is None and stated.get("max_lifetime") is None:
         return Policy()
     timeout, power_off = stated.get("before_timeout"), stated.get("power_off")

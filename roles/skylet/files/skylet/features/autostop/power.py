@@ -24,28 +24,37 @@ def folder(layout: Layout) -> Path:
 
 
 def store_files(target: Path, files: Mapping[str, str]) -> bool:
-    """Leaves exactly these files there, since an earlier one may hold a key.
-
-    Says whether that is a change. A file named *.renewed differs at every arming, and does not count.
-    """
-    wanted = {target / name: text for name, text in files.items()}
-    stale = [path for path in target.rglob("*") if path.is_file() and path not in wanted]
-    for path in stale:
+    """Leaves exactly these files there, since an earlier one may hold a key. Says whether that is a change."""
+    changed = files_differ(target, files)
+    for path in _stale(target, files):
         path.unlink()
-    if wanted:
+    if files:
         target.mkdir(mode=0o700, exist_ok=True)
-    changes = [write_file(path, text) and path.suffix != ".renewed" for path, text in wanted.items()]
-    return any(changes) or any(path.suffix != ".pyc" for path in stale)
+    for name, text in files.items():
+        write_file(target / name, text)
+    return changed
 
 
-def check(layout: Layout, power_off: PowerOffSettings, down: bool) -> None:
+def files_differ(target: Path, files: Mapping[str, str]) -> bool:
+    """Says whether storing them is a change. A file named *.renewed differs at every arming, and does not count."""
+    lasting = {target / name: text for name, text in files.items() if not name.endswith(".renewed")}
+    edited = any(not path.is_file() or path.read_bytes() != text.encode() for path, text in lasting.items())
+    return edited or any(path.suffix != ".pyc" for path in _stale(target, files))
+
+
+def _stale(target: Path, files: Mapping[str, str]) -> list[Path]:
+    wanted = {target / name for name in files}
+    return [path for path in target.rglob("*") if path.is_file() and path not in wanted]
+
+
+def check(layout: Layout, power_off: PowerOffSettings, down: bool, with_trial: bool = True) -> None:
     """Raises SkyletError if the commands that would be needed are missing, forbidden, or fail the provider's own
-    check.
+    check. That is the trial, which writes files.
     """
     # A node that is to delete itself stops when it cannot.
     for deletes in (True, False) if down and power_off["terminate"] != power_off["stop"] else (down,):
         _check_command(_argv(power_off, deletes), _sudo(power_off, deletes))
-    if power_off.get("check"):
+    if with_trial and power_off.get("check"):
         import tempfile
 
         with tempfile.TemporaryDirectory(dir=layout.root) as trial:

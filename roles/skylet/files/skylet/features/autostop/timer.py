@@ -11,13 +11,13 @@ from ...base.layout import Layout
 from ...base.loop import log
 from ...base.messages import BusyKind, StopCause, TimerState, WorkerState
 from ...host import leases
-from ...protocol.autostop import AutostopState
+from ...protocol.autostop import AutostopSettings, AutostopState
 from ..queue import pause
 from ..ray.supervisor import Supervisor
 from . import ending
 from .activity import Activity, Observer
 from .clocks import Clocks, booted_at, uptime
-from .policy import Policy, describe, load_policy
+from .policy import Policy, describe, note_heads_policy, policy_in_force
 from .workers import SILENCE_SECONDS, Workers
 
 TICK_SECONDS = 1.0
@@ -38,7 +38,7 @@ class Timer:
         self.observer = Observer(layout, config, ray)
         self.clocks = Clocks(layout)
         self.workers = Workers()
-        self.policy = load_policy(layout)
+        self.policy = policy_in_force(layout)
         self.activity = Activity([], False, ())
         # Why the cluster is ending, from when there is no way back.
         self.order: StopCause | None = None
@@ -63,7 +63,7 @@ class Timer:
     def observe(self, closely: bool = False) -> None:
         """Reads the policy and the node's activity, and sets the idle clock by them."""
         with self._looking:
-            self.policy = load_policy(self.layout)
+            self.policy = policy_in_force(self.layout)
             before, self.activity = self.activity, self.observer.look(self.policy, closely)
             heard, self._heard_of_work = self._heard_of_work, False
             was_busy = heard or (bool(before.traces) and before.traces != self.activity.traces)
@@ -92,6 +92,16 @@ class Timer:
             "obeying": self.order is not None,
             "error": self.error,
         }
+
+    def for_workers(self) -> AutostopSettings:
+        """Returns what a worker needs of this head's policy, to see its own work and to end as the head does."""
+        policy = self.policy
+        return {"idle": policy.idle, "down": policy.down, "max_lifetime": policy.max_lifetime, "ssh": policy.ssh}
+
+    def hear_policy(self, heard: AutostopSettings | None) -> None:
+        """A launch tells each node its policy. Roles may have told only the head, and an older head sends none."""
+        if heard is not None and not self.config.provider:
+            note_heads_policy(self.layout, heard)
 
     def hear_worker(self, beat: WorkerState) -> None:
         if self.workers.hear(beat):

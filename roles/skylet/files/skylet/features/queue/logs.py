@@ -39,7 +39,7 @@ def _write(path: Path, data: bytes) -> int:
     written = 0
     with suppress(OSError):
         written, held = logfile.append(path, data)
-        if held > (limit := pruning.limit_on_disk(path, pruning.JOB_LOG_LIMIT, held)):
+        if held > (limit := pruning.limit_on_disk(path, pruning.job_log_limit(), held)):
             logfile.prune(path, int(limit * pruning.KEPT_SHARE), logfile.TOO_LARGE)
         elif held > 4 * pruning.SMALL_LOG and pruning.is_nearly_full(path):
             logfile.prune(path, pruning.SMALL_LOG, logfile.DISK_FULL)

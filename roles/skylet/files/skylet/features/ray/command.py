@@ -33,8 +33,6 @@ _FIRST_WORKER_PLACE = 20
 _WELL_KNOWN = {"--port": 6379, "--dashboard-port": 8265, "--ray-client-server-port": 10001}
 _BUILT_IN_RESOURCES = {"CPU": "--num-cpus", "GPU": "--num-gpus", "memory": "--memory"}
 _VARIABLES = {
-    "RAY_ROTATION_MAX_BYTES": str(50 << 20),
-    "RAY_ROTATION_BACKUP_COUNT": "2",
     # When we end Ray, its jobs have ended already.
     "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
     # Or Ray writes its process titles over the environment, and with it over our mark.

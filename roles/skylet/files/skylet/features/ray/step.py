@@ -11,9 +11,10 @@ from ...base.config import load_config
 from ...base.errors import SkyletError
 from ...base.layout import read_json, write_json
 from ...base.messages import LauncherAnswer
-from ...host import service
+from ...host import boot, service, templates
 from ...host.runtime import Runtime
 from ...protocol.ray import RaySettings, RayState
+from ...protocol.templates import Template
 from ...steps.step import Step
 from .command import START_SECONDS, RayPlan, StoredPlan, load_plan, log_path, plan
 
@@ -28,6 +29,9 @@ class RayStep(Step[RaySettings]):
         """Equal for as long as the running Ray can stay."""
         runtime = Runtime(self.layout)
         inputs = [self._plan(), runtime.identity(), runtime.variables(), self.layout.token.read_text()]
+        # Ray has its limits and priorities from the unit that started it.
+        if (unit := load_config(self.layout).templates.get(Template.UNIT)) and boot.has_unit(self.layout):
+            inputs.append(unit)
         return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
 
     def is_intact(self) -> bool:
@@ -36,10 +40,18 @@ class RayStep(Step[RaySettings]):
         return report is not None and report["ray"]["id"] == self.fingerprint() and not report["ray"]["failures"]
 
     def is_current(self) -> bool:
-        return super().is_current() or self._may_keep_old_variables()
+        return super().is_current() or self._runs_already() or self._may_keep_old_variables()
+
+    def _runs_already(self) -> bool:
+        """As when a change was refused, and has been taken back."""
+        ray = report["ray"] if (report := service.report(self.layout)) else None
+        return ray is not None and ray["state"] == RayState.RUNNING and ray["id"] == self.fingerprint()
 
     def _may_keep_old_variables(self) -> bool:
-        """Each job brings its own variables and secrets, so Ray's can wait for a launch that finds it idle."""
+        """Each job brings its own variables and secrets, so Ray's can wait for a launch that finds it idle.
+
+        So can a new unit.
+        """
         started, runtime = load_plan(self.layout), Runtime(self.layout)
         if self.settings.get("even_if_busy") or not started or started["id"] == self.fingerprint():
             return False
@@ -60,9 +72,18 @@ class RayStep(Step[RaySettings]):
         self._wait(wanted["id"])
 
     def _plan(self) -> RayPlan:
-        stated = self.settings.get("temp_dir")
-        settings: RaySettings = {**self.settings, "temp_dir": stated and str(Runtime(self.layout).resolve(stated))}
-        return plan(self.layout, load_config(self.layout), settings)
+        config, stated = load_config(self.layout), self.settings.get("temp_dir")
+        limits = templates.log_limits(config)
+        rotation = {
+            "RAY_ROTATION_MAX_BYTES": str(limits.ray_log),
+            "RAY_ROTATION_BACKUP_COUNT": str(limits.ray_log_backups),
+        }
+        settings: RaySettings = {
+            **self.settings,
+            "temp_dir": stated and str(Runtime(self.layout).resolve(stated)),
+            "env": {**rotation, **(self.settings.get("env") or {})},
+        }
+        return plan(self.layout, config, settings)
 
     def _ask_ray(self) -> LauncherAnswer | None:
         with suppress(OSError):

@@ -1,0 +1,70 @@
+"""Whether a node's Ray can join its head's: that takes the same Ray, on the same minor version of Python."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from ...module_utils._skylet.protocol.core import decode
+from ...module_utils._skylet.protocol.packages import PackagesSettings
+from ...module_utils._skylet.protocol.steps import StepName
+from .steps import Foreseen
+
+_VERSION = re.compile(r"\d+(\.\d+){0,2}")
+_WHEEL = re.compile(r"(?:^|/)ray-(\d[^-\s/]*)-\S*\.whl")
+# After one of these, a node may have any Ray.
+_MAY_REPLACE = (StepName.CONTAINER, StepName.PACKAGES, StepName.SETUP)
+
+
+def names_a_program(python: str | None) -> bool:
+    return bool(python) and not _VERSION.fullmatch(python or "")
+
+
+def stated_versions(asked: PackagesSettings) -> dict[str, str]:
+    """Returns those versions, of `ray` and `python`, that the settings fix."""
+    wheels = (found[1] for line in asked["requirements"] if (found := _WHEEL.search(line)))
+    python = None if names_a_program(asked["python"]) else asked["python"]
+    versions = {"ray": asked["ray_version"] or next(wheels, None), "python": python}
+    return {name: version for name, version in versions.items() if version}
+
+
+def versions_after(installed: Mapping[str, str], foreseen: Foreseen) -> dict[str, str]:
+    """Returns what is known of a node's versions after the steps that a dry run has foreseen."""
+    if not any(step["name"] in _MAY_REPLACE for step in foreseen.steps):
+        return dict(installed)
+    packages = [step["settings"] for step in foreseen.steps if step["name"] == StepName.PACKAGES]
+    return stated_versions(decode(PackagesSettings, packages[-1])) if packages else {}
+
+
+def mismatch(own: Mapping[str, str], head: Mapping[str, str]) -> str | None:
+    """Returns a phrase such as "Ray 2.55.0, and the head has Ray 2.61.0". What is not known counts as equal."""
+    odd = [name for name in ("ray", "python") if name in own and name in head and _differ(name, own[name], head[name])]
+    sides = [" on ".join(f"{name.title()} {side[name]}" for name in odd) for side in (own, head)]
+    return f"{sides[0]}, and the head has {sides[1]}" if odd else None
+
+
+def mismatch_of_request(asked: PackagesSettings, head: Mapping[str, str]) -> str | None:
+    """As `mismatch`, for what is yet to be installed. That includes lines such as `ray<2.60`."""
+    lines = [*asked["requirements"], *asked["constraints"]]
+    if "ray" in head and (line := next(_excluding(lines, head["ray"]), None)):
+        return f"`{line}`, and the head has Ray {head['ray']}"
+    return mismatch(stated_versions(asked), head)
+
+
+def _differ(name: str, own: str, head: str) -> bool:
+    if name == "python":
+        return any(a != b for a, b in zip(own.split(".")[:2], head.split(".")[:2], strict=False))
+    return bool(next(_excluding([f"ray=={own}"], head), None))
+
+
+def _excluding(lines: list[str], version: str) -> Iterator[str]:
+    """Yields the lines that rule out that version of Ray. One with a marker may not be meant for this node."""
+    # It comes with Ansible, and only the roles need it.
+    from packaging.requirements import Requirement
+
+    for line in lines:
+        with suppress(ValueError):  # an option, a path or a URL
+            wanted = Requirement(line.partition(" --")[0])
+            if wanted.name.lower() == "ray" and not wanted.marker and not wanted.specifier.contains(version, True):
+                yield f"{wanted.name}{wanted.specifier}"
