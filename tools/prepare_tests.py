@@ -53,7 +53,7 @@ def _stamp(folder: Path) -> Path:
     return folder / ".prepared"
 
 
-def _prepare(folder: Path, inputs: Sequence[str], fill: Callable[[], None]) -> None:
+def prepare_once(folder: Path, inputs: Sequence[str], fill: Callable[[], None]) -> None:
     """The stamp comes last, so a run that was cut off is done again."""
     wanted = "\n".join([str(folder), *inputs])
     if is_prepared(folder) and _stamp(folder).read_text() == wanted:
@@ -90,7 +90,9 @@ def _prepare_environment(environment: Environment) -> None:
             sys.exit(f"{missing}: {advice}.")
         print(f"{missing}, so the tests use the newest ansible-core that this Python takes. {advice}.", flush=True)
         python, requirements = sys.executable, environment.otherwise
-    _prepare(environment.folder, [python, *requirements], partial(_install, environment.folder, python, requirements))
+    prepare_once(
+        environment.folder, [python, *requirements], partial(_install, environment.folder, python, requirements)
+    )
 
 
 def _install(folder: Path, python: str, requirements: Sequence[str]) -> None:
@@ -111,7 +113,7 @@ def main() -> None:
     subprocess.run([sys.executable, "-m", "tests.cloud.wheels", BUILD_BACKEND], cwd=REPOSITORY, check=True)
     for environment in (*CORES.values(), PACKAGING):
         _prepare_environment(environment)
-    _prepare(AWX_COLLECTIONS, [AWX_BUNDLE], _unpack_awx)
+    prepare_once(AWX_COLLECTIONS, [AWX_BUNDLE], _unpack_awx)
 
 
 if __name__ == "__main__":
