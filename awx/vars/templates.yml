@@ -30,6 +30,11 @@ _awx_templates:
     description: Show clusters, with their nodes, price and jobs.
     playbook: playbooks/status.yml
     questions: [any_cluster]
+  - name: health
+    description: Fail, with the reason, unless a cluster is up. Give it a schedule and a notification.
+    playbook: playbooks/status.yml
+    variables: "{{ _awx_variables | combine({'muster_require': 'up'}) }}"
+    questions: [cluster]
   - name: logs
     description: Show a job's output, by default the newest job's.
     playbook: playbooks/logs.yml

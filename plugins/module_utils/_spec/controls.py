@@ -28,6 +28,7 @@ class Controls:
     tail: int | None = None
     log_dir: str | None = None  # absolute
     wake: bool = False
+    require: Literal["up"] | None = None
     adopt_from: str | None = None
     default_autostop: float | None = None  # seconds
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)  # values from muster_secrets or a task file

@@ -18,7 +18,7 @@ from .syntax.shapes import Either, Key, ListOf, Record, split_words
 
 PREFIX = "muster_"
 # The playbooks and the inventory use these themselves.
-NOT_INPUT = ("result", "results", "host", "pre_roles", "internal_ip")
+NOT_INPUT = ("result", "results", "host", "pre_roles", "post_roles", "internal_ip")
 _CLOSE = 0.8
 _RAW = "_raw_params"
 _SCRIPTS = ("muster_run", "muster_setup", "muster_host_setup")
@@ -47,6 +47,7 @@ CONTROLS = Record(
         ),
         Key("retry_until_up", DURATION, "How long to keep looking for capacity."),
         Key("wake", BOOLEAN, "Start a stopped job controller to answer.", "false"),
+        Key("require", choice("up"), "Fail, with the reason, unless the cluster has this status."),
         Key("adopt_from", TEXT, "The other tool's name for the cluster to adopt."),
         Key(
             "default_autostop",

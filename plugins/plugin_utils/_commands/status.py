@@ -19,6 +19,7 @@ from .session import Session, traits_of
 
 ANSWER_SECONDS = 15
 JOBS_SHOWN = 10
+REASONS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,34 @@ class Health:
 
 
 def status(session: Session) -> None:
-    """Reports the cluster that the request names, or all of them. Raises MusterError if the list may lack some."""
+    """Reports the cluster that the request names, or all of them.
+
+    Raises MusterError if the list may lack some, or if the cluster does not have the status that is required.
+    """
+    required = session.controls.require
     if session.inputs.name or not session.inputs.by_name_only:
-        _show_one(session, static_hosts.as_it_is(session, session.find(session.locate())))
+        cluster = _show_one(session, static_hosts.as_it_is(session, session.find(session.locate())))
+        if required and cluster.status != required:
+            raise MusterError(f"Cluster {cluster.name} is {cluster.status}, and not {required}. {_why_not_up(cluster)}")
+    elif required:
+        # A list would pass the check without the very cluster that has gone.
+        raise MusterError("muster_require needs one cluster. Add muster_name or muster_file.")
     else:
         _show_all(session)
 
 
-def _show_one(session: Session, cluster: ClusterInfo) -> None:
+def _why_not_up(cluster: ClusterInfo) -> str:
+    """In one line, which is all that a notification from AWX shows."""
+    reasons = [note.partition("\n")[0] for note in cluster.notes]
+    if cluster.status != "stopped":
+        reasons += [f"{node.inventory_name} is {node.state}" for node in cluster.nodes if node.state != "running"]
+    reasons = first_few(reasons, REASONS_SHOWN)
+    reasons += {"absent": ["`launch` creates it"], "stopped": ["`start` resumes it"]}.get(cluster.status, [])
+    return " ".join(reason if reason.endswith((".", "?")) else f"{reason}." for reason in reasons)
+
+
+def _show_one(session: Session, cluster: ClusterInfo) -> ClusterInfo:
+    """Returns the cluster with what its head says of it."""
     controls = session.controls
     chooses = bool(controls.job_id or controls.job_name)
     health = _examine(cluster, _head_of(session, cluster), None if controls.all or chooses else JOBS_SHOWN)
@@ -68,6 +89,7 @@ def _show_one(session: Session, cluster: ClusterInfo) -> None:
         )
     elif cluster.status == "stopped":
         session.sum_up(f"Start it with: {session.command_line('start', cluster)}")
+    return health.cluster
 
 
 def _show_all(session: Session) -> None:
