@@ -10,6 +10,7 @@ action_groups:
     - managed_job
     - managed_job_info
     - offers_info
+    - ray_node
     - wait_for_ssh
 plugin_routing:
   modules:

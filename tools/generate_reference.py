@@ -18,7 +18,16 @@ from plugins.module_utils._spec.variables import CONTROLS, PREFIX
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "reference.md"
-ROLES_IN_ORDER = ("provision", "skylet", "docker_init", "file_mounts", "dependencies", "ray_head", "ray_worker")
+ROLES_IN_ORDER = (
+    "provision",
+    "skylet",
+    "docker_init",
+    "file_mounts",
+    "dependencies",
+    "ray_head",
+    "ray_worker",
+    "metrics",
+)
 _GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _TYPES = {"raw": "several forms", "str": "text", "int": "whole number", "float": "number", "bool": "boolean"}
 _TYPES |= {"dict": "mapping", "list": "list"}

@@ -1,5 +1,7 @@
 """A real Ray on two folder nodes, broken in one way after another."""
 
+import base64
+import json
 import os
 import re
 import resource
@@ -14,12 +16,14 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.autostop import AUTOSTOP
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.metrics import METRICS
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import REMOVE
-from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.ray import RAY_BUSY
-from ansible_collections.muster.cluster.plugins.plugin_utils._setup import package
+from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.ray import RAY_BUSY, DrainState
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup import draining, package
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeError
 from skylet.base import processes
 
+from tests import metrics_pages
 from tests.cloud.waiting import wait_until
 from tests.shared_clusters import Shared
 from tests.skylet_nodes import DaemonNode
@@ -50,6 +54,34 @@ trainer.train.remote()
 ray.get(trainer.ping.remote())
 """
 END_ACTOR = "import ray; ray.init(namespace='mine'); ray.kill(ray.get_actor('trainer'))"
+# Its task's result is too large to travel with the reply, and could not be made again.
+LARGE_RESULT = """
+import os, pathlib, ray, time
+def wait_for(name):
+    while not os.path.exists(name):
+        time.sleep(0.05)
+@ray.remote(resources={"licence": 1}, max_retries=0)
+def crunch():
+    pathlib.Path("crunching").touch()
+    wait_for("finish")
+    return b"x" * 2**20
+ray.init()
+result = crunch.remote()
+wait_for("fetch")
+print("fetched", len(ray.get(result)))
+"""
+IN_A_GROUP = """
+import os, ray, time
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+ray.init()
+group = ray.util.placement_group([{"licence": 1}], name="mine")
+group.wait(120)
+print("reserved")
+while not os.path.exists("use-it"):
+    time.sleep(0.05)
+task = ray.remote(num_cpus=0, resources={"licence": 1}, scheduling_strategy=PlacementGroupSchedulingStrategy(group))
+print("got", ray.get([task(lambda: 1).remote() for _ in range(2)], timeout=60))
+"""
 SECRET = "two\nlines, 'quotes' and $HOME"
 
 
@@ -174,6 +206,176 @@ def test_a_detached_actor_keeps_the_cluster_busy_only_while_it_works_and_its_nod
     assert head.client.call(RAY_BUSY) == {"addresses": [worker.address]}
     assert head.shell("python", "-c", END_ACTOR).returncode == 0
     wait_until(lambda: head.client.call(RAY_BUSY) == {"addresses": []}, "the actor to end")
+
+
+def on_node(controller, node, task, check=False):
+    """Runs a task with Ansible on a folder node, and returns its result."""
+    results = controller.cwd / "results.json"
+    first = {**task, "register": "seen", "ignore_errors": True}
+    keep = {"copy": {"content": "{{ seen | to_json }}", "dest": str(results)}, "check_mode": False}
+    play = {"hosts": "localhost", "gather_facts": False, "tasks": [first, keep]}
+    options = ("--diff", "--check") if check else ("--diff",)
+    controller.playbook(controller.write("play.yml", [play]), *options, env={"HOME": str(node.layout.home)}).ok()
+    return json.loads(results.read_text())
+
+
+def drain(node, timeout=120, **more):
+    return draining.set_state(node.client, DrainState.DRAINED, timeout, node.context, **more)
+
+
+def activate(node, timeout=300):
+    return draining.set_state(node.client, DrainState.ACTIVE, timeout, node.context)
+
+
+def test_a_drain_waits_for_a_task_and_its_result_and_lasts_until_the_node_is_made_active(cluster, local_controller):
+    head, worker = cluster
+    (head.workdir / "large.py").write_text(LARGE_RESULT)
+    job = head.submit("python large.py")
+    wait_until((worker.workdir / "crunching").exists, "the task")
+    would = on_node(local_controller, worker, {"muster.cluster.ray_node": {"state": "drained"}}, check=True)
+    assert would["changed"] and would["diff"] == {"before": {"state": "active"}, "after": {"state": "drained"}}
+    assert worker.status()["healthy"] and draining.preview(worker.client, DrainState.ACTIVE).changed is False
+
+    wait_until(lambda: drain(worker, 1).waiting_for == ["the task crunch"], "the task to be named")
+    late = on_node(local_controller, worker, {"muster.cluster.ray_node": {"state": "drained", "timeout": 1}})
+    assert (late["failed"], late["state"]) == (True, "draining") and "It waits for the task crunch" in late["msg"]
+    worker.kill_daemon()
+    (worker.workdir / "finish").touch()
+    wait_until(lambda: drain(worker, 1).waiting_for == ["the only copy of 1 Ray object"], "the result to be named")
+    assert drain(worker, 3).state == DrainState.DRAINING
+    (head.workdir / "fetch").touch()
+    assert f"fetched {2**20}" in head.follow(job.id)[1]
+    assert drain(worker).state == DrainState.DRAINED and not worker.pids("ray")
+
+    # Neither a new daemon nor a launch with other settings starts Ray.
+    worker.kill_daemon()
+    assert worker.apply_ray(resources={"licence": 3})["failure"] is None
+    assert worker.apply_ray(**WORKER)["failure"] is None
+    wait_until(lambda: head.await_nodes()["nodes"][1].get("drain") == "drained", "the head to hear of it")
+    assert [problem.partition(",")[0] for problem in head.status()["problems"]] == ["test-w: it is drained"]
+    assert not drain(worker).changed and not worker.pids("ray")
+
+    back = activate(worker)
+    assert (back.changed, back.error) == (True, None) and not activate(worker).changed
+    wait_until(lambda: head.status()["healthy"], "the head to hear of it")
+
+
+def test_the_head_cannot_be_drained_and_is_always_active(cluster):
+    head, _ = cluster
+    for attempt in (lambda: drain(head), lambda: draining.preview(head.client, DrainState.DRAINED)):
+        with pytest.raises(NodeError, match="the head cannot be drained"):
+            attempt()
+    assert activate(head) == draining.DrainOutcome(False, DrainState.ACTIVE, DrainState.ACTIVE)
+
+
+@pytest.mark.slow
+def test_a_drain_waits_for_a_rank_and_a_driver_and_the_next_job_waits_for_the_node(cluster):
+    head, worker = cluster
+    program = "import os, ray, time; ray.init(); open('up', 'w')\nwhile os.path.exists('up'): time.sleep(0.1)"
+    program = program.replace("init()", f"init(_node_ip_address='{worker.address}')")
+    worker.shell("sh", "-c", 'python -c "$0" >/dev/null 2>&1 &', program)
+    first = head.submit("echo started; until test -e over; do sleep 0.1; done", job={"nodes": 2, "cpus": 0.5})
+    wait_until(lambda: head.get(first.id).status == "running" and (worker.workdir / "up").exists(), "the work")
+    wait_until(lambda: {f"job {first.id}", "the actor Rank"} <= set(drain(worker, 1).waiting_for), "the rank")
+    # The drain cannot be called off, so the node comes back only after its work.
+    assert "joins Ray anew" in activate(worker, 1).error
+    second = head.submit("true", job={"nodes": 2})
+    for node in cluster:
+        (node.workdir / "over").touch()
+    assert head.follow(first.id)[0].status == "succeeded"
+    wait_until(lambda: "(drained: test-w)" in (head.get(second.id).reason or ""), "the next job to say why it waits")
+    assert re.fullmatch(r"the driver with PID \d+", "; ".join(activate(worker, 5).waiting_for))
+    (worker.workdir / "up").unlink()
+    assert head.follow(second.id)[0].status == "succeeded"
+    assert activate(worker).error is None
+    wait_until(lambda: head.status()["healthy"], "the head to hear of it")
+
+
+@pytest.mark.slow
+def test_a_placement_group_keeps_getting_its_tasks_and_meanwhile_the_drain_can_be_called_off(cluster):
+    head, worker = cluster
+    (head.workdir / "group.py").write_text(IN_A_GROUP)
+    job = head.submit("python group.py")
+    head.await_line(job.id, "reserved")
+    wait_until(lambda: "the placement group mine" in str(drain(worker, 1).waiting_for), "the group to be named")
+    before = vital(worker)
+    assert activate(worker).error is None and vital(worker) == before and not worker.pids("ray/drain")
+    wait_until(lambda: "the placement group mine" in str(drain(worker, 1).waiting_for), "the group to be named")
+    (head.workdir / "use-it").touch()
+    assert "got [1, 1]" in head.follow(job.id)[1]
+    assert drain(worker).error is None and activate(worker).error is None
+    wait_until(lambda: head.status()["healthy"], "the head to hear of it")
+
+
+@pytest.mark.slow
+@pytest.mark.ends_cluster
+def test_a_job_that_reserves_nothing_keeps_its_nodes_and_the_next_one_makes_way_for_the_drain(cluster):
+    head, worker = cluster
+    head.configure((worker,), node={"cpus": 2})  # for the queue to run two jobs at once
+    task = "import ray; print('got', ray.get(ray.remote(resources={'licence': 1})(lambda: 1).remote(), timeout=60))"
+    script = f'test $MUSTER_NODE_RANK = 0 || exit 0; until test -e go; do sleep 0.1; done; python -c "{task}"'
+    first = head.submit(script, job={"nodes": 2})
+    wait_until(lambda: head.get(first.id).status == "running", "the job")
+    wait_until(lambda: f"muster-job-{first.id}" in str(drain(worker, 1).waiting_for), "the job to be named")
+    wait_until(lambda: head.status()["nodes"][1].get("drain"), "the head to hear of it")
+    second = head.submit("true", job={"nodes": 2})
+    wait_until(lambda: head.get(second.id).reason == "waiting for the drain of test-w", "the next job to wait")
+    (head.workdir / "go").touch()
+    assert "got 1" in "".join(head.follow(first.id)[1])
+    assert drain(worker).error is None and head.get(second.id).status == "pending"
+    assert activate(worker).error is None and head.follow(second.id)[0].status == "succeeded"
+    wait_until(lambda: head.status()["healthy"], "the head to hear of it")
+
+
+@pytest.mark.slow
+def test_only_force_ends_an_actor_that_holds_up_a_drain(cluster):
+    head, worker = cluster
+    assert head.shell("python", "-c", LEAVE_ACTOR).returncode == 0
+    (worker.workdir / "go-on").unlink()
+    wait_until(lambda: drain(worker, 1).waiting_for == ["the actor Trainer"], "the actor to be named")
+    forced = drain(worker, 1, even_if_busy=True)
+    assert (forced.state, forced.ended, forced.error) == (DrainState.DRAINED, ["the actor Trainer"], None)
+    assert activate(worker).error is None
+    wait_until(lambda: head.status()["healthy"], "the head to hear of it")
+
+
+def test_the_role_metrics_lets_every_node_be_scraped_and_that_is_no_activity(cluster, local_controller):
+    head, worker = cluster
+    before, folder = vital(*cluster), head.layout.home / "prometheus"
+    assert not any(metrics_pages.listens(node.address, node.first_port + 12) for node in cluster)
+    role = {"import_role": {"name": "muster.cluster.metrics"}}
+    play = local_controller.write("metrics.yml", [{"hosts": "localhost", "gather_facts": False, "tasks": [role]}])
+    env = {"HOME": str(head.layout.home)}
+    run = local_controller.playbook(play, "--diff", "-vvvv", env=env, metrics_folder=str(folder)).ok()
+    token = (folder / "test.token").read_text()
+    assert token not in run.output and base64.b64encode(token.encode()).decode() not in run.output
+    assert "file_sd_configs" in (folder / "test.yml").read_text()
+    for node in cluster:
+        node.client.call(AUTOSTOP, {"autostop": {"idle": 3600, "power_off": None}})
+
+    def scrape():
+        return metrics_pages.scrape_all(json.loads((folder / "test.json").read_text()), token)
+
+    def has_all():
+        pages = scrape()
+        return all(pages.values()) and all("ray_node_" in pages[node.name, "ray"] for node in cluster)
+
+    wait_until(has_all, "every target to answer", detail=lambda: str({k: (v or "")[:50] for k, v in scrape().items()}))
+    assert {name for name, _ in scrape()} == {"test-head", "test-w"}
+    assert metrics_pages.get(f"{worker.address}:{worker.first_port + 12}", "/ray", "")[0] == 401
+    # The token reads metrics, and Ray itself does not take it.
+    assert metrics_pages.get(f"{worker.address}:{worker.first_port + 9}", "/metrics", token)[0] == 403
+
+    def idle_left():
+        return metrics_pages.value(scrape()["test-head", "skylet"], "muster_autostop_idle_seconds_left")
+
+    wait_until(lambda: head.status()["autostop"]["busy"] == [] and idle_left() < 3597, "the cluster to be idle")
+    seen = [idle_left()]
+    wait_until(lambda: seen.append(idle_left()) or seen[-1] < seen[0] - 7, "the idle time to run down")
+    assert seen == sorted(seen, reverse=True) and vital(*cluster) == before
+
+    head.client.call(METRICS, {"enabled": False, "folder": None, "check": False})
+    wait_until(lambda: not any(metrics_pages.listens(node.address, node.first_port + 12) for node in cluster), "quiet")
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ...module_utils._base.table import format_count, format_price, format_table
 from ...module_utils._clusters import billing
@@ -51,7 +52,7 @@ def describe(cluster: ClusterInfo, ray_nodes: Sequence[RayNode] = ()) -> str:
     columns: dict[str, Sequence[object]] = {
         "NODE": [node.inventory_name for node in nodes],
         "STATE": [node.state for node in nodes],
-        "RAY": [("alive" if entry["alive"] else "missing") if entry else None for entry in ray],
+        "RAY": [_ray_state(entry) if entry else None for entry in ray],
         "TYPE": [_type(node) for node in nodes],
         "CPUS": [
             _count((entry and entry["cpus"]) or node.hardware.cpus) for node, entry in zip(nodes, ray, strict=True)
@@ -62,6 +63,12 @@ def describe(cluster: ClusterInfo, ray_nodes: Sequence[RayNode] = ()) -> str:
         "ID": [node.id if cluster.region and node.state != "planned" else None for node in nodes],
     }
     return "\n".join([headline(cluster), *([table(columns)] if nodes else []), *map(indent, cluster.notes)])
+
+
+def with_drains(cluster: ClusterInfo, ray_nodes: Sequence[RayNode]) -> ClusterInfo:
+    """Returns the cluster as degraded if one of its nodes is drained, with a note for each."""
+    notes = [f"{node['name']}: {node['why']}" for node in ray_nodes if node.get("drain")]
+    return replace(cluster, status="degraded", notes=(*cluster.notes, *notes)) if notes else cluster
 
 
 def ways_in(session: Session, cluster: ClusterInfo, status: NodeStatus) -> dict[str, str]:
@@ -88,6 +95,10 @@ def labelled(lines: Mapping[str, str]) -> str:
 def still_billed(session: Session, cluster: ClusterInfo) -> str:
     """Returns a sentence on what is billed and how to end that; empty if nothing is."""
     return billing.still_billed(cluster, session.command_line("down", cluster))
+
+
+def _ray_state(node: RayNode) -> str:
+    return node.get("drain") or ("alive" if node["alive"] else "missing")
 
 
 def _type(node: Node) -> str | None:

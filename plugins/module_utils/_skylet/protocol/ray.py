@@ -15,14 +15,18 @@ class RayState(StrEnum):
     FAILED = "failed"  # it will be tried again
 
 
+class DrainState(StrEnum):
+    ACTIVE = "active"
+    DRAINING = "draining"  # Ray gives the node no new work, and still has some there
+    DRAINED = "drained"  # the node has left Ray, and stays out
+
+
 class Peer(TypedDict):
     name: str
     ip: str
 
 
-class RayNode(TypedDict):
-    """A node as Ray's head sees it."""
-
+class _RayNode(TypedDict):
     name: str
     ip: str
     cpus: Optional[float]
@@ -30,6 +34,12 @@ class RayNode(TypedDict):
     alive: bool
     failed: bool  # more waiting is unlikely to help
     why: Optional[str]  # it is not alive
+
+
+class RayNode(_RayNode, total=False):
+    """A node as Ray's head sees it."""
+
+    drain: DrainState  # only while it is not active. It then does not count as alive, and nobody waits for it
 
 
 class _Timeout(TypedDict):
@@ -52,6 +62,23 @@ class RayBusyResult(TypedDict):
     addresses: list[str]  # of the nodes with running tasks, actors of the user's, or reserved bundles
 
 
+class _Drain(_Timeout):
+    drained: bool
+
+
+class RayDrainRequest(_Drain, total=False):
+    check: bool
+    even_if_busy: bool  # end the work that is left after `timeout`
+
+
+class RayDrainResult(TypedDict):
+    changed: bool
+    before: DrainState
+    state: DrainState
+    waiting_for: list[str]  # empty once the node is as asked
+    ended: list[str]  # by `even_if_busy`
+
+
 class RaySettings(TypedDict, total=False):
     """The keys of the cluster file's `ray`, and what the launch knows of work that a restart would end."""
 
@@ -68,4 +95,5 @@ class RaySettings(TypedDict, total=False):
 
 RAY_NODES = Verb("ray_nodes", RayNodesRequest, RayNodesResult)
 RAY_BUSY = Verb("ray_busy", Empty, RayBusyResult)
+RAY_DRAIN = Verb("ray_drain", RayDrainRequest, RayDrainResult)
 RAY_STEP = StepType(StepName.RAY, RaySettings)

@@ -7,7 +7,7 @@ from typing import Optional, TypedDict
 
 from ..protocol.autostop import AutostopState
 from ..protocol.core import StrEnum
-from ..protocol.ray import RayState
+from ..protocol.ray import DrainState, RayState
 
 
 class LauncherQuestion(TypedDict, total=False):
@@ -59,6 +59,7 @@ class RayReport(_RayReport, total=False):
     """Ray as the daemon that supervises it sees it."""
 
     timed_out: bool  # whether the last start failed only by taking too long
+    drain: DrainState  # only while the node is not active
 
 
 class BusyKind(StrEnum):
@@ -88,15 +89,20 @@ class TimerState(_TimerState, total=False):
     busy_kinds: list[BusyKind]
 
 
-class WorkerState(TimerState):
+class _WorkerState(TimerState):
     name: str
     ip: str
     ray: RayReport
 
 
+class WorkerState(_WorkerState, total=False):
+    metrics_port: int
+
+
 class DaemonQuestion(TypedDict, total=False):
     retry_ray: bool
     look_at_autostop: bool
+    update_metrics: bool
 
 
 class DaemonReport(TypedDict):

@@ -10,6 +10,7 @@ from ..base.loop import log, log_exception
 from ..base.messages import StopCause, WorkerState
 from ..features.autostop.timer import Timer
 from ..features.jobs import handover, hooks, worker_handover
+from ..features.metrics import settings as metrics
 from ..features.ray.supervisor import Supervisor
 from ..protocol.autostop import AutostopSettings, AutostopState
 from ..protocol.core import decode
@@ -36,6 +37,7 @@ class BeatAnswer(TypedDict):
     order: Optional[StopCause]
     jobs: hooks.HeadNews
     files: worker_handover.Order
+    metrics: bool  # whether to serve them
 
 
 class Listener:
@@ -72,6 +74,7 @@ class Listener:
             "order": self.timer.order,
             "jobs": _guarded(lambda: hooks.for_workers(self.layout)) or {},
             "files": _guarded(lambda: worker_handover.for_workers(self.layout)) or {},
+            "metrics": bool(_guarded(lambda: metrics.load(self.layout))),
         }
 
 
@@ -90,6 +93,7 @@ class Sender:
             "name": self.config.name,
             "ip": self.config.address,
             "ray": self.ray.report(),
+            "metrics_port": metrics.port(self.config),
             **self.timer.for_head(),
             "jobs": _guarded(lambda: hooks.for_head(self.layout)) or {},
             "files": _guarded(lambda: worker_handover.for_head(self.layout)) or {},
@@ -106,6 +110,7 @@ class Sender:
         self.timer.hear_policy(answer.get("policy"))
         self.timer.hear_head(answer["autostop"], answer["order"])
         _guarded(lambda: hooks.from_head(self.layout, answer["jobs"]))
+        _guarded(lambda: metrics.follow_head(self.layout, answer.get("metrics", False)))
         if _guarded(lambda: worker_handover.from_head(self.layout, answer.get("files", {}))):
             return QUICK_BEAT_SECONDS
         # The head stays up until it knows that its order has arrived.

@@ -1,4 +1,4 @@
-"""The daemon: one thread each for jobs, Ray, the heartbeat, autostop and logs, so that none can hold up another.
+"""The daemon: one thread each for jobs, Ray, the heartbeat, autostop, metrics and logs, so none holds up another.
 
 It keeps nothing that it cannot find again, so it may be killed at any moment. Ray and jobs go on without it.
 """
@@ -19,6 +19,7 @@ from ..base.messages import DaemonQuestion, DaemonReport, StopCause
 from ..features import managed
 from ..features.autostop.timer import Timer
 from ..features.jobs import hooks
+from ..features.metrics.exporter import Exporter
 from ..features.ray.supervisor import Supervisor
 from ..host import halting, service
 from ..host.pruning import Pruner
@@ -39,12 +40,14 @@ class Daemon:
         self.ray = Supervisor(layout, config, on_change=self._on_ray_change)
         self.timer = Timer(layout, config, self.ray)
         self.heartbeat = (Listener if config.is_head else Sender)(layout, config, self.ray, self.timer)
+        self.metrics = Exporter(layout, config, self.ray, self.timer)
         self.loops = {
             "jobs": Loop(self._schedule_jobs),
             "managed jobs": Loop(lambda: managed.tend(layout)),
             "ray": Loop(self.ray.tick),
             "heartbeat": Loop(self.heartbeat.tick),
             "autostop": Loop(self.timer.tick),
+            "metrics": Loop(self.metrics.tick),
             "logs": Loop(Pruner(layout).tick),
         }
 
@@ -72,13 +75,15 @@ class Daemon:
         if requests.get("look_at_autostop"):
             self.timer.observe(closely=True)
             self.loops["autostop"].wake()
+        if requests.get("update_metrics"):
+            self.metrics.tick()
         problems = [f"skylet cannot look after {name}: {loop.error}" for name, loop in self.loops.items() if loop.error]
         return {
             "fingerprint": self.fingerprint,
             "ray": self.ray.report(),
             "autostop": self.timer.report(),
             "workers": self.timer.workers.recent(),
-            "problems": problems + self.heartbeat.problems(),
+            "problems": problems + self.heartbeat.problems() + self.metrics.problems(),
         }
 
 

@@ -17,9 +17,11 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict
 from ...base.call import Call
 from ...base.errors import SkyletError
 from ...base.layout import Layout, locked, read_json, write_json
+from ...base.messages import DaemonReport
 from ...host import leases, node, service
 from ...host.runtime import Runtime
 from ...protocol.jobs import JobStatus, SeenFiles
+from ...protocol.ray import DrainState
 from ..files import sync
 from ..files.places import link_into
 from ..queue import logs
@@ -216,15 +218,21 @@ def _hand_over(run: JobRun, files: Mapping[str, str], nodes: Sequence[str]) -> b
 
 
 def _living_workers(layout: Layout) -> set[str]:
-    """Those that could run the job's tasks. One that is down catches up when it is back."""
+    """Those that could run the job's tasks. One that is down or drained catches up by itself."""
     peers = node.describe(layout).cluster_nodes
     report = service.report(layout)
-    alive = set(report["workers"] if report else ())
+    alive = set(report["workers"] if report else ()) - set(drained_workers(report, DrainState.DRAINED))
     if any(peer.name not in alive for peer in peers[1:]):
         with suppress(OSError):
             ips = {entry["ip"] for entry in service.ask_ray(layout, {"nodes": True}).get("nodes", ())}
             alive.update(peer.name for peer in peers if peer.ip in ips)
     return alive
+
+
+def drained_workers(report: DaemonReport | None, *states: DrainState) -> list[str]:
+    """Returns the names of the workers that are in one of these states."""
+    workers = report["workers"] if report else {}
+    return sorted(name for name, worker in workers.items() if worker["ray"].get("drain") in states)
 
 
 def _await_workers(run: JobRun, handover: str, workers: set[str]) -> dict[str, list[str]]:

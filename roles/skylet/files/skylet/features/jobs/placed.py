@@ -8,9 +8,10 @@ import math
 import time
 from typing import TYPE_CHECKING
 
-from ...host import node
+from ...host import node, service
 from ...host.runtime import Runtime
 from ...protocol.jobs import JobStatus
+from ...protocol.ray import DrainState
 from ..queue import logs
 from ..queue.control import DEFAULT_GRACE
 from ..queue.records import Outcome
@@ -27,6 +28,7 @@ RAY_WAIT_SECONDS = 600.0
 
 def run_placed(run: JobRun) -> Outcome:
     """Has Ray place and run the job, and returns how it ended. It waits for a Ray that is not answering yet."""
+    _make_way_for_drains(run)
     deadline = time.monotonic() + RAY_WAIT_SECONDS
     errors_path = run.folder / "placement.log"
     while not run.ending:
@@ -48,6 +50,21 @@ def run_placed(run: JobRun) -> Outcome:
         run.queue.explain_wait(run.job.id, "waiting for Ray to answer")
         run.pause(2)
     return run.outcome(None)
+
+
+def _make_way_for_drains(run: JobRun) -> None:
+    """Ray goes on using a node until the jobs that reserve nothing have left it. A stream of them never would."""
+    has_waited = False
+    while not run.ending and not run.job.reserves:
+        running = [job for job in run.queue.unfinished() if job.is_placed and not job.reserves and job.nodes]
+        draining = handover.drained_workers(service.report(run.layout), DrainState.DRAINING) if running else []
+        if held := [name for name in draining if any(name in job.nodes for job in running)]:
+            run.queue.explain_wait(run.job.id, f"waiting for the drain of {', '.join(held)}")
+        elif not has_waited:
+            return
+        # One more pause after the last wait, for the node to begin its drain.
+        has_waited = bool(held)
+        run.pause(2)
 
 
 class _Placement:
@@ -91,7 +108,17 @@ class _Placement:
             writer.flush()
 
     def _on_waiting(self, reason: str) -> None:
-        self.run.queue.explain_wait(self.job.id, reason)
+        drained = self._drained()
+        self.run.queue.explain_wait(self.job.id, f"{reason} (drained: {drained})" if drained else reason)
+
+    def _on_timed_out(self, reason: str) -> None:
+        drained = self._drained()
+        advice = f"Make {drained} active with the module ray_node" if drained else "Launch again to repair the cluster"
+        self._on_refused(f"{reason}. {advice}.")
+
+    def _drained(self) -> str:
+        report = service.report(self.run.layout)
+        return ", ".join(handover.drained_workers(report, DrainState.DRAINING, DrainState.DRAINED))
 
     def _on_refused(self, reason: str) -> None:
         self.outcome = self.run.outcome(None, reason)

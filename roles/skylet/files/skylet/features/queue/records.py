@@ -201,6 +201,10 @@ class Queue:
         newest = "id IN (SELECT id FROM jobs ORDER BY id DESC LIMIT ?)"
         return self._select(f"{_IS_UNFINISHED} OR {newest}", (-1 if limit is None else limit,))[::-1]
 
+    def count_by_status(self) -> dict[JobStatus, int]:
+        counts = dict(self.connection.execute("SELECT status, count(*) FROM jobs GROUP BY status").fetchall())
+        return {status: counts.get(status.value, 0) for status in JobStatus}
+
     def last_end(self) -> float | None:
         """Returns when a job last ended."""
         latest: float | None = self.connection.execute("SELECT max(ended) FROM jobs").fetchone()[0]

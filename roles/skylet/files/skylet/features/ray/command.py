@@ -17,7 +17,7 @@ from . import temp
 START_SECONDS = 300
 ID_VARIABLE = "MUSTER_RAY_ID"
 NAME_LABEL = "muster/node"
-# Each port's place in the node's block. Place 0 is skylet's own.
+# Each port's place in the node's block. Places 0 and 12 are skylet's own.
 _HEAD_PORTS = {"--port": 1, "--dashboard-port": 2, "--ray-client-server-port": 3}
 _NODE_PORTS = {
     "--node-manager-port": 4,
@@ -101,6 +101,17 @@ def plan(layout: Layout, config: Config, settings: RaySettings) -> RayPlan:
         "dashboard_port": ports["--dashboard-port"] if has_dashboard else None,
         "temp_dir": temp_dir,
     }
+
+
+def metrics_ports(planned: RayPlan) -> dict[str, int]:
+    """Returns the ports on which that Ray serves metrics, by the part of Ray that does."""
+    ports = {"ray": planned["ports"]["--metrics-export-port"]}
+    options = parse_options(planned["argv"])
+    if "--head" in options and "--no-monitor" not in options:
+        ports["autoscaler"] = int(planned["env"]["AUTOSCALER_METRIC_PORT"])
+    if planned["dashboard_port"]:
+        ports["dashboard"] = int(planned["env"]["DASHBOARD_METRIC_PORT"])
+    return ports
 
 
 def naming(config: Config) -> tuple[list[str], dict[str, str]]:

@@ -14,6 +14,7 @@ from ...base.layout import Layout, write_json
 from ...base.messages import DaemonReport, LauncherAnswer, LiveNode, RayReport
 from ...host import leases, service
 from ...protocol.ray import RAY_NODES, Peer, RayNode, RayNodesRequest, RayNodesResult, RayState
+from . import drain
 
 # After this many failed starts in a row, more waiting is unlikely to help.
 MAX_FAILED_STARTS = 3
@@ -32,7 +33,7 @@ class View(NamedTuple):
 
     @property
     def ready(self) -> bool:
-        return all(node["alive"] for node in self.nodes)
+        return all(node["alive"] or node.get("drain") for node in self.nodes)
 
     @property
     def failed(self) -> bool:
@@ -41,7 +42,7 @@ class View(NamedTuple):
 
 @handles(RAY_NODES)
 def wait(call: Call[RayNodesRequest]) -> RayNodesResult:
-    """Returns when all of `nodes` (by default the peers) are alive, one has failed for good, or after `timeout`."""
+    """Returns when `nodes` (by default the peers) are alive or drained, one has failed for good, or after `timeout`."""
     layout = call.layout
     config = load_config(layout)
     deadline = time.monotonic() + call.args["timeout"]
@@ -54,7 +55,8 @@ def wait(call: Call[RayNodesRequest]) -> RayNodesResult:
     if view.ready:
         known = {node["ip"]: node["name"] for node in view.nodes}
         write_json(layout.ray_nodes, [{**node, "name": known.get(node["ip"], node["ip"])} for node in view.reported])
-    warnings = view.problems + view.warnings
+    drained = [f"{node['name']}: {node['why']}" for node in view.nodes if node.get("drain")]
+    warnings = view.problems + view.warnings + drained
     return {
         "ready": view.ready,
         "failed": view.failed,
@@ -104,10 +106,12 @@ def _node(
 ) -> RayNode:
     ip = peer["ip"]
     found = [node for node in reported if node["ip"] == ip]
+    absent = RayNode(name=peer["name"], ip=ip, cpus=None, gpus=None, alive=False, failed=False, why=None)
+    if ray and (state := ray.get("drain")):
+        return {**absent, "drain": state, "why": drain.explain(state)}
     # For some seconds Ray still lists a raylet that was killed, alone or beside its successor.
     if len(found) == 1 and (ray is None or ray["state"] == RayState.RUNNING):
-        cpus, gpus = found[0]["cpus"], found[0]["gpus"]
-        return {"name": peer["name"], "ip": ip, "cpus": cpus, "gpus": gpus, "alive": True, "failed": False, "why": None}
+        return {**absent, "cpus": found[0]["cpus"], "gpus": found[0]["gpus"], "alive": True}
     if seen and seen.get("error"):
         why = f"Ray's head does not answer: {seen['error']}"
     elif ray is None:
@@ -116,8 +120,7 @@ def _node(
         why = "Ray still lists an earlier raylet at its address"
     else:
         why = _mismatch(ray["versions"], seen["versions"] if seen else {}) or explain_state(ray["state"], ray["error"])
-    failed = ray is not None and ray["failures"] >= MAX_FAILED_STARTS
-    return {"name": peer["name"], "ip": ip, "cpus": None, "gpus": None, "alive": False, "failed": failed, "why": why}
+    return {**absent, "failed": ray is not None and ray["failures"] >= MAX_FAILED_STARTS, "why": why}
 
 
 def _mismatch(own: Mapping[str, str], head: Mapping[str, str]) -> str | None:

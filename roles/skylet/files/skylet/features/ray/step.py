@@ -104,7 +104,7 @@ class RayStep(Step[RaySettings]):
         while time.monotonic() < deadline:
             report = service.report(self.layout)
             if report and (ray := report["ray"])["id"] == wanted_id:
-                if ray["state"] == RayState.RUNNING or (ray["spawned"] and not is_head):
+                if ray["state"] == RayState.RUNNING or (ray["spawned"] and not is_head) or ray.get("drain"):
                     return
                 if ray["failures"] > (SLOW_STARTS if ray.get("timed_out") else 0):
                     raise SkyletError(f"Ray did not start: {ray['error']}")

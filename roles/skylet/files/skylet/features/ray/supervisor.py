@@ -17,9 +17,10 @@ from ...base.loop import log
 from ...base.messages import LauncherAnswer, LauncherQuestion, RayReport
 from ...host import network, service, trees
 from ...host.runtime import Runtime
-from ...protocol.ray import RayState
+from ...protocol.ray import DrainState, RayState
 from .. import workspace
 from ..queue import ranks
+from . import drain
 from .command import ID_VARIABLE, START_SECONDS, StoredPlan, load_plan, log_path, naming
 
 LONGEST_PAUSE = 60
@@ -50,6 +51,8 @@ class Supervisor:
         # Starts in a row that never got as far as running.
         self.failures = 0
         self.spawned = False
+        self.drain_state = DrainState.DRAINING if drain.load(layout) else DrainState.ACTIVE
+        self._watcher = drain.Watcher(layout, config)
         self._child: subprocess.Popen[bytes] | None = None
         self._changed_at = time.monotonic()
         self._retry_at = 0.0
@@ -58,7 +61,7 @@ class Supervisor:
         self._head_session: str | None = None
 
     def report(self) -> RayReport:
-        return {
+        report: RayReport = {
             "id": self.id,
             "state": self.state,
             "error": self.error,
@@ -67,6 +70,9 @@ class Supervisor:
             "spawned": self.spawned,
             "timed_out": _RAY_TIMED_OUT in (self.error or ""),
         }
+        if self.drain_state != DrainState.ACTIVE:
+            report["drain"] = self.drain_state
+        return report
 
     def retry(self) -> None:
         """Forgets past failures, since their cause may be gone."""
@@ -91,7 +97,14 @@ class Supervisor:
         wanted = load_plan(self.layout)
         if wanted is None or self.layout.halted.exists():
             return 2
-        if wanted["id"] != self.id:
+        order = drain.load(self.layout)
+        if order and not order["stay_out"] and self.drain_state != DrainState.DRAINED and self._watcher.call_off():
+            self.drain_state = DrainState.ACTIVE
+            drain.finish(self.layout)
+        elif order:
+            self._drain(wanted)
+        elif wanted["id"] != self.id or self.drain_state != DrainState.ACTIVE:
+            self.drain_state = DrainState.ACTIVE
             self.state, self.error, self.spawned = RayState.STARTING, None, False
             self.retry()
             self.id = wanted["id"]
@@ -99,6 +112,38 @@ class Supervisor:
         else:
             self._check(wanted)
         return {RayState.STARTING: 0.25, RayState.WAITING: 0.5}.get(self.state, 1)
+
+    def _drain(self, wanted: StoredPlan) -> None:
+        """Ray's raylet ends by itself once its work is done. New settings wait for the next start."""
+        self.id, self.failures, self.error = wanted["id"], 0, None
+        if self.drain_state != DrainState.DRAINED:
+            self.drain_state = DrainState.DRAINING
+            if self._may_have_work():
+                return
+            self._end()
+            self.session, self.spawned = None, False
+            self.drain_state = DrainState.DRAINED
+            self._enter(RayState.OFF)
+            log("Ray has ended, since the node is drained")
+            # After a boot nothing else brings back the container and the mounts, in which outputs and files are.
+            workspace.restore(self.layout)
+        drain.finish(self.layout)
+
+    def _may_have_work(self) -> bool:
+        """Also has a running Ray drain the node."""
+        try:
+            seen = self.ask({})
+        except ConnectionRefusedError:
+            return False
+        except OSError:
+            return True
+        self.session = seen["session"]
+        self._enter(seen["state"])
+        if seen["state"] != RayState.RUNNING:
+            # A raylet takes work a moment before its start is over.
+            return seen["state"] == RayState.STARTING and self._age() < START_SECONDS
+        self._watcher.ensure()
+        return not self.session or self.session != self._old_session
 
     def _check(self, wanted: StoredPlan) -> None:
         try:
@@ -131,17 +176,20 @@ class Supervisor:
     def _restart(self, wanted: StoredPlan) -> None:
         self.session, self.spawned = None, False
         self._enter(RayState.STARTING)
+        self._end()
+        try:
+            self._child = self._spawn(wanted)
+        except (SkyletError, OSError) as error:
+            self._fail(str(error))
+        else:
+            self.spawned, self._changed_at = True, time.monotonic()
+
+    def _end(self) -> None:
         end_ray(self.layout)
         if self._child:
             self._child.kill()
             self._child.wait()
-        try:
-            self._child = self._spawn(wanted)
-        except (SkyletError, OSError) as error:
-            self._child = None
-            self._fail(str(error))
-        else:
-            self.spawned, self._changed_at = True, time.monotonic()
+        self._child = None
 
     def _spawn(self, wanted: StoredPlan) -> subprocess.Popen[bytes]:
         runtime = Runtime(self.layout)

@@ -142,7 +142,7 @@ def wait_for_nodes(ray: Any, group: Any, link: Link) -> bool:
         else:
             reason = f"only {fitting} of the {request['nodes']} nodes that it needs are alive"
         if time.monotonic() > fitted + request["timeout"]:
-            link.emit("refused", reason=f"{reason}. Launch again to repair the cluster.")
+            link.emit("timed_out", reason=reason)
             return False
         if reason != said:
             link.emit("waiting", reason=(said := reason))
@@ -205,7 +205,8 @@ def main() -> None:
         return
     request = link.request
     ray.init(request["address"], _node_ip_address=request["ip"], log_to_driver=False, logging_level=logging.ERROR)
-    group = ray.util.placement_group(bundles_for(request), strategy="STRICT_SPREAD")
+    # A drain knows our jobs by this name.
+    group = ray.util.placement_group(bundles_for(request), "STRICT_SPREAD", name=f"muster-job-{request['id']}")
     if wait_for_nodes(ray, group, link):
         rank, exit_code = relay(ray, start_actors(ray, group, link), link)
         link.emit("ended", rank=rank, exit_code=exit_code)

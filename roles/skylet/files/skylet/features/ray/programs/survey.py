@@ -107,15 +107,11 @@ class Survey:
     def _workers(self, node: dict[str, Any]) -> list[Worker]:
         if not importlib.util.find_spec("grpc"):
             return self._presumed_workers(node)
-        from ray._private.gcs_utils import create_gcs_channel
-        from ray.core.generated import common_pb2, node_manager_pb2, node_manager_pb2_grpc
+        from ray.core.generated import common_pb2
 
-        with create_gcs_channel(f"{node['NodeManagerAddress']}:{node['NodeManagerPort']}") as channel:
-            raylet = node_manager_pb2_grpc.NodeManagerServiceStub(channel)
-            reply = raylet.GetNodeStats(node_manager_pb2.GetNodeStatsRequest(), timeout=TIMEOUT)
         return [
             Worker(self._actor(stats.actor_id), stats.num_running_tasks, stats.num_executed_tasks)
-            for stats in reply.core_workers_stats
+            for stats in node_stats(node).core_workers_stats
             if stats.worker_type == common_pb2.WORKER
         ]
 
@@ -155,6 +151,16 @@ class Survey:
             "finished": finished if samples else None,
             "open": is_running or any(value for name, value in samples if name == OPEN_REQUESTS),
         }
+
+
+def node_stats(node: dict[str, Any]) -> Any:
+    """Asks a node's raylet about its processes and its object store. That takes Ray's `default` extra."""
+    from ray._private.gcs_utils import create_gcs_channel
+    from ray.core.generated import node_manager_pb2, node_manager_pb2_grpc
+
+    with create_gcs_channel(f"{node['NodeManagerAddress']}:{node['NodeManagerPort']}") as channel:
+        raylet = node_manager_pb2_grpc.NodeManagerServiceStub(channel)
+        return raylet.GetNodeStats(node_manager_pb2.GetNodeStatsRequest(), timeout=TIMEOUT)
 
 
 def _serve_metrics(node: dict[str, Any]) -> list[tuple[str, float]]:

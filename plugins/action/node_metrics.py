@@ -1,0 +1,7 @@
+"""The task with which the role metrics talks to the head."""
+
+from __future__ import annotations
+
+from ..plugin_utils._ansible.loader import load
+
+ActionModule = load("operations").MetricsAction
