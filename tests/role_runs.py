@@ -12,11 +12,13 @@ from typing import Any
 from ansible_collections.muster.cluster.plugins.module_utils._base.context import Context
 from ansible_collections.muster.cluster.plugins.module_utils._skylet.protocol.node import SPEC_READ
 from ansible_collections.muster.cluster.plugins.plugin_utils._process import run_process
+from ansible_collections.muster.cluster.plugins.plugin_utils._setup.change import Change
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.part import Part, RoleVariables
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.plan import Role, plan_role
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.steps import (
     Target,
+    change_of,
     forget_earlier_steps,
     pending_steps,
     wait_for_steps,
@@ -36,6 +38,7 @@ runtime = Runtime(layout)
 @dataclass
 class Outcome:
     changed: bool = False
+    changes: list[Change] = field(default_factory=list)
     ran: list[str] = field(default_factory=list)
     said: list[str] = field(default_factory=list)
     calls: list[str] = field(default_factory=list)
@@ -98,10 +101,15 @@ class RoleNode:
         self.outcome = outcome = Outcome()
         part, target = self._part(role, keys, environ), self._target(force, environ)
         forget_earlier_steps(target)
-        changed = bool(part.start(target))
-        outcome.ran = [step["name"] for step in wait_for_steps(target, outcome.said.append)]
-        outcome.changed = changed or bool(outcome.ran)
+        changes = part.start(target)
+        ran = wait_for_steps(target, outcome.said.append)
+        outcome.ran, outcome.changes = [step["name"] for step in ran], [*changes, *map(change_of, ran)]
+        outcome.changed = bool(outcome.changes)
         return outcome
+
+    def preview(self, role: str, **keys: Any) -> list[Change]:
+        """What the role would report in check mode."""
+        return self._part(role, keys, os.environ).preview(self._target((), os.environ))
 
     def pending(self, role: str, **keys: Any) -> set[str]:
         """What a launch's probe would find."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
@@ -121,18 +121,22 @@ class Clusters:
 
     def plan(self, spec: ClusterSpec, options: LaunchOptions = _NO_OPTIONS) -> plan.Plan:
         """What `launch` would do. It refuses what a launch would refuse, and changes nothing."""
-        self._transport(spec).check_launch(spec)
-        options = replace(options, hint=options.hint or self._hint(spec), answers=self._answers(spec))
-        return plan.plan(self._provider(spec), spec, self._context, options)
+        transport = self._transport(spec)
+        transport.check_launch(spec)
+        hint, save_nodes = options.hint or self._hint(spec), self._saving(spec, options.force, check=True)
+        options = replace(options, hint=hint, answers=self._answers(spec), save_nodes=save_nodes)
+        planned = plan.plan(self._provider(spec), spec, self._context, options)
+        running = tuple(node for node in planned.cluster.nodes if node.state == "running")
+        if running and spec.ssh.authorized_keys:
+            reached = self.reach(spec, replace(planned.cluster, nodes=running))
+            if transport.update_authorized_keys(spec, reached, transport.prepare_launch(spec), (), check=True):
+                return replace(planned, actions=(*planned.actions, "Update the keys that may log in"))
+        return planned
 
     def launch(self, spec: ClusterSpec, options: LaunchOptions = _NO_OPTIONS) -> ProvisionRecord:
         """Creates, resumes or removes nodes to match the spec, and returns once each of them runs a command."""
         provider, transport = self._provider(spec), self._transport(spec)
-        own_keys = transport.prepare_launch(spec)
-
-        def save_nodes(cluster: ClusterInfo, nodes: Sequence[Node]) -> None:
-            self.output_guard(spec, self.reach(spec, cluster), options.force).before_deleting(nodes)
-
+        own_keys, save_nodes = transport.prepare_launch(spec), self._saving(spec, options.force, check=False)
         own = replace(options, public_keys=(*own_keys, *options.public_keys), save_nodes=save_nodes)
         with self._changing(spec):
             record = self._provision(spec, provider, own)
@@ -159,11 +163,12 @@ class Clusters:
     ) -> ProvisionRecord:
         """Saves the outputs, and stops the nodes."""
         found = found or self.require(spec)
-        if not check and not _has_fixed_hosts(spec):
+        if not _has_fixed_hosts(spec):
             self.check_owner(spec, found, force)
             guards.check_can_stop(found)
-            self.output_guard(spec, found, force, spec.outputs).before_stopping()
-            self._transport(spec).close(found)
+            self.output_guard(spec, found, force, spec.outputs).before_stopping(check)
+            if not check:
+                self._transport(spec).close(found)
         with self._changing(spec, check):
             record = lifecycle.stop(self._provider(spec), spec, self._context, force, check, self._hint(spec), found)
         return replace(record, cluster=self.reach(spec, record.cluster))
@@ -215,10 +220,12 @@ class Clusters:
         """Raises GuardError if the cluster is someone else's."""
         lifecycle.check_owner(self._provider(spec), spec, cluster, force)
 
-    def arm_power_off(self, spec: ClusterSpec, cluster: ClusterInfo, terminate: bool) -> Mapping[str, PowerOff]:
+    def arm_power_off(
+        self, spec: ClusterSpec, cluster: ClusterInfo, terminate: bool, check: bool = False
+    ) -> Mapping[str, PowerOff]:
         """Tells the provider whether a power-off deletes the nodes, and returns how each ends itself, by ID."""
         keep_disks = spec.holds_results or tags.have_outputs(cluster.nodes)
-        return lifecycle.arm_power_off(self._provider(spec), cluster, terminate, keep_disks)
+        return lifecycle.arm_power_off(self._provider(spec), cluster, terminate, keep_disks, check)
 
     def mark_outputs(self, spec: ClusterSpec, cluster: ClusterInfo) -> ClusterInfo:
         """Tags the nodes as having outputs, so that no control machine deletes them without asking them."""
@@ -250,6 +257,16 @@ class Clusters:
 
     def _changing(self, spec: ClusterSpec, check: bool = False) -> AbstractContextManager[None]:
         return nullcontext() if check else cache.changing(self._context, spec.provider)
+
+    def _saving(
+        self, spec: ClusterSpec, force: Collection[str], check: bool
+    ) -> Callable[[ClusterInfo, Sequence[Node]], None]:
+        """What a launch calls before it deletes nodes."""
+
+        def save_nodes(cluster: ClusterInfo, nodes: Sequence[Node]) -> None:
+            self.output_guard(spec, self.reach(spec, cluster), force).before_deleting(nodes, check)
+
+        return save_nodes
 
     def _provision(self, spec: ClusterSpec, provider: Provider, options: LaunchOptions) -> ProvisionRecord:
         known = cache.entry_of(self._context, spec.provider, spec.name)

@@ -32,6 +32,7 @@ from .stored_spec import own_paths
 BRIEF_WAIT_SECONDS = 10
 ANSWER_SECONDS = 45
 MOST_NAMED = 10
+_STARTABLE = ("pending", "stopping", "stopped")
 _OFF = ("stopped", "terminating", "terminated")
 
 
@@ -39,7 +40,8 @@ class OutputGuard:
     """Guards one operation on one cluster.
 
     `stated` are the outputs that the user named on this machine. They must never come from a node. With `unsaved` in
-    `force`, the `before_` methods do nothing.
+    `force`, the `before_` methods do nothing. With `check`, they only say what they would save, and refuse as they
+    would.
     """
 
     def __init__(
@@ -73,14 +75,14 @@ class OutputGuard:
     def before_deleting(self, nodes: Sequence[Node], check: bool = False) -> None:
         """Saves what is on the nodes, and raises GuardError if deleting them would still lose something.
 
-        If the head is among them, its jobs are ended. With `check`, it only says what it would do.
+        If the head is among them, its jobs are ended.
         """
         if "unsaved" in self.force or not nodes:
             return
         self._survey_running_nodes()
         nodes = self._current(nodes)
         if check:
-            self._plan_deletion(nodes)
+            self._foresee(nodes, nodes, "deleted")
             return
         may_hold_results = self.has_outputs or any(node.tags.get(tags.MOUNTS) for node in nodes)
         with self._started(nodes if may_hold_results else (), stay_up=True):
@@ -90,18 +92,21 @@ class OutputGuard:
                 self._halt_again()
                 raise
 
-    def before_stopping(self) -> None:
+    def before_stopping(self, check: bool = False) -> None:
         """Ends the jobs and saves the outputs. Raises GuardError only for nodes that lose their disks in a stop."""
         if "unsaved" not in self.force:
             self._survey_running_nodes()
             nodes = [node for node in self.cluster.nodes if node.state == "running"]
-            self._save_or_refuse(nodes, [node for node in nodes if not node.can_stop], "stopped")
+            act = self._foresee if check else self._save_or_refuse
+            act(nodes, [node for node in nodes if not node.can_stop], "stopped")
 
-    def before_replacing_containers(self) -> None:
+    def before_replacing_containers(self, check: bool = False) -> None:
         """Saves the outputs, or raises GuardError. Jobs go on: a node refuses to change its container under one."""
         if "unsaved" not in self.force:
             self._survey_running_nodes()
-            if self.has_outputs:
+            if check:
+                self._foresee(self.cluster.nodes, self.cluster.nodes, "given a new container")
+            elif self.has_outputs:
                 self.save.prepare(self.cluster.nodes)
                 self._save_once(self.cluster.nodes, self.cluster.nodes, "given a new container")
 
@@ -122,12 +127,18 @@ class OutputGuard:
             finally:
                 self._halt_again()
 
-    def plan_fetch(self) -> list[str]:
-        """What `fetch` would do, one sentence each."""
+    def plan_fetch(self) -> Fetcher:
+        """Says what `fetch` would do, and changes nothing. Raises MusterError for what it can tell would fail."""
         self._survey_running_nodes()
-        if stopped := [node for node in self.cluster.nodes if node.state == "stopped" and self._can_start(node)]:
-            return [f"Would start {name_nodes(stopped)}, save the outputs, and stop them again"]
-        return [f"Would save {output.source} to {output.target}" for part in self._to_fetch() for output in part]
+        fetcher = self.save.fetcher(check=True)
+        off = [node for node in self.cluster.nodes if node.state in _STARTABLE and self._can_start(node)]
+        if off or self.save.is_outdated:
+            first = f"start {name_nodes(off)}" if off else "upgrade skylet"
+            fetcher.lines.append(f"Would {first}, and save the outputs" + (". Then it stops them again" if off else ""))
+            fetcher.changed = True
+            return fetcher
+        fetcher.problems += [MusterError(f"cannot read {line}") for line in self._unreachable(self.cluster.nodes)]
+        return fetcher.fetch(*self._to_fetch())
 
     def _to_fetch(self) -> tuple[Sequence[Output], Sequence[Output]]:
         """The outputs that are wanted whole, and earlier ones of which only what has no copy is."""
@@ -192,17 +203,21 @@ class OutputGuard:
     def _saveable(self) -> set[str]:
         return {output.source for output in (*self.stated, *(out for out, _ in self.save.targets(self.folders)))}
 
-    def _plan_deletion(self, nodes: Sequence[Node]) -> None:
+    def _foresee(self, nodes: Sequence[Node], losing_disks: Sequence[Node], action: str) -> None:
+        """Says what would be saved, and refuses what a save that changes nothing can tell would stay unsaved."""
+        save = self.save
         if not self.has_outputs:
             return
-        if self.save.is_outdated:
+        if save.is_outdated:
             self.context.progress("Would first upgrade skylet, and save the outputs")
             return
-        self._refuse_for(self._unreachable([node for node in nodes if node.state == "running"]), "deleted")
-        if stopped := [node for node in nodes if node.state == "stopped" and self._can_start(node)]:
-            self.context.progress(f"Would first start {name_nodes(stopped)}, to save their outputs")
-        self._refuse_for(self.save.unsaved(nodes, self.stated, but=self._saveable), "deleted")
-        for line in self.save.unsaved(nodes, self.stated):
+        off = [node for node in nodes if node.id not in save.surveys and node.state in _STARTABLE]
+        if started := [node for node in off if self._can_start(node) and action == "deleted"]:
+            self.context.progress(f"Would first start {name_nodes(started)}, to save their outputs")
+        saveable = save.foresee(self.stated, self.folders)
+        unreachable = self._unreachable([node for node in losing_disks if node not in started])
+        self._refuse_for([*save.unsaveable(losing_disks, self.stated, saveable), *unreachable], action)
+        for line in save.unsaved([node for node in nodes if node.state == "running"], self.stated):
             self.context.progress(f"Would first save {line}")
 
     def _unreachable(self, nodes: Sequence[Node]) -> list[str]:
@@ -254,7 +269,7 @@ class OutputGuard:
     @contextmanager
     def _started(self, nodes: Sequence[Node], stay_up: bool) -> Iterator[None]:
         """Nodes that were off are stopped again afterwards; with `stay_up`, only after an error."""
-        off = [node for node in nodes if node.state in ("pending", "stopping", "stopped") and self._can_start(node)]
+        off = [node for node in nodes if node.state in _STARTABLE and self._can_start(node)]
         if not off or not isinstance(self.provider, Provisioner):
             yield
             return

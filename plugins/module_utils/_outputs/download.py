@@ -71,12 +71,19 @@ class Download:
         """
         new: list[RemoteFile] = []
         for file in files:
-            (self.saved if self.folder.has(self._name(file), self.origin, file.stamp) else new).append(file)
+            (self.saved if self._is_there(file) else new).append(file)
         try:
             self._copy(self._without_equals(new))
         finally:
             if self._partial:
                 self._partial.unlink(missing_ok=True)
+
+    def lacking(self, files: Sequence[RemoteFile]) -> list[RemoteFile]:
+        """Returns the files that `run` would copy, and writes nothing."""
+        return self._without_equals([file for file in files if not self._is_there(file)])
+
+    def _is_there(self, file: RemoteFile) -> bool:
+        return self.folder.has(self._name(file), self.origin, file.stamp)
 
     def _name(self, file: RemoteFile) -> str:
         self.folder.path_of(file.name)

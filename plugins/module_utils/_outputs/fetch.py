@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -32,7 +33,8 @@ class Fetcher:
     """Saves all that it can, and collects the rest in `problems`. It never deletes.
 
     `nodes` decide the layout of a target, and `only` names those that are saved. `silent` says that the cluster has
-    more nodes, which cannot be asked. Files of one `run` replace each other, whichever node they come from.
+    more nodes, which cannot be asked. Files of one `run` replace each other, whichever node they come from. With
+    `check` it copies nothing, and `changed` and `lines` say what it would.
     """
 
     def __init__(
@@ -43,9 +45,10 @@ class Fetcher:
         silent: bool = False,
         head: str | None = None,
         run: str | None = None,
+        check: bool = False,
     ) -> None:
         self.nodes, self.context, self.only, self.silent, self.head, self.run = nodes, context, only, silent, head, run
-        self.changed = False
+        self.check, self.changed = check, False
         self.lines: list[str] = []
         self.problems: list[MusterError] = []
         # A node with a full disk cannot record what was saved.
@@ -76,8 +79,11 @@ class Fetcher:
         folder = TargetFolder(Path(output.target), self.context)
         if folder.is_temporary:
             self.context.warn(f"{output.target} ends with this AWX job, so it does not count as saved. Use a bucket.")
+        if self.check:
+            folder.read_record()
+            self.problems += [MusterError(why)] if (why := folder.why_unwritable()) else []
         try:
-            with folder.opened():
+            with nullcontext() if self.check else folder.opened():
                 self._from_each(output, restore, partial(self._download, folder, only_unsaved))
         except OSError as error:
             self.problems.append(_cannot_write(folder, error))
@@ -109,7 +115,8 @@ class Fetcher:
                 self.problems.append(MusterError(f"{where}: cannot save {format_names(reply.missed)}"))
             if reply.files and ((copied := save(reply, subfolder)) or verbose):
                 count, target = format_count(len(reply.files), "file"), _inside(output.target, subfolder)
-                self.lines.append(f"{where}: {count} {'saved to' if copied else 'already in'} {target}")
+                saved = "would be saved to" if self.check else "saved to"
+                self.lines.append(f"{where}: {count} {saved if copied else 'already in'} {target}")
                 self.changed |= copied
 
         chosen = [reply for node, reply in zip(self.nodes, replies, strict=True) if self._covers(node)]
@@ -121,6 +128,8 @@ class Fetcher:
     def _upload(self, output: Output, restore: bool, only_unsaved: bool, listing: NodeOutput, subfolder: str) -> bool:
         node, target = listing.node, _inside(output.target, subfolder)
         due = self.unsaved(listing) if only_unsaved else [file for file in listing.files if target not in file.saved_to]
+        if self.check:
+            return bool(due)
         if due:
             self.context.progress(f"Uploading {output.source} from {node.name} to {target}")
         if due or restore:
@@ -140,8 +149,11 @@ class Fetcher:
         origin = self.run or f"{listing.origin} {listing.source}"
         for _ in range(TRIES):
             download = Download(listing, folder, subfolder and f"{subfolder}/", origin, self.context)
+            files = self.unsaved(listing) if only_unsaved else listing.files
+            if self.check:
+                return bool(download.lacking(files))
             try:
-                download.run(self.unsaved(listing) if only_unsaved else listing.files)
+                download.run(files)
             except OSError as error:
                 raise _cannot_write(folder, error) from error
             if not folder.is_temporary:

@@ -88,6 +88,24 @@ class TargetFolder:
         own = (environ.get("AWX_PRIVATE_DATA_DIR"), environ.get("HOME"), tempfile.gettempdir())
         return bool(own[0]) and any(self.root.resolve().is_relative_to(Path(each).resolve()) for each in own if each)
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why a save to this folder would not count, as far as that shows without writing."""
+        if self.is_temporary:
+            return f"{self.root} ends with this AWX job, so it does not count as saved. Use a bucket."
+        return self.why_unwritable()
+
+    def why_unwritable(self) -> str | None:
+        """Returns the error that making the folder or a file in it would give, if any."""
+        nearest = next(path for path in (self.root, *self.root.absolute().parents) if os.path.lexists(path))
+        if not os.path.isdir(nearest):
+            return f"cannot write {nearest}: it is not a folder"
+        return None if os.access(nearest, os.W_OK | os.X_OK) else f"cannot write {nearest}: permission denied"
+
+    def read_record(self) -> None:
+        """Loads the record for a dry run, which makes and locks nothing."""
+        self._fetched = self._read_record()
+
     def unedited(self) -> set[str]:
         """The real paths of the files that a fetch wrote, and that the user has not changed since."""
         paths = {self.root.resolve() / name: fetch for name, fetch in self._read_record().items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from .._base.context import Context
 from .._base.errors import MusterError
@@ -17,7 +18,8 @@ from .._skylet.protocol.node import SPEC_READ
 from .._skylet.protocol.outputs import OUTPUTS_FLUSH, OUTPUTS_PREPARE, OUTPUTS_SURVEY
 from .._spec.model import Output
 from .fetch import Fetcher, KeptChangingError, distinct_texts
-from .listing import list_output
+from .folder import TargetFolder
+from .listing import NodeOutput, list_output
 
 Connect = Callable[[ClusterInfo, Node], NodeCaller]
 
@@ -114,7 +116,7 @@ class Save:
             if output.source == entry.source
         ]
 
-    def fetcher(self, only: Sequence[Node] | None = None) -> Fetcher:
+    def fetcher(self, only: Sequence[Node] | None = None, check: bool = False) -> Fetcher:
         """A Fetcher over the nodes that answered, which saves `only` these of them."""
         nodes = self.cluster.nodes
         clients = [survey.client for survey in self._of(nodes)]
@@ -125,6 +127,7 @@ class Save:
             silent=any(node.id not in self.surveys and node.id not in self.empty for node in nodes),
             head=next((survey.client.name for survey in self._of(self.cluster.heads)), None),
             run=self.run,
+            check=check,
         )
 
     def prepare(self, nodes: Sequence[Node]) -> None:
@@ -144,23 +147,41 @@ class Save:
         self._errors = list(fetcher.problems)
         self._flush([node for node in nodes if node.id in self.surveys])
 
+    def foresee(self, stated: Sequence[Output], folders: Sequence[Output]) -> set[str]:
+        """Returns the sources that `save` has a lasting target for, and records in `failures` why others fail."""
+        saveable, self._errors = set(), []
+        for output in dict.fromkeys([*stated, *(output for output, _ in self.targets(folders))]):
+            folder = TargetFolder(Path(output.target), self.context) if output.is_local else None
+            if obstacle := folder and folder.obstacle:
+                self._errors.append(MusterError(obstacle))
+            else:
+                saveable.add(output.source)
+        return saveable
+
+    def unsaveable(self, nodes: Sequence[Node], stated: Sequence[Output], saveable: Collection[str]) -> list[str]:
+        """What `unsaved` would say after a save that reaches its targets, and the mounted buckets."""
+        clients = [survey.client for survey in self._of([node for node in nodes if node.state == "running"])]
+        places = [(client, source) for client in clients for source in saveable]
+        listings = try_in_parallel(lambda place: list_output(*place, self.context), places)
+        lines = [str(each) if isinstance(each, MusterError) else _describe(each, each.missed) for each in listings]
+        return [*filter(None, lines), *self._only_copies(nodes, stated, but=saveable)]
+
     def unsaved(self, nodes: Sequence[Node], stated: Sequence[Output], but: Collection[str] = ()) -> list[str]:
         """A line for each output, and each mounted bucket, of which one of the nodes has the only copy."""
+        unflushed = [f"writes to a mounted bucket on {each.client.name}" for each in self._of(nodes) if each.unflushed]
+        return self._only_copies(nodes, stated, but) + unflushed
+
+    def _only_copies(self, nodes: Sequence[Node], stated: Sequence[Output], but: Collection[str]) -> list[str]:
         sources = dict.fromkeys([*(output.source for output in stated), *(entry.source for entry in self.declared)])
 
         def look(place: tuple[NodeCaller, str]) -> str | None:
             listing = list_output(*place, self.context)
-            names = [*(file.name for file in self._last.unsaved(listing)), *listing.missed]
-            count = format_count(len(names), "file")
-            return f"{listing.source} on {listing.node.name}: {count} ({format_names(names, 3)})" if names else None
+            return _describe(listing, [*(file.name for file in self._last.unsaved(listing)), *listing.missed])
 
         places = [(survey.client, source) for survey in self._of(nodes) for source in sources if source not in but]
         lines = [str(line) for line in try_in_parallel(look, places) if line]
         kept = [name for survey in self._of(nodes) for name in survey.kept_clusters]
-        lines += [f"the key to the stopped cluster {name}, which has a job's outputs" for name in kept]
-        return lines + [
-            f"writes to a mounted bucket on {each.client.name}" for each in self._of(nodes) if each.unflushed
-        ]
+        return lines + [f"the key to the stopped cluster {name}, which has a job's outputs" for name in kept]
 
     def _flush(self, nodes: Sequence[Node]) -> None:
         def flush(node: Node) -> Empty:
@@ -182,3 +203,8 @@ class Save:
 
     def _of(self, nodes: Sequence[Node]) -> list[Survey]:
         return [self.surveys[node.id] for node in nodes if node.id in self.surveys]
+
+
+def _describe(listing: NodeOutput, names: Sequence[str]) -> str | None:
+    count = format_count(len(names), "file")
+    return f"{listing.source} on {listing.node.name}: {count} ({format_names(names, 3)})" if names else None

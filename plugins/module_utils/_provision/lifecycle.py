@@ -166,13 +166,16 @@ def _stop_and_terminate(fleet: Fleet, to_stop: Sequence[Node], to_end: Sequence[
 
 
 def arm_power_off(
-    provider: Provider, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False
+    provider: Provider, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False, check: bool = False
 ) -> Mapping[str, PowerOff]:
     """Returns the commands with which each node ends itself, by node ID. A node that is left out cannot.
 
-    With `keep_disks`, a node whose `can_stop` is true has two different commands, and `stop` never deletes it.
+    With `keep_disks`, a node whose `can_stop` is true has two different commands, and `stop` never deletes it. With
+    `check`, nothing is changed.
     """
-    return provider.arm_power_off(cluster, terminate, keep_disks) if isinstance(provider, PowersOff) else {}
+    return (
+        provider.arm_power_off(cluster, terminate, keep_disks, check=check) if isinstance(provider, PowersOff) else {}
+    )
 
 
 def mark_outputs(provider: Provider, cluster: ClusterInfo, context: Context) -> ClusterInfo:

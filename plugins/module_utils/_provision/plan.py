@@ -101,6 +101,8 @@ def plan(provider: Provider, spec: ClusterSpec, context: Context, options: Launc
     ranking = _rank(provider, spec, cluster, changes.create) if changes.create else Ranking()
     if changes.create and not ranking.best:
         raise no_place(cluster, ranking.skipped)
+    if options.save_nodes and changes.remove:
+        options.save_nodes(cluster, changes.remove)
     removed = (*changes.remove, *cluster.strays)
     actions = [
         *([f"Create {ranking.best.describe(provider.name)}"] if ranking.best else []),

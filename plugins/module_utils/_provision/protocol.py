@@ -193,12 +193,14 @@ class KeepsResources(Protocol):
 class PowersOff(Protocol):
     """Nodes can stop or delete themselves."""
 
-    def arm_power_off(self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False) -> Mapping[str, PowerOff]:
+    def arm_power_off(
+        self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False, *, check: bool = False
+    ) -> Mapping[str, PowerOff]:
         """Prepares each node to end itself, and returns its commands by node ID. A node that is left out cannot.
 
         Called whenever autostop is set or cleared. With `keep_disks`, a node that is to delete itself must also be able
         to stop instead, wherever it can stop at all; then its tag SELF_DELETING says ONCE_SAVED. Raises ProvisionError
-        if the commands would not work.
+        if the commands would not work. With `check`, it only returns the commands.
         """
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,10 +11,15 @@ from ...module_utils._base.parallel import in_parallel
 from ...module_utils._providers.registry import PROVIDERS
 from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.types import ClusterInfo, ForeignCluster
-from ...module_utils._skylet.protocol.node import RETIRE
+from ...module_utils._skylet.client import NodeCaller
+from ...module_utils._skylet.protocol.node import RETIRE, RetireResult
 from ...module_utils._spec.model import ClusterSpec
+from .._setup.change import Change
+from .._setup.trial import without_installing
 from . import launch, summary
-from .pending import PendingLaunch
+from .forecast import Forecast
+from .pending import PendingLaunch, Resolved
+from .preview_setup import preview_setup
 from .request import Phase
 from .session import Session
 
@@ -35,8 +41,7 @@ def adopt(session: Session) -> PendingLaunch | None:
     session.result.set_cluster(cluster)
     session.say(summary.describe(cluster))
     if found.foreign and session.check:
-        session.result.changed = True
-        session.sum_up("It would be adopted, and its Ray restarted under this collection. Nothing was changed.")
+        _preview(session, spec, _with_key(spec, found.foreign), cluster)
         return None
     if found.foreign:
         # Before the tags change: an autoscaler that no longer sees its workers launches new ones.
@@ -49,6 +54,20 @@ def adopt(session: Session) -> PendingLaunch | None:
         return None
     session.request = replace(session.request, phases=frozenset({Phase.SETUP}))
     return launch.bring_up(session, spec)
+
+
+def _preview(session: Session, spec: ClusterSpec, with_key: ClusterSpec, cluster: ClusterInfo) -> None:
+    cluster, forecast = session.clusters.wait(with_key, cluster), Forecast(cluster.name)
+    forecast.add(None, Change("nodes", "they would be tagged as this collection's, and keep their disks"))
+    running = [node for node in cluster.nodes if node.state == "running"]
+    with forecast.noting_guards():
+        _refuse_if_working(session, [without_installing(session.client(cluster, node)) for node in running])
+    for node in running:
+        forecast.add(node.inventory_name, Change("the other tool", "its Ray, autoscaler and autostop would be stopped"))
+    if _all_run(cluster):
+        resolved = Resolved(session.inputs.with_default_autostop(spec), has_files=True)
+        preview_setup(session, resolved, cluster, session.controls.secrets, True, forecast)
+    forecast.report(session, "adopt")
 
 
 def _with_key(spec: ClusterSpec, foreign: ForeignCluster) -> ClusterSpec:
@@ -78,14 +97,20 @@ def _take_over_nodes(session: Session, spec: ClusterSpec, with_key: ClusterSpec,
 
 def _retire_predecessor(session: Session, cluster: ClusterInfo) -> None:
     clients = [session.client(cluster, node, install=True) for node in cluster.nodes if node.state == "running"]
-    replies = in_parallel(lambda client: client.call(RETIRE, {"check": True}), clients)
+    replies = _refuse_if_working(session, clients)
+    for batch in (clients[:1], clients[1:]):  # the head first, since it would restart the others
+        in_parallel(lambda client: client.call(RETIRE, {}), batch)
+    if any(reply["managers"] or reply["ray"] for reply in replies):
+        session.say("The other tool's Ray, autoscaler and autostop have been stopped.")
+
+
+def _refuse_if_working(session: Session, nodes: Sequence[NodeCaller]) -> list[RetireResult]:
+    """Returns what the other tool has on each node. Raises GuardError if its Ray is at work."""
+    replies = in_parallel(lambda node: node.call(RETIRE, {"check": True}), nodes)
     working = sorted({task for reply in replies for task in reply["working"]})
     if working and "busy" not in session.controls.force:
         raise GuardError(
             f"Adopting restarts Ray, which is running {', '.join(working[:5])}. Wait, or add -e muster_force=busy.",
             guard="busy",
         )
-    for batch in (clients[:1], clients[1:]):  # the head first, since it would restart the others
-        in_parallel(lambda client: client.call(RETIRE, {}), batch)
-    if any(reply["managers"] or reply["ray"] for reply in replies):
-        session.say("The other tool's Ray, autoscaler and autostop have been stopped.")
+    return replies

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ...module_utils._base.parallel import in_parallel
 from ...module_utils._provision.types import Node
 from ...module_utils._skylet.protocol.autostop import LeaseName
+from ...module_utils._skylet.protocol.changes import hide
 from ...module_utils._spec.model import GitWorkdir
 from .._setup import jobs
 from .._setup.part import Launch
@@ -34,7 +35,8 @@ def execute(session: Session) -> None:
         session.say("The workdir is not synced: it was sent from another machine. Give muster_file to send yours.")
     if session.check:
         session.result.changed = True
-        session.sum_up(f"Would {'sync the files and ' if sources else ''}run on {cluster.name}: {spec.run}")
+        job = "the job" if session.inputs.is_encrypted else hide(spec.run, session.controls.secrets.values())
+        session.sum_up(f"Would {'sync the files and ' if sources else ''}run on {cluster.name}: {job}")
         return
     is_stated = bool(session.inputs.stated & {"file_mounts", "outputs", "compat"})
     if is_stated and needs_steps(spec):

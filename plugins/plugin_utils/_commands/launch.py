@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection
 from dataclasses import replace
 
 from ...module_utils._base.errors import MusterError
@@ -11,16 +10,13 @@ from ...module_utils._clusters.autostop import check_keeps_outputs
 from ...module_utils._clusters.stored_spec import check_rights
 from ...module_utils._provision.options import LaunchOptions
 from ...module_utils._provision.types import ClusterInfo, Node, ProvisionRecord
-from ...module_utils._skylet.protocol.jobs import JobStatus
 from ...module_utils._skylet.protocol.node import REMOVE
-from ...module_utils._skylet.protocol.ray import RAY_BUSY
 from ...module_utils._spec.local import check_local_inputs, secret_values
 from ...module_utils._spec.model import ClusterSpec
-from .._setup import jobs
-from .._setup.client import NodeError, NotInstalled
 from .._setup.spans import timed
 from .._setup.sync.selections import check_sendable
-from . import batch, inventory, preview, static_hosts, stored, summary
+from . import batch, inventory, static_hosts, stored, summary
+from .busy import busy_nodes
 from .launch_logs import new_launch_log
 from .pending import PendingLaunch, Resolved
 from .prepare import prepare_nodes
@@ -57,9 +53,11 @@ def bring_up(
 ) -> PendingLaunch | None:
     """Returns what the later stages need, or None after a dry run."""
     began = time.time()
-    if session.request.pre_roles and not session.frontend.applies_plans:
-        raise MusterError("Only Ansible can apply muster_pre_roles. Use the playbook, or leave them out.")
-    if not session.check:
+    if session.request.own_roles and not session.frontend.applies_plans:
+        raise MusterError(
+            "Only Ansible can apply muster_pre_roles and muster_post_roles. Use the playbook, or leave them out."
+        )
+    if not session.check and session.frontend.keeps_logs:
         session.reporter.open_log(new_launch_log(session.context.state_dir, located.name, session.frontend.run_id))
     resolved, found = Resolved(located, has_files=True), None
     if starting or session.inputs.by_name_only:
@@ -75,7 +73,9 @@ def bring_up(
         found = batch.require_absent(session, resolved.spec)
     options = replace(_options(session, resolved.spec, found), controls_clusters=is_job_controller)
     if session.check:
-        preview.show(session, resolved.spec, options)
+        from . import preview  # only a dry run needs its imports
+
+        preview.show(session, resolved, options, secrets, sends_files, "start" if starting else "launch")
         return None
     session.launching = resolved.spec
     with timed(session.spans, "provision"):
@@ -135,30 +135,10 @@ def _options(session: Session, spec: ClusterSpec, found: ClusterInfo | None) -> 
     return LaunchOptions(
         force=frozenset(controls.force),
         retry_until_up=controls.retry_until_up or 0,
-        busy_nodes=lambda cluster: [node.id for node in _busy_nodes(session, session.clusters.reach(spec, cluster))],
+        busy_nodes=lambda cluster: [node.id for node in busy_nodes(session, session.clusters.reach(spec, cluster))],
         must_be_new=bool(controls.down),
         found=found,
     )
-
-
-def _busy_nodes(session: Session, cluster: ClusterInfo) -> Collection[Node]:
-    """A job that reserves nothing may start Ray tasks anywhere at any time, so it makes every node busy."""
-    if cluster.head.state != "running":
-        return ()
-    head = session.head(cluster, upgrade=True)
-    try:
-        running = [job for job in jobs.list_jobs(head, limit=1) if job.status == JobStatus.RUNNING]
-    except NotInstalled:
-        return ()
-    if any(len(job.nodes) <= 1 and not job.resources["cpus"] and not job.resources["gpus"] for job in running):
-        return cluster.nodes
-    try:
-        in_use = head.call(RAY_BUSY)["addresses"]
-    except NodeError as error:
-        session.reporter.warn(f"Every node counts as busy, since Ray cannot be asked: {error}")
-        return cluster.nodes
-    ranks = {name for job in running for name in job.nodes}
-    return [node for node in cluster.nodes if node.name in ranks or node.internal_ip in in_use]
 
 
 def _provision(session: Session, spec: ClusterSpec, options: LaunchOptions) -> ProvisionRecord:
@@ -178,10 +158,7 @@ def _claim_hosts(session: Session, spec: ClusterSpec) -> ProvisionRecord:
     record = stored.read_record(session.head(cluster))
     former = static_hosts.former_members(session, cluster, record)
     if former:
-        busy = _busy_nodes(session, replace(cluster, nodes=record.members))
-        static_hosts.guard_shrink(session, former, {node.internal_ip for node in busy})
-        everyone = replace(cluster, nodes=(*cluster.nodes, *former))
-        silent = static_hosts.save_before_removal(session, spec, everyone, former)
+        silent = static_hosts.guard_removal(session, spec, cluster, record, former)
         for problem in static_hosts.tell_all(session, cluster, former, REMOVE, silent):
             session.reporter.warn(f"A host that leaves the cluster could not be cleaned: {problem.strip()}")
     outcome = session.clusters.launch(spec)

@@ -96,9 +96,11 @@ def _on_all_hosts(
     silent: dict[str, str] = {}
     if verb is REMOVE:
         silent = static_hosts.save_before_removal(session, spec, everyone, everyone.nodes, spec.outputs)
-    elif not session.check:
+    else:
         members = static_hosts.survey(session, everyone).seen
-        session.clusters.output_guard(spec, members, session.controls.force, spec.outputs).before_stopping()
+        session.clusters.output_guard(spec, members, session.controls.force, spec.outputs).before_stopping(
+            session.check
+        )
     problems = static_hosts.tell_all(session, cluster, workers, verb, silent)
     # The head's record names the workers, so it stays until they have all been cleaned.
     problems += static_hosts.tell_all(session, cluster, [cluster.head], HALT if problems else verb, silent)

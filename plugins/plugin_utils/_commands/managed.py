@@ -23,6 +23,7 @@ from .._managed.protocol import ListJobs
 from .._setup.client import NodeUnreachable
 from . import job_choice, outputs
 from .job_controller import JobController, find_controller, job_spec, owner_of
+from .pending import Resolved
 from .session import Session, traits_of
 
 NEWEST_FEW = 10
@@ -76,7 +77,8 @@ def _preview(session: Session, spec: ClusterSpec) -> None:
     from . import preview
 
     limit = open_provider(spec, session.context).traits.max_name_length
-    preview.show(session, replace(spec, name=cluster_name(spec.name, 0, "plan", limit), autostop=None), LaunchOptions())
+    own = Resolved(replace(spec, name=cluster_name(spec.name, 0, "plan", limit), autostop=None), has_files=True)
+    preview.show(session, own, LaunchOptions(), secret_values(spec, session.controls.secrets), True, "managed_launch")
 
 
 def _submit(

@@ -25,7 +25,7 @@ def fetch(session: Session) -> None:
         raise session.clusters.not_found(spec, cluster)
     guard = session.clusters.output_guard(spec, cluster, session.controls.force, spec.outputs)
     if session.check:
-        session.sum_up(*guard.plan_fetch())
+        _report(session, guard.plan_fetch())
         return
     output_folders.remember(spec, session.context)
     _report(session, guard.fetch())

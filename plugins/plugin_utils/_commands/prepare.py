@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ...module_utils._clusters.stored_spec import own_password_variables
+from ...module_utils._provision.types import ClusterInfo
 from ...module_utils._skylet.protocol.node import TOKEN, StoredSpec
 from ...module_utils._spec.model import Autostop, ClusterSpec
 from ...module_utils._spec.parse import parse_part
@@ -14,62 +15,100 @@ from .._setup.plan import plan
 from .._setup.submissions import begin_launch
 from . import stored, submitting
 from .images import pin_images
-from .pending import PendingLaunch
+from .pending import PendingLaunch, Resolved
 from .session import Session, traits_of
+from .stored import Record
+
+
+@dataclass(frozen=True)
+class Intent:
+    """What follows from the spec and the head's record alone. A launch and its dry run both go by it."""
+
+    resolved: Resolved  # with the autostop that was set by hand, if that stays
+    cluster: ClusterInfo
+    record: Record
+    more: StoredSpec  # what the head stores besides the spec
+
+    @classmethod
+    def of(cls, session: Session, resolved: Resolved, cluster: ClusterInfo, record: Record) -> Intent:
+        before = _autostop_of(record)
+        by_hand = record.autostop_by_hand and (
+            "autostop" not in session.inputs.stated or resolved.spec.autostop in (None, before)
+        )
+        if by_hand:
+            resolved = replace(resolved, spec=replace(resolved.spec, autostop=before))
+        more: StoredSpec = {} if by_hand == record.autostop_by_hand else {"autostop_by_hand": by_hand}
+        if traits_of(cluster).has_fixed_hosts:
+            more["members"] = [node.to_mapping() for node in cluster.nodes]
+        return cls(resolved, cluster, record, more)
+
+    @property
+    def autostop(self) -> Autostop:
+        return self.resolved.spec.autostop or Autostop()
+
+    @property
+    def deletes_later(self) -> bool:
+        """A timer that was set to stop a node must not delete it, so that waits until every node has the new one."""
+        before = _autostop_of(self.record)
+        return self.autostop.enabled and self.autostop.down and before.enabled and not before.down
+
+    @property
+    def deletes_now(self) -> bool:
+        return self.autostop.enabled and self.autostop.down and not self.deletes_later
+
+    @property
+    def changes_a_container(self) -> bool:
+        return bool(self.record.spec) and _changes_a_container(parse_part(self.record.spec), self.resolved.spec)
+
+    def launch(self, session: Session, secrets: Mapping[str, str], sends_files: bool) -> Launch:
+        """Returns what the plans are built from, without what takes a call to the head or the provider."""
+        return Launch(
+            replace(self.resolved.spec, autostop=self.autostop),
+            self.cluster,
+            session.request.cwd,
+            recorded=self.record.recorded,
+            sends_files=sends_files,
+            secrets=secrets,
+            keeps_secrets=session.inputs.by_name_only or not sends_files,
+            has_pre_roles=bool(session.request.own_roles),
+        )
 
 
 def prepare_nodes(
     session: Session, located: ClusterSpec, pending: PendingLaunch, secrets: Mapping[str, str], sends_files: bool
 ) -> PendingLaunch:
     """Returns the launch with its plans. Raises MusterError if the head refuses or does not answer."""
-    resolved, cluster = pending.resolved, pending.cluster
+    cluster = pending.cluster
     head = session.head(cluster, install=True)
     token = head.call(TOKEN, {"cluster": cluster.name})["token"]
     record = stored.read_record(head)
-    if record.spec and _changes_a_container(parse_part(record.spec), resolved.spec):
-        session.clusters.output_guard(resolved.spec, cluster, session.controls.force).before_replacing_containers()
-    before = parse_part({"autostop": record.spec.get("autostop")}).autostop or Autostop()
-    by_hand = record.autostop_by_hand and (
-        "autostop" not in session.inputs.stated or resolved.spec.autostop in (None, before)
-    )
-    if by_hand:
-        resolved = replace(resolved, spec=replace(resolved.spec, autostop=before))
-
-    spec, autostop = resolved.spec, resolved.spec.autostop or Autostop()
-    deletes = autostop.enabled and autostop.down
-    # A timer that was set to stop a node must not delete it, so that waits until every node has the new one.
-    deletes_later = deletes and before.enabled and not before.down
-    power_off = session.clusters.arm_power_off(spec, cluster, deletes and not deletes_later) if autostop.enabled else {}
-    if not autostop.enabled:
+    intent = Intent.of(session, pending.resolved, cluster, record)
+    resolved, spec = intent.resolved, intent.resolved.spec
+    if intent.changes_a_container:
+        session.clusters.output_guard(spec, cluster, session.controls.force).before_replacing_containers()
+    power_off = session.clusters.arm_power_off(spec, cluster, intent.deletes_now) if intent.autostop.enabled else {}
+    if not intent.autostop.enabled:
         session.clusters.clear_power_off(spec, cluster)
-    more: StoredSpec = {} if by_hand == record.autostop_by_hand else {"autostop_by_hand": by_hand}
-    if traits_of(cluster).has_fixed_hosts:
-        more["members"] = [node.to_mapping() for node in cluster.nodes]
-    session.result.changed |= stored.store_spec(session, head, resolved, record, more)
+    session.result.changed |= stored.store_spec(session, head, resolved, record, intent.more)
 
     sources = submitting.sources(session, resolved) if sends_files else {}
     queue = begin_launch(head, session.frontend.run_id, sources, "busy" in session.controls.force, session.context)
-    keeps_secrets = session.inputs.by_name_only or not sends_files
-    if not keeps_secrets:
+    launch = intent.launch(session, secrets, sends_files)
+    if not launch.keeps_secrets:
         submitting.remember_secret_names(session, spec, secrets)
-    launch = Launch(
-        replace(spec, autostop=autostop),
-        cluster,
-        session.request.cwd,
+    launch = replace(
+        launch,
         token=token,
         power_off=power_off,
-        recorded=record.recorded,
-        sends_files=sends_files,
-        secrets=secrets,
-        keeps_secrets=keeps_secrets,
         passwords=registry_passwords(session, located),
         images=pin_images(session, spec, cluster, head),
         has_jobs=queue["has_jobs"],
         submissions=queue["submissions"],
-        has_pre_roles=bool(session.request.pre_roles),
     )
     plans = [plan(launch, node) for node in cluster.nodes]
-    return replace(pending, resolved=resolved, plans=plans, recorded=record.recorded, deletes_later=deletes_later)
+    return replace(
+        pending, resolved=resolved, plans=plans, recorded=record.recorded, deletes_later=intent.deletes_later
+    )
 
 
 def registry_passwords(session: Session, located: ClusterSpec) -> dict[str, str]:
@@ -84,3 +123,7 @@ def _changes_a_container(applied: ClusterSpec, wanted: ClusterSpec) -> bool:
         return group.docker and (group.docker.image, group.docker.run_options, group.ray.object_store_gb)
 
     return any(container(applied, group.name) != container(wanted, group.name) for group in wanted.groups)
+
+
+def _autostop_of(record: Record) -> Autostop:
+    return parse_part({"autostop": record.spec.get("autostop")}).autostop or Autostop()

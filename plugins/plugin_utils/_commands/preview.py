@@ -1,58 +1,104 @@
-"""`launch --check`: the resolved spec, the plan and its price."""
+"""`launch --check`: the resolved spec, the nodes and their price, and what would change on each."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-import yaml
-
+from ...module_utils._clusters.autostop import check_keeps_outputs
+from ...module_utils._provision.errors import GuardError
 from ...module_utils._provision.options import LaunchOptions
-from ...module_utils._provision.types import ClusterInfo
+from ...module_utils._provision.types import ClusterInfo, Node
+from ...module_utils._skylet.protocol.changes import hide
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import spec_to_mapping
-from . import static_hosts, summary
+from .._setup.change import Change
+from .._setup.readable_yaml import dump
+from . import inventory, static_hosts, stored, summary
+from .forecast import Forecast
+from .pending import Resolved
+from .preview_setup import preview_setup
+from .request import Phase
 from .session import Session, traits_of
 
-
-class _Dumper(yaml.SafeDumper):
-    """Writes scripts as blocks, as people do."""
+_GUARDS_OF_REMOVAL = frozenset({"shrink", "busy", "unsaved"})
 
 
-_Dumper.add_representer(
-    str, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
-)
-
-
-def show(session: Session, spec: ClusterSpec, options: LaunchOptions) -> None:
-    """Reports what a launch would do, and changes nothing."""
-    mapping = spec_to_mapping(spec)
-    text = yaml.dump(
-        mapping, Dumper=_Dumper, sort_keys=False, allow_unicode=True, explicit_start=True, explicit_end=True
-    )
-    session.sum_up(f"The resolved spec, which is itself a cluster file:\n{text}")
-    session.result.details["spec"] = mapping
-    if traits_of(spec).has_fixed_hosts:
-        cluster, actions = _plan_static(session, spec)
+def show(
+    session: Session,
+    resolved: Resolved,
+    options: LaunchOptions,
+    secrets: Mapping[str, str],
+    sends_files: bool,
+    command: str,
+) -> None:
+    """Reports what a launch would do, and changes nothing. Raises MusterError if the launch would be refused."""
+    spec, phases = resolved.spec, session.request.phases
+    forecast = Forecast(spec.name, secrets={*secrets.values(), *session.controls.secrets.values()})
+    if not session.inputs.is_encrypted:
+        mapping = {key: hide(value, forecast.secrets) for key, value in spec_to_mapping(spec).items()}
+        session.sum_up(f"The resolved spec, which is itself a cluster file:\n---\n{dump(mapping)}...\n")
+        session.result.details["spec"] = mapping
+    if Phase.PROVISION not in phases:
+        session.head(cluster := session.require(spec))
+        cluster = shown = session.clusters.wait(spec, cluster)
+    elif traits_of(spec).has_fixed_hosts:
+        cluster, shown = _plan_static(session, spec, forecast)
     else:
+        cluster = shown = _plan_nodes(session, spec, options, forecast)
+    session.result.set_cluster(shown)
+    session.sum_up(summary.describe(shown))
+    if running := tuple(node for node in cluster.nodes if node.state == "running"):
+        inventory.add_hosts(session, replace(cluster, nodes=running), inventory.run_group(session.frontend.run_id))
+    if Phase.SETUP in phases:
+        with forecast.noting_guards():
+            existing = tuple(node for node in cluster.nodes if node.id)
+            check_keeps_outputs(spec, replace(cluster, nodes=existing), session.controls.force)
+        preview_setup(session, resolved, cluster, secrets, sends_files, forecast)
+    if Phase.RUN in phases and spec.run:
+        then = ", and then the cluster would be taken down" if session.controls.down else ""
+        forecast.add(None, Change("job", f"it would run{then}"))
+    forecast.report(session, command)
+
+
+def _plan_nodes(session: Session, spec: ClusterSpec, options: LaunchOptions, forecast: Forecast) -> ClusterInfo:
+    """Returns the cluster as it would be. Nodes that would be created or started have the state `planned`."""
+    try:
         plan = session.clusters.plan(spec, options)
-        cluster, actions = plan.cluster, list(plan.actions)
-        session.result.changed = plan.changed
-        if any(offer.instance_type for _, offer in plan.candidates):
-            session.sum_up(f"Places, in the order in which they would be tried:\n{summary.indent(plan.table())}\n")
-    if spec.run:
-        actions.append("Run the job")
-        session.result.changed = True
-    session.result.set_cluster(cluster)
-    session.sum_up(summary.describe(cluster))
-    session.sum_up(
-        "\n".join(["A launch would:", *(f"  {action}" for action in actions)]) if actions else "No node would change."
-    )
-    session.sum_up("Nothing was changed.")
+    except GuardError as error:
+        if error.guard not in _GUARDS_OF_REMOVAL:
+            raise
+        forecast.problems.append(error)
+        plan = session.clusters.plan(spec, replace(options, force=_GUARDS_OF_REMOVAL.union(options.force)))
+    forecast.add(None, *(Change("nodes", action) for action in plan.actions))
+    if any(offer.instance_type for _, offer in plan.candidates):
+        session.sum_up(f"Places, in the order in which they would be tried:\n{summary.indent(plan.table())}\n")
+    running = tuple(node for node in plan.cluster.nodes if node.state == "running")
+    reached = session.clusters.reach(spec, replace(plan.cluster, nodes=running))
+    nodes = {node.id: _with_new_share(spec, node) for node in reached.nodes}
+    return replace(reached, nodes=tuple(nodes.get(node.id, node) for node in plan.cluster.nodes))
 
 
-def _plan_static(session: Session, spec: ClusterSpec) -> tuple[ClusterInfo, list[str]]:
-    survey = static_hosts.survey(session, session.require(spec))
+def _with_new_share(spec: ClusterSpec, node: Node) -> Node:
+    """A node that is a share of this machine is resized in place."""
+    cpus = spec.group(node.group).cpus
+    if node.sandbox and cpus and not cpus.allows(node.sandbox.cpus or 0):
+        return replace(node, sandbox=replace(node.sandbox, cpus=cpus.value))
+    return node
+
+
+def _plan_static(session: Session, spec: ClusterSpec, forecast: Forecast) -> tuple[ClusterInfo, ClusterInfo]:
+    """Returns the cluster to set up, and the one to show."""
+    cluster = session.clusters.wait(spec, session.require(spec))
+    survey = static_hosts.survey(session, cluster)
     survey.refuse_conflicts()
-    actions = [f"Set up {node.id} as {node.name}" for node in survey.cluster.nodes if not survey.is_member(node)]
-    session.result.changed = bool(actions)
-    return replace(survey.cluster, status="planned"), actions
+    record = stored.read_record(session.head(cluster))
+    former = static_hosts.former_members(session, cluster, record)
+    with forecast.noting_guards():
+        static_hosts.guard_removal(session, spec, cluster, record, former)
+    joining = [node for node in cluster.nodes if not survey.is_member(node)]
+    changes = [Change("hosts", f"{node.id} would join as {node.name}") for node in joining]
+    changes += [Change("hosts", f"{node.id} would leave. Its Ray would end, and your files stay") for node in former]
+    forecast.add(None, *changes)
+    forecast.add(None, *(Change("hosts", action) for action in session.clusters.plan(spec).actions))
+    return cluster, replace(cluster, status="planned") if changes else survey.seen

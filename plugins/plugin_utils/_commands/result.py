@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ...module_utils._clusters.hosts import Host
     from ...module_utils._provision.types import ClusterInfo
     from .._managed.model import ManagedJobResult
+    from .._setup.change import Diff
 
 
 class PhaseTime(TypedDict):
@@ -34,6 +35,15 @@ class ClusterEntry(ClusterResult, ClusterDetails):
     """One of `muster_result.clusters`."""
 
 
+class ChangeResult(TypedDict):
+    """One of `muster_result.changes`."""
+
+    node: str | None  # its name in the inventory; None for the cluster as a whole
+    what: str
+    why: str
+    refusal: str | None  # the message with which a real run would refuse it
+
+
 class Details(TypedDict, total=False):
     """The keys of `muster_result` that only some commands give."""
 
@@ -42,6 +52,7 @@ class Details(TypedDict, total=False):
     log: str
     trace: str
     spec: Mapping[str, object]  # as a cluster file
+    changes: list[ChangeResult]
     leftovers: list[ResourceResult]
     age: int | None
 
@@ -63,6 +74,8 @@ class Result:
     clusters: list[ClusterEntry] = field(default_factory=list)
     jobs: Sequence[JobResult | ManagedJobResult] = ()
     details: Details = field(default_factory=Details)
+    # In a dry run: the old and new values, as Ansible takes them from a task.
+    diff: list[Diff] = field(default_factory=list)
     # The closing lines, for a person.
     summary: list[str] = field(default_factory=list)
     # The cause, the next step and what is still billed; None if the command reached its goal.

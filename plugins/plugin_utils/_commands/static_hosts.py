@@ -15,6 +15,7 @@ from ...module_utils._skylet.protocol.core import Changed, ErrorKind, Verb
 from ...module_utils._skylet.protocol.node import STATUS, NodeStatus, TeardownRequest
 from ...module_utils._spec.model import ClusterSpec, Output
 from .._setup.client import NotInstalled
+from .busy import busy_nodes
 from .session import Session, traits_of
 from .stored import Record
 
@@ -107,16 +108,22 @@ def former_members(session: Session, cluster: ClusterInfo, record: Record) -> li
     ]
 
 
-def guard_shrink(session: Session, former: Sequence[Node], busy_addresses: set[str | None]) -> None:
-    """Raises GuardError unless the user has agreed to remove these hosts."""
-    if former and "shrink" not in session.controls.force:
+def guard_removal(
+    session: Session, spec: ClusterSpec, cluster: ClusterInfo, record: Record, former: Sequence[Node]
+) -> dict[str, str]:
+    """Raises GuardError unless these hosts may leave. Returns what `save_before_removal` does."""
+    if not former:
+        return {}
+    if "shrink" not in session.controls.force:
         names = ", ".join(node.id for node in former)
         raise GuardError(
             f"This would remove {names} from the cluster. To do so, add -e muster_force=shrink.", guard="shrink"
         )
+    busy_addresses = {node.internal_ip for node in busy_nodes(session, replace(cluster, nodes=record.members))}
     busy = ", ".join(node.id for node in former if node.internal_ip in busy_addresses)
     if busy and "busy" not in session.controls.force:
         raise GuardError(f"A job is running on {busy}. Wait for it, or add -e muster_force=shrink,busy.", guard="busy")
+    return save_before_removal(session, spec, replace(cluster, nodes=(*cluster.nodes, *former)), former)
 
 
 def save_before_removal(

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
 from ...module_utils._clusters import output_folders, stored_spec
 from ...module_utils._clusters.stored_spec import Record as Record
 from ...module_utils._clusters.stored_spec import read_record as read_record
 from ...module_utils._provision.types import ClusterInfo
-from ...module_utils._skylet.protocol.node import SPEC_WRITE, StoredSpec
+from ...module_utils._skylet.protocol.node import SPEC_READ, SPEC_WRITE, StoredSpec
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import parse_part, parse_spec
-from .._setup.client import NodeClient
+from .._setup.change import Change
+from .._setup.client import NodeClient, NotInstalled
 from .pending import Resolved
 from .session import Session, traits_of
 
@@ -31,6 +37,27 @@ def store_spec(
     if mapping == record.spec and not more:
         return False
     return head.call(SPEC_WRITE, {**(more or StoredSpec()), "spec": mapping})["changed"]
+
+
+def preview_spec(head: NodeClient, resolved: Resolved, record: Record, more: StoredSpec) -> list[Change]:
+    """Returns what `store_spec` would change."""
+    mapping = stored_spec.to_store(resolved.spec)
+    if mapping == record.spec and not more:
+        return []
+    try:
+        found: Mapping[str, Any] = head.call(SPEC_READ)
+    except NotInstalled:
+        found = {}
+    if not found.get("spec"):
+        return [Change("stored spec", "the head has none yet")]
+    wanted = json.loads(json.dumps({**more, "spec": mapping}))
+    changes = [Change.of_keys("stored spec", found["spec"], wanted["spec"])] if found["spec"] != wanted["spec"] else []
+    if "members" in wanted and found.get("members") != wanted["members"]:
+        before, after = ({each["id"]: each for each in side.get("members", ())} for side in (found, wanted))
+        changes.append(replace(Change.of_keys("stored hosts", before, after), why="the hosts or their logins changed"))
+    if "autostop_by_hand" in wanted:
+        changes.append(Change("autostop", "the spec's setting replaces the one that was set by hand"))
+    return changes
 
 
 def resolve(

@@ -11,6 +11,7 @@ from .change import Change
 from .plan import NodePlan, Role
 from .spans import Span, timed
 from .steps import Target, change_of, pending_steps, wait_for_steps
+from .trial import upgrade_of
 
 # Takes a node's name and some lines of its steps' output.
 ShowOutput = Callable[[str, str], None]
@@ -33,10 +34,11 @@ class NodeSetup:
         self.plan, self.target = plan, target
         self.changes: list[Change] = []
         self.spans: list[Span] = []
+        self._has_installed = False
 
     @property
     def changed(self) -> bool:
-        return bool(self.changes) or self.target.client.installed
+        return bool(self.changes) or self._has_installed
 
     def configure(self) -> list[Role]:
         """Applies skylet's part, and returns the roles that have work to do, which takes one call to the node."""
@@ -48,6 +50,12 @@ class NodeSetup:
         due = [role for role in roles if any(step["name"] in pending for step in steps[role])]
         # A step can outdate later ones, as a new container does Ray.
         return roles[roles.index(due[0]) :] if due else []
+
+    def preview(self) -> list[Change]:
+        """Returns what all the stages would change, and changes nothing."""
+        parts = [self.plan.parts[role] for role in Role if role in self.plan.parts]
+        changes = [change for part in parts for change in part.preview(self.target)]
+        return [*upgrade_of(self.target.client), *changes]
 
     def start(self, role: Role) -> None:
         """Queues the steps of that role's part, if the plan has one."""
@@ -63,6 +71,7 @@ class NodeSetup:
     def _start(self, role: Role) -> None:
         if part := self.plan.parts.get(role):
             self.changes += part.start(self.target)
+            self._has_installed = self.target.client.installed
 
 
 def apply(plans: Sequence[NodePlan], target_for: Callable[[str], Target], show: ShowOutput) -> SetupResult:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypedDict
 
 from ...module_utils._base.errors import MusterError
-from ...module_utils._skylet.protocol.changes import MASK, ChangeReport
-
-_LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)")
+from ...module_utils._skylet.protocol.changes import MASK, ChangeReport, difference, hide
 
 
 @dataclass(frozen=True)
@@ -27,9 +24,30 @@ class Change:
     def from_report(cls, report: ChangeReport) -> Change:
         return cls(report["what"], report["why"], report.get("before"), report.get("after"), report.get("refusal"))
 
+    @classmethod
+    def of_keys(cls, what: str, before: Mapping[str, object], after: Mapping[str, object]) -> Change:
+        """Returns the change from one mapping to another, with only the keys that differ."""
+        return cls.from_report(difference(what, before, after))
+
+    @property
+    def reason(self) -> str:
+        """`why`, fit to be shown."""
+        return str(hide(self.why))
+
     @property
     def line(self) -> str:
-        return _LOGIN_IN_URL.sub(MASK, f"{self.what}: {self.why}")
+        return f"{self.what}: {self.reason}"
+
+    def without(self, secrets: Collection[str]) -> Change:
+        """Returns the change with these values masked."""
+        why, before, after = (hide(value, secrets) for value in (self.why, self.before, self.after))
+        return replace(self, why=str(why), before=before, after=after)
+
+    def without_values(self) -> Change:
+        """Returns the change as it may be shown when the whole cluster file is a secret."""
+        if self.before == self.after:
+            return replace(self, before=None, after=None)
+        return replace(self, before=self.before and MASK, after=self.after and f"{MASK} (changed)")
 
 
 class Diff(TypedDict):
@@ -55,8 +73,8 @@ def diffs(subject: str, changes: Sequence[Change]) -> list[Diff]:
         {
             "before_header": f"{subject}: {change.what}",
             "after_header": f"{subject}: {change.what}",
-            "before": _as_text(change.before),
-            "after": _as_text(change.after),
+            "before": _as_text(hide(change.before)),
+            "after": _as_text(hide(change.after)),
         }
         for change in changes
         if change.before != change.after
@@ -75,7 +93,7 @@ def task_result(host: str, changes: Sequence[Change], with_diff: bool) -> Change
 
 def _as_text(value: object) -> str:
     if value is None or isinstance(value, str):
-        return _LOGIN_IN_URL.sub(MASK, value.removesuffix("\n") + "\n") if value else ""
+        return value.removesuffix("\n") + "\n" if value else ""
     from .readable_yaml import dump  # PyYAML is costly to import, and only a diff needs it
 
-    return _LOGIN_IN_URL.sub(MASK, dump(value))
+    return dump(value)

@@ -48,6 +48,7 @@ def version() -> str:
     return digest.hexdigest()[:12]
 
 
+@cache
 def archive() -> bytes:
     """Returns skylet, its protocol, its templates and each provider's `on_node.py` as a zip file."""
     buffer = io.BytesIO()

@@ -10,10 +10,12 @@ from ...module_utils._base.context import Context
 from ...module_utils._base.table import format_duration
 from ...module_utils._skylet.protocol.core import ErrorKind
 from ...module_utils._skylet.protocol.node import ConfigureRequest
+from ...module_utils._skylet.protocol.preview import STEPS_PREVIEW, StepsPreviewRequest
 from ...module_utils._skylet.protocol.steps import (
     STEPS_CHECK,
     STEPS_START,
     STEPS_WAIT,
+    Outlook,
     StepEntry,
     StepName,
     StepRun,
@@ -22,9 +24,13 @@ from ...module_utils._skylet.protocol.steps import (
 from .change import Change
 from .client import NodeClient, NodeError, NodeUnreachable, NotInstalled
 from .log_lines import LineSplitter
+from .once import key_of
 
 QUIET_SECONDS = 20.0
 SILENCE_LIMIT = 120.0
+ON_A_NEW_NODE = "it has not run on this node"
+# Without this setting a step can only undo what it did earlier, so it has no work on a new node.
+_IDLE_WITHOUT = {StepName.CONTAINER: "image", StepName.MOUNTS: "mounts", StepName.SETUP: "scripts"}
 
 
 @dataclass
@@ -33,8 +39,11 @@ class Foreseen:
 
     # The requests of CONFIGURE that would have been made, in order.
     configurations: list[ConfigureRequest] = field(default_factory=list)
-    # The steps that would have run.
+    # The steps that would have run, and what follows from that for later ones.
     steps: list[StepEntry] = field(default_factory=list)
+    outlook: Outlook = field(default_factory=Outlook)
+    # Whether the host is known to have no skylet.
+    is_new: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,13 +80,44 @@ def pending_steps(target: Target, steps: list[StepEntry]) -> set[StepName]:
 
 def preview_steps(target: Target, steps: list[StepEntry]) -> list[Change]:
     """Returns a change for each of the steps that would run, and changes nothing."""
-    pending = pending_steps(target, steps)
-    return [Change(f"step `{step['name']}`", "it is out of date") for step in steps if step["name"] in pending]
+    foreseen = target.foreseen
+    # A role that several others bring in does its work once.
+    steps = [step for step in steps if _compared(step) not in map(_compared, foreseen.steps)]
+    changes = _ask_for_preview(target, steps) if steps and not foreseen.is_new else {}
+    if foreseen.is_new:
+        names = [step["name"] for step in steps if _has_work(step)]
+        changes = {name: Change(f"step `{name}`", ON_A_NEW_NODE) for name in names}
+    foreseen.steps += [step for step in steps if step["name"] in changes]
+    return list(changes.values())
+
+
+def _ask_for_preview(target: Target, steps: list[StepEntry]) -> dict[str, Change]:
+    foreseen = target.foreseen
+    outlook = foreseen.outlook.copy()
+    if all(step["name"] != StepName.PACKAGES for step in steps):
+        outlook.pop("files", None)  # They may be large, and only that step reads them.
+    request: StepsPreviewRequest = {"steps": steps, "configurations": foreseen.configurations, "outlook": outlook}
+    try:
+        reply = target.client.call(STEPS_PREVIEW, request)
+    except NotInstalled:
+        foreseen.is_new = True
+        return {}
+    foreseen.outlook.update(reply["outlook"])
+    return {name: Change.from_report(report) for name, report in reply["changes"].items()}
+
+
+def _compared(step: StepEntry) -> str:
+    return key_of([step["name"], {key: value for key, value in step["settings"].items() if key != "hints"}])
+
+
+def _has_work(step: StepEntry) -> bool:
+    key = _IDLE_WITHOUT.get(step["name"])
+    return key is None or bool(step["settings"][key])
 
 
 def change_of(run: StepRun) -> Change:
     """Returns the change that a step made, given one of the results of wait_for_steps."""
-    return Change(f"step `{run['name']}`", "it was out of date")
+    return Change.from_report(run.get("change") or {"what": f"step `{run['name']}`", "why": "it was out of date"})
 
 
 def queue(target: Target, steps: list[StepEntry]) -> None:

@@ -48,7 +48,7 @@ def needing_the_api(nodes: Sequence[Node], keep_disks: bool) -> list[Node]:
 
 def arm_power_off(api: Api, cluster: ClusterInfo, terminate: bool, keep_disks: bool) -> dict[str, PowerOff]:
     """Sets each node's shutdown behaviour and tag, and returns its commands. Empty if the head cannot stop."""
-    if not terminate and not all(head.can_stop for head in cluster.heads):
+    if not (by_node := commands(cluster, terminate, keep_disks)):
         return {}
     marks = {node.id: deletion_mark(terminate, keep_disks, node.spot, node.can_stop) for node in cluster.nodes}
 
@@ -70,6 +70,13 @@ def arm_power_off(api: Api, cluster: ClusterInfo, terminate: bool, keep_disks: b
     in_parallel(set_behaviour, [node for node in cluster.nodes if not node.spot])
     mark(tags.ONCE_SAVED)
     mark("")
+    return by_node
+
+
+def commands(cluster: ClusterInfo, terminate: bool, keep_disks: bool) -> dict[str, PowerOff]:
+    """Returns what `arm_power_off` does, and changes nothing."""
+    if not terminate and not all(head.can_stop for head in cluster.heads):
+        return {}
     # Whatever `terminate` says: a launch may hand out the commands before it lets nodes delete themselves.
     through_api = {node.id: _through_api(node) for node in needing_the_api(cluster.nodes, keep_disks)}
     return {node.id: through_api.get(node.id) or PowerOff(_POWER_OFF, _POWER_OFF) for node in cluster.nodes}

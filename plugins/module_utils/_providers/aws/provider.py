@@ -141,7 +141,11 @@ class AwsProvider(Provider):
     def delete_resource(self, resource: Resource) -> None:
         self._resources.delete(resource)
 
-    def arm_power_off(self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False) -> Mapping[str, PowerOff]:
+    def arm_power_off(
+        self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False, *, check: bool = False
+    ) -> Mapping[str, PowerOff]:
+        if check:
+            return autostop.commands(cluster, terminate, keep_disks)
         commands = autostop.arm_power_off(self._api, cluster, terminate, keep_disks)
         asking = autostop.needing_the_api(cluster.nodes, keep_disks) if terminate else []
         if ours := [node for node in asking if node.details["profile"] in ("", iam.role_name(cluster.name))]:

@@ -123,9 +123,12 @@ class LocalProvider(Provider):
         with contextlib.suppress(OSError):  # It is gone, or a rival launch has put a node in it.
             (self._root / resource.cluster).rmdir()
 
-    def arm_power_off(self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False) -> Mapping[str, PowerOff]:
+    def arm_power_off(
+        self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False, *, check: bool = False
+    ) -> Mapping[str, PowerOff]:
         mark = {tags.SELF_DELETING: tags.ONCE_SAVED if terminate and keep_disks else ""}
-        self.tag_instances(None, tags.lacking(cluster.nodes, mark), mark)
+        if not check:
+            self.tag_instances(None, tags.lacking(cluster.nodes, mark), mark)
         return {node.id: self._folder(node).power_off() for node in cluster.nodes}
 
     def _switch_on(self, folder: NodeFolder, record: Record) -> Record:

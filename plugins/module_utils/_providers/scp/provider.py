@@ -220,10 +220,13 @@ class ScpProvider(Provider):
         firewall.remove([rule for rule in firewall.ours(resource.cluster) if rule.id in rule_ids.split(",")])
 
     @translated()
-    def arm_power_off(self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False) -> Mapping[str, PowerOff]:
+    def arm_power_off(
+        self, cluster: ClusterInfo, terminate: bool, keep_disks: bool = False, *, check: bool = False
+    ) -> Mapping[str, PowerOff]:
         """Returns commands only if the head may hold the key. The head ends every node, and a worker only itself."""
         mark = {tags.SELF_DELETING: tags.ONCE_SAVED if terminate and keep_disks else ""}
-        self.tag_instances(cluster.region, tags.lacking(cluster.nodes, mark), mark)
+        if not check:
+            self.tag_instances(cluster.region, tags.lacking(cluster.nodes, mark), mark)
         if not ScpSettings.of(self._spec).head_credentials:
             return {}
         firewall = self._firewall(self._network(cluster.region, cluster.head.zone))

@@ -55,6 +55,16 @@ class FilesStaleResult(TypedDict, total=False):
     wait: bool  # steps are running, and may change where the targets are
 
 
+class FilesPreviewRequest(TypedDict):
+    digests: Mapping[str, Optional[str]]  # as in FilesStaleRequest
+
+
+class FilesPreviewResult(TypedDict):
+    stale: list[str]
+    # For each target in the payload: the `summary` that a sync would give, which is empty if it would change nothing.
+    summaries: dict[str, str]
+
+
 class FilesPlanRequest(OwnerRequest):
     digest: str
 
@@ -70,6 +80,7 @@ class FilesPutRequest(OwnerRequest):
 
 class FilesApplyResult(TypedDict):
     changed: bool
+    summary: str  # names what is new, changed and removed
     notes: list[str]
     warnings: list[str]
 
@@ -114,6 +125,8 @@ class CopySettleRequest(_CopiedFiles, total=False):
 
 
 FILES_STALE = Verb("files_stale", FilesStaleRequest, FilesStaleResult)
+# The request's payload, if any, is a FileSet for each of some targets, as JSON compressed with zlib.
+FILES_PREVIEW = Verb("files_preview", FilesPreviewRequest, FilesPreviewResult)
 # The request's payload is a FileSet.
 FILES_PLAN = Verb("files_plan", FilesPlanRequest, WantedFiles)
 # The request's payload is the bytes of the pieces.

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Generic, Optional, TypedDict, TypeVar
 
+from .changes import ChangeReport
 from .core import StrEnum, Verb
 
 Settings = TypeVar("Settings", bound=Mapping[str, object])
@@ -42,6 +43,19 @@ class StepType(Generic[Settings]):
         return {"name": self.name, "settings": settings, "force": force}
 
 
+class Outlook(TypedDict, total=False):
+    """In a dry run, what would have happened on the node before a step's turn."""
+
+    ran: list[StepName]
+    outputs_saved: bool
+    new_container: bool  # also when the container would be removed
+    files_move: bool  # the node would get its first container or lose it, and so keep its files elsewhere
+    sent: list[str]  # the targets that would be synced
+    files: Mapping[str, Mapping[str, str]]  # their manifests
+    new_environment: bool
+    other_ray: bool  # another version would be installed
+
+
 class StepsCheckRequest(TypedDict):
     steps: Sequence[StepEntry]
 
@@ -67,10 +81,14 @@ class StepsWaitRequest(_Timeout, total=False):
     offset: Optional[int]  # by default, where this launch's last wait ended
 
 
-class StepRun(TypedDict):
+class _StepTimes(TypedDict):
     name: StepName
     began: float
     seconds: float
+
+
+class StepRun(_StepTimes, total=False):
+    change: ChangeReport  # the worker of an earlier release leaves it out
 
 
 class StepFailure(TypedDict):

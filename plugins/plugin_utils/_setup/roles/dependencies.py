@@ -85,6 +85,11 @@ class DependenciesPart(Part):
     def steps(self, target: Target) -> list[StepEntry]:
         return _entries(target, *self._settings(target))
 
+    def preview(self, target: Target) -> list[Change]:
+        if self.keeps_applied and any(step["name"] == PACKAGES_STEP.name for step in target.foreseen.steps):
+            return []  # It would keep what an earlier use of the role would have applied.
+        return super().preview(target)
+
     def start(self, target: Target) -> list[Change]:
         packages, setup = self._settings(target)
         index = once(target.scratch, "index", lambda: wheels.public_index(target.context))

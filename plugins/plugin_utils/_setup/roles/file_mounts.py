@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,12 +25,13 @@ from ....module_utils._skylet.protocol.steps import StepEntry
 from ....module_utils._spec.local import check_local_inputs
 from ....module_utils._spec.model import ClusterSpec, FileMount
 from ..change import Change
+from ..client import NotInstalled
 from ..part import Launch, Part, RoleVariables
-from ..steps import Target, pending_steps, queue, wait_for_earlier_steps
+from ..steps import Target, pending_steps, preview_steps, queue, wait_for_earlier_steps
 from ..sync import copies
 from ..sync.local import LocalSource
 from ..sync.selections import WORKDIR, local_sources, mounts_of
-from ..sync.send import NodeSource, Source, explaining_a_full_disk, send
+from ..sync.send import NodeSource, Source, explaining_a_full_disk, preview, send
 
 if TYPE_CHECKING:
     from ....module_utils._provision.types import Node
@@ -66,6 +68,29 @@ class FilesPart(Part):
         digests = self._digests(self._local_sources(target))
         return [*self._mount_steps(target), *self._copy_steps(target), *_files_steps(digests)]
 
+    def preview(self, target: Target) -> list[Change]:
+        changes = preview_steps(target, [*self._mount_steps(target), *self._copy_steps(target)])
+        # A node that does not exist yet gets everything, so no folder is read or repository checked out for it.
+        local = {} if target.foreseen.is_new else self._local_sources(target)
+        digests = self._digests(local)
+        changes += [_change(path, why) for path, why in self._preview_files(target, local, digests).items() if why]
+        return changes + preview_steps(target, _files_steps(digests))
+
+    def _preview_files(
+        self, target: Target, local: Mapping[str, LocalSource], digests: Mapping[str, str | None]
+    ) -> dict[str, str]:
+        """By path, what a sync would do. Later steps are told of the files."""
+        foreseen, outlook = target.foreseen, target.foreseen.outlook
+        digests = {path: digest for path, digest in digests.items() if path not in outlook.get("sent", ())}
+        summaries = dict.fromkeys(digests, "the node has none of them")
+        if digests and not foreseen.is_new and not outlook.get("files_move"):
+            with suppress(NotInstalled):
+                summaries = preview(target.client, local, digests)
+        outlook["sent"] = [*outlook.get("sent", ()), *summaries]
+        manifests = {path: local[path].manifest() for path in summaries if path in local}
+        outlook["files"] = {**outlook.get("files", {}), **manifests}
+        return summaries
+
     def start(self, target: Target) -> list[Change]:
         local, changes = self._local_sources(target), []
         digests = self._digests(local)
@@ -74,8 +99,8 @@ class FilesPart(Part):
             self.start_buckets(target)
             for path in _stale_paths(target, digests):
                 source = local.get(path) or self._source_on_node(target, path)
-                if source and send(target.client, path, source, target.context):
-                    changes.append(Change(f"files in {path}", "they differed from their source"))
+                if source and (summary := send(target.client, path, source, target.context)):
+                    changes.append(_change(path, summary))
             queue(target, _files_steps(digests))
         return changes
 
@@ -148,6 +173,10 @@ def needs_steps(spec: ClusterSpec) -> bool:
     """Says whether the spec asks more of this role than local files."""
     is_local = all(mount.is_local for mount in spec.file_mounts) and all(output.is_local for output in spec.outputs)
     return spec.compat == "skypilot" or not is_local
+
+
+def _change(path: str, why: str) -> Change:
+    return Change(f"files in {path}", why)
 
 
 def _is_file_system(mount: FileMount) -> bool:

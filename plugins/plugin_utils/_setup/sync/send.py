@@ -16,6 +16,7 @@ from ....module_utils._skylet.protocol.files import (
     FILES_APPLY,
     FILES_MANIFEST,
     FILES_PLAN,
+    FILES_PREVIEW,
     FILES_PUT,
     FILES_READ,
     TRANSFER_PREFIX,
@@ -54,8 +55,8 @@ class Source(Protocol):
     def read(self, pieces: Sequence[Piece]) -> bytes: ...
 
 
-def send(client: NodeClient, target: str, source: Source, context: Context) -> bool:
-    """Stages the files and puts them in place. Says whether anything changed on the node. Raises MusterError."""
+def send(client: NodeClient, target: str, source: Source, context: Context) -> str:
+    """Stages the files and puts them in place. Names what changed on the node, if anything. Raises MusterError."""
     owner, leased = TRANSFER_PREFIX + uuid.uuid4().hex, False
 
     def keep_alive() -> None:
@@ -72,7 +73,18 @@ def send(client: NodeClient, target: str, source: Source, context: Context) -> b
         context.progress(f"{client.name}: {note}")
     for warning in done["warnings"]:
         context.warn(f"{client.name}: {warning}")
-    return done["changed"]
+    return done["summary"]
+
+
+def preview(client: NodeClient, sources: Mapping[str, Source], digests: Mapping[str, str | None]) -> dict[str, str]:
+    """Returns what `send` would, for each target that needs a sync. Those that are not among `sources` are left out."""
+    stale = client.call(FILES_PREVIEW, {"digests": digests})["stale"]
+    due = {target: sources[target] for target in stale if target in sources}
+    if not due:
+        return {}
+    file_sets = {target: FileSet(entries=each.manifest(), results=each.results) for target, each in due.items()}
+    payload = zlib.compress(json.dumps(file_sets).encode(), 1)
+    return client.exchange(FILES_PREVIEW, {"digests": digests}, payload, CALL_TIMEOUT).result["summaries"]
 
 
 def stage(

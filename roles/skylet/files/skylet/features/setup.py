@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ..base.layout import Layout, read_json, write_file
 from ..base.processes import MARK
 from ..host import system
 from ..host.runtime import Runtime
 from ..protocol.packages import ScriptSettings
+from ..protocol.steps import Outlook
 from ..steps import system_packages
-from ..steps.step import HintedStep
+from ..steps.step import HintedStep, after_a_new_container
 
 USES_APT = re.compile(r"\b(apt|apt-get|dpkg|add-apt-repository)\b")
 
@@ -24,6 +27,13 @@ def last_run(layout: Layout) -> Path:
 
 class ScriptStep(HintedStep[ScriptSettings]):
     """Runs bash scripts on the host, each in a shell of its own."""
+
+    WHEN_INPUTS_CHANGE = "`env` changed"
+
+    def shown(self, settings: Mapping[str, Any]) -> dict[str, object]:
+        return super().shown(
+            {self.name: "\n".join(settings["scripts"]) or None, "setup_inputs": settings.get("inputs")}
+        )
 
     def is_current(self) -> bool:
         return not self.settings["scripts"] or super().is_current()
@@ -72,12 +82,20 @@ class ScriptStep(HintedStep[ScriptSettings]):
 class SetupStep(ScriptStep):
     """Runs the scripts where jobs run: in the container if there is one, and with the cluster's Python."""
 
+    WHEN_INPUTS_CHANGE = "`env`, the container or the Python environment changed"
+
     def inputs(self) -> object:
         """A new container or a new environment has lost what setup installed."""
         runtime = Runtime(self.layout)
         # An environment that came after setup was made by it.
         made = None if runtime.environment.get("after_setup") else runtime.environment.get("id")
         return [super().inputs(), runtime.container_id, made]
+
+    def outdated_by(self, outlook: Outlook) -> str | None:
+        if not self.settings["scripts"]:
+            return None
+        is_new = outlook.get("new_environment")
+        return after_a_new_container(outlook) or ("the Python environment is new" if is_new else None)
 
     def prepare(self) -> None:
         if not Runtime(self.layout).in_container:

@@ -8,13 +8,14 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Generic, TypedDict
+from typing import Any, Generic, TypedDict
 
 from ..base import logfile
 from ..base.errors import SkyletError
 from ..base.layout import Layout, is_locked, read_json
+from ..protocol.changes import ChangeReport, difference
 from ..protocol.core import decode
-from ..protocol.steps import Settings, StepType
+from ..protocol.steps import Outlook, Settings, StepType
 
 
 class StepRecord(TypedDict):
@@ -24,6 +25,11 @@ class StepRecord(TypedDict):
 
 class Step(Generic[Settings]):
     """The base of every step. Name a subclass in verbs/table.py. Settings are stored, so they hold no secrets."""
+
+    # Why the step runs: when it never has, when `inputs` has changed, and when it is not intact.
+    WHEN_NEW = "it has not run on this node"
+    WHEN_INPUTS_CHANGE = "the container changed"
+    WHEN_NOT_INTACT = "what it made is gone"
 
     def __init__(self, layout: Layout, name: str, settings: Settings) -> None:
         self.layout = layout
@@ -66,6 +72,45 @@ class Step(Generic[Settings]):
         done = last_applied(self.layout, self.name)
         return done is not None and done["fingerprint"] == self.fingerprint() and self.is_intact()
 
+    def change(self, is_forced: bool, outlook: Outlook) -> ChangeReport | None:
+        """Says why the step has work to do, with its old and new settings. None if it has none."""
+        outdated = self.outdated_by(outlook)
+        if not (is_forced or outdated) and self.is_current_after(outlook):
+            return None
+        done = last_applied(self.layout, self.name)
+        before, after = self.shown(done["settings"]) if done else {}, self.shown(self.settings)
+        change = difference(f"step `{self.name}`", before, after)
+        if not done:
+            return {**change, "why": self.WHEN_NEW}
+        if before == after:
+            change["why"] = "muster_force=setup asks for it" if is_forced else outdated or self.why_again(done)
+        return {**change, "why": change["why"] + self.consequence()}
+
+    def shown(self, settings: Mapping[str, Any]) -> dict[str, object]:
+        """Returns the settings that a user chose, under the names that the user knows."""
+        return {key: value for key, value in settings.items() if key != "hints" and value not in (None, [], {})}
+
+    def why_again(self, done: StepRecord) -> str:
+        """Says why the step is out of date, although its settings are the same."""
+        if done["fingerprint"] is None:
+            return "its last run did not finish"
+        return self.WHEN_NOT_INTACT if done["fingerprint"] == self.fingerprint() else self.WHEN_INPUTS_CHANGE
+
+    def consequence(self) -> str:
+        """Returns what to add to the reason, if running the step again disturbs something."""
+        return ""
+
+    def outdated_by(self, outlook: Outlook) -> str | None:
+        """In a dry run: why the step would run because of earlier ones, which `inputs` cannot see yet."""
+        return None
+
+    def is_current_after(self, outlook: Outlook) -> bool:
+        """In a dry run: `is_current`, for a step whose work an earlier part would have done."""
+        return self.is_current()
+
+    def foresee(self, outlook: Outlook) -> None:
+        """In a dry run: adds what `apply` would do to later steps, and then raises SkyletError if it would refuse."""
+
 
 def last_applied(layout: Layout, name: str) -> StepRecord | None:
     """Returns the settings and fingerprint with which a step last succeeded, or None if it never has."""
@@ -86,6 +131,11 @@ def applied_settings(layout: Layout, step: StepType[Settings]) -> Settings | Non
     """Returns the settings with which a step last succeeded, or None if it never has."""
     record = last_applied(layout, step.name)
     return decode(step.settings, record["settings"]) if record else None
+
+
+def after_a_new_container(outlook: Outlook) -> str | None:
+    """`outdated_by` for a step whose work goes with the container."""
+    return Step.WHEN_INPUTS_CHANGE if outlook.get("new_container") else None
 
 
 class HintedStep(Step[Settings]):

@@ -16,6 +16,7 @@ from ..base import logfile
 from ..base.call import Call, handles
 from ..base.errors import SkyletError
 from ..base.layout import Layout, locked, read_json, write_json
+from ..protocol.changes import ChangeReport, without_secrets
 from ..protocol.steps import (
     STEPS_CHECK,
     STEPS_LOG,
@@ -123,9 +124,9 @@ def work(layout: Layout, arguments: list[str]) -> None:
                 return
             entry, run = progress["queue"][0], progress["run"]
             progress["offset"] = logfile.size_of(layout.setup_log)  # a failure shows only its own step's lines
-        began, error, ran = time.time(), None, False
+        began, error, change = time.time(), None, None
         try:
-            ran = _apply(layout, entry)
+            change = _apply(layout, entry)
         except (SkyletError, OSError) as cause:
             error = str(cause)
         except Exception:
@@ -138,30 +139,32 @@ def work(layout: Layout, arguments: list[str]) -> None:
                 _fail(layout, progress, error)
                 continue
             progress["queue"].pop(0)
-            if ran:
-                progress["ran"].append({"name": entry["name"], "began": began, "seconds": time.time() - began})
+            if change:
+                seconds = time.time() - began
+                progress["ran"].append({"name": entry["name"], "began": began, "seconds": seconds, "change": change})
 
 
-def _step(layout: Layout, entry: StepEntry) -> Step[Any]:
+def step_of(layout: Layout, entry: StepEntry) -> Step[Any]:
+    """Returns the step that an entry stands for."""
     step: Step[Any] = table.load(table.STEPS, entry["name"])(layout, entry["name"], entry["settings"])
     return step
 
 
 def _is_due(layout: Layout, entry: StepEntry) -> bool:
-    return bool(entry.get("force")) or not _step(layout, entry).is_current()
+    return bool(entry.get("force")) or not step_of(layout, entry).is_current()
 
 
-def _apply(layout: Layout, entry: StepEntry) -> bool:
-    if not _is_due(layout, entry):
-        return False
-    step, record = _step(layout, entry), record_path(layout, entry["name"])
+def _apply(layout: Layout, entry: StepEntry) -> ChangeReport | None:
+    step, record = step_of(layout, entry), record_path(layout, entry["name"])
+    if not (change := step.change(bool(entry.get("force")), {})):
+        return None
     previous = last_applied(layout, step.name)
     if previous:
         # Half done is not done; the settings stay so that the step can see what it replaces.
         write_json(record, {**previous, "fingerprint": None})
     step.apply()
     write_json(record, {"settings": step.settings, "fingerprint": step.fingerprint()})
-    return True
+    return without_secrets(change, read_json(layout.secrets, {}).values())
 
 
 @contextmanager

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ...base.errors import SkyletError
 from ...host import docker_engine, system
@@ -21,17 +23,18 @@ from ...host.container import (
 from ...host.docker_engine import staging
 from ...host.runtime import Runtime
 from ...protocol.docker import ContainerSettings
-from ...protocol.steps import Settings
+from ...protocol.steps import Outlook, Settings
 from ...steps import system_packages
 from ...steps.step import HintedStep, Step
 from .. import workspace
 from ..files import mounts
 from ..files.places import hand_over
 from ..outputs import declared
-from ..outputs.tasks import find_unsaved
+from ..outputs.tasks import find_unsaved, only_copies
 from ..queue.activity import refuse_while_busy
 from . import options, registry
 
+_SPEC_KEYS = {"image": "docker.image", "run_options": "docker.run_options", "object_store_gb": "ray.object_store_gb"}
 WHO_AM_I = r'printf "%s\n" "$(id -u)" "$(id -g)" "${HOME:-/}" "$(command -v bash || echo sh)"'
 # Folders on the way to ours may be closed to the image's user, as /root is.
 OPEN_FOLDERS = 'for folder; do chmod a+x "$folder" 2>/dev/null; done; true'
@@ -42,6 +45,9 @@ SET_APT_TIMEOUT = (
 
 class ContainerStep(HintedStep[ContainerSettings]):
     """Replaces the container only when its options have changed, and never at the cost of a job or an output."""
+
+    WHEN_NEW = "the node has no container"
+    WHEN_NOT_INTACT = "the container is not running"
 
     def is_intact(self) -> bool:
         container = Container.load(self.layout)
@@ -62,7 +68,7 @@ class ContainerStep(HintedStep[ContainerSettings]):
             self._discard(old)
             return
         docker = _prepare_engine(self)
-        if old and old.record["settings"] == self._options() and old.state():
+        if old and self._can_stay(old):
             old.start()
             return
         # The old container stays until its successor's image is here.
@@ -74,6 +80,22 @@ class ContainerStep(HintedStep[ContainerSettings]):
             system.attempt([*docker, "rm", "--force", "--volumes", container_name(self.layout)])
             raise
         Runtime(self.layout).share_with_jobs()
+
+    def shown(self, settings: Mapping[str, Any]) -> dict[str, object]:
+        return {_SPEC_KEYS.get(key, key): value for key, value in super().shown(settings).items()}
+
+    def foresee(self, outlook: Outlook) -> None:
+        old = Container.load(self.layout)
+        if old and self.settings["image"] and self._can_stay(old):
+            return
+        outlook["new_container"], outlook["files_move"] = True, bool(old) != bool(self.settings["image"])
+        self._refuse_if_busy(old)
+        # A dry run cannot start a stopped container to look into it.
+        if not outlook.get("outputs_saved") and self._guards_outputs(old) and (not old or old.state() == "running"):
+            self._refuse_if_unsaved(waits=False)
+
+    def _can_stay(self, old: Container) -> bool:
+        return old.record["settings"] == self._options() and bool(old.state())
 
     def _options(self) -> ContainerOptions:
         return {
@@ -89,11 +111,10 @@ class ContainerStep(HintedStep[ContainerSettings]):
 
     def _discard(self, old: Container | None) -> None:
         """Clear away where jobs have run so far: a container, or the host itself."""
-        if old or self.layout.environment.exists():
-            refuse_while_busy(self, "changing the container")
-        is_forced = self.settings["hints"].get("even_if_unsaved")
-        if not is_forced and (old.state() if old else self.layout.environment.exists()):
-            self._refuse_if_unsaved()
+        self._refuse_if_busy(old)
+        if self._guards_outputs(old):
+            workspace.restore(self.layout)
+            self._refuse_if_unsaved(waits=True)
         if old:
             self.say(f"Keeping the old container, stopped, as {previous_name(self.layout)} until the next change")
             old.stop()
@@ -105,15 +126,23 @@ class ContainerStep(HintedStep[ContainerSettings]):
         for folder in ("venv", "cache/uv", "cache/pythons"):
             shutil.rmtree(self.layout.root / "python" / folder, ignore_errors=True)
 
-    def _refuse_if_unsaved(self) -> None:
+    def _refuse_if_busy(self, old: Container | None) -> None:
+        if old or self.layout.environment.exists():
+            refuse_while_busy(self, "changing the container")
+
+    def _guards_outputs(self, old: Container | None) -> bool:
+        if self.settings["hints"].get("even_if_unsaved") or not declared.load(self.layout):
+            return False
+        return bool(old.state()) if old else self.layout.environment.exists()
+
+    def _refuse_if_unsaved(self, waits: bool) -> None:
         """Afterwards the paths of the outputs lead elsewhere. A launch has saved them already; a role has not."""
-        if sources := sorted({output.source for output in declared.load(self.layout)}):
-            workspace.restore(self.layout)
-            if unsaved := find_unsaved(self.layout, sources)["unsaved"]:
-                raise SkyletError(
-                    f"the container was not changed, since {'; '.join(unsaved)}. Run `fetch` first, or pass "
-                    "muster_force=unsaved."
-                )
+        sources = sorted({output.source for output in declared.load(self.layout)})
+        if unsaved := find_unsaved(self.layout, sources)["unsaved"] if waits else only_copies(self.layout, sources):
+            raise SkyletError(
+                f"the container was not changed, since {'; '.join(unsaved)}. Run `fetch` first, or pass "
+                "muster_force=unsaved."
+            )
 
     def _fetch_image(self, docker: list[str]) -> None:
         image = self._image()

@@ -12,7 +12,9 @@ from ...base.errors import SkyletError
 from ...base.layout import Layout
 from ...base.processes import MARK
 from ...host import cloud_services, system
+from ...protocol.changes import ChangeReport
 from ...protocol.files import RcloneSettings
+from ...protocol.steps import Outlook
 from ...steps import system_packages
 from ...steps.step import Step
 from .places import Place
@@ -131,6 +133,10 @@ class RcloneStep(Step[RcloneSettings]):
 
     def is_current(self) -> bool:
         return not self._missing()
+
+    def change(self, is_forced: bool, outlook: Outlook) -> ChangeReport | None:
+        missing = self._missing()
+        return {"what": f"step `{self.name}`", "why": f"the node lacks {' and '.join(missing)}"} if missing else None
 
     def _missing(self) -> list[str]:
         present = {"rclone": system.find_program("rclone"), "fuse3": not self.settings["mounts"] or find_fusermount()}

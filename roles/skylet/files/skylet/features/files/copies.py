@@ -24,12 +24,13 @@ from ...protocol.files import (
     TargetRequest,
     WantedFiles,
 )
-from ...steps.step import HintedStep, applied_settings, record_path
+from ...protocol.steps import Outlook
+from ...steps.step import HintedStep, after_a_new_container, applied_settings, record_path
 from ..queue.activity import refuse_while_busy
 from .buckets import Bucket
+from .comparison import name_some
 from .ledger import Ledger
 from .places import Place, hand_over, host_location, link_into, make_folder_with_sudo, place_of
-from .receiver import name_some
 from .sync import with_rights
 
 
@@ -65,12 +66,21 @@ class CopiesStep(HintedStep[CopiesSettings]):
             for target in targets
         )
 
-    def apply(self) -> None:
+    def outdated_by(self, outlook: Outlook) -> str | None:
+        return after_a_new_container(outlook)
+
+    def foresee(self, outlook: Outlook) -> None:
+        self._refuse_if_busy()
+
+    def _refuse_if_busy(self) -> None:
         earlier = applied_settings(self.layout, BUCKET_COPIES_STEP)
         sources = {copy["target"]: copy["source"] for copy in earlier["copies"]} if earlier else {}
         for copy in self.settings["copies"]:
             if sources.get(copy["target"], copy["source"]) != copy["source"]:
                 refuse_while_busy(self, f"copying another source to {copy['target']}")
+
+    def apply(self) -> None:
+        self._refuse_if_busy()
         for copy in self.settings["copies"]:
             self.say(f"Copying {copy['source']} to {copy['target']}")
             self._copy(copy["source"], copy["target"])

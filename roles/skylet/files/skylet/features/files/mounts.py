@@ -14,8 +14,9 @@ from ...host import cloud_services, system
 from ...host.container import Container
 from ...protocol.files import MountsSettings, RemoteSource
 from ...protocol.providers import FileSystemScheme
+from ...protocol.steps import Outlook
 from ...steps import system_packages
-from ...steps.step import HintedStep
+from ...steps.step import HintedStep, after_a_new_container
 from ..queue.activity import refuse_while_busy
 from . import buckets
 from .places import host_location, link_into, make_folder_with_sudo, place_of
@@ -123,6 +124,8 @@ def _mount_file_system(scheme: FileSystemScheme, mount: Mount, path: Path) -> No
 class MountsStep(HintedStep[MountsSettings]):
     """Mounts the sources in its settings, and unmounts the others that an earlier launch mounted."""
 
+    WHEN_NOT_INTACT = "a mount is gone"
+
     def _wanted(self) -> list[Mount]:
         return [
             {**mount, "path": str(host_location(self.layout, mount["target"]))} for mount in self.settings["mounts"]
@@ -142,10 +145,7 @@ class MountsStep(HintedStep[MountsSettings]):
         wanted = self._wanted()
         self._install_programs(wanted)
         with locked(self.layout.root / "mounts.lock"):
-            old = [mount for mount in _recorded(self.layout) if mount not in wanted]
-            if any(map(_is_alive, old)):
-                refuse_while_busy(self, "unmounting " + ", ".join(mount["target"] for mount in old))
-            _unmount_all(self.layout, old)
+            _unmount_all(self.layout, self._to_unmount(wanted))
             # Recorded first, so that no mount can exist that `release` does not know.
             write_json(_record_file(self.layout), wanted)
             for mount in wanted:
@@ -155,6 +155,19 @@ class MountsStep(HintedStep[MountsSettings]):
         if container := Container.load(self.layout):
             for mount in wanted:
                 link_into(container, mount["target"])
+
+    def outdated_by(self, outlook: Outlook) -> str | None:
+        return after_a_new_container(outlook) if self.settings["mounts"] else None
+
+    def foresee(self, outlook: Outlook) -> None:
+        self._to_unmount(self._wanted())
+
+    def _to_unmount(self, wanted: Sequence[Mount]) -> list[Mount]:
+        """Raises SkyletError if a job may be using one of them."""
+        old = [mount for mount in _recorded(self.layout) if mount not in wanted]
+        if any(map(_is_alive, old)):
+            refuse_while_busy(self, "unmounting " + ", ".join(mount["target"] for mount in old))
+        return old
 
     def _install_programs(self, mounts: Sequence[Mount]) -> None:
         for mount in mounts:

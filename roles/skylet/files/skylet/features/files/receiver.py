@@ -1,12 +1,4 @@
-"""Brings one target in line with a manifest whose files are staged, without losing anything that a job wrote.
-
-source changed | node changed | result
-no             | yes          | the node's version stays
-yes            | no           | replaced
-yes            | yes          | replaced, and the node's version is kept under ~/.muster/replaced
-removed        | no           | removed
-removed        | yes          | stays
-"""
+"""Brings one target in line with a manifest whose files are staged, without losing anything that a job wrote."""
 
 from __future__ import annotations
 
@@ -15,7 +7,7 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -23,24 +15,23 @@ from pathlib import Path
 from ...base.errors import SkyletError
 from ...base.layout import Layout
 from ...protocol.files import FilesApplyResult
-from .ledger import Ledger, content, signature_of, stamp_of
+from .comparison import Comparison, Verdict, name_some
+from .ledger import Ledger, content, signature_of
 from .places import Place, make_folder, seen_by_jobs, set_owner
 from .stage import Stage, submissions_folder
 
-MOST_NAMED = 8
 
-
-class Receiver:
+class Receiver(Comparison):
     """Applies the files that `owner` has claimed for a target. Use it under the target's lock."""
 
     def __init__(self, layout: Layout, place: Place, owner: str) -> None:
         self.layout, self.place, self.owner = layout, place, owner
-        self.ledger, self.stage = Ledger(layout, place.path), Stage(layout, place.path)
+        self.stage = Stage(layout, place.path)
         self.digest = self.stage.digest_for(owner)
-        file_set = self.stage.file_set(self.digest)
-        self.manifest, self.results = file_set["entries"], set(file_set["results"])
+        super().__init__(Ledger(layout, place.path), self.stage.file_set(self.digest))
         self.aside = layout.root.with_name("replaced") / time.strftime("%Y%m%d-%H%M%S")
-        self.changes = 0
+        self.written: list[str] = []
+        self.removed: list[str] = []
         self.kept: list[str] = []  # changed on the node only
         self.replaced: list[str] = []  # changed on both sides
         self.blocked: list[str] = []  # folders on the node, where the source has none
@@ -70,15 +61,16 @@ class Receiver:
         self.ledger.digest, self.ledger.goal = None, self.digest
         self.ledger.awaited = {path: new for path, new in self.manifest.items() if new != self._sent(path)}
         self._save()
+        known = set(self.ledger.entries)
         self._remove_old()
         make_folder(str(self.place.path.parent), self.place)
         for path, signature in self.manifest.items():
             self._converge(path, signature)
         self.ledger.digest, self.ledger.goal, self.ledger.awaited = self.digest, None, {}
         self._save()
-        return self._report()
+        return self._report(self.summarise(self.written, self.removed, known))
 
-    def _report(self) -> FilesApplyResult:
+    def _report(self, summary: str) -> FilesApplyResult:
         warnings = []
         if self.replaced:
             warnings.append(f"replaced {name_some(self.replaced)}. The node's versions are in {self.aside}.")
@@ -88,7 +80,7 @@ class Receiver:
                 "written there. Remove it on the node to receive yours."
             )
         notes = [f"kept the node's own changes to {name_some(self.kept)}"] if self.kept else []
-        return {"changed": bool(self.changes), "notes": notes, "warnings": warnings}
+        return {"changed": bool(summary), "summary": summary, "notes": notes, "warnings": warnings}
 
     def _save(self) -> None:
         self.ledger.save()
@@ -106,28 +98,15 @@ class Receiver:
                 os.unlink(_partial_name(final, signature))
 
     def _remove_old(self) -> None:
-        """Deepest first, so that a folder is empty when its turn comes, unless a job wrote in it."""
-        for path in sorted(self.ledger.entries, reverse=True):
+        """A folder stays if a job wrote in it."""
+        for path in self._outdated():
             signature, final = self.ledger.entries[path][0], self.ledger.locate(path)
-            if self.manifest.get(path, "?")[0] == signature[0]:
-                continue
-            if not self._is_result(path) and content(self._found(path)) == content(signature):
+            if self._may_remove(path):
                 self._keep_for_others(path, signature)
                 with suppress(OSError):
                     (os.rmdir if signature == "d" else os.unlink)(final)
-                    self.changes += 1
+                    self.removed.append(path)
             del self.ledger.entries[path]
-
-    def _is_result(self, path: str) -> bool:
-        return bool(self.results) and any(str(place) in self.results for place in (path, *Path(path).parents))
-
-    def _sent(self, path: str) -> str | None:
-        return self.ledger.entries[path][0] if path in self.ledger.entries else None
-
-    def _found(self, path: str) -> str | None:
-        signature, stamp = self.ledger.entries.get(path, ("", ""))
-        final = self.ledger.locate(path)
-        return signature if stamp and stamp == stamp_of(final) else signature_of(final)
 
     def _needs_content(self, path: str, signature: str) -> bool:
         found, sent = self._found(path), self._sent(path)
@@ -137,18 +116,16 @@ class Receiver:
 
     def _converge(self, path: str, signature: str) -> None:
         final, sent = self.ledger.locate(path), self._sent(path)
-        # A link that the node has to a folder, such as one on a bigger disk, counts as that folder.
-        found = "d" if signature == "d" and os.path.isdir(final) else self._found(path)
-        if content(found) == content(signature):
-            if found != signature and sent != signature:
-                os.chmod(final, self._mode(signature.split(":")[1]))
-                self.changes += 1
-        elif found == "d":
-            self.blocked.append(final)
-        elif found and signature != "d" and content(sent) == content(signature):
+        verdict, found = self._judge(path, signature)
+        if verdict is Verdict.KEPT:
             self.kept.append(final)
             return
-        elif not signature.startswith("f:") or self.stage.has(path, signature):
+        if verdict is Verdict.OTHER_MODE:
+            os.chmod(final, self._mode(signature.split(":")[1]))
+            self.written.append(path)
+        elif verdict is Verdict.BLOCKED:
+            self.blocked.append(final)
+        elif verdict is Verdict.WRITTEN and (not signature.startswith("f:") or self.stage.has(path, signature)):
             if found:
                 self._keep_for_others(path, found)
             if found and content(found) != content(sent):
@@ -158,7 +135,7 @@ class Receiver:
 
     def _make(self, path: str, signature: str, is_taken: bool) -> None:
         final = self.ledger.locate(path)
-        self.changes += 1
+        self.written.append(path)
         if signature.startswith("f:"):
             self._move_in(self.stage.file_for(path, signature), final, signature)
             return
@@ -233,12 +210,6 @@ class Receiver:
     def _mode(self, text: str) -> int:
         mode = int(text, 8)
         return mode | (0o777 if mode & 0o100 else 0o666) if self.place.open_to_all else mode
-
-
-def name_some(paths: Sequence[str]) -> str:
-    """Returns the first few paths for a message, with a count of the rest."""
-    shown = [path if path.isprintable() else ascii(path) for path in paths[:MOST_NAMED]]
-    return ", ".join(shown) + (f" and {len(paths) - MOST_NAMED} more" if len(paths) > MOST_NAMED else "")
 
 
 def _partial_name(final: str, signature: str) -> str:

@@ -21,6 +21,7 @@ from ...protocol.files import (
     FILES_APPLY,
     FILES_MANIFEST,
     FILES_PLAN,
+    FILES_PREVIEW,
     FILES_PRUNE,
     FILES_PUT,
     FILES_READ,
@@ -31,6 +32,8 @@ from ...protocol.files import (
     FilesManifestRequest,
     FilesManifestResult,
     FilesPlanRequest,
+    FilesPreviewRequest,
+    FilesPreviewResult,
     FilesPutRequest,
     FilesReadRequest,
     FilesSettings,
@@ -41,7 +44,9 @@ from ...protocol.files import (
     TargetRequest,
     WantedFiles,
 )
-from ...steps.step import HintedStep, Step, steps_are_running
+from ...protocol.steps import Outlook
+from ...steps.step import HintedStep, Step, after_a_new_container, last_applied, steps_are_running
+from .comparison import Comparison
 from .ledger import Ledger, signature_of, stamp_of
 from .places import Place, host_location, link_into, place_of
 from .receiver import Receiver
@@ -70,6 +75,17 @@ def stale(call: Call[FilesStaleRequest]) -> FilesStaleResult:
     has_failed = progress.get("run") == call.args["run"] and progress["failure"]
     digests = {} if has_failed else call.args["digests"]
     return {"stale": [target for target in digests if _is_stale(ledger_of(call.layout, target), digests[target])]}
+
+
+@handles(FILES_PREVIEW)
+def preview(call: Call[FilesPreviewRequest]) -> FilesPreviewResult:
+    """Names the targets that need a sync, and says what it would do to those in the payload. It only reads."""
+    ledgers = {target: ledger_of(call.layout, target) for target in call.args["digests"]}
+    file_sets = json.loads(zlib.decompress(call.payload)) if call.payload else {}
+    return {
+        "stale": [target for target, digest in call.args["digests"].items() if _is_stale(ledgers[target], digest)],
+        "summaries": {target: Comparison(ledgers[target], each).foresee() for target, each in file_sets.items()},
+    }
 
 
 def hold(layout: Layout, owner: str, target: str, digest: str) -> bool:
@@ -265,6 +281,9 @@ def _as_root(call: Call[AnyTargetRequest], verb: Verb[AnyTargetRequest, Result],
 class FilesStep(HintedStep[FilesSettings]):
     """Links the targets into the container. The files themselves come through the verbs above."""
 
+    WHEN_INPUTS_CHANGE = "the container or its files changed"
+    WHEN_NOT_INTACT = "some files are missing"
+
     def inputs(self) -> object:
         container = Container.load(self.layout)
         return container and [container.id, [ledger_of(self.layout, name).digest for name in self.settings["targets"]]]
@@ -272,6 +291,20 @@ class FilesStep(HintedStep[FilesSettings]):
     def is_intact(self) -> bool:
         digests = self.settings["hints"]["digests"]
         return not any(_is_stale(ledger_of(self.layout, name), digest) for name, digest in digests.items())
+
+    def outdated_by(self, outlook: Outlook) -> str | None:
+        digests = self.settings["hints"]["digests"]
+        is_sent = any(
+            digests[name] != ledger_of(self.layout, name).digest for name in outlook.get("sent", ()) if name in digests
+        )
+        is_outdated = outlook.get("new_container") or (is_sent and Container.load(self.layout))
+        return self.WHEN_INPUTS_CHANGE if is_outdated else None
+
+    def is_current_after(self, outlook: Outlook) -> bool:
+        done, digests = last_applied(self.layout, self.name), self.settings["hints"]["digests"]
+        others = digests.keys() - set(outlook.get("sent", ()))
+        is_intact = not any(_is_stale(ledger_of(self.layout, name), digests[name]) for name in others)
+        return done is not None and done["fingerprint"] == self.fingerprint() and is_intact
 
     def apply(self) -> None:
         if container := Container.load(self.layout):
@@ -289,6 +322,9 @@ else mkdir -p workdir && ln -sfn workdir sky_workdir; fi"""
     def inputs(self) -> object:
         container = Container.load(self.layout)
         return container and container.id
+
+    def outdated_by(self, outlook: Outlook) -> str | None:
+        return after_a_new_container(outlook)
 
     def apply(self) -> None:
         if container := Container.load(self.layout):

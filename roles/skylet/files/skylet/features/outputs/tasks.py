@@ -39,10 +39,16 @@ def find_unsaved(layout: Layout, sources: Sequence[str]) -> UnsavedResult:
         buckets.flush(layout)
     except SkyletError:
         found.append("writes to a mounted bucket have not arrived there")
+    return {"unsaved": [*found, *only_copies(layout, sources)]}
+
+
+def only_copies(layout: Layout, sources: Sequence[str]) -> list[str]:
+    """Names the files of these outputs that have no copy off this node."""
+    found = []
     for source in sources:
         listing = list_source(layout, source)
         names = [file["name"] for file in listing["files"] if not file["saved_to"]] + listing["missed"]
         more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
         if names:
             found.append(f"{source} has the only copy of {', '.join(names[:MOST_NAMED])}{more}")
-    return {"unsaved": found}
+    return found

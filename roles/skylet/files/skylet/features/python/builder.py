@@ -16,6 +16,7 @@ from ...steps.step import HintedStep
 from ..queue.activity import refuse_while_busy
 from . import choice
 from .local_inputs import LocalInputs, record_file
+from .step import NEW_ENVIRONMENT, OTHER_RAY
 from .toolchain import PROGRAMS, Toolchain
 
 # Read by every bash script. `conda activate` needs a shell function that only interactive shells have.
@@ -50,12 +51,12 @@ class Builder:
             # Whatever is refused, is refused while the old environment is still there.
             choice.requirements(chosen.contents, self.settings)
             if record:
-                refuse_while_busy(self.step, "replacing the Python environment")
+                refuse_while_busy(self.step, NEW_ENVIRONMENT)
             record, facts = {**self._create(chosen), "after_setup": after_setup}, chosen.contents
             write_json(self.layout.environment, record)
         if lines := choice.requirements(facts, self.settings):
             if facts["ray"] and self.settings["ray_version"] not in (None, facts["ray"]):
-                refuse_while_busy(self.step, "installing another version of Ray")
+                refuse_while_busy(self.step, OTHER_RAY)
             self._install(record, facts, lines)
         write_json(record_file(self.layout), self.local_inputs.digests)
         write_json(self.layout.environment, {**record, **self._exposure(record, facts)})
@@ -81,11 +82,8 @@ class Builder:
 
     def reusable(self, record: Environment) -> Interpreter | None:
         """Describes the present environment if it is what the settings ask for, and returns None otherwise."""
-        python = self.settings["python"]
         facts = self.tools.describe_any(record["interpreter"]) if record else None
-        if facts is None or choice.names_an_interpreter(python) or choice.names_an_interpreter(record["asked"]):
-            return facts if facts and python == record["asked"] else None
-        return facts if choice.satisfies(facts["version"], python) else None
+        return facts if facts and choice.can_stay(record["asked"], facts["version"], self.settings["python"]) else None
 
     def _create(self, chosen: choice.Choice) -> Environment:
         base, folder = chosen.base, self.tools.folder / "venv"

@@ -45,6 +45,13 @@ def satisfies(version: str, request: str | None) -> bool:
     return not request or f"{version}.".startswith(f"{request}.")
 
 
+def can_stay(asked: str | None, version: str, python: str | None) -> bool:
+    """Whether an environment of this version, which was made for `asked`, will do for the spec's `python`."""
+    if names_an_interpreter(python) or names_an_interpreter(asked):
+        return python == asked
+    return satisfies(version, python)
+
+
 def numbers(version: str) -> list[int]:
     """Returns the first three numbers of a version."""
     return [int(part) for part in re.findall(r"\d+", version)[:3]]

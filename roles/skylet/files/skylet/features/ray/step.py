@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from ...base.config import load_config
 from ...base.errors import SkyletError
@@ -14,16 +16,20 @@ from ...base.messages import LauncherAnswer
 from ...host import boot, service, templates
 from ...host.runtime import Runtime
 from ...protocol.ray import RaySettings, RayState
+from ...protocol.steps import Outlook
 from ...protocol.templates import Template
-from ...steps.step import Step
+from ...steps.step import Step, StepRecord
 from .command import START_SECONDS, RayPlan, StoredPlan, load_plan, log_path, plan
 
 # Ray gives its own start 30 s, which a small or busy machine can miss while it still compiles Ray's modules.
 SLOW_STARTS = 2
+_OTHER_RUNTIME = "its container, its Python or its version changed"
 
 
 class RayStep(Step[RaySettings]):
     """Stores the plan for Ray, and waits for the daemon to start it. It refuses a restart that would end a Ray job."""
+
+    WHEN_NEW = "Ray has not been started on this node"
 
     def fingerprint(self) -> str:
         """Equal for as long as the running Ray can stay."""
@@ -112,6 +118,34 @@ class RayStep(Step[RaySettings]):
                 raise SkyletError("the node was stopped while Ray was starting. Launch again.")
             time.sleep(0.25)
         raise SkyletError(f"Ray did not start in {START_SECONDS} s. See {log_path(self.layout)} on that node.")
+
+    def shown(self, settings: Mapping[str, Any]) -> dict[str, object]:
+        stated = super().shown(settings)
+        return {f"ray.{key}": value for key, value in stated.items() if key not in ("even_if_busy", "has_jobs")}
+
+    def why_again(self, done: StepRecord) -> str:
+        started = load_plan(self.layout)
+        if not started or started["id"] == self.fingerprint():
+            return "Ray is not running"
+        if started.get("identity") not in (None, Runtime(self.layout).identity()):
+            return _OTHER_RUNTIME
+        if any(started.get(key) != value for key, value in self._plan().items()):
+            return "its addresses, ports or resources changed"
+        return "`env`, a secret, the token or skylet's unit changed"
+
+    def consequence(self) -> str:
+        return ", so Ray restarts"
+
+    def outdated_by(self, outlook: Outlook) -> str | None:
+        is_other = outlook.get("new_container") or outlook.get("new_environment") or outlook.get("other_ray")
+        return _OTHER_RUNTIME if is_other else None
+
+    def foresee(self, outlook: Outlook) -> None:
+        started = load_plan(self.layout)
+        is_other = self.outdated_by(outlook) or not started or started["id"] != self.fingerprint()
+        # A new container ends Ray and its jobs before this step has its turn.
+        if is_other and not self.settings.get("even_if_busy") and not outlook.get("new_container"):
+            self._refuse_if_in_use()
 
 
 def _has_active_jobs(seen: LauncherAnswer | None) -> bool:
