@@ -16,7 +16,6 @@ from ...steps.step import HintedStep
 from ..queue.activity import refuse_while_busy
 from . import choice
 from .local_inputs import LocalInputs, record_file
-from .step import NEW_ENVIRONMENT, OTHER_RAY
 from .toolchain import PROGRAMS, Toolchain
 
 # Read by every bash script. `conda activate` needs a shell function that only interactive shells have.
@@ -51,12 +50,12 @@ class Builder:
             # Whatever is refused, is refused while the old environment is still there.
             choice.requirements(chosen.contents, self.settings)
             if record:
-                refuse_while_busy(self.step, NEW_ENVIRONMENT)
+                refuse_while_busy(self.step, choice.NEW_ENVIRONMENT)
             record, facts = {**self._create(chosen), "after_setup": after_setup}, chosen.contents
             write_json(self.layout.environment, record)
         if lines := choice.requirements(facts, self.settings):
             if facts["ray"] and self.settings["ray_version"] not in (None, facts["ray"]):
-                refuse_while_busy(self.step, OTHER_RAY)
+                refuse_while_busy(self.step, choice.OTHER_RAY)
             self._install(record, facts, lines)
         write_json(record_file(self.layout), self.local_inputs.digests)
         write_json(self.layout.environment, {**record, **self._exposure(record, facts)})

@@ -16,6 +16,8 @@ VERSION = re.compile(r"\d+(\.\d+){0,2}")
 NAMES_A_RAY = re.compile(r"\s*ray\s*(\[[^\]]*\])?\s*[<>=!~@]|.*\bray-\d[^ /]*\.whl", re.IGNORECASE)
 # The first Ray with token authentication, and the oldest Python that it runs on.
 TOKEN_RAY, TOKEN_PYTHON = "2.52", "3.10"
+# The changes that are refused under a job.
+NEW_ENVIRONMENT, OTHER_RAY = "replacing the Python environment", "installing another version of Ray"
 _RAY_AT_MOST = re.compile(r"(?:(?P<sign>===?|~=|<=?)\s*|\bray-)(?P<version>\d[\d.]*)")
 _NO_TOKEN = (
     f"only Ray {TOKEN_RAY} and newer have token authentication, and they need Python {TOKEN_PYTHON}. To run an older "

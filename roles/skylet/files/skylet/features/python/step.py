@@ -20,8 +20,6 @@ from .local_inputs import LocalInputs
 if TYPE_CHECKING:
     from .builder import Builder
 
-# What a job must not meet.
-NEW_ENVIRONMENT, OTHER_RAY = "replacing the Python environment", "installing another version of Ray"
 _SPEC_KEYS = {"requirements": "pip", "ray_version": "ray.version"}
 
 
@@ -48,6 +46,8 @@ class PackagesStep(HintedStep[PackagesSettings]):
         return Builder(self)
 
     def apply(self) -> None:
+        from .choice import NEW_ENVIRONMENT
+
         system_packages.wait_for_boot(self)
         try:
             self.builder().build(after_setup=False)
@@ -72,7 +72,7 @@ class PackagesStep(HintedStep[PackagesSettings]):
         return f"what it installs from {', '.join(changed)} changed" if changed else None
 
     def foresee(self, outlook: Outlook) -> None:
-        from .choice import can_stay
+        from .choice import NEW_ENVIRONMENT, OTHER_RAY, can_stay
 
         record = {} if outlook.get("new_container") else Runtime(self.layout).environment
         versions, python = record.get("versions", {}), self.settings["python"]
