@@ -74,7 +74,11 @@ class Trial:
         """A dry run, which must leave everything as it is."""
         before = self.state()
         answer = self.call(command, check=True, **variables)
-        assert self.state() == before, "The dry run changed something"
+        after = self.state()
+        changed = {
+            key: (before.get(key), after.get(key)) for key in before | after if before.get(key) != after.get(key)
+        }
+        assert not changed, f"The dry run changed {changed}"
         return answer
 
     def state(self) -> dict[str, Any]:

@@ -148,7 +148,7 @@ def _planned(
         place.zone,
         cluster.owner,
         tuple(nodes),
-        connection_of(provider.description, spec),
+        cluster.connection if cluster.exists else connection_of(provider.description, spec),
     )
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ...base.errors import SkyletError
@@ -98,12 +99,16 @@ def _mount(layout: Layout, mount: Mount) -> None:
     if container and not container.record["follows_mounts"]:
         raise SkyletError(f"mounting {mount['source']} in a container needs sudo on the host. Use `mode: copy`.")
     make_folder_with_sudo(place.path, place)
-    if os.listdir(place.path):
-        raise SkyletError(f"{mount['target']} is not empty, and {mount['source']} would hide what is there. Move it.")
+    _refuse_to_hide(mount, place.path)
     if scheme := cloud_services.file_system_scheme(mount["source"]):
         _mount_file_system(scheme, mount, place.path)
     else:
         buckets.Bucket(layout, mount["source"]).mount(place, container is not None)
+
+
+def _refuse_to_hide(mount: Mount, path: Path) -> None:
+    if os.listdir(path):
+        raise SkyletError(f"{mount['target']} is not empty, and {mount['source']} would hide what is there. Move it.")
 
 
 def _mount_file_system(scheme: FileSystemScheme, mount: Mount, path: Path) -> None:
@@ -161,6 +166,10 @@ class MountsStep(HintedStep[MountsSettings]):
 
     def foresee(self, outlook: Outlook) -> None:
         self._to_unmount(self._wanted())
+        for mount in () if outlook.get("files_move") else self._wanted():
+            with suppress(OSError):
+                if not is_mounted(path := Path(mount["path"])):
+                    _refuse_to_hide(mount, path)
 
     def _to_unmount(self, wanted: Sequence[Mount]) -> list[Mount]:
         """Raises SkyletError if a job may be using one of them."""
