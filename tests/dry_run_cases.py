@@ -116,7 +116,11 @@ AWS = [
         for key, value in HARDWARE.items()
     ),
     *(Case(f"{group}.{key}", value) for group in GROUPS for key, value in OF_A_GROUP.items()),
-    *(Case(f"{group}aws.instance_profile", thing("profile"), is_undone=True) for group in ("", "head.", "workers.*.")),
+    *(
+        # For a bucket the nodes get a profile of ours, and a launch replaces none.
+        Case(f"{group}aws.instance_profile", thing("profile"), REFUSED, first={"outputs": {"s3://inputs/out": "out"}})
+        for group in ("", "head.", "workers.*.")
+    ),
     Case("workers.*.nodes", 2, is_undone=True),
     Case("provider", "local", is_undone=True),
     Case("owner", "the-team"),

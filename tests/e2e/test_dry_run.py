@@ -1,13 +1,15 @@
 """What `--check` and `--diff` say of a cluster that exists, and of each role on a host that has nothing."""
 
+import subprocess
 from contextlib import closing, contextmanager
 
 import pytest
 
-from tests.cloud.controller import Controller
+from tests.cloud.controller import REPOSITORY, Controller
 from tests.cloud.waiting import wait_until
 from tests.dry_run_cases import LOCAL
 from tests.dry_runs import CHANGES, SAME, SMALL_RAY, local_trial, outcome_of, stamps, steps_foreseen
+from tests.e2e.test_upgrade import RELEASE
 from tests.shared_clusters import Shared
 
 pytestmark = [pytest.mark.ray, pytest.mark.cores("oldest")]
@@ -104,15 +106,28 @@ def test_an_encrypted_file_shows_no_value(trial):
 
 
 @pytest.mark.slow
-def test_another_releases_skylet_is_asked_nothing_and_stays(trial):
-    code = trial.homes()[0] / ".muster/node/code"
-    own = (code / "current").readlink().name
-    trial.machine.run("cp", "-a", code / own, code / "older").ok()
-    (code / "older/skylet/verbs/preview.py").unlink()
-    trial.machine.run("ln", "-sfn", "older", code / "current").ok()
-    said = trial.compare(CHANGES, muster_env={"OLD": "1"})
-    assert "another release's" in next(each["why"] for each in said["changes"] if each["node"])
-    trial.compare(CHANGES)
+def test_a_cluster_of_the_release_gets_a_full_answer_and_no_upgrade(new_controller, tmp_path):
+    trial = local_trial(new_controller())
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=REPOSITORY, capture_output=True, check=True).stdout
+    subprocess.run(["tar", "-x", "-C", tmp_path], input=archive, check=True)
+    file, env = trial.machine.write("cluster.yml", trial.spec), {"ANSIBLE_CONFIG": str(tmp_path / "ansible.cfg")}
+    trial.machine.playbook(str(tmp_path / "playbooks/launch.yml"), env=env, muster_file=file).ok()
+
+    said = trial.foresee(muster_env={"NEW": "1"})
+    assert steps_foreseen(said) == ["ray", "setup", "versions"], said["output"]
+    said = trial.compare(CHANGES)
+    assert "another release's" in said["output"] and steps_foreseen(said) == []
+    trial.compare(SAME)
+    trial.run("down")
+
+
+@pytest.mark.slow
+def test_a_first_managed_job_foresees_the_job_controller_and_makes_nothing(new_controller):
+    trial = local_trial(new_controller())
+    trial.playbook_arguments = ("--diff",)
+    said = trial.foresee("managed_launch", muster_run="python main.py", muster_autostop="none")
+    assert outcome_of(said) == CHANGES and trial.homes() == []
+    assert "What `launch` would change" in said["output"] and "job: it would run" in said["output"]
 
 
 @pytest.mark.slow
