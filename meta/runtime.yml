@@ -18,6 +18,8 @@ plugin_routing:
       action_plugin: muster.cluster.cluster
     cluster_info:
       action_plugin: muster.cluster.cluster
+    job_info:
+      action_plugin: muster.cluster.job
     managed_job_info:
       action_plugin: muster.cluster.managed_job
     offers_info:

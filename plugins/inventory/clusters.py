@@ -119,6 +119,7 @@ from ..module_utils._providers.registry import PROVIDERS, MissingLibraryError, d
 from ..module_utils._provision.types import ClusterInfo
 from ..module_utils._spec.model import ClusterSpec
 from ..module_utils._spec.parse import parse_part
+from ..plugin_utils._ansible.group_vars import GroupVariables
 from ..plugin_utils._process import run_process
 
 CACHE_FORMAT = 1
@@ -144,9 +145,11 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
             raise AnsibleParserError(missing_required_lib(error.library)) from None
         except MusterError as error:
             raise AnsibleParserError(str(error)) from None
+        theirs = GroupVariables(loader, self.inventory.groups)
         for host in hosts:
             if host.ours or host.name in self.inventory.hosts:
                 self._add(host)
+                self._give_way(host, theirs)
 
     def _specs(self, config: Mapping[str, Any], folder: str) -> list[ClusterSpec]:
         """One for each provider to list. A provider's own block is read from the file, so it needs no option here."""
@@ -215,6 +218,16 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         self._set_composite_vars(self.get_option("compose"), variables, host.name, strict)
         self._add_host_to_composed_groups(self.get_option("groups"), variables, host.name, strict)
         self._add_host_to_keyed_groups(self.get_option("keyed_groups"), variables, host.name, strict)
+
+    def _give_way(self, host: Host, theirs: GroupVariables) -> None:
+        """It comes last, so that constructed groups count too. What `compose` has set stays."""
+        added = self.inventory.get_host(host.name)
+        kept = theirs.for_host(host.variables, [group.name for group in added.groups])
+        for name in host.variables.keys() - (self.get_option("compose") or {}).keys():
+            if name not in kept:
+                del added.vars[name]
+            elif kept[name] != host.variables[name]:
+                self.inventory.set_variable(host.name, name, _as_text(kept[name]))
 
 
 def _as_text(value: Any) -> Any:

@@ -10,8 +10,8 @@ short_description: Submit or cancel a job on a cluster
 version_added: 0.1.0
 description:
   - Puts a bash script in the cluster's job queue and waits for it, or cancels a job.
-  - Run it on the head of a cluster that has been set up, as the login user and without C(become). For the cluster
-    C(train), the inventory plugin P(muster.cluster.clusters#inventory) puts that host in the group
+  - Run it on the head of a cluster that has been set up. With C(become), it acts as the user that skylet belongs to.
+    For the cluster C(train), the inventory plugin P(muster.cluster.clusters#inventory) puts that host in the group
     C(muster_train_head).
   - It sends no files, so the job uses what is on the nodes. The job goes on when the connection or the play ends.
 author: The muster.cluster contributors (!UNKNOWN)
@@ -51,6 +51,7 @@ options:
   env:
     description:
       - Environment variables for the job and for its Ray tasks and actors. They are added to the cluster's.
+      - So are the variables of the keyword C(environment), except for C(HOME) and C(PATH).
       - They are stored with the job, so put no secrets here.
     type: dict
     default: {}
@@ -181,11 +182,12 @@ output:
   type: str
 """
 
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, cast
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._base.errors import MusterError
+from ..module_utils._modules.from_action import take_task_environment
 from ..module_utils._modules.runner import ModuleRunner
 from ..module_utils._skylet.jobs import HeadQueue, JobResult, job_result
 from ..module_utils._skylet.protocol.jobs import UNFINISHED, JobStatus
@@ -250,8 +252,9 @@ def main() -> None:
         required_if=[("state", "submitted", ["run"]), ("state", "cancelled", ["id", "idempotency_key"], True)],
         mutually_exclusive=[("id", "run"), ("id", "idempotency_key")],
     )
+    params = {**module.params, "env": {**take_task_environment(), **module.params["env"]}}
     try:
-        result = converge(HeadQueue(ModuleRunner(module)), module.params, module.check_mode)
+        result = converge(HeadQueue(ModuleRunner(module)), cast(Params, params), module.check_mode)
     except MusterError as error:
         result = {"msg": str(error)}
     (module.fail_json if "msg" in result else module.exit_json)(**result)

@@ -10,8 +10,8 @@ short_description: List the jobs of a cluster
 version_added: 0.1.0
 description:
   - Returns the jobs in a cluster's queue, both finished and unfinished. It changes nothing.
-  - Run it on the head of a cluster that has been set up, as the login user and without C(become). For the cluster
-    C(train), the inventory plugin P(muster.cluster.clusters#inventory) puts that host in the group
+  - Run it on the head of a cluster that has been set up. With C(become), it acts as the user that skylet belongs to.
+    For the cluster C(train), the inventory plugin P(muster.cluster.clusters#inventory) puts that host in the group
     C(muster_train_head).
   - Give at most one of O(id), O(idempotency_key) and O(limit).
 author: The muster.cluster contributors (!UNKNOWN)

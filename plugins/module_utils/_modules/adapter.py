@@ -17,7 +17,7 @@ from .._skylet.client import NodeError
 from .._spec.errors import SpecError
 from .._spec.inputs import Inputs, read_inputs
 from .._transport.interface import LoginError
-from .progress import append_progress
+from .from_action import DECRYPTED_FILE, append_progress, read_decrypted
 from .runner import ModuleRunner
 
 SPEC_OPTIONS = {
@@ -52,7 +52,7 @@ Params = TypeVar("Params", bound=SpecParams)
 def read_options(params: SpecParams, context: Context, more: Collection[str] = ()) -> Inputs:
     """Reads the spec options, and those in `more`, each as the playbooks read the variable `muster_<option>`."""
     given = {f"muster_{name}": value for name, value in params.items() if name in SPEC_OPTIONS or name in more}
-    inputs = read_inputs(given, os.getcwd())
+    inputs = read_inputs(given, os.getcwd(), decrypt=read_decrypted if DECRYPTED_FILE in os.environ else None)
     with suppress(SpecError):  # Only for the warnings about the whole spec. Each module resolves it in its own way.
         inputs.resolve(stored={"name": "any"})
     for warning in inputs.warnings:

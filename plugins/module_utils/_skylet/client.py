@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,12 +17,18 @@ from .protocol.core import MARKER, Arguments, Empty, ErrorKind, Request, Result,
 # The format of the node's folder that this release writes, and the newest that it understands.
 NODE_FORMAT = 1
 NOT_INSTALLED = 86
-# Login shells vary, so sh does the work.
-COMMAND = "sh -c " + shlex.quote(
-    'c="$HOME/.muster/node/code"; '
-    f'test -x "$c/python" -a -d "$c/current" || {{ cat >/dev/null; exit {NOT_INSTALLED}; }}; '
-    'exec "$c/python" -I -S "$c/current"'
+OTHER_OWNER = 88
+# In the login user's home, it names the become user that a role installed skylet for.
+OWNER_FILE = "$HOME/.muster/owner"
+_FIND = (
+    'c="$HOME/.muster/node/code"; test -x "$c/python" -a -d "$c/current" || { cat >/dev/null; '
+    f'echo "@muster-session@$SSH_CONNECTION"; test -s "{OWNER_FILE}" || exit {NOT_INSTALLED}; '
+    f'echo "@muster-owner@$(cat "{OWNER_FILE}")"; exit {OTHER_OWNER}; }}; '
 )
+# Login shells vary, so sh does the work.
+COMMAND = "sh -c " + shlex.quote(_FIND + 'exec "$c/python" -I -S "$c/current"')
+# Fails as COMMAND does where there is no skylet, and calls none.
+LOCATE = "sh -c " + shlex.quote(_FIND + "cat >/dev/null")
 
 
 class NodeError(MusterError):
@@ -46,6 +53,12 @@ class Reply(Generic[Result]):
 
     result: Result
     payload: bytes
+
+
+def owner_in(done: Completed) -> str | None:
+    """Returns the user that the account's OWNER_FILE names, if it has no skylet of its own."""
+    found = re.search(rb"@muster-owner@(\w[\w.@-]*)\s", done.stdout) if done.returncode == OTHER_OWNER else None
+    return found[1].decode() if found else None
 
 
 class NodeCaller:
@@ -79,7 +92,12 @@ class NodeCaller:
         return None
 
     def _parse(self, done: Completed) -> Reply[dict[str, Any]]:
-        if done.returncode == NOT_INSTALLED:
+        if owner := owner_in(done):
+            raise NodeError(
+                f"{self.name} has a skylet that belongs to the user {owner}. Use `become`, or log in as {owner}. "
+                "If that user has none any more, delete ~/.muster/owner there."
+            )
+        if done.returncode in (NOT_INSTALLED, OTHER_OWNER):
             raise NotInstalled(f"{self.name} has not been set up. Launch the cluster first.", ErrorKind.ABSENT)
         line, complete, payload = done.stdout.partition(MARKER)[2].partition(b"\n")
         reply = json.loads(line) if complete else None

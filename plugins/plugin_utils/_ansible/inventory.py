@@ -1,22 +1,34 @@
-"""The running inventory as the commands see it, and shell commands over its hosts' connections."""
+"""The running inventory as the commands see it, and channels to the skylet of its hosts."""
 
 from __future__ import annotations
 
-import shlex
-import threading
+import os
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
-from contextvars import copy_context
-from typing import Any
+from typing import Any, cast
 
-from ansible.errors import AnsibleConnectionFailure
+from ansible.errors import AnsibleError
 
-from ...module_utils._base.context import TIMED_OUT, Completed
 from ...module_utils._base.errors import MusterError
 from ...module_utils._provision.description import InventoryHost
 from ...module_utils._transport.channel import Channel
+from ...module_utils._transport.variables import for_our_steps
 from .action import MusterAction
-from .internals import kill_programs_of, match_hosts, open_connection, plain
+from .connections import Become, ConnectionChannel
+from .internals import (
+    connection_variables,
+    match_hosts,
+    open_connection,
+    plain,
+    task_environment,
+    task_keywords,
+    variables_of,
+)
+
+__all__ = ["ConnectionChannel", "RunningInventory", "own_channel"]
+
+# The control machine's own, before a task's `environment` is applied to this process.
+_OWN_VARIABLES = frozenset(os.environ)
 
 
 class RunningInventory:
@@ -39,13 +51,18 @@ class RunningInventory:
         ]
 
     def channel_to(self, host: str) -> Channel:
+        """Connects as the task would if it were delegated to that host. Raises MusterError."""
+        action = self._action
         if host not in self._hostvars:
             raise MusterError(f"{host} is not in the inventory.")
-        variables = self._hostvars[host]
-        connection = open_connection(host, variables, self._action._play_context.password)
-        if connection is None:
-            raise MusterError(f"{host}: Ansible has no connection plugin `{variables.get('ansible_connection')}`.")
-        return ConnectionChannel(connection, variables.get("ansible_shell_executable"))
+        variables = variables_of(action, host)
+        if not action._requires_connection:
+            # The play is for localhost, and its `connection: local` must not make this machine that host.
+            variables = _overridden(variables, {"ansible_connection": self._hostvars[host].get("ansible_connection")})
+        if _in_launch(action) and self.is_our_host(host):
+            return _channel_for_our_steps(action, host, variables)
+        in_playbook = _in_launch(action) or not action._requires_connection
+        return Become(action, variables, in_playbook).channel(host, _connect(action, host, variables))
 
     def left_out_by_limit(self, new_hosts: Mapping[str, Sequence[str]]) -> list[str]:
         if not (limit := self._action.task_vars.get("ansible_limit")):
@@ -58,41 +75,42 @@ class RunningInventory:
 
 
 def own_channel(action: MusterAction) -> Channel:
-    """Returns a channel over the connection of the action's own task."""
-    return ConnectionChannel(action._connection, action._play_context.executable)
+    """Returns a channel over the connection of the action's own task, with its become settings and `environment`."""
+    host, variables = str(action._task.delegate_to or action.host), connection_variables(action, action.task_vars)
+    in_launch = _in_launch(action)
+    if in_launch and plain(action.task_vars.get("muster_host", {}).get("name")) == host:
+        return _channel_for_our_steps(action, host, variables)
+    environment, executable = task_environment(action), action._play_context.executable
+    if action._connection.transport == "local" and (applied := environment.keys() - _OWN_VARIABLES):
+        # Or the daemon would inherit them from this process.
+        executable = " ".join(["env", *(f"-u {name}" for name in applied if name.isidentifier()), executable or "sh"])
+    login = ConnectionChannel(action._connection, executable)
+    return Become(action, variables, in_launch).channel(host, login, environment, action.reporter.warn)
 
 
-class ConnectionChannel:
-    """Runs shell commands over an Ansible connection, as the login user."""
-
-    def __init__(self, connection: Any, executable: str | None) -> None:
-        self._connection = connection
-        self._executable = executable
-        self._lock = threading.Lock()
-
-    def __call__(self, command: str, stdin: bytes, timeout: float) -> Completed:
-        if self._executable:
-            command = f"{self._executable} -c {shlex.quote(command)}"
-        # Connection plugins have no time limit for a command that has begun, so it runs in a thread that can be left.
-        result: Future[Completed] = Future()
-        thread = threading.Thread(target=copy_context().run, args=(self._run, command, stdin, result), daemon=True)
-        with self._lock:
-            thread.start()
-            thread.join(timeout)
-            if result.done():
-                return result.result()
-            kill_programs_of(thread)
-        return Completed(TIMED_OUT, b"", f"no answer in {timeout:g} s".encode(), no_answer=True)
-
-    def _run(self, command: str, stdin: bytes, result: Future[Completed]) -> None:
-        try:
-            status, stdout, stderr = self._connection.exec_command(command, in_data=stdin, sudoable=False)
-            result.set_result(Completed(status or 0, _as_bytes(stdout), _as_bytes(stderr)))
-        except AnsibleConnectionFailure as error:
-            result.set_result(Completed(1, b"", str(error).encode(), no_answer=True))
-        except Exception as error:
-            result.set_exception(error)
+def _in_launch(action: MusterAction) -> bool:
+    return bool(action._requires_connection and action.variable("_muster_launch"))
 
 
-def _as_bytes(output: Any) -> bytes:
-    return output if isinstance(output, bytes) else output.encode() if isinstance(output, str) else output.read()
+def _channel_for_our_steps(action: MusterAction, host: str, variables: Mapping[str, Any]) -> Channel:
+    """Commands reach the nodes that we added with no help from Ansible, so a launch must find the same skylet."""
+    return _connect(action, host, _overridden(variables, for_our_steps(variables)))
+
+
+def _connect(action: MusterAction, host: str, variables: Mapping[str, Any]) -> ConnectionChannel:
+    keywords = task_keywords(action)
+    if not action._requires_connection:
+        del keywords["connection"]
+    try:
+        connection = open_connection(host, variables, keywords["password"], keywords)
+        executable = variables.get("ansible_shell_executable")
+    except AnsibleError as error:
+        raise MusterError(f"{host}: its connection settings cannot be used: {error}") from None
+    if connection is None:
+        kind = variables.get("ansible_connection") or keywords.get("connection")
+        raise MusterError(f"{host}: Ansible has no connection plugin `{kind}`.")
+    return ConnectionChannel(connection, executable)
+
+
+def _overridden(variables: Mapping[str, Any], overrides: dict[str, Any]) -> Mapping[str, Any]:
+    return ChainMap(overrides, cast("dict[str, Any]", variables))

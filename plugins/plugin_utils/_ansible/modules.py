@@ -1,38 +1,91 @@
-"""Runs one of the provisioning modules, and shows its progress while it runs on the control machine."""
+"""The actions behind the public modules: they choose the user that a module runs as, and show its progress."""
 
 from __future__ import annotations
 
 import sys
 import tempfile
 import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 from ansible.plugins.action.normal import ActionModule as NormalAction
+from ansible.utils.unsafe_proxy import wrap_var
 
-from ...module_utils._modules.progress import PROGRESS_FILE
+from ...module_utils._base.errors import MusterError
+from ...module_utils._modules.from_action import PROGRESS_FILE, TASK_VARIABLES
+from ...module_utils._skylet.client import NodeUnreachable
 from .action import display
+from .connections import Become, ConnectionChannel
+from .group_vars import GroupVariables
+from .internals import connection_variables, inventory_groups, set_become, task_environment
 
 
 class ModuleAction(NormalAction):  # type: ignore[misc]
+    """Runs one of the provisioning modules."""
+
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> Any:
-        if self._connection.transport != "local":
+        is_local = self._connection.transport == "local"
+        result = self._run_here(tmp, task_vars or {}) if is_local else super().run(tmp, task_vars)
+        if result.get("hosts"):
+            theirs = GroupVariables(self._loader, inventory_groups(self._task))
+            result["hosts"] = [theirs.for_host(host, host.get("groups", ())) for host in result["hosts"]]
+        return result
+
+    def _run_here(self, tmp: str | None, task_vars: dict[str, Any]) -> Any:
+        # Another user has other credentials, keys and state than the playbooks and the inventory plugin.
+        set_become(self._connection, None)
+        with ExitStack() as stack:
+            if not (self._task.async_val or self._task.no_log):
+                stack.enter_context(_showing_progress(self._task))
+            return super().run(tmp, _with_own_python(task_vars, self._task.delegate_to))
+
+
+class JobAction(NormalAction):  # type: ignore[misc]
+    """Runs `job` or `job_info` as the user whose skylet the host has."""
+
+    def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> Any:
+        task_vars = task_vars or {}
+        try:
+            owner = self._owner(task_vars) if self._connection.become else None
+        except MusterError as error:
+            return {
+                "unreachable" if isinstance(error, NodeUnreachable) else "failed": True,
+                "msg": wrap_var(str(error)),
+            }
+        set_become(self._connection, self._connection.become if owner else None, owner)
+        names = " ".join(task_environment(self))
+        with _with_environment(self._task, {TASK_VARIABLES: names} if names else {}):
             return super().run(tmp, task_vars)
-        task_vars = _with_own_python(task_vars or {}, self._task.delegate_to)
-        if self._task.async_val or self._task.no_log or self._connection.become:
-            return super().run(tmp, task_vars)
-        environment = self._task.environment or []
-        done = threading.Event()
-        with tempfile.NamedTemporaryFile("r", encoding="utf-8", errors="replace", prefix="muster-progress-") as file:
-            layers = environment if isinstance(environment, list) else [environment]
-            self._task.environment = [*layers, {PROGRESS_FILE: file.name}]
-            follower = threading.Thread(target=_show_lines, args=(file, done), daemon=True)
-            follower.start()
-            try:
-                return super().run(tmp, task_vars)
-            finally:
-                self._task.environment = environment
-                done.set()
-                follower.join()
+
+    def _owner(self, task_vars: Mapping[str, Any]) -> str | None:
+        host = str(self._task.delegate_to or task_vars["inventory_hostname"])
+        login = ConnectionChannel(self._connection, self._play_context.executable)
+        return Become(self, connection_variables(self, task_vars)).channel(host, login).owner()
+
+
+@contextmanager
+def _with_environment(task: Any, more: Mapping[str, str]) -> Iterator[None]:
+    before = task.environment
+    task.environment = [*(before if isinstance(before, list) else [before]), wrap_var(dict(more))]
+    try:
+        yield
+    finally:
+        task.environment = before
+
+
+@contextmanager
+def _showing_progress(task: Any) -> Iterator[None]:
+    done = threading.Event()
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8", errors="replace", prefix="muster-progress-") as file:
+        follower = threading.Thread(target=_show_lines, args=(file, done), daemon=True)
+        follower.start()
+        try:
+            with _with_environment(task, {PROGRESS_FILE: file.name}):
+                yield
+        finally:
+            done.set()
+            follower.join()
 
 
 def _with_own_python(task_vars: dict[str, Any], delegate: str | None) -> dict[str, Any]:

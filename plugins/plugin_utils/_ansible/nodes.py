@@ -23,7 +23,7 @@ from .._setup.plan import NodePlan, Role, plan_role
 from .._setup.roles.dependencies import DependenciesPart
 from .._setup.roles.ray import RayWorkerPart
 from .._setup.roles.skylet import NOT_INSTALLED, SkyletPart
-from .._setup.steps import Target, change_of, forget_earlier_steps, wait_for_steps
+from .._setup.steps import Target, change_of, forget_earlier_steps, wait_for_earlier_steps, wait_for_steps
 from . import role_memory, templates
 from .action import MusterAction, TaskResult, scratch_folder
 from .internals import task_id
@@ -137,6 +137,9 @@ class NodeAction(MusterAction):
         else:
             forget_earlier_steps(target)
             changes = _installation(target.client) + part.start(target)
+            # `throttle` limits each task by itself, so the one that queues a host's steps must last as long as they do.
+            if self._task.throttle and wait_for_earlier_steps(target):
+                part.verify(target)
         if self.check or phase is Phase.CHECK:
             role_memory.remember(self.node, memory)
         return changes
@@ -152,7 +155,7 @@ class NodeAction(MusterAction):
         return dict(head.versions)
 
     def _wait(self, part: Part, target: Target) -> list[Change]:
-        is_shown = self.host == self.task_vars["ansible_play_hosts"][0]
+        is_shown = self.host == self.task_vars["ansible_play_batch"][0]
         ran = wait_for_steps(target, target.context.progress if is_shown else None)
         part.verify(target)
         return [change_of(step) for step in ran]

@@ -61,7 +61,8 @@ class Survey:
         """Raises MusterError if a host does not answer, is in another cluster, or has another role."""
         problems = list(self.silent.values())
         for node in self.cluster.nodes:
-            if not (answer := self.answers.get(node.id)):
+            # A host that has only had the role `skylet` is in no cluster yet.
+            if not (answer := self.answers.get(node.id)) or answer["cluster"] == "":
                 continue
             if answer["cluster"] not in (None, self.cluster.name):
                 problems.append(

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...module_utils._base.context import NOT_FOUND
+from ...module_utils._skylet.accounts import AccountChannel
 from ...module_utils._skylet.client import (
     NODE_FORMAT,
     NodeCaller,
@@ -16,7 +17,7 @@ from ...module_utils._skylet.client import (
     Reply,
 )
 from ...module_utils._skylet.protocol.core import ErrorKind
-from ...module_utils._skylet.protocol.node import RESTART
+from ...module_utils._skylet.protocol.node import REMOVE, RESTART
 from ...module_utils._transport.channel import Channel
 from . import package
 
@@ -39,6 +40,14 @@ class NodeClient(NodeCaller):
         self.installed = False
 
     def send(self, verb: str, args: Mapping[str, object], payload: bytes, timeout: float) -> Reply[dict[str, Any]]:
+        reply = self._send_to_this_release(verb, args, payload, timeout)
+        if verb == REMOVE.name and not args.get("check") and isinstance(self.channel, AccountChannel):
+            self.channel.forget_owner()
+        return reply
+
+    def _send_to_this_release(
+        self, verb: str, args: Mapping[str, object], payload: bytes, timeout: float
+    ) -> Reply[dict[str, Any]]:
         try:
             return super().send(verb, args, payload, timeout)
         except NodeError as error:
@@ -53,6 +62,8 @@ class NodeClient(NodeCaller):
         return package.version() if self.install or self.upgrade else None
 
     def _install(self) -> None:
+        if isinstance(self.channel, AccountChannel):
+            self.channel.record_owner()
         argv = ["python3", "-I", "-S", "-c", package.installer(), package.version(), str(NODE_FORMAT)]
         done = self.channel(shlex.join(argv), package.archive(), 120)
         if done.no_answer:

@@ -97,6 +97,84 @@ def test_each_internal_works(release, monkeypatch, request):
     }
 
 
+CONNECTIONS = """
+import json
+from ansible.plugins.action import ActionBase
+from ansible_collections.muster.cluster.plugins.plugin_utils._ansible.loader import load
+
+internals = load("internals")
+
+class ActionModule(ActionBase):
+    def run(self, tmp=None, task_vars=None):
+        keywords, variables = internals.task_keywords(self), internals.variables_of(self, "b")
+        connection = internals.open_connection("b", variables, keywords["password"], keywords)
+        become = internals.become_plugin(variables, keywords)
+        with internals.becoming(connection, become, "raysvc"):
+            command = internals.become_command(connection, "true")
+        groups = internals.inventory_groups(self._task)
+        options = ("port", "password", "private_key_file", "ssh_common_args", "ssh_extra_args", "no_such")
+        found = {
+            "kind": keywords["connection"],
+            "login": internals.login_user(connection),
+            "options": [internals.option_of(connection, name) or None for name in options],
+            "become": [internals.become_is_default(), internals.option_of(become, "become_pass"), connection.become],
+            "command": [command.split()[0], "-u raysvc" in command],
+            "delegate": internals.connection_variables(self, task_vars)["ansible_password"],
+            "environment": internals.task_environment(self),
+            "groups": [sorted(internals.group_variable_names(self._loader, groups, name)) for name in ("gpu", "new")],
+        }
+        with open("found.json", "w") as file:
+            json.dump(found, file)
+        return {}
+"""
+SITE = """
+a ansible_connection=local ansible_password=of-a ansible_become_password=of-a
+c ansible_connection=local ansible_password=of-c
+[gpu]
+b ansible_host=b.invalid
+[boxes:children]
+gpu
+[boxes:vars]
+inline=1
+[all:vars]
+everywhere=1
+"""
+
+
+@pytest.mark.parametrize("release", ["oldest", "newest"])
+def test_another_hosts_connection_has_every_setting_and_none_of_this_hosts_passwords(release, monkeypatch, request):
+    monkeypatch.setattr(Controller, "venv", core(release))
+    machine = Controller({})
+    request.addfinalizer(machine.close)
+    machine.write("action_plugins/probe.py", CONNECTIONS)
+    machine.write("site/hosts", SITE)
+    machine.write("site/group_vars/gpu.yml", {"beside_inventory": 1})
+    machine.write("group_vars/new.yml", {"beside_playbook": 1})
+    given = {"ansible_ssh_common_args": "-o {{ inventory_hostname }}", "ansible_ssh_extra_args": "{{ omit }}"}
+    tasks = [{"probe": {}, "environment": {"B": 2}, "delegate_to": "c"}]
+    keywords = {
+        "connection": "{{ 'ansible.builtin.ssh' }}",
+        "port": 2222,
+        "vars": given,
+        "environment": {"A": "{{ 1 }}", "B": 1},
+    }
+    machine.write("play.yml", [{"hosts": "a", "gather_facts": False, "tasks": tasks, **keywords}])
+    passwords = [f"--{kind}-password-file={machine.write(kind, kind)}" for kind in ("connection", "become")]
+    arguments = ["-i", "site/hosts", "-u", "ann", "--private-key", "/key", "--become", *passwords]
+
+    machine.run("ansible-playbook", *arguments, "play.yml").ok()
+    assert json.loads((machine.cwd / "found.json").read_text()) == {
+        "kind": "ansible.builtin.ssh",
+        "login": "ann",
+        "options": [2222, "connection", "/key", "-o b", None, None],
+        "become": [True, "become", None],
+        "command": ["sudo", True],
+        "delegate": "of-c",
+        "environment": {"A": "1", "B": "2"},
+        "groups": [["beside_inventory", "inline"], ["beside_playbook"]],
+    }
+
+
 def test_no_code_installs_an_import_hook():
     for path in (REPOSITORY / "plugins").rglob("*.py"):
         names = {node.attr for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Attribute)}

@@ -72,6 +72,18 @@ class Changed(TypedDict):
     changed: bool
 
 
+class RootPassword(TypedDict):
+    method: str  # sudo or su
+    password: str
+
+
+class Loan(TypedDict, total=False):
+    """The key `loan` of any request: what the node may use for the call and the steps that it starts, and not keep."""
+
+    environment: dict[str, str]
+    root: RootPassword
+
+
 def decode(kind: type[T], parsed: Any) -> T:
     """Returns parsed JSON as `kind`, with enum members in place of their values.
 

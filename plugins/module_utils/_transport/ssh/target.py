@@ -10,6 +10,7 @@ from pathlib import Path
 from ..._base.context import Context
 from ..._base.errors import MusterError
 from ..._base.sockets import short_name, socket_root
+from ..variables import OUR_SOCKET, USERS_SOCKET
 
 Options = list[tuple[str, str]]
 
@@ -80,7 +81,7 @@ class Target:
     def control_path(self) -> Path:
         """The socket of the shared connection."""
         route = (self.known_hosts, self.address, self.port, self.user, self.key_file, self.jump, self.proxy_command)
-        return socket_root() / f"{short_name(*route)}.ssh"
+        return socket_root() / f"{short_name(*route)}{OUR_SOCKET}"
 
     def options(self, context: Context) -> Options:
         """Who and where the destination is. In ssh the first value wins, so these outrank AWX's lack of checking."""
@@ -133,9 +134,10 @@ class Target:
         return " ".join(lines[0].split()[1:3]) if lines else None
 
     def close(self, context: Context) -> None:
-        """Ends the shared connection, if there is one."""
-        if self.control_path.exists():
-            context.run(["ssh", "-F", "none", "-S", str(self.control_path), "-O", "exit", self.address], timeout=10)
+        """Ends the shared connections, if there are any."""
+        for path in (self.control_path, self.control_path.with_suffix(USERS_SOCKET)):
+            if path.exists():
+                context.run(["ssh", "-F", "none", "-S", str(path), "-O", "exit", self.address], timeout=10)
 
 
 def jump_known_hosts(context: Context) -> Path:

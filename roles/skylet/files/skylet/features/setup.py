@@ -61,6 +61,7 @@ class ScriptStep(HintedStep[ScriptSettings]):
         path = self.layout.root / "scripts" / name
         write_file(path, text + "\n")
         env = {**os.environ, **Runtime(self.layout).variables(), **self.variables()}
+        env["PATH"] = system.path_with_sudo(env.get("PATH", os.defpath))
         self.run(["bash", *self.shell_options(), str(path)], self.name, env, self.layout.home)
 
     def shell_options(self) -> list[str]:
@@ -106,4 +107,6 @@ class SetupStep(ScriptStep):
         write_file(path, text + "\n")
         write_file(last_run(self.layout), os.urandom(8).hex())
         command = runtime.command(runtime.script(path, *self.shell_options()), self.variables())
+        if not runtime.in_container:
+            command.env["PATH"] = system.path_with_sudo(command.env["PATH"])
         self.run(command.argv, self.name, command.env, command.cwd)

@@ -14,9 +14,9 @@ from ..base.config import load_config
 from ..base.errors import SkyletError
 from ..base.layout import Layout, read_json, write_file, write_json
 from ..base.processes import MARK
-from ..protocol.core import StrEnum, decode
+from ..protocol.core import ErrorKind, StrEnum, decode
 from ..protocol.templates import Template, UnitValues, fill_unit
-from . import templates
+from . import system, templates
 
 
 class BootMethod(StrEnum):
@@ -100,14 +100,20 @@ def unit_failure(layout: Layout) -> UnitError:
 
 
 def uninstall(layout: Layout) -> None:
-    """Removes what `install` made."""
+    """Removes what `install` made. Raises SkyletError if the system's unit stays."""
     record = read_json(_record_path(layout), {})
     kind = installed(layout)
     if kind == BootMethod.CRON:
         _set_cron_line(layout, present=False)
     elif kind:
         _systemctl(layout, kind, "disable", "--no-reload")
-        _run([*_privilege(kind), "rm", "-f", str(_unit_path(layout, kind))])
+        _run([*_privilege(kind), "rm", "-f", str(path := _unit_path(layout, kind))])
+        if kind == BootMethod.SYSTEM and path.exists():
+            # With skylet's code gone, it would start and fail for ever.
+            raise SkyletError(
+                f"root is needed to remove {path}. Run again with a become password, or delete that file first.",
+                ErrorKind.NEEDS_ROOT,
+            )
     if record.get("made_linger"):
         _set_linger("disable")
 
@@ -138,7 +144,7 @@ def unit_text(layout: Layout, kind: BootMethod) -> str:
 
 def sudo() -> list[str]:
     """Returns the words that run a command as root."""
-    return ["sudo", "-n"] if os.geteuid() else []
+    return system.root_prefix()
 
 
 def _record_path(layout: Layout) -> Path:

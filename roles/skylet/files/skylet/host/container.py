@@ -6,6 +6,7 @@ A mount's files lie in the staging folder and are linked into place, so that a n
 
 from __future__ import annotations
 
+import atexit
 import hashlib
 import os
 import re
@@ -16,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
 
+from ..base import loan
 from ..base.errors import SkyletError
 from ..base.layout import CODE, Layout, read_json, write_file, write_json
 from ..base.processes import MARK
@@ -126,7 +128,10 @@ class Container:
         self.share_code()
         if self.layout.token.exists():
             self.share(self.layout.token)
-        launcher = [self.shell, "-c", LAUNCHER, str(self._write_variables(variables)), folder]
+        file = self._write_variables({**loan.environment(), **variables})
+        if loan.environment():
+            atexit.register(file.unlink, missing_ok=True)
+        launcher = [self.shell, "-c", LAUNCHER, str(file), folder]
         marked = {MARK: variables[MARK]} if MARK in variables else {}
         return [*self.docker, "exec", "-it" if terminal else "-i", self.id, *launcher, *argv], {**os.environ, **marked}
 
@@ -223,7 +228,9 @@ class Container:
     def _write_variables(self, variables: Mapping[str, str]) -> Path:
         names = [name for name in variables if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)]
         text = os.fsencode("".join(f"export {name}={shlex.quote(variables[name])}\n" for name in names))
-        path = self.layout.root / "variables" / f"{hashlib.sha256(text).hexdigest()[:16]}.sh"
+        # A file with lent variables is this process's own, and goes with it.
+        name = hashlib.sha256(text).hexdigest()[:16] + (f"-{os.getpid()}" if loan.environment() else "")
+        path = self.layout.root / "variables" / f"{name}.sh"
         write_file(path, text)
         path.touch()
         self.share(path)

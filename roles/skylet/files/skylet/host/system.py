@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from ..base import loan
 from ..base.config import load_config
 from ..base.errors import SkyletError
 from ..base.layout import Layout
@@ -70,16 +71,61 @@ def output_of(argv: Sequence[str], what: str, stdin: bytes = b"", timeout: float
 
 @functools.cache
 def can_be_root() -> bool:
-    return os.geteuid() == 0 or attempt(["sudo", "-n", "true"]).returncode == 0
+    """Says whether that takes no password, so that the daemon and jobs can do it too."""
+    # sudo remembers a password that this process has given it.
+    return (
+        os.geteuid() == 0 or attempt(["sudo", "-n", *(["-k"] if loan.root_password() else []), "true"]).returncode == 0
+    )
+
+
+@functools.cache
+def can_be_root_now() -> bool:
+    """Also counts the become password that is lent to this process."""
+    return can_be_root() or (_sudo_with_password() is not None and attempt([*root_prefix(), "true"]).returncode == 0)
+
+
+def root_prefix() -> list[str]:
+    """Returns the words that run a command as root, or fail with no prompt."""
+    if os.geteuid() == 0:
+        return []
+    stand_in = _sudo_with_password()
+    return [str(stand_in)] if stand_in else ["sudo", "-n"]
+
+
+def path_with_sudo(path: str) -> str:
+    """Returns a PATH for the user's scripts, on which `sudo` needs no password if one is lent."""
+    stand_in = _sudo_with_password()
+    return f"{stand_in.parent}:{path}" if stand_in else path
+
+
+def _sudo_with_password() -> Path | None:
+    lent = loan.root_password()
+    if not lent or can_be_root() or not find_program(lent["method"]):
+        return None
+    from . import sudo
+
+    return sudo.stand_in(lent["method"], lent["password"], find_program("sudo"))
 
 
 def as_root(argv: Sequence[str], purpose: str) -> list[str]:
-    """Returns the command that runs `argv` as root. Raises SkyletError if that would need a password."""
-    if not can_be_root():
-        raise SkyletError(
-            f"root is needed to {purpose}, and the login user has no sudo without a password.", ErrorKind.NEEDS_ROOT
+    """Returns the command that runs `argv` as root. Raises SkyletError if that is not allowed."""
+    if not can_be_root_now():
+        cause = (
+            "the become password does not give it. Check the password, and the login user's rights"
+            if loan.root_password()
+            else "the login user has no sudo without a password. Allow that, or apply the role or launch again "
+            "with a become password"
         )
-    return list(argv) if os.geteuid() == 0 else ["sudo", "-n", *argv]
+        raise SkyletError(f"root is needed to {purpose}, and {cause}.", ErrorKind.NEEDS_ROOT)
+    return [*root_prefix(), *_keep_environment(), *argv]
+
+
+@functools.cache
+def _keep_environment() -> list[str]:
+    """apt needs the play's proxy. Given one by one, the variables would show in `ps` and in sudo's log."""
+    options = ["-E", "-H"]
+    is_wanted = loan.environment() and os.geteuid() != 0
+    return options if is_wanted and attempt([*root_prefix(), *options, "true"]).returncode == 0 else []
 
 
 def skylet_as_root(layout: Layout, purpose: str, *arguments: str) -> list[str]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 from typing import BinaryIO
 
+from ..base import loan
 from ..base.call import VERB_OF, Call
 from ..base.errors import SkyletError, kind_of
 from ..base.layout import CODE, FORMAT, Layout
@@ -24,6 +25,7 @@ def serve(layout: Layout, source: BinaryIO, sink: BinaryIO) -> int:
         layout.check_format(min(request.get("format", FORMAT), FORMAT))
         if request.get("code") not in (None, CODE.name):
             raise SkyletError("the node has another version of skylet", ErrorKind.OUTDATED)
+        loan.accept(request.get("loan", {}), request["verb"])
         handler = table.load(table.VERBS, request["verb"])
         if verb := VERB_OF.get(handler):
             call.args = decode(verb.request, call.args)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypedDict
 
-from ..base import logfile
+from ..base import loan, logfile
 from ..base.call import Call, handles
 from ..base.errors import SkyletError
 from ..base.layout import Layout, locked, read_json, write_json
@@ -117,6 +117,7 @@ def work(layout: Layout, arguments: list[str]) -> None:
     """Runs the queued steps. It inherits the worker's lock, and lets go of it only while it sees an empty queue."""
     lock = int(arguments[0])
     os.set_inheritable(lock, False)
+    loan.take_over()
     while True:
         with _progress(layout) as progress:
             if not progress["queue"]:
@@ -177,15 +178,16 @@ def _progress(layout: Layout) -> Iterator[Progress]:
 
 def _start_worker(layout: Layout) -> None:
     with locked(layout.steps / "worker.lock") as lock, layout.setup_log.open("ab") as log:
-        subprocess.Popen(
+        worker = subprocess.Popen(
             layout.program("steps", str(lock)),
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
             cwd=layout.home,
             pass_fds=[lock],
             start_new_session=True,
         )
+    loan.hand_on(worker.stdin)
 
 
 def _fail(layout: Layout, progress: Progress, message: str) -> None:

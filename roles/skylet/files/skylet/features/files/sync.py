@@ -257,7 +257,7 @@ def with_rights(
                 return work(place)
             except PermissionError:
                 # Something inside is root's, such as a folder that setup made with sudo.
-                if system.is_local(call.layout) or not system.can_be_root():
+                if system.is_local(call.layout) or not system.can_be_root_now():
                     raise
         return _as_root(call, verb, place)
 
