@@ -21,6 +21,7 @@ demo: .venv/.runtime
 # Linting and fetching each keep only one core busy, so they go side by side.
 test test-all: .venv/.test
 	$(MAKE) --no-print-directory --jobs --output-sync test-tools lint
+	$(if $(filter test-all,$@),$(BIN)/python -m tools.prepare_sanity)
 	$(PYTEST) --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --durations 20 \
 		$(if $(filter test,$@),-m "not slow")
 

@@ -26,5 +26,13 @@ build_ignore:
   - Makefile
   - pyproject.toml
   - roles/skylet/files/skylet/protocol
-  - tests
+  # All of tests/ but config.yml, which tells ansible-test our oldest Python.
+  - tests/*.py
+  - tests/__pycache__
+  - tests/cloud
+  - tests/e2e
+  - tests/fixtures
+  - tests/isolate
+  - tests/soak
+  - tests/unit
   - tools

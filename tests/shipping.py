@@ -10,9 +10,9 @@ from tests.cloud.requirements import cannot_run
 from tools import prepare_tests
 
 
-def prepared(folder: Path) -> Path:
+def prepared(folder: Path, how: str = "make test-tools") -> Path:
     if not prepare_tests.is_prepared(folder):
-        cannot_run(f"needs {folder.name}: run `make test-tools` outside tests/isolate")
+        cannot_run(f"needs {folder.name}: run `{how}` outside tests/isolate")
     return folder
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from tests.cloud.controller import REPOSITORY
 from tests.shipping import copy_working_tree, core, prepared, using
+from tools import prepare_sanity
 from tools.prepare_tests import PACKAGING
 
 pytestmark = pytest.mark.isolated
@@ -22,17 +23,6 @@ CONTENT = ("meta", "playbooks", "plugins", "roles")
 UV = (sys.executable, "-m", "uv")
 CLUSTER = {"name": "installed", "workdir": ".", "ray": {"dashboard": False}, "run": "python answer.py"}
 PROGRAM = "import ray; print('the answer is', ray.get(ray.remote(lambda: 6 * 7).remote()))"
-# The other sanity tests download their requirements from a site of Ansible's.
-NEED_THE_INTERNET = {
-    "ansible-doc",
-    "changelog",
-    "import",
-    "pep8",
-    "pylint",
-    "runtime-metadata",
-    "validate-modules",
-    "yamllint",
-}
 
 
 @pytest.fixture(scope="module")
@@ -109,8 +99,9 @@ def test_the_tarball_holds_the_collection_and_no_link_or_test(tarball, wheel, so
     with tarfile.open(tarball) as archive:
         members = [member for member in archive if not member.isdir()]
     names = {member.name for member in members}
-    assert names >= {"requirements.txt", "bindep.txt", "awx/setup.yml", *content_of(source)}
-    assert all(member.isfile() and not member.name.startswith(("tests/", "tools/", ".")) for member in members)
+    assert names >= {"requirements.txt", "bindep.txt", "awx/setup.yml", "tests/config.yml", *content_of(source)}
+    assert all(member.isfile() for member in members)
+    assert {name for name in names if name.startswith(("tests/", "tools/", "."))} == {"tests/config.yml"}
     assert tarball.name == f"muster-cluster-{wheel.name.split('-')[1]}.tar.gz"
 
 
@@ -153,15 +144,15 @@ def test_galaxy_importer_accepts_the_tarball(user, tarball):
     assert not re.search("WARNING|ERROR", run.output), run.output
 
 
-def test_the_sanity_tests_that_run_offline_pass(user, from_tarball):
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_every_sanity_test_passes(user, from_tarball):
     folder = Path(from_tarball["ANSIBLE_COLLECTIONS_PATH"], INSTALLED)
-
-    def sanity(*arguments):
-        return user.run("env", "-C", folder, "ansible-test", "sanity", *arguments, env=using(core("newest"))).ok()
-
-    offline = set(re.findall(r"^[\w-]+$", sanity("--list-tests").output, re.M)) - NEED_THE_INTERNET
-    assert {"compile", "no-assert", "shebang", "symlinks"} <= offline
-    sanity(*(f"--test={name}" for name in offline))
+    prepared(prepare_sanity.HOME, "make test-all")
+    run = user.spawn("env", "-C", folder, "ansible-test", "sanity", env=prepare_sanity.environment()).wait(1700)
+    ran = set(re.findall(r'Running sanity test "([\w-]+)"', run.output))
+    assert {"import", "validate-modules", "pylint", "ansible-doc", "runtime-metadata"} <= ran, run.output
+    run.ok()
 
 
 @pytest.mark.slow

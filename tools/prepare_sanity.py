@@ -1,0 +1,43 @@
+"""`python -m tools.prepare_sanity`: makes the environments in which ansible-test's sanity checks run offline."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from pathlib import Path
+
+from tools.prepare_tests import CACHE, CORES, prepare_once
+
+HOME = CACHE / "sanity"  # ansible-test keeps its environments in the home folder
+# ansible-test downloads such a script from a site of Ansible's, unless its cache has one. This one needs only an index.
+GET_PIP = """
+import ensurepip, subprocess, sys
+
+ensurepip.bootstrap()
+subprocess.run([sys.executable, "-m", "pip", "install", *(word for word in sys.argv[1:] if "==" in word)], check=True)
+"""
+
+
+def environment() -> dict[str, str]:
+    """Returns the variables with which ansible-test finds what was prepared."""
+    return {"HOME": str(HOME), "PATH": f"{CORES['newest'].folder}/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
+
+
+def _fill() -> None:
+    [source] = CORES["newest"].folder.glob("lib/*/site-packages/ansible_test/_internal/python_requirements.py")
+    cache, collection = HOME / ".ansible/test/cache", HOME / "ansible_collections/empty/empty"
+    for folder in (cache, collection, HOME / ".config/pip"):
+        folder.mkdir(parents=True)
+    for version in re.findall(r"pip='([\d.]+)'", source.read_text()):
+        (cache / f"get_pip_{version.replace('.', '_')}.py").write_text(GET_PIP)
+    # It passes no variable on to pip, so a mirror's address can come only from a file.
+    (HOME / ".config/pip/pip.conf").symlink_to(Path.home() / ".config/pip/pip.conf")
+    subprocess.run(["ansible-test", "sanity", "--prime-venvs"], cwd=collection, env=environment(), check=True)
+
+
+def main() -> None:
+    prepare_once(HOME, [*CORES["newest"].requirements, GET_PIP], _fill)
+
+
+if __name__ == "__main__":
+    main()
