@@ -2,6 +2,7 @@
 - name: Take over the nodes
   hosts: "{{ 'localhost:all' if ansible_limit is defined else 'localhost' }}"
   gather_facts: false
+  strategy: linear
   run_once: true
   tags: [always]
   tasks:

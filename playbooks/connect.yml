@@ -2,6 +2,7 @@
 - name: Connect to the cluster
   hosts: "{{ 'localhost:all' if ansible_limit is defined else 'localhost' }}"
   gather_facts: false
+  strategy: linear
   run_once: true
   tasks:
     - name: Connect to the cluster

@@ -2,6 +2,7 @@
 - name: Fetch the outputs
   hosts: "{{ 'localhost:all' if ansible_limit is defined else 'localhost' }}"
   gather_facts: false
+  strategy: linear
   run_once: true
   tasks:
     - name: Fetch the outputs

@@ -7,6 +7,7 @@
 - name: Cancel managed jobs
   hosts: localhost
   gather_facts: false
+  strategy: linear
   tasks:
     - name: Cancel managed jobs
       ansible.builtin.import_role:

@@ -2,6 +2,7 @@
 - name: Find or create the job controller
   hosts: "{{ 'localhost:all' if ansible_limit is defined else 'localhost' }}"
   gather_facts: false
+  strategy: linear
   run_once: true
   tags: [always]
   tasks:
@@ -19,6 +20,7 @@
 - name: Hand the job to the job controller
   hosts: localhost
   gather_facts: false
+  strategy: linear
   tags: [run]
   tasks:
     - name: Hand the job to the job controller

@@ -7,6 +7,7 @@
 - name: Show a managed job's log
   hosts: localhost
   gather_facts: false
+  strategy: linear
   tasks:
     - name: Show a managed job's log
       ansible.builtin.import_role:

@@ -7,6 +7,7 @@
 - name: Show the managed jobs
   hosts: localhost
   gather_facts: false
+  strategy: linear
   tasks:
     - name: Show the managed jobs
       ansible.builtin.import_role:

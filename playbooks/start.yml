@@ -2,15 +2,21 @@
 - name: Resume the nodes
   hosts: "{{ 'localhost:all' if ansible_limit is defined else 'localhost' }}"
   gather_facts: false
+  strategy: linear
   run_once: true
-  tags: [always]
   tasks:
+    # A heading, for --list-tags. The task below always runs, and does what the tags select.
+    - name: Resume the nodes
+      ansible.builtin.meta: noop
+      tags: [provision]
+
     - name: Resume the nodes
       ansible.builtin.import_role:
         name: muster.cluster.provision
         tasks_from: with_hosts
       vars:
         _muster_command: start
+      tags: [always]
 
 - name: Set up the nodes, and finish
   ansible.builtin.import_playbook: shared/set_up.yml

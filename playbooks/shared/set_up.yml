@@ -17,12 +17,12 @@
             rolespec_validate: false
           vars:
             _muster_launch: "{{ hostvars.localhost._muster.launch }}"
+          # A dry run has asked the nodes already, and comes here only for the user's own roles.
+          when: hostvars.localhost._muster.launch | length > 0
 
         - name: Decide which roles have work to do
           muster.cluster.node_play:
             do: choose_roles
-          vars:
-            _muster_launch: "{{ hostvars.localhost._muster.launch }}"
           register: _muster_roles
           run_once: true # noqa: run-once[task]
 
@@ -45,14 +45,17 @@
         - name: Keep the failure for the report
           muster.cluster.node_play:
             do: note_failure
-          vars:
-            _muster_launch: "{{ hostvars.localhost._muster.launch }}"
 
 - name: Check Ray, and run the job
   hosts: "{{ 'localhost' if hostvars.localhost._muster.launch | default('') else '!all' }}"
   gather_facts: false
-  tags: [always]
+  strategy: linear
   tasks:
+    # A heading, for --list-tags. The task below always runs, and does what the tags select.
+    - name: Run the job, if there is one
+      ansible.builtin.meta: noop
+      tags: [run]
+
     - name: Check Ray, and run the job
       ansible.builtin.import_role:
         name: muster.cluster.provision
@@ -60,3 +63,4 @@
       vars:
         _muster_command: finish
         _muster_earlier: "{{ _muster.run }}"
+      tags: [always]

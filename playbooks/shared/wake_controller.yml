@@ -2,6 +2,7 @@
 - name: Find the job controller
   hosts: "{{ 'localhost:all' if ansible_limit is defined else 'localhost' }}"
   gather_facts: false
+  strategy: linear
   run_once: true
   tags: [always]
   tasks:

@@ -11,10 +11,10 @@ description:
 author: The muster.cluster contributors (!UNKNOWN)
 options:
   do:
-    description: Whether to list the roles that have work to do, or to record that a task failed on this node.
+    description: Whether to list the roles that have work to do, to wait for Ray, or to record how this node has fared.
     type: str
     required: true
-    choices: [choose_roles, note_failure]
+    choices: [choose_roles, note_success, await_ray, note_failure]
 """
 
 EXAMPLES = r"""

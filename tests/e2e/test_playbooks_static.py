@@ -174,6 +174,7 @@ def test_a_users_inventory_supplies_the_hosts_and_is_left_as_it_was(controller, 
     assert all(map(is_clean, hosts))
 
 
+@pytest.mark.slow
 def test_the_ray_roles_work_alone_on_an_inventory(controller, add_hosts):
     hosts = add_hosts(2)
     connection = {

@@ -24,6 +24,8 @@ from .internals import plain, run_folder
 # What Ansible takes from an action: free-form values by name.
 TaskResult = dict[str, Any]
 
+_PROSE_CALLBACKS = ("default", "minimal", "debug", "yaml", "unixy", "awx_display")
+
 display = Display()
 # An action is imported in Ansible's main process, which prints for its workers and flushes only between tasks.
 # Under `tee` or in CI, a long task would otherwise show nothing.
@@ -32,16 +34,29 @@ if isinstance(sys.stdout, io.TextIOWrapper):
 
 
 class PlaybookReporter:
-    """Shows a command's lines at once, whatever the stdout callback."""
+    """Shows a command's lines at once, and none of them under `no_log`."""
+
+    def __init__(self, no_log: bool = False) -> None:
+        self._no_log = no_log
 
     def progress(self, text: str) -> None:
-        display.display(text)
+        self.show(text)
 
     def output(self, text: str) -> None:
-        display.display(text)
+        self.show(text)
 
     def warn(self, text: str) -> None:
-        display.warning(text)
+        if not self._no_log:
+            display.warning(text)
+
+    def show(self, text: str, color: str | None = None) -> None:
+        if not self._no_log:
+            display.display(text, color=color, stderr=not _stdout_is_prose())
+
+
+def _stdout_is_prose() -> bool:
+    """Any other callback may be writing a document for a program, which our lines would spoil."""
+    return str(constants.DEFAULT_STDOUT_CALLBACK).rpartition(".")[2] in _PROSE_CALLBACKS
 
 
 def scratch_folder(name: str) -> Path:
@@ -82,8 +97,12 @@ class MusterAction(ActionBase):  # type: ignore[misc]
         return str(self.task_vars["inventory_hostname"])
 
     @property
+    def no_log(self) -> bool:
+        return bool(self._task.no_log)
+
+    @property
     def reporter(self) -> PlaybookReporter:
-        return PlaybookReporter()
+        return PlaybookReporter(self.no_log)
 
     @property
     def check(self) -> bool:
@@ -93,17 +112,17 @@ class MusterAction(ActionBase):  # type: ignore[misc]
         """The callback shows `msg` as one line of JSON, so a text that this would garble is shown here, as it is."""
         headline, _, detail = message.partition("\n")
         if detail or '"' in headline:
-            display.display(printable(message), color=constants.COLOR_ERROR)
-        return {"failed": True, "changed": False, "msg": headline.rstrip(":")}
+            self.reporter.show(printable(message), constants.COLOR_ERROR)
+        return {"failed": True, "changed": False, "msg": headline.rstrip(":") if _stdout_is_prose() else message}
 
     def variable(self, name: str) -> Any:
         """Returns a variable, templated; None if it is not set. Raises MusterError if it cannot be templated."""
         try:
             return plain(self._templar.template(self.task_vars[name])) if name in self.task_vars else None
         except AnsibleError as error:
+            cause = "" if name == "muster_secrets" else f": {error}"  # Ansible's message quotes the value
             raise MusterError(
-                f"{name} cannot be templated: {error}\n"
-                "Mark text that is no template `!unsafe`, or put it in muster_file."
+                f"{name} cannot be templated{cause}\nMark text that is no template `!unsafe`, or put it in muster_file."
             ) from None
 
     def variables(self, wanted: Callable[[str], bool]) -> dict[str, object]:

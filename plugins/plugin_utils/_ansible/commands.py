@@ -1,4 +1,4 @@
-"""The actions that call a command: `command`, which each playbook runs on localhost, and `report`, which ends it."""
+"""The actions `playbook_command`, which each playbook runs on localhost, and `playbook_report`, which ends it."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from ansible.errors import AnsibleError
 from ansible.module_utils.basic import missing_required_lib
 
 from ...module_utils._base.context import Context
@@ -27,8 +29,9 @@ from .._commands.result import Result
 from .._commands.runner import conclude
 from .._process import run_process
 from .action import MusterAction, TaskResult, display, scratch_folder
-from .imports import find_role, playbooks_of_run
-from .internals import extra_vars, plain, play_variable_names
+from .cluster_file import decrypt, find_cluster_file
+from .imports import Import, find_role, playbooks_of_run
+from .internals import extra_vars, load_role, plain, play_variable_names
 from .inventory import RunningInventory
 from .journal import Journal, NodesPlay
 
@@ -58,6 +61,8 @@ _ARGUMENTS = {"name": {"type": "str", "required": True, "choices": [*_COMMANDS, 
 _FIRST_PLAYS = ("managed_controller", "managed_wake")
 _SET_UP_A_CLUSTER = ("launch", "start", "adopt")
 _HAVE_TAGS = ("launch", "start")
+_FILE = f"{PREFIX}file"
+_HIDDEN = "The command failed, and no_log hides why. Nodes may be running: `status` lists them."
 _LOCALHOST = ("localhost", "127.0.0.1", "::1")
 
 
@@ -66,9 +71,9 @@ def frontend_of(action: MusterAction, run_id: str, billed: str = "") -> Frontend
     context, scratch = Context(run_process), scratch_folder(run_id)
 
     def hand_over(pending: PendingLaunch) -> None:
-        force, pre_roles = frozenset(pending.request.inputs.controls.force), pending.request.pre_roles
-        head = pending.cluster.head.inventory_name
-        play = NodesPlay(head, pending.log, context.state_dir, force, [find_role(role) for role in pre_roles])
+        request, head = pending.request, pending.cluster.head.inventory_name
+        force = frozenset(request.inputs.controls.force)
+        play = NodesPlay(head, pending.log, context.state_dir, force, request.pre_roles, request.post_roles)
         Journal(scratch).save_launch(pending, play)
 
     return Frontend(
@@ -79,6 +84,7 @@ def frontend_of(action: MusterAction, run_id: str, billed: str = "") -> Frontend
         billed=billed,
         program=_program(),
         scratch=scratch,
+        keeps_logs=not action.no_log,
         run_id=run_id,
     )
 
@@ -91,26 +97,44 @@ def error_of(result: Result) -> str | None:
 
 
 class CommandAction(MusterAction):
-    """Never fails: `report` does that, since Ansible takes no facts or stats from a task that fails."""
+    """Never fails: `playbook_report` does that, since Ansible takes no facts or stats from a task that fails."""
 
     def perform(self) -> TaskResult:
         _, arguments = self.validate_argument_spec(_ARGUMENTS)
         earlier = self.variable("_muster_earlier") or {}
         run_id, billed = earlier.get("id") or uuid.uuid4().hex[:12], earlier.get("billed", "")
+        name = str(arguments["name"])
+        if self._is_left_out_by_limit(name):
+            self.reporter.progress(
+                f"--limit leaves out localhost, so muster.cluster.{self._playbook(name)} is skipped."
+            )
+            return {**_task_result(Result(), run_id, self.no_log), "is_left_out": True}
         try:
             self.apply_environment()
-            result = self._call(str(arguments["name"]), frontend_of(self, run_id, billed))
+            result = self._call(name, frontend_of(self, run_id, billed))
         except (MusterError, OSError) as error:
             result = Result(error=str(error), billed=billed)
             conclude(result, self._result_file())
-        return _task_result(result, run_id)
+        diff = {"diff": result.diff} if self._task.diff and result.diff else {}
+        return {**_task_result(result, run_id, self.no_log), **diff}
+
+    def _playbook(self, name: str) -> str:
+        return str(self.variable("_muster_playbook")) if name in _FIRST_PLAYS else name
+
+    def _is_left_out_by_limit(self, name: str) -> bool:
+        """In the user's own playbook, ours is skipped like any other play. Run by itself, it fails instead."""
+        if name == "provision" or self.host in _LOCALHOST:
+            return False
+        return all(each.folders for each in playbooks_of_run(self._loader))
 
     def _call(self, name: str, frontend: Frontend) -> Result:
         """Raises MusterError for input that is refused before the command begins."""
         journal = Journal(scratch_folder(frontend.run_id))
-        if self.host not in _LOCALHOST:
+        if (self._task.delegate_to or self.host) not in _LOCALHOST:
             raise MusterError(
-                "--limit leaves out localhost, where this playbook does its work. Add it, or drop --limit."
+                "The role provision works on localhost. Apply it there, or add `delegate_to: localhost`."
+                if name == "provision"
+                else "--limit leaves out localhost, where this playbook does its work. Add it, or drop --limit."
             )
         if name == "finish":
             return api.finish_launch(journal.take_launch(), journal.setup_result(), frontend)
@@ -118,18 +142,52 @@ class CommandAction(MusterAction):
         if not request.phases:
             conclude(nothing := Result(), request.inputs.controls.result_file)
             return nothing
-        # Looked for before anything is made, since Ansible goes on when an included role is missing.
-        for role in request.pre_roles if name in _SET_UP_A_CLUSTER else ():
-            find_role(role)
-        return _COMMANDS[name](request, frontend)
+        if name not in _SET_UP_A_CLUSTER:
+            return _COMMANDS[name](request, frontend)
+        request = replace(
+            request,
+            pre_roles=self._find_roles("pre_roles", request.pre_roles, name),
+            post_roles=self._find_roles("post_roles", request.post_roles, name),
+        )
+        result = _COMMANDS[name](request, frontend)
+        if self.check and request.own_roles and Phase.SETUP in request.phases and result.hosts:
+            state_dir = frontend.context.state_dir
+            journal.save_play(NodesPlay("", None, state_dir, frozenset(), request.pre_roles, request.post_roles))
+        return result
+
+    def _find_roles(self, control: str, names: Sequence[str], playbook: str) -> tuple[str, ...]:
+        """Before anything is made: Ansible goes on past a missing role, and ends the run at a broken one."""
+        folders = [folder for each in self._imports_of(playbook) for folder in each.folders] if names else []
+        try:
+            roles = tuple(find_role(name, folders) for name in names)
+        except MusterError as error:
+            raise MusterError(f"{PREFIX}{control}: {error}") from None
+        for name, role in zip(names, roles, strict=True):
+            try:
+                load_role(self._task, role)
+            except AnsibleError as error:
+                raise MusterError(f"{PREFIX}{control}: {name} cannot be used: {error}") from None
+        return roles
+
+    def _imports_of(self, playbook: str) -> list[Import]:
+        return [each for each in playbooks_of_run(self._loader) if each.name == playbook]
 
     def _read_request(self, name: str, journal: Journal) -> Request:
         """Only a playbook's first play reads the variables and the file."""
-        playbook = self.variable("_muster_playbook") if name in _FIRST_PLAYS else name
+        playbook = self._playbook(name)
         variables, sets_up = self.variables(is_input_variable), name in (*_SET_UP_A_CLUSTER, *_FIRST_PLAYS)
-        if sets_up:  # Elsewhere it is not templated: it may name a variable that only the launch has.
-            variables[f"{PREFIX}pre_roles"] = self.variable(f"{PREFIX}pre_roles")
-        request = Request.from_variables(variables, os.getcwd(), self.check, extra_vars(self._task))
+        if sets_up:  # Elsewhere they are not templated: they may name a variable that only the launch has.
+            variables |= {key: self.variable(key) for key in (f"{PREFIX}pre_roles", f"{PREFIX}post_roles")}
+        if name == "provision":
+            variables |= {PREFIX + key: value for key in ("file", "spec") if (value := self.variable(f"{name}_{key}"))}
+        if isinstance(file := variables.get(_FILE), str):
+            # Of several imports of this playbook, one that names another file is not the one that runs.
+            written = self.task_vars.get(_FILE)
+            imports = self._imports_of(playbook)
+            imports = [each for each in imports if each.variables.get(_FILE, written) == written] or imports
+            variables[_FILE] = find_cluster_file(self, file, imports)
+        extra = extra_vars(self._task)
+        request = Request.from_variables(variables, os.getcwd(), self.check, extra, partial(decrypt, self._loader))
         request = replace(request.for_command(playbook, self._is_for_another), phases=self._phases(name))
         if sets_up:
             journal.reserve_room()
@@ -146,7 +204,7 @@ class CommandAction(MusterAction):
         if is_extra and "awx_workflow_job_id" in self.task_vars and control != "node":
             return True
         others = playbooks_of_run(self._loader)
-        return any(takes(other, control) and (is_everyones or variable in given) for other, given in others)
+        return any(takes(other.name, control) and (is_everyones or variable in other.variables) for other in others)
 
     def _phases(self, name: str) -> frozenset[Phase]:
         """Each phase counts as a task with its own tag, and with those that the user put on the import."""
@@ -168,18 +226,23 @@ class CommandAction(MusterAction):
 
 
 class ReportAction(MusterAction):
-    """Shows the summary of the `command` before it, and fails if that did."""
+    """Shows the summary of the command before it, and fails if that did."""
 
     def perform(self) -> TaskResult:
         summary, error = (plain(self.task_vars["_muster"][key]) for key in ("summary", "error"))
         if summary:
-            display.display(summary)
+            self.reporter.show(summary)
+        if error and self.no_log:
+            display.warning(_HIDDEN)
         return self.failure(error) if error else {"changed": False}
 
 
-def _task_result(result: Result, run_id: str) -> TaskResult:
+def _task_result(result: Result, run_id: str, no_log: bool) -> TaskResult:
     mapping = replace(result, error=error_of(result)).to_mapping()
-    by_cluster = {cluster["name"]: {**mapping, "clusters": [cluster]} for cluster in result.clusters}
+    published = dict(mapping)
+    if no_log:  # Stats are shown, and become an AWX job's artifacts, whatever no_log says.
+        published = {"jobs": mapping["jobs"], "failed": mapping["failed"], "error": result.error and _HIDDEN}
+    by_cluster = {cluster["name"]: {**published, "clusters": [cluster]} for cluster in result.clusters}
     return {
         "changed": result.changed,
         "result": mapping,
@@ -190,7 +253,8 @@ def _task_result(result: Result, run_id: str) -> TaskResult:
         "hosts": [{"name": host.name, "groups": list(host.groups), **host.variables} for host in result.hosts],
         "run": {"id": run_id, "billed": result.billed},
         "launch": run_id if result.is_handed_over else "",
-        "group": run_group(run_id) if result.is_handed_over else "!all",
+        "group": run_group(run_id) if Journal(scratch_folder(run_id)).has_play and not result.error else "!all",
+        "is_left_out": False,
     }
 
 

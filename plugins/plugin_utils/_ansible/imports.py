@@ -5,8 +5,9 @@ from __future__ import annotations
 import importlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,22 @@ _COLLECTION = "muster.cluster."
 _DEEPEST = 20
 
 
-def find_role(name: str) -> str:
+@dataclass(frozen=True)
+class Import:
+    """One of our playbooks in this run."""
+
+    name: str
+    # The variables that the imports on the way to it set, untemplated.
+    variables: Mapping[str, object]
+    # Where the user's playbooks on that way are, innermost first. It is empty if the command line names ours.
+    folders: tuple[Path, ...]
+
+
+def is_ours(path: Path) -> bool:
+    return path.resolve().is_relative_to(_OURS) or path.resolve().is_relative_to(_OURS.parent / "roles")
+
+
+def find_role(name: str, playbook_folders: Sequence[Path]) -> str:
     """Returns a role's folder, or its own name if it is a collection's. Raises MusterError if there is no such role."""
     if re.fullmatch(r"\w+(\.\w+){2,}", name):
         namespace, collection, role = name.split(".", 2)
@@ -32,33 +48,32 @@ def find_role(name: str) -> str:
     playbooks = [Path(argument).absolute().parent for argument in playbook_arguments()]
     places = [place for folder in (*playbooks, Path.cwd()) for place in (folder / "roles", folder)]
     places += map(Path, constants.DEFAULT_ROLES_PATH)
+    places += [folder / "roles" for folder in playbook_folders]
     for folder in (place / os.path.expanduser(name) for place in places):
         if any((folder / part).is_dir() for part in ("tasks", "meta")):
             return str(folder)
     looked = ", ".join(dict.fromkeys(map(str, places)))
-    raise MusterError(f"muster_pre_roles: there is no role {name} in an installed collection, or in {looked}.")
+    raise MusterError(f"there is no role {name} in an installed collection, or in {looked}.")
 
 
-def playbooks_of_run(loader: Any) -> Iterator[tuple[str, frozenset[str]]]:
-    """Yields each of ours by its name, with the names of the variables that the imports on the way to it set."""
+def playbooks_of_run(loader: Any) -> Iterator[Import]:
+    """Yields each of ours that the command line names or imports."""
     for argument in playbook_arguments():
-        yield from _follow(loader, argument, Path.cwd(), frozenset(), 0)
+        yield from _follow(loader, argument, {}, ())
 
 
-def _follow(
-    loader: Any, name: str, folder: Path, given: frozenset[str], depth: int
-) -> Iterator[tuple[str, frozenset[str]]]:
-    path = _OURS / name.removeprefix(_COLLECTION) if name.startswith(_COLLECTION) else folder / name
+def _follow(loader: Any, name: str, given: Mapping[str, object], folders: tuple[Path, ...]) -> Iterator[Import]:
+    start = folders[0] if folders else Path.cwd()
+    path = _OURS / name.removeprefix(_COLLECTION) if name.startswith(_COLLECTION) else start / name
     if path.resolve().parent == _OURS:
-        yield path.stem, given
+        yield Import(path.stem, given, folders)
         return
     try:
-        entries = loader.load_from_file(str(path)) if depth < _DEEPEST else []
+        entries = loader.load_from_file(str(path)) if len(folders) < _DEEPEST else []
     except (AnsibleError, OSError):  # its name is a template, or another collection's
         return
     for entry in entries or ():
         for key in _IMPORTS:
             if isinstance(entry, Mapping) and key in entry:
-                yield from _follow(
-                    loader, str(entry[key]), path.parent, given | set(entry.get("vars") or ()), depth + 1
-                )
+                variables = {**(entry.get("vars") or {}), **given}
+                yield from _follow(loader, str(entry[key]), variables, (path.parent, *folders))

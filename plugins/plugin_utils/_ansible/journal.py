@@ -38,7 +38,9 @@ class NodesPlay:
     log: Path | None
     state_dir: Path
     force: frozenset[str]
-    pre_roles: Sequence[str]  # each as include_role takes it
+    # The user's own, each as include_role takes it.
+    pre_roles: Sequence[str]
+    post_roles: Sequence[str]
 
 
 class Entries(Generic[Value]):
@@ -78,9 +80,11 @@ class Journal:
         self.requests: Entries[Request] = Entries(folder / "requests", self._write)
         self._launch: Entries[PendingLaunch] = Entries(folder / "launch", self._write)
         self._play: Entries[NodesPlay] = Entries(folder / "play", self._write)
-        # These three are by host.
+        # These are by host.
         self.plans: Entries[NodePlan] = Entries(folder / "plans", self._write)
         self.due_roles: Entries[list[Role]] = Entries(folder / "due", self._write)
+        self.set_up: Entries[bool] = Entries(folder / "set-up", self._write)
+        self.left_early: Entries[str] = Entries(folder / "left-early", self._write)
         self._failures: Entries[str] = Entries(folder / "failures", self._write)
         # A launch does not depend on them, so they take nothing of the reserve.
         self._spans: Entries[Sequence[Span]] = Entries(folder / "spans", write_atomically)
@@ -94,12 +98,19 @@ class Journal:
         for plan in pending.plans:
             self.plans.save(plan.host, plan)
         self._launch.save("launch", replace(pending, plans=()))
+        self.save_play(play)
+
+    def save_play(self, play: NodesPlay) -> None:
         self._play.save("play", play)
 
     def take_launch(self) -> PendingLaunch:
         if pending := self._launch.take("launch"):
             return pending
         raise MusterError(f"What the first play left in {self.folder} is gone. Run the playbook again.")
+
+    @property
+    def has_play(self) -> bool:
+        return "play" in self._play
 
     @property
     def play(self) -> NodesPlay:
@@ -120,7 +131,8 @@ class Journal:
         from .._setup.apply import SetupResult  # only a launch pays for the roles' imports
 
         spans = [span for some in self._spans.all().values() for span in some]
-        return SetupResult(probed=set(self.due_roles.all()), failures=self._failures.all(), spans=spans)
+        failures = self._failures.all() or self.left_early.all()
+        return SetupResult(probed=set(self.due_roles.all()), failures=failures, spans=spans)
 
     def _write(self, path: Path, content: bytes) -> None:
         with suppress(OSError):

@@ -6,11 +6,13 @@ import os
 import uuid
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from .._commands import api
 from .._commands.request import Request
 from .action import MusterAction, TaskResult
+from .cluster_file import decrypt, find_cluster_file
 from .commands import error_of, frontend_of
 from .internals import plain
 
@@ -49,7 +51,11 @@ class ManagedJobAction(MusterAction):
         _, arguments = self.validate_argument_spec(WHICH if only_reads else MANAGED_JOB)
         options = plain(arguments)
         self.apply_environment()
-        request = Request.from_variables(as_variables(options), os.getcwd(), self.check)
+        if options.get("file"):
+            options["file"] = find_cluster_file(self, options["file"])
+        request = Request.from_variables(
+            as_variables(options), os.getcwd(), self.check, decrypt=partial(decrypt, self._loader)
+        )
         request = replace(request, idempotency_key=options.get("idempotency_key"))
         changes = api.managed_cancel if options.get("state") == "cancelled" else api.managed_launch
         result = (api.managed_status if only_reads else changes)(request, frontend_of(self, uuid.uuid4().hex[:12]))

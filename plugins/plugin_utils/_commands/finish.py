@@ -47,7 +47,7 @@ def finish(session: Session, pending: PendingLaunch, setup: SetupResult) -> None
         if Phase.SETUP in phases:
             session.result.set_cluster(replace(cluster, status="degraded"))
             ready = _check_nodes(session, pending, setup, head)
-        session.result.set_cluster(cluster)
+        session.result.set_cluster(_as_reported(cluster, ready))
         if Phase.RUN in phases and resolved.spec.run:
             with timed(session.spans, "job"):
                 running.run_job(session, resolved, cluster, lease=LeaseName.LAUNCH)
@@ -87,6 +87,11 @@ def _check_nodes(session: Session, pending: PendingLaunch, setup: SetupResult, h
     return ready
 
 
+def _as_reported(cluster: ClusterInfo, ready: RayNodesResult | None) -> ClusterInfo:
+    """A drained worker fails no launch, and makes the cluster degraded, as it does for `status`."""
+    return summary.with_drains(cluster, ready["nodes"]) if ready else cluster
+
+
 def _summarise(
     session: Session, cluster: ClusterInfo, head: NodeClient, ready: RayNodesResult | None, began: float
 ) -> None:
@@ -99,7 +104,7 @@ def _summarise(
         timeline.write_trace(session.spans, trace_beside(log), session.reporter.warn_unwritable)
         session.result.details["trace"] = str(trace_beside(log))
     if ready and session.result.status_of(cluster.provider, cluster.name) != "absent":
-        session.sum_up(summary.describe(cluster, ready["nodes"]))
+        session.sum_up(summary.describe(_as_reported(cluster, ready), ready["nodes"]))
         with suppress(MusterError):
             status = head.call(STATUS, timeout=15)
             lines |= {"Autostop": status["autostop"]["summary"], **summary.ways_in(session, cluster, status)}

@@ -3,5 +3,3 @@
   ansible.builtin.import_tasks: with_hosts.yml
   vars:
     _muster_command: provision
-    muster_file: "{{ provision_file }}"
-    muster_spec: "{{ provision_spec }}"

@@ -47,7 +47,12 @@ def test_roles_keep_their_order_whichever_node_needs_them():
     assert roles_to_include(set(), []) == []
     includes = roles_to_include({Role.RAY_WORKER, Role.DEPENDENCIES, Role.RAY_HEAD}, ["driver"])
     names = [include["role"].removeprefix("muster.cluster.") for include in includes]
-    assert names == ["driver", "dependencies", "ray_head", "ray_worker", "skylet"]
+    assert names == ["driver", "provision", "dependencies", "ray_head", "ray_worker", "skylet", "skylet", "provision"]
+
+
+def test_handlers_run_after_each_group_of_the_users_roles_and_post_roles_after_ray():
+    steps = [each["role"] if each["tasks"] == "main" else each["tasks"] for each in roles_to_include(set(), "a", "bc")]
+    assert steps == ["a", "run_handlers", "await_ray", "b", "c", "notify", "run_handlers"]
 
 
 def test_a_node_cannot_retitle_or_redraw_the_terminal(capsys):

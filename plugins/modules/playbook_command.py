@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-module: command
+module: playbook_command
 short_description: The task that calls a playbook's command on the control machine
 description:
   - This is private to the collection, and may change in any release. Use the playbooks instead.
@@ -18,7 +18,7 @@ options:
 
 EXAMPLES = r"""
 - name: Show a cluster
-  muster.cluster.command:
+  muster.cluster.playbook_command:
     name: status
 """
 

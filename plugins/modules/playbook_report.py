@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 DOCUMENTATION = r"""
-module: report
+module: playbook_report
 short_description: Show how a playbook's work went, and fail if it did
 description:
   - This is private to the collection, and may change in any release. Use the playbooks instead.
@@ -13,7 +13,7 @@ author: The muster.cluster contributors (!UNKNOWN)
 
 EXAMPLES = r"""
 - name: Report
-  muster.cluster.report:
+  muster.cluster.playbook_report:
 """
 
 RETURN = r"""#"""

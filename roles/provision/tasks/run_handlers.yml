@@ -1,0 +1,3 @@
+---
+- name: Run the handlers that were notified
+  ansible.builtin.meta: flush_handlers
