@@ -129,7 +129,7 @@ AWS = [
     Case("ports[].port", 8081),
     Case("ports[].from", ["10.0.0.0/8"]),
     Case("tags", {"team": "vision"}),
-    Case("ssh.allow_from", ["198.19.0.0/16"]),
+    Case("ssh.allow_from", ["198.19.0.0/16"], is_undone=True),
     Case("ssh.internal_ips", True, first={"ssh.jump": thing("jump")}, is_undone=True),
     Case("aws.profile", "absent", REFUSED),
     Case("aws.vpc", thing("vpc")),
