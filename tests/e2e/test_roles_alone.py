@@ -255,6 +255,19 @@ def test_a_dry_run_of_the_roles_foresees_the_restarts_that_a_run_then_makes(site
 
 
 @pytest.mark.slow
+@pytest.mark.ends_cluster
+def test_a_worker_that_moves_is_found_at_its_new_address(site):
+    worker = site.hosts["b"]
+    device, network = worker.run(f"ip -o -4 address show to {worker.address}").split()[1:4:2]
+    address = f"{worker.address.rpartition('.')[0]}.250"
+    worker.run(f"ip address add {address}/{network.partition('/')[2]} dev {device}", root=True)
+    assert "b has moved" in site.apply({"b": "ray_worker"}, "-v", skylet_address=address).ok().output
+    run = site.command("exec", muster_run=f"{RANKS}; echo $MUSTER_NODE_IPS", muster_job={"nodes": "all"}).ok()
+    assert run.result["jobs"][0]["nodes"] == ["a", "b", "c"] and f" {address} " in run.output
+    assert site.apply(RAY_ROLES).ok().changed == 0
+
+
+@pytest.mark.slow
 def test_a_dry_run_of_the_roles_works_on_fresh_hosts(cloud):
     head, worker = cloud.add_hosts(2)
     with closing(cloud.controller()) as machine:

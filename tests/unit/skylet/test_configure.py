@@ -119,11 +119,13 @@ def test_the_list_of_a_launch_is_left_as_it_is(new_node):
 @pytest.mark.slow
 def test_a_head_forgets_only_workers_that_are_silent(new_node):
     head = new_node("head")
-    living = new_node("living", head)
-    for node in (head, living):
+    living, gone = new_node("living", head), new_node("gone", head)
+    for node in (head, living, gone):
         node.configure(node=BY_ROLES)
-    for name, ip in (("living", living.address), ("gone", "127.0.9.1")):
-        head.client.call(WORKERS, {"join": {"name": name, "ip": ip}})
+    wait_until(lambda: len(head.status()["nodes"]) == 3, "both to be heard")
+    for node in (living, gone):
+        head.client.call(WORKERS, {"join": {"name": node.name, "ip": node.address}})
+    gone.client.call(HALT, {})
     head.client.call(WORKERS, {"forget": ["living", "gone"]})
     assert peers(head) == [("living", living.address)]
 

@@ -97,6 +97,7 @@ class _WorkerState(TimerState):
 
 class WorkerState(_WorkerState, total=False):
     metrics_port: int
+    heard_at: float  # the head adds it: its uptime when the beat came
 
 
 class DaemonQuestion(TypedDict, total=False):

@@ -9,12 +9,13 @@ from ..base.call import Call, handles
 from ..base.config import Config, load_config, store_config
 from ..base.errors import SkyletError
 from ..base.layout import Layout, locked
+from ..features.autostop.clocks import uptime
 from ..host import service
 from ..protocol.core import ErrorKind
 from ..protocol.node import WORKERS, WorkersRequest, WorkersResult
 from ..protocol.ray import Peer
 
-# A daemon that has just started has heard from each living worker by then.
+# Three beats of a living worker.
 LISTEN_SECONDS = 6
 
 
@@ -61,8 +62,9 @@ def _result(before: list[Peer], after: list[Peer]) -> WorkersResult:
 
 
 def _silent(layout: Layout, names: Sequence[str]) -> set[str]:
-    silent, deadline = set(names), time.monotonic() + LISTEN_SECONDS
-    while silent and time.monotonic() < deadline and (report := service.report(layout)):
-        silent -= report["workers"].keys()
+    """Only a new beat counts: the daemon still has the last one of a worker that has just been switched off."""
+    silent, began = set(names), uptime()
+    while silent and uptime() < began + LISTEN_SECONDS and (report := service.report(layout)):
+        silent -= {name for name, beat in report["workers"].items() if beat.get("heard_at", began) >= began}
         time.sleep(0.1)
     return silent

@@ -22,7 +22,7 @@ class Workers:
 
     def recent(self) -> dict[str, WorkerState]:
         heard = list(self._heard.items())
-        return {name: beat for name, (at, beat) in heard if uptime() - at < SILENCE_SECONDS}
+        return {name: {**beat, "heard_at": at} for name, (at, beat) in heard if uptime() - at < SILENCE_SECONDS}
 
     def busy(self) -> list[str]:
         return [f"{reason} on {name}" for name, beat in self.recent().items() for reason in beat["busy"]]
