@@ -106,7 +106,7 @@ def test_an_operators_templates_take_effect_and_last_and_handlers_hear_only_of_r
     secret = {"niceness": 5, "muster_secrets": {"KEY": "hunter2"}, "skylet_secrets": ["KEY"]}
     second = site.apply(skylet, "--diff", "-v", **secret).ok()
     assert (second.changed, heard(second)) == (1, [])
-    assert "secrets: new values for KEY" in second.output and "hunter2" not in second.output
+    assert "secrets: `KEY` changed" in second.output and "hunter2" not in second.output
 
     dry = site.apply(skylet, "--check", "--diff", niceness=7).ok()
     assert "-Nice=5\n+Nice=7" in dry.output and (heard(dry), niceness(host)) == (["skylet on a"], "5")
@@ -258,10 +258,12 @@ def test_a_dry_run_of_the_roles_foresees_the_restarts_that_a_run_then_makes(site
 @pytest.mark.ends_cluster
 def test_a_worker_that_moves_is_found_at_its_new_address(site):
     worker = site.hosts["b"]
-    device, network = worker.run(f"ip -o -4 address show to {worker.address}").split()[1:4:2]
     address = f"{worker.address.rpartition('.')[0]}.250"
-    worker.run(f"ip address add {address}/{network.partition('/')[2]} dev {device}", root=True)
-    assert "b has moved" in site.apply({"b": "ray_worker"}, "-v", skylet_address=address).ok().output
+    worker.stop()
+    worker.rewire(private_ip=address)
+    worker.start()
+    site.write_inventory()
+    assert "b has moved" in site.apply({"b": "ray_worker"}, "-v").ok().output
     run = site.command("exec", muster_run=f"{RANKS}; echo $MUSTER_NODE_IPS", muster_job={"nodes": "all"}).ok()
     assert run.result["jobs"][0]["nodes"] == ["a", "b", "c"] and f" {address} " in run.output
     assert site.apply(RAY_ROLES).ok().changed == 0

@@ -275,3 +275,19 @@ def plain(value: Any) -> Any:
     if isinstance(value, (int, float)):
         return int(value) if isinstance(value, int) else float(value)
     return "".join(str.__str__(str(value)))
+
+
+def variables_once_added(task: Any, hosts: Sequence[tuple[str, Sequence[str], Mapping[str, Any]]]) -> list[Any]:
+    """Returns the untemplated variables that each host would have, with these groups and variables of its own.
+
+    The hosts join only the copy of the inventory that this task's process has.
+    """
+    manager = task.get_variable_manager()
+    inventory = manager._inventory
+    for name, groups, variables in hosts:
+        for group in groups:
+            inventory.add_host(name, inventory.add_group(group))
+        for key, value in variables.items():
+            inventory.get_host(name).set_variable(key, value)
+    inventory.reconcile_inventory()
+    return [manager.get_vars(play=task.get_play(), host=inventory.get_host(name), task=task) for name, _, _ in hosts]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ansible.errors import AnsibleError
+from ansible.utils.unsafe_proxy import wrap_var
 
 from ...module_utils._base.errors import MusterError
 from ...module_utils._provision.description import InventoryHost
@@ -23,7 +24,12 @@ from .internals import (
     task_environment,
     task_keywords,
     variables_of,
+    variables_once_added,
 )
+
+if TYPE_CHECKING:
+    from ...module_utils._clusters.hosts import Host
+    from .._setup.plan import NodePlan
 
 __all__ = ["ConnectionChannel", "RunningInventory", "own_channel"]
 
@@ -72,6 +78,13 @@ class RunningInventory:
             for group in ("all", *own):
                 groups.setdefault(group, []).append(host)
         return sorted(new_hosts.keys() - set(match_hosts(self._action._loader, groups, "all", limit)))
+
+    def with_templates(self, plans: Sequence[NodePlan], hosts: Sequence[Host]) -> list[NodePlan]:
+        from .templates import in_plan  # only a launch pays for the roles' imports
+
+        added = [(host.name, host.groups, wrap_var(dict(host.variables))) for host in hosts]
+        found = dict(zip((host.name for host in hosts), variables_once_added(self._action._task, added), strict=True))
+        return [in_plan(self._action, plan, found.get(plan.host, {})) for plan in plans]
 
 
 def own_channel(action: MusterAction) -> Channel:

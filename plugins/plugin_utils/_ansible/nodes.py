@@ -19,11 +19,12 @@ from .._setup.apply import NodeSetup
 from .._setup.change import Change, task_result
 from .._setup.client import NodeClient, NotInstalled
 from .._setup.part import Part, RoleVariables
-from .._setup.plan import NodePlan, Role, plan_role
+from .._setup.plan import Role, plan_role
 from .._setup.roles.dependencies import DependenciesPart
 from .._setup.roles.ray import RayWorkerPart
 from .._setup.roles.skylet import NOT_INSTALLED, SkyletPart
 from .._setup.steps import Target, change_of, forget_earlier_steps, wait_for_earlier_steps, wait_for_steps
+from .._setup.trial import TrialClient, upgrade_of
 from . import role_memory, templates
 from .action import MusterAction, TaskResult, scratch_folder
 from .internals import task_id
@@ -104,8 +105,7 @@ class NodeAction(MusterAction):
     def _configure(self, setup: NodeSetup, journal: Journal) -> None:
         """A node is configured even if a template is wrong, since that is what arms its autostop."""
         try:
-            parts = {**setup.plan.parts, Role.SKYLET: self._with_templates(setup.plan.parts[Role.SKYLET])}
-            setup.plan = NodePlan(setup.plan.host, parts)
+            setup.plan = templates.in_plan(self, setup.plan, self.task_vars)
         finally:
             journal.due_roles.save(self.host, setup.configure())
 
@@ -119,7 +119,7 @@ class NodeAction(MusterAction):
         # A task with `check_mode: false` finds the node as it is.
         target = replace(target, foreseen=memory.foreseen) if self.check else target
         if isinstance(part, SkyletPart):
-            part = self._with_templates(part)
+            part = part.with_templates(templates.render(self, self.task_vars))
         elif isinstance(part, DependenciesPart):
             part = replace(part, recorded=part.recorded or memory.head_versions)
         elif isinstance(part, RayWorkerPart) and self.check:
@@ -160,10 +160,6 @@ class NodeAction(MusterAction):
         part.verify(target)
         return [change_of(step) for step in ran]
 
-    def _with_templates(self, part: Part) -> Part:
-        names = self.variables(lambda name: name in templates.VARIABLES.values())
-        return templates.applied_to(part, templates.render(self, names, self.task_vars))
-
     def _part(self, role: Role) -> Part:
         return plan_role(role, self._role_variables(role)).parts[role]
 
@@ -182,7 +178,7 @@ class NodeAction(MusterAction):
     def _target(self, context: Context, run_id: str, scratch: Path, force: frozenset[str]) -> Target:
         def client_for(host: str) -> NodeClient:
             channel = own_channel(self) if host == self.node else RunningInventory(self).channel_to(host)
-            return NodeClient(host, channel, install=not self.check)
+            return TrialClient(host, channel) if self.check else NodeClient(host, channel, install=True)
 
         return Target(self.node, client_for(self.node), client_for, context, run_id, scratch, force)
 
@@ -195,7 +191,7 @@ def _install(target: Target) -> list[Change]:
         target.client.call(SPEC_READ)
     except NotInstalled:
         return [NOT_INSTALLED]
-    return _installation(target.client)
+    return _installation(target.client) + upgrade_of(target.client)
 
 
 def _installation(client: NodeClient) -> list[Change]:

@@ -12,25 +12,38 @@ from ansible.errors import AnsibleError
 from ...module_utils._base.errors import MusterError
 from ...module_utils._skylet.protocol.templates import PLACEHOLDERS, Template, check_unit, read_limits
 from .._setup.package import TEMPLATES
-from .._setup.part import Part
+from .._setup.plan import NodePlan
 from .._setup.roles.skylet import SkyletPart
 from .action import MusterAction
-from .internals import playbook_arguments, render_template
+from .imports import is_ours
+from .internals import plain, playbook_arguments, render_template
 
 VARIABLES = {Template.UNIT: "skylet_unit_template", Template.LOG_ROTATION: "skylet_log_rotation_template"}
 
 
-def render(action: MusterAction, names: Mapping[str, object], variables: Mapping[str, Any]) -> dict[Template, str]:
-    """Returns the text of each template that `names` has under its variable. Raises MusterError for a wrong one."""
-    return {
-        template: _render(action, template, str(names[variable]), variables)
-        for template, variable in VARIABLES.items()
-        if names.get(variable)
+def render(action: MusterAction, variables: Mapping[str, Any]) -> dict[Template, str]:
+    """Returns the text of each template that a host's variables name. Raises MusterError for a wrong one."""
+    texts = {}
+    for template, variable in VARIABLES.items():
+        if variables.get(variable) is None:
+            continue
+        try:
+            templar = action._templar.copy_with_new_env(available_variables=variables)
+            name = plain(templar.template(variables[variable]))
+        except AnsibleError as error:
+            raise MusterError(f"{variable} cannot be templated: {error}") from None
+        if name:
+            texts[template] = _render(action, template, str(name), variables)
+    return texts
+
+
+def in_plan(action: MusterAction, plan: NodePlan, variables: Mapping[str, Any]) -> NodePlan:
+    """Returns a launch's plan with the templates of its host. Raises MusterError for a wrong one."""
+    texts = render(action, variables)
+    parts = {
+        role: part.with_templates(texts) if isinstance(part, SkyletPart) else part for role, part in plan.parts.items()
     }
-
-
-def applied_to(part: Part, texts: Mapping[Template, str]) -> Part:
-    return part.with_templates(texts) if isinstance(part, SkyletPart) else part
+    return NodePlan(plan.host, parts)
 
 
 def _render(action: MusterAction, template: Template, name: str, variables: Mapping[str, Any]) -> str:
@@ -49,10 +62,6 @@ def _render(action: MusterAction, template: Template, name: str, variables: Mapp
     except (AnsibleError, ValueError) as error:
         raise MusterError(f"{VARIABLES[template]}: {path} cannot be used: {error}") from None
     return text
-
-
-def is_ours(path: Path) -> bool:
-    return any(path.resolve().is_relative_to(TEMPLATES.parents[2] / name) for name in ("playbooks", "roles"))
 
 
 def _folders(action: MusterAction) -> list[Path]:

@@ -43,6 +43,11 @@ def preview_setup(
         launch = _with_what_the_head_has(session, intent, launch, head, forecast)
         forecast.add(None, *stored.preview_spec(head, intent.resolved, record, intent.more))
 
+    plans = [plan(launch, node) for node in cluster.nodes]
+    if inventory := session.frontend.inventory:
+        plans = inventory.with_templates(plans, session.result.hosts)
+    by_host = {each.host: each for each in plans}
+
     def preview(node: Node) -> list[Change]:
         if node.id and node.state != "running":
             return [Change("setup", "the node is not running, so what it lacks shows only once it has started")]
@@ -51,7 +56,7 @@ def preview_setup(
         host, force = node.inventory_name, frozenset(session.controls.force)
         foreseen = Foreseen(outlook={"outputs_saved": True}, is_new=not node.id)
         target = Target(host, clients[host], clients.__getitem__, session.context, "", session.scratch, force, foreseen)
-        return NodeSetup(plan(launch, node), target).preview()
+        return NodeSetup(by_host[host], target).preview()
 
     for node, reply in zip(cluster.nodes, try_in_parallel(preview, cluster.nodes), strict=True):
         if not isinstance(reply, MusterError):

@@ -19,8 +19,10 @@ from .._process import run_process
 from .reporting import Reporter, TerminalReporter
 
 if TYPE_CHECKING:
+    from ...module_utils._clusters.hosts import Host
     from ...module_utils._provision.description import InventoryHost
     from ...module_utils._transport.channel import Channel
+    from .._setup.plan import NodePlan
     from .pending import PendingLaunch
 
 
@@ -98,6 +100,12 @@ class Inventory(Protocol):
 
     def left_out_by_limit(self, new_hosts: Mapping[str, Sequence[str]]) -> list[str]:
         """Takes hosts with their groups, and returns those that `--limit` would leave out."""
+
+    def with_templates(self, plans: Sequence[NodePlan], hosts: Sequence[Host]) -> list[NodePlan]:
+        """For a dry run: returns the plans with the templates that these hosts' variables would name.
+
+        Raises MusterError for a template that is wrong.
+        """
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from .client import NodeClient, NotInstalled
 from .ray_versions import mismatch, versions_after
 from .roles.skylet import changes_in, foresee
 from .steps import Foreseen, Target
+from .trial import upgrade_of
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ def join(target: Target, head: Head, is_dry: bool) -> list[Change]:
     token = client.call(TOKEN, {"check": is_dry})["token"]
     if not (reply := _configure(target, {"node": head.settings, "token": token}, is_dry)):
         return joined
-    is_upgraded = client.installed
+    is_upgraded = client.installed or (upgrade_of(client) and not head.is_previewed)
     upgraded = [Change(f"skylet on {head.name}", "it is of another release")] if is_upgraded else []
     return changes_in(reply) + upgraded + _update_workers(client, {"join": reply["peer"], "check": is_dry})
 

@@ -60,6 +60,7 @@ def test_a_dry_run_writes_nothing_and_names_exactly_what_the_real_one_then_chang
     assert apply(node={"env": {"A": "1", "B": "3"}}) == {"env": ({"B": "2"}, {"B": "3"}), DAEMON: (None, None)}
     assert apply(secrets={"KEY": "hunter1"}) == {"secrets": (None, {"KEY": "********"})}
     assert apply(more_secrets={"KEY": "hunter2"}) == {"secrets": ({"KEY": "********"}, {"KEY": "******** (changed)"})}
+    assert apply(node={"env": {"A": "1", "B": "is hunter2"}})["env"] == ({"B": "3"}, {"B": "is ********"})
     assert list(apply(token="hunter3")) == ["token", DAEMON]
     assert apply(autostop={"idle": 600, "power_off": POWER_OFF})["autostop"][1]["idle"] == 600
     assert list(apply(autostop={"idle": 600, "power_off": {**POWER_OFF, "files": {"key": "hunter4"}}})) == ["power-off"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from ....module_utils._clusters.autostop import autostop_arguments
-from ....module_utils._skylet.protocol.changes import masked
+from ....module_utils._skylet.protocol.changes import hide, masked
 from ....module_utils._skylet.protocol.node import (
     CONFIGURE,
     CONFIGURE_CHECK,
@@ -120,14 +120,14 @@ class SkyletPart(Part):
         secrets = target.client_for(host).call(TOKEN, {"with_secrets": True, "check": True})["secrets"]
         return {**self.configuration, "secrets": secrets}
 
-    def _stated(self) -> dict[str, object] | None:
+    def _stated(self) -> object:
         """Returns what a host with no skylet is to get, for its diff."""
         request = self.configuration
         secrets = {**(request.get("secrets") or {}), **(request.get("more_secrets") or {})}
         autostop = {key: value for key, value in (request.get("autostop") or {}).items() if key != "power_off"}
         is_armed = autostop.get("idle") is not None or autostop.get("max_lifetime") is not None
         stated = {**request["node"], "secrets": masked({}, secrets)[1], "autostop": is_armed and autostop}
-        return {key: value for key, value in stated.items() if value} or None
+        return hide({key: value for key, value in stated.items() if value} or None, secrets.values())
 
 
 def foresee(target: Target, request: ConfigureRequest) -> ConfigureCheckResult:

@@ -97,7 +97,10 @@ class _WorkerState(TimerState):
 
 class WorkerState(_WorkerState, total=False):
     metrics_port: int
-    heard_at: float  # the head adds it: its uptime when the beat came
+
+
+class HeardWorker(WorkerState, total=False):
+    heard_at: float  # the head's uptime when the beat came
 
 
 class DaemonQuestion(TypedDict, total=False):
@@ -110,5 +113,5 @@ class DaemonReport(TypedDict):
     fingerprint: str
     ray: RayReport
     autostop: AutostopState
-    workers: dict[str, WorkerState]  # those heard from lately, by name
+    workers: dict[str, HeardWorker]  # those heard from lately, by name
     problems: list[str]

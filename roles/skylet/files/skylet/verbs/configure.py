@@ -95,7 +95,7 @@ def check(call: Call[ConfigureCheckRequest]) -> ConfigureCheckResult:
     before = reduce(updated, earlier, stored_settings(layout))
     before = before._replace(token=before.token or _new_token()) if earlier else before
     after = _checked(layout, before, args, is_dry=True)
-    changes, wanted = list(differences(before, after)), _fingerprint(after)
+    changes, wanted = differences(before, after), _fingerprint(after)
     if earlier:  # the first of them has seen to all else
         changes += [_daemon_start(was_running=True)] if _fingerprint(before) != wanted else []
     else:

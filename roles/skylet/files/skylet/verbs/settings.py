@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..base.config import Config, load_config
@@ -10,7 +10,7 @@ from ..base.errors import SkyletError
 from ..base.layout import Layout, read_json
 from ..features.autostop.policy import Policy, load_policy, policy_of
 from ..host import network, templates
-from ..protocol.changes import ChangeReport, masked
+from ..protocol.changes import ChangeReport, difference, masked, without_secrets
 from ..protocol.node import ConfigureRequest, NodeSettings
 from ..protocol.ray import Peer
 from ..protocol.templates import Template
@@ -47,34 +47,30 @@ def updated(before: Settings, request: ConfigureRequest) -> Settings:
     )
 
 
-def differences(before: Settings, after: Settings) -> Iterator[ChangeReport]:
-    """Yields a report for each kind of setting that differs, with no secret in it."""
+def differences(before: Settings, after: Settings) -> list[ChangeReport]:
+    """Returns a report for each kind of setting that differs, with no secret in it."""
+    secrets = [*(before.secrets or {}).values(), *(after.secrets or {}).values()]
+    return [without_secrets(change, secrets) for change in _differences(before, after)]
+
+
+def _differences(before: Settings, after: Settings) -> Iterator[ChangeReport]:
     old, new = before.config, after.config
     if (own := _own(old)) != _own(new):
-        yield _report("settings", own, _own(new))
+        yield difference("settings", own, _own(new))
     if old.env != new.env:
-        yield _report("env", old.env, new.env)
-    if before.secrets != after.secrets:
-        yield _report("secrets", *masked(before.secrets or {}, after.secrets or {}))
+        yield difference("env", old.env, new.env)
+    if (before.secrets or {}) != (after.secrets or {}):
+        yield difference("secrets", *masked(before.secrets or {}, after.secrets or {}))
+    elif before.secrets != after.secrets:
+        yield {"what": "secrets", "why": "the node has no file for them"}
     if before.token != after.token:
         yield {"what": "token", "why": "the cluster has another" if before.token else "the node has none"}
     if before.policy != after.policy:
-        yield _report("autostop", _shown(before.policy), _shown(after.policy))
+        yield difference("autostop", _shown(before.policy), _shown(after.policy))
     for template, what in _TEMPLATES.items():
         if old.templates.get(template) != new.templates.get(template):
             texts = [templates.text(config, template) for config in (old, new)]
             yield {"what": what, "why": "its template differs", "before": texts[0], "after": texts[1]}
-
-
-def _report(what: str, before: Mapping[str, object], after: Mapping[str, object]) -> ChangeReport:
-    """Has only the keys that differ."""
-    keys = [key for key in {**before, **after} if key not in before or key not in after or before[key] != after[key]]
-    return {
-        "what": what,
-        "why": f"new values for {', '.join(keys)}" if keys else "the node has none",
-        "before": {key: before[key] for key in keys if key in before} or None,
-        "after": {key: after[key] for key in keys if key in after} or None,
-    }
 
 
 def _own(config: Config) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...base.messages import BusyKind, WorkerState
+from ...base.messages import BusyKind, HeardWorker, WorkerState
 from .clocks import uptime
 
 SILENCE_SECONDS = 20
@@ -20,7 +20,7 @@ class Workers:
         self._heard[beat["name"]] = (uptime(), beat)
         return earlier is not None and earlier[1]["idle_since"] != beat["idle_since"]
 
-    def recent(self) -> dict[str, WorkerState]:
+    def recent(self) -> dict[str, HeardWorker]:
         heard = list(self._heard.items())
         return {name: {**beat, "heard_at": at} for name, (at, beat) in heard if uptime() - at < SILENCE_SECONDS}
 
