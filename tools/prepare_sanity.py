@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 from tools.prepare_tests import CACHE, CORES, prepare_once
@@ -25,14 +26,18 @@ def environment() -> dict[str, str]:
 
 def _fill() -> None:
     [source] = CORES["newest"].folder.glob("lib/*/site-packages/ansible_test/_internal/python_requirements.py")
-    cache, collection = HOME / ".ansible/test/cache", HOME / "ansible_collections/empty/empty"
-    for folder in (cache, collection, HOME / ".config/pip"):
+    cache = HOME / ".ansible/test/cache"
+    for folder in (cache, HOME / ".config/pip"):
         folder.mkdir(parents=True)
     for version in re.findall(r"pip='([\d.]+)'", source.read_text()):
         (cache / f"get_pip_{version.replace('.', '_')}.py").write_text(GET_PIP)
     # It passes no variable on to pip, so a mirror's address can come only from a file.
     (HOME / ".config/pip/pip.conf").symlink_to(Path.home() / ".config/pip/pip.conf")
-    subprocess.run(["ansible-test", "sanity", "--prime-venvs"], cwd=collection, env=environment(), check=True)
+    with tempfile.TemporaryDirectory() as outside_git:
+        collection = Path(outside_git, "ansible_collections/empty/empty")
+        collection.mkdir(parents=True)
+        (collection / "README.md").touch()  # with no file at all, it does nothing
+        subprocess.run(["ansible-test", "sanity", "--prime-venvs"], cwd=collection, env=environment(), check=True)
 
 
 def main() -> None:

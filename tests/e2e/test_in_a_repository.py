@@ -149,6 +149,17 @@ def test_the_current_folder_comes_first_and_a_name_that_could_mean_two_files_is_
     assert planned(user.playbook("a/down.yml")) == ["here"]
 
 
+@pytest.mark.slow
+def test_a_role_of_the_users_has_its_own_plugins_and_may_have_the_name_of_one_of_ours(user):
+    plugin = "class FilterModule:\n    def filters(self):\n        return {'shout': str.upper}\n"
+    user.write("roles/dependencies/filter_plugins/loud.py", plugin)
+    user.write("roles/dependencies/tasks/main.yml", [{"debug": {"msg": "{{ 'mine' | shout }}"}}])
+    user.playbook("launch", "--tags", "provision", muster_spec=BARE).ok()
+    run = user.playbook("muster.cluster.launch", "--check", muster_spec=BARE, muster_pre_roles="dependencies").ok()
+    assert "TASK [dependencies : debug]" in run.output
+    assert run.output.count('"msg": "MINE"') == 2
+
+
 def test_a_role_that_does_not_parse_is_refused_before_anything_is_made(user):
     user.write("roles/broken/tasks/main.yml", [{"no_such_module": {}}])
     run = user.playbook("launch", muster_spec=BARE, muster_post_roles="broken").failed("muster_post_roles: broken")

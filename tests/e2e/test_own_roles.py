@@ -56,7 +56,7 @@ def shared(new_controller):
         environ = {"ANSIBLE_STRATEGY": "free", "ANSIBLE_LOG_PATH": "ansible.log"}
         try:
             variables = {**ROLES, "muster_spec": SPEC, "muster_secrets": {"TOKEN": SECRET}}
-            yield user, user.playbook("launch", "-vvvv", "--diff", env=environ, **variables).ok()
+            yield user, user.playbook("muster.cluster.launch", "-vvvv", "--diff", env=environ, **variables).ok()
         finally:
             user.playbook("down", muster_name="own", muster_provider="local").ok()
 

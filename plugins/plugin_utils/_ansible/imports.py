@@ -21,6 +21,7 @@ _OURS = Path(__file__).resolve().parents[3] / "playbooks"
 _IMPORTS = ("import_playbook", "ansible.builtin.import_playbook", "ansible.legacy.import_playbook")
 _COLLECTION = "muster.cluster."
 _DEEPEST = 20
+_HOME = os.path.realpath(os.path.expanduser("~"))  # read before a task's `environment` can change it
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,9 @@ def find_role(name: str, playbook_folders: Sequence[Path]) -> str:
     places += [folder / "roles" for folder in playbook_folders]
     for folder in (place / os.path.expanduser(name) for place in places):
         if any((folder / part).is_dir() for part in ("tasks", "meta")):
-            return str(folder)
+            # Inside a collection's playbook, Ansible takes a role with an absolute path for one of that collection's,
+            # and then ignores its library/ and its plugins.
+            return os.path.join("~", os.path.relpath(folder.resolve(), _HOME))
     looked = ", ".join(dict.fromkeys(map(str, places)))
     raise MusterError(f"there is no role {name} in an installed collection, or in {looked}.")
 

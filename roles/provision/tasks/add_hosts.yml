@@ -1,7 +1,10 @@
 ---
+# As module defaults, a host's variables keep their nulls, and Ansible does not warn of arguments that are one template.
 - name: Add the nodes to the inventory
-  muster.cluster.add_node:
-    host: "{{ _muster_host }}"
+  ansible.builtin.add_host:
+    name: "{{ _muster_host.name }}"
+  module_defaults:
+    ansible.builtin.add_host: "{{ _muster_host }}"
   loop: "{{ _muster.hosts }}"
   loop_control:
     loop_var: _muster_host
