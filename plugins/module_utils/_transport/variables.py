@@ -43,6 +43,7 @@ _USERS_CHOICE = (
 )
 # ssh ignores most options on a connection that is open already, so the user's options get a socket of their own.
 OUR_SOCKET, USERS_SOCKET = ".ssh", ".usr"
+_SOCKET = re.compile(rf"(ControlPath=\S+)(?:{re.escape(OUR_SOCKET)}|{re.escape(USERS_SOCKET)})\b")
 
 
 def host_variables(own: Variables) -> Variables:
@@ -59,6 +60,13 @@ def without_users(variables: Mapping[str, Any], theirs: Collection[str]) -> dict
     return {**kept, **(_with_socket(kept, USERS_SOCKET) if dropped.intersection(_SSH_OPTIONS) else {})}
 
 
+def is_reached_by_us(host: str, variables: Mapping[str, Any]) -> bool:
+    """Says whether a node has its transport's variables. A host of the user's may have a node's name, and is its ID."""
+    node = variables.get("muster_host") or {}
+    has_our_way_in = node.get("home") or _SOCKET.search(variables.get("ansible_ssh_args") or "")
+    return node.get("name") == host and bool(node["id"] != host or has_our_way_in)
+
+
 def for_our_steps(variables: Mapping[str, Any]) -> Variables:
     """Returns the overrides with which a host of ours is reached as its transport reaches it."""
     return {**dict.fromkeys(_SSH_OPTIONS, ""), **_with_socket(variables, OUR_SOCKET)}
@@ -66,5 +74,4 @@ def for_our_steps(variables: Mapping[str, Any]) -> Variables:
 
 def _with_socket(variables: Mapping[str, Any], suffix: str) -> Variables:
     arguments = variables.get("ansible_ssh_args")
-    socket = rf"(ControlPath=\S+)(?:{re.escape(OUR_SOCKET)}|{re.escape(USERS_SOCKET)})\b"
-    return {"ansible_ssh_args": re.sub(socket, rf"\g<1>{suffix}", arguments)} if arguments else {}
+    return {"ansible_ssh_args": _SOCKET.sub(rf"\g<1>{suffix}", arguments)} if arguments else {}

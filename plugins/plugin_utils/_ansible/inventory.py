@@ -13,7 +13,7 @@ from ansible.utils.unsafe_proxy import wrap_var
 from ...module_utils._base.errors import MusterError
 from ...module_utils._provision.description import InventoryHost
 from ...module_utils._transport.channel import Channel
-from ...module_utils._transport.variables import for_our_steps
+from ...module_utils._transport.variables import for_our_steps, is_reached_by_us
 from .action import MusterAction
 from .connections import Become, ConnectionChannel
 from .internals import (
@@ -65,7 +65,7 @@ class RunningInventory:
         if not action._requires_connection:
             # The play is for localhost, and its `connection: local` must not make this machine that host.
             variables = _overridden(variables, {"ansible_connection": self._hostvars[host].get("ansible_connection")})
-        if _in_launch(action) and self.is_our_host(host):
+        if _in_launch(action) and is_reached_by_us(host, variables):
             return _channel_for_our_steps(action, host, variables)
         in_playbook = _in_launch(action) or not action._requires_connection
         return Become(action, variables, in_playbook).channel(host, _connect(action, host, variables))
@@ -91,7 +91,7 @@ def own_channel(action: MusterAction) -> Channel:
     """Returns a channel over the connection of the action's own task, with its become settings and `environment`."""
     host, variables = str(action._task.delegate_to or action.host), connection_variables(action, action.task_vars)
     in_launch = _in_launch(action)
-    if in_launch and plain(action.task_vars.get("muster_host", {}).get("name")) == host:
+    if in_launch and is_reached_by_us(host, variables):
         return _channel_for_our_steps(action, host, variables)
     environment, executable = task_environment(action), action._play_context.executable
     if action._connection.transport == "local" and (applied := environment.keys() - _OWN_VARIABLES):
