@@ -24,7 +24,8 @@ options:
   file:
     description:
       - The path of a cluster file, which is YAML with the keys that O(spec) takes. Its text is never templated.
-      - On the control machine, a relative path starts at the playbook's folder.
+      - On the control machine, a relative path starts at the playbook's folder, or else where Ansible looks for a
+        task's files. There the file may be encrypted with Ansible Vault.
     type: path
   spec:
     description:

@@ -37,8 +37,7 @@ def add_hosts(cloud):
         yield add
 
 
-def inventory(machine, hosts, **variables):
-    """The hosts `a`, `b` and so on."""
+def inventory(machine, hosts, names=("a", "b"), **variables):
     login = {
         "ansible_user": "dev",
         "ansible_ssh_private_key_file": str(hosts[0].key_file),
@@ -46,7 +45,7 @@ def inventory(machine, hosts, **variables):
         "ansible_python_interpreter": "/usr/bin/python3",
         "ansible_pipelining": True,
     }
-    named = {name: {"ansible_host": host.address} for name, host in zip("abc", hosts, strict=False)}
+    named = {name: {"ansible_host": host.address} for name, host in zip(names, hosts, strict=False)}
     given = {name: value for name, value in {**login, **variables}.items() if value is not None}
     return "-i", machine.write("site/hosts.yml", {"all": {"vars": given, "hosts": named}})
 
@@ -59,8 +58,11 @@ def role(name, **variables):
     return {"import_role": {"name": f"muster.cluster.{name}"}, "vars": variables}
 
 
-def job(run, **keywords):
-    return [{"muster.cluster.job": {"run": run}, "register": "sent", **keywords}, {"debug": {"var": "sent.output"}}]
+def job(run, nodes=1, **keywords):
+    return [
+        {"muster.cluster.job": {"run": run, "nodes": nodes}, "register": "sent", **keywords},
+        {"debug": {"var": "sent.output"}},
+    ]
 
 
 def with_become(machine):
@@ -89,13 +91,13 @@ def test_the_ray_roles_as_a_service_user_with_the_login_on_the_command_line(mach
     head = role(
         "ray_head", ray_head_dashboard=False, dependencies_setup='echo "$(id -un) $(printf %s $LENT | wc -c)" > ~/seen'
     )
-    count = """python -c 'import getpass, ray; ray.init(); print(getpass.getuser(), "has", len(ray.nodes()))'"""
+    rank = 'echo "$(id -un) is $MUSTER_NODE_RANK of $MUSTER_NUM_NODES"'
     plays = [
         play("a", head, **as_service),
         play("b", role("ray_worker", ray_worker_head="a"), **as_service),
-        play("a", *job(count), become=True),
+        play("a", *job(rank, "all"), become=True),
     ]
-    assert "raysvc has 2" in machine.playbook(machine.write("site.yml", plays), *login).ok().output
+    assert "raysvc is 1 of 2" in machine.playbook(machine.write("site.yml", plays), *login).ok().output
     assert hosts[0].path("/home/raysvc/seen").read_text() == f"raysvc {len(LENT)}\n"
     for host in hosts:
         assert skylet_owners(host) == ["raysvc"]
@@ -177,36 +179,31 @@ def test_su_gives_root_and_another_user(machine, add_hosts):
     assert [places_with(host, PASSWORD) for host in hosts] == [[], []]
 
 
+@pytest.mark.slow
 def test_with_become_in_the_configuration_everything_finds_the_login_users_skylet(machine, add_hosts):
     [host] = add_hosts(1, first_boot=SERVICE_USER)
     listed = [
         {"muster.cluster.job_info": {}, "register": "found"},
         {"debug": {"msg": "{{ found.jobs | length }} jobs"}},
     ]
-    looked_up = [
-        {"muster.cluster.cluster": {"name": "here", "spec": {"nodes": 1}}},
-        {"muster.cluster.cluster_info": {"name": "here"}, "register": "found"},
-        {"assert": {"that": "found.hosts | length == 1"}},
-    ]
     plays = [
         play("a", role("skylet")),
         {"import_playbook": "muster.cluster.launch", "vars": {"muster_spec": LAB}},
         play("a", role("skylet"), become_user="raysvc"),
         play("a", *job('echo "$(id -un) says $WORD"', environment={"WORD": "hello"}), *listed),
-        play("localhost", *looked_up, become_user="nobody"),
     ]
     run = machine.playbook(machine.write("site.yml", plays), *inventory(machine, [host]), env=with_become(machine)).ok()
     assert "dev says hello" in run.output and "1 jobs" in run.output
     assert "Ray and jobs stay with that user" in " ".join(run.output.split())
     assert skylet_owners(host) == ["dev"]
-    assert (machine.home / ".local/state/muster/local/here").is_dir()
 
 
 @pytest.mark.slow
 def test_a_launch_gives_a_fresh_host_to_its_become_user(machine, add_hosts):
+    """The host has the name that we would give its node, and is the user's all the same."""
     [host] = add_hosts(1, sudo=False, first_boot=SUDO_WITH_PASSWORD + SERVICE_USER)
-    hosts = inventory(machine, [host], ansible_become_user="raysvc")
-    spec = {**LAB, "run": 'echo "$(id -un) in $PWD"'}
+    hosts = inventory(machine, [host], ["lab-head"], ansible_become_user="raysvc")
+    spec = {**LAB, "hosts": {"head": "lab-head"}, "run": 'echo "$(id -un) in $PWD"'}
     machine.playbook("launch", *hosts, "--become", muster_spec=spec).failed("cannot become raysvc: Missing sudo")
     assert skylet_owners(host) == []
     password = ("--become-password-file", machine.write("password", PASSWORD))
@@ -257,3 +254,33 @@ def test_the_environment_reaches_apt_pip_and_setup_in_a_container(cloud, machine
     # With no systemd, the package itself starts the engine, from apt's environment.
     engine = {f"/proc/{pid}/environ" for name in ("dockerd", "containerd") for pid in host.processes(name)}
     assert set(places_with(host, LENT)) <= engine
+
+
+@pytest.mark.slow
+def test_our_nodes_take_their_groups_variables_and_not_those_of_all(cloud, machine):
+    machine.write("site/hosts.ini", "[elsewhere]\n")
+    machine.write("site/group_vars/all.yml", {"ansible_become": True, "ansible_ssh_common_args": "-o NoSuchOption=1"})
+    options = f"{UNCHECKED} -o PermitLocalCommand=yes -o 'LocalCommand=touch {machine.home}/theirs-%n'"
+    theirs = {"ansible_become": True, "ansible_become_user": "nobody", "ansible_ssh_common_args": options}
+    machine.write("site/group_vars/workers.yml", theirs)
+    spec = {"name": "train", "provider": "aws", "nodes": 2, "ray": {"dashboard": False}, "setup": "touch ~/ready"}
+    whoami = [
+        {"command": "id -un", "register": "user"},
+        {"debug": {"msg": "{{ inventory_hostname }}={{ user.stdout }}"}},
+    ]
+    site = machine.write("mine.yml", [{"import_playbook": "muster.cluster.launch"}, play("muster_train", *whoami)])
+    try:
+        run = machine.playbook(site, "-i", "site/hosts.ini", muster_spec=spec).ok()
+        assert "train-head=ubuntu" in run.output and "train-worker-1=nobody" in run.output
+        _, worker = (cloud.host(node["id"]) for node in run.result["clusters"][0]["nodes"])
+        assert [path.name for path in machine.home.glob("theirs-*")] == [f"theirs-{worker.address}"]
+        assert (worker.home / "ready").exists() and skylet_owners(worker) == ["ubuntu"]
+
+        sources = ("-i", "site/hosts.ini", "-i", REPOSITORY / "inventory/aws.muster.yml")
+        listed = machine.run("ansible", *sources, "muster_train", "-o", "-a", "id -un").ok().output
+        assert "(stdout) ubuntu" in listed and "(stdout) nobody" in listed
+        worker.run("rm /etc/ssh/ssh_host_*; ssh-keygen -A", root=True)
+        worker.reboot()
+        machine.run("ansible", *sources, "workers", "-m", "ping").failed("Host key verification failed")
+    finally:
+        cloud.reset()

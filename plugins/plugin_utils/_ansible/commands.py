@@ -30,8 +30,9 @@ from .._commands.runner import conclude
 from .._process import run_process
 from .action import MusterAction, TaskResult, display, scratch_folder
 from .cluster_file import decrypt, find_cluster_file
+from .group_vars import GroupVariables
 from .imports import Import, find_role, playbooks_of_run
-from .internals import extra_vars, load_role, plain, play_variable_names
+from .internals import extra_vars, inventory_groups, load_role, plain, play_variable_names
 from .inventory import RunningInventory
 from .journal import Journal, NodesPlay
 
@@ -116,7 +117,9 @@ class CommandAction(MusterAction):
             result = Result(error=str(error), billed=billed)
             conclude(result, self._result_file())
         diff = {"diff": result.diff} if self._task.diff and result.diff else {}
-        return {**_task_result(result, run_id, self.no_log), **diff}
+        theirs = GroupVariables(self._loader, inventory_groups(self._task))
+        hosts = [replace(host, variables=theirs.for_host(host.variables, host.groups)) for host in result.hosts]
+        return {**_task_result(replace(result, hosts=hosts), run_id, self.no_log), **diff}
 
     def _playbook(self, name: str) -> str:
         return str(self.variable("_muster_playbook")) if name in _FIRST_PLAYS else name

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
+from ansible.parsing.vault import is_encrypted_file
 from ansible.plugins.action.normal import ActionModule as NormalAction
 from ansible.utils.unsafe_proxy import wrap_var
 
 from ...module_utils._base.errors import MusterError
-from ...module_utils._modules.from_action import PROGRESS_FILE, TASK_VARIABLES
+from ...module_utils._modules.from_action import DECRYPTED_FILE, PROGRESS_FILE, TASK_VARIABLES
 from ...module_utils._skylet.client import NodeUnreachable
-from .action import display
+from .action import PlaybookReporter, scratch_folder
+from .cluster_file import decrypt, find_cluster_file
 from .connections import Become, ConnectionChannel
 from .group_vars import GroupVariables
 from .internals import connection_variables, inventory_groups, set_become, task_environment
@@ -36,9 +39,28 @@ class ModuleAction(NormalAction):  # type: ignore[misc]
         # Another user has other credentials, keys and state than the playbooks and the inventory plugin.
         set_become(self._connection, None)
         with ExitStack() as stack:
+            try:
+                self._hand_over_file(stack)
+            except MusterError as error:
+                return {"failed": True, "msg": wrap_var(str(error)), "failure": {}}
             if not (self._task.async_val or self._task.no_log):
                 stack.enter_context(_showing_progress(self._task))
             return super().run(tmp, _with_own_python(task_vars, self._task.delegate_to))
+
+    def _hand_over_file(self, stack: ExitStack) -> None:
+        """Finds the option `file`, and decrypts it for the module if need be. Raises MusterError."""
+        if not (given := self._task.args.get("file")):
+            return
+        name = os.path.expanduser(os.path.expandvars(str(given)))
+        path = os.path.join(self._loader.get_basedir(), name)
+        if not os.path.exists(path) and os.path.exists(found := find_cluster_file(self, name)):
+            self._task.args["file"] = path = wrap_var(os.path.abspath(found))
+        if _is_in_vault(path):
+            # A module that runs in the background reads it later. The folder goes when ansible-playbook ends.
+            folder, is_deleted = scratch_folder("modules"), not self._task.async_val
+            copy = stack.enter_context(tempfile.NamedTemporaryFile("wb", buffering=0, dir=folder, delete=is_deleted))  # noqa: SIM115
+            copy.write(decrypt(self._loader, path))
+            stack.enter_context(_with_environment(self._task, {DECRYPTED_FILE: copy.name}))
 
 
 class JobAction(NormalAction):  # type: ignore[misc]
@@ -62,6 +84,12 @@ class JobAction(NormalAction):  # type: ignore[misc]
         host = str(self._task.delegate_to or task_vars["inventory_hostname"])
         login = ConnectionChannel(self._connection, self._play_context.executable)
         return Become(self, connection_variables(self, task_vars)).channel(host, login).owner()
+
+
+def _is_in_vault(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:  # The module says what is wrong with the file.
+        return bool(is_encrypted_file(file))
+    return False
 
 
 @contextmanager
@@ -103,4 +131,4 @@ def _show_lines(file: IO[str], done: threading.Event) -> None:
         last_round = done.wait(0.1)
         *lines, pending = (pending + file.read()).split("\n")
         for line in lines:
-            display.display(line)
+            PlaybookReporter().progress(line)
