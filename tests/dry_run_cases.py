@@ -195,7 +195,7 @@ INVENTORY = [Case("hosts.head", "first"), Case("hosts.workers", "others")]
 SCP = [
     Case("scp.endpoint", thing("endpoint"), SAME),
     Case("scp.project_id", thing("project")),
-    Case("scp.head_credentials", True, is_undone=True),
+    Case("scp.head_credentials", True, SAME, is_undone=True),
     Case("autostop", "1h", first={"scp.head_credentials": True}, is_undone=True),
 ]
 

@@ -83,10 +83,9 @@ class Trial:
 
     def state(self) -> dict[str, Any]:
         files = {path: stamp for home in self.homes() for path, stamp in stamps(home).items()}
-        return {**files, "Ray": self.pids("raylet"), "daemons": self.pids(" daemon"), "cloud": self.cloud_writes()}
-
-    def pids(self, word: str) -> list[set[int]]:
-        return [{pid for pid, line in table.items() if word in line} for table in self.processes()]
+        # A daemon that starts writes its lock file.
+        ray = [{pid for pid, line in table.items() if "/raylet/raylet " in line} for table in self.processes()]
+        return {**files, "Ray": ray, "cloud": self.cloud_writes()}
 
     def compare(self, outcome: str, command: str = "launch", **variables: Any) -> dict[str, Any]:
         """Checks that the dry run says what the run then does, and returns the dry run's result."""

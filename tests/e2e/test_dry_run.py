@@ -71,12 +71,13 @@ def test_what_would_disturb_a_job_is_refused_as_in_a_launch(trial):
     try:
         for keys, step in (
             ({"muster_ray": {"resources": {"disk": 1}}}, "ray"),
-            ({"muster_python": "3.99"}, "packages"),
+            ({"muster_ray": {"version": "2.52.0"}}, "packages"),
         ):
             said = trial.call("launch", check=True, **keys)
             refusal = next(each["refusal"] for each in said["changes"] if each["what"] == f"step `{step}`")
             assert refusal in said["error"] and refusal in trial.call("launch", **keys)["error"]
             assert outcome_of(trial.call("launch", check=True, muster_force="busy", **keys)) == CHANGES
+        assert "so Ray restarts" not in trial.call("launch", check=True)["output"]
         # Each job has its own variables, so Ray's can wait.
         trial.run("launch")
         assert steps_foreseen(trial.call("launch", check=True, muster_env={"A": "1"})) == ["setup", "versions"]

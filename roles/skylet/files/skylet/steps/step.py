@@ -84,7 +84,7 @@ class Step(Generic[Settings]):
             return {**change, "why": self.WHEN_NEW}
         if before == after:
             change["why"] = "muster_force=setup asks for it" if is_forced else outdated or self.why_again(done)
-        return {**change, "why": change["why"] + self.consequence()}
+        return {**change, "why": change["why"] + self.consequence(outlook)}
 
     def shown(self, settings: Mapping[str, Any]) -> dict[str, object]:
         """Returns the settings that a user chose, under the names that the user knows."""
@@ -96,7 +96,7 @@ class Step(Generic[Settings]):
             return "its last run did not finish"
         return self.WHEN_NOT_INTACT if done["fingerprint"] == self.fingerprint() else self.WHEN_INPUTS_CHANGE
 
-    def consequence(self) -> str:
+    def consequence(self, outlook: Outlook) -> str:
         """Returns what to add to the reason, if running the step again disturbs something."""
         return ""
 

@@ -116,7 +116,7 @@ class VersionsStep(PackagesStep):
     def why_again(self, done: StepRecord) -> str:
         return HintedStep.why_again(self, done)
 
-    def consequence(self) -> str:
+    def consequence(self, outlook: Outlook) -> str:
         return ". Ray restarts if it finds another version of Python or Ray"
 
     def outdated_by(self, outlook: Outlook) -> str | None:

@@ -126,15 +126,15 @@ class RayStep(Step[RaySettings]):
     def why_again(self, done: StepRecord) -> str:
         started = load_plan(self.layout)
         if not started or started["id"] == self.fingerprint():
-            return "Ray is not running"
+            return "its last run did not finish" if self.is_intact() else "Ray is not running"
         if started.get("identity") not in (None, Runtime(self.layout).identity()):
             return _OTHER_RUNTIME
         if any(started.get(key) != value for key, value in self._plan().items()):
             return "its addresses, ports or resources changed"
         return "`env`, a secret, the token or skylet's unit changed"
 
-    def consequence(self) -> str:
-        return ", so Ray restarts"
+    def consequence(self, outlook: Outlook) -> str:
+        return ". Ray goes on" if self.is_intact() and not self.outdated_by(outlook) else ", so Ray restarts"
 
     def outdated_by(self, outlook: Outlook) -> str | None:
         is_other = outlook.get("new_container") or outlook.get("new_environment") or outlook.get("other_ray")
