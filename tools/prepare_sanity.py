@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,9 +13,9 @@ from tools.prepare_tests import CACHE, CORES, prepare_once
 HOME = CACHE / "sanity"  # ansible-test keeps its environments in the home folder
 # ansible-test downloads such a script from a site of Ansible's, unless its cache has one. This one needs only an index.
 GET_PIP = """
-import ensurepip, subprocess, sys
+import subprocess, sys
 
-ensurepip.bootstrap()
+subprocess.run([sys.executable, "-m", "ensurepip"], check=True)
 subprocess.run([sys.executable, "-m", "pip", "install", *(word for word in sys.argv[1:] if "==" in word)], check=True)
 """
 
@@ -24,6 +25,14 @@ def environment() -> dict[str, str]:
     return {"HOME": str(HOME), "PATH": f"{CORES['newest'].folder}/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
 
 
+def _pip_settings() -> str:
+    """Returns this machine's as a file, since ansible-test passes no variable on to pip. A mirror needs them."""
+    listed = subprocess.check_output([sys.executable, "-m", "pip", "config", "list"], text=True)
+    found = re.findall(r"^(global|:env:)\.(index-url|cert|proxy|trusted-host)='(.*)'$", listed, re.M)
+    settings = {key: value for _, key, value in sorted(found, reverse=True)}  # a variable counts before a file
+    return "[global]\n" + "".join(f"{key} = {value}\n" for key, value in settings.items())
+
+
 def _fill() -> None:
     [source] = CORES["newest"].folder.glob("lib/*/site-packages/ansible_test/_internal/python_requirements.py")
     cache = HOME / ".ansible/test/cache"
@@ -31,8 +40,7 @@ def _fill() -> None:
         folder.mkdir(parents=True)
     for version in re.findall(r"pip='([\d.]+)'", source.read_text()):
         (cache / f"get_pip_{version.replace('.', '_')}.py").write_text(GET_PIP)
-    # It passes no variable on to pip, so a mirror's address can come only from a file.
-    (HOME / ".config/pip/pip.conf").symlink_to(Path.home() / ".config/pip/pip.conf")
+    (HOME / ".config/pip/pip.conf").write_text(_pip_settings())
     with tempfile.TemporaryDirectory() as outside_git:
         collection = Path(outside_git, "ansible_collections/empty/empty")
         collection.mkdir(parents=True)
