@@ -1,4 +1,4 @@
 ---
 modules:
-  # The modules for jobs run on nodes, whose oldest Python this is.
-  python_requires: ">=3.9"
+  # That of the control machine. `job` and `job_info` also run on nodes with Python 3.9, which a test of their own checks.
+  python_requires: ">=3.10"
