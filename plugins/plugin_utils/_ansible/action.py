@@ -80,15 +80,16 @@ class MusterAction(ActionBase):  # type: ignore[misc]
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> TaskResult:
         super().run(tmp, task_vars)
         self.task_vars = task_vars or {}
-        verbosity, environ = display.verbosity, dict(os.environ)
-        # From -vvv the ssh connection prints every reply, and replies can hold the token or a job's output.
-        display.verbosity = min(verbosity, 2)
+        environ = dict(os.environ)
+        levels = {name: getattr(display, name) for name in ("verbosity", "log_verbosity") if hasattr(display, name)}
+        # From -vvv the ssh connection prints and logs every reply, and replies can hold the token or a job's output.
+        vars(display).update({name: min(level, 2) for name, level in levels.items()})
         try:
             return dict(wrap_var(self.perform()))
         except MusterError as error:
             return dict(wrap_var(self.failure(str(error))))
         finally:
-            display.verbosity = verbosity
+            vars(display).update(levels)
             os.environ.clear()
             os.environ.update(environ)
 

@@ -64,8 +64,11 @@ class Entries(Generic[Value]):
         (self._folder / f"{name}.pickle").unlink()
         return value
 
+    def names(self) -> set[str]:
+        return {path.stem for path in self._folder.glob("*.pickle")}
+
     def all(self) -> dict[str, Value]:
-        return {path.stem: self.load(path.stem) for path in self._folder.glob("*.pickle")}
+        return {name: self.load(name) for name in self.names()}
 
     def __contains__(self, name: str) -> bool:
         return (self._folder / f"{name}.pickle").exists()
@@ -132,7 +135,7 @@ class Journal:
 
         spans = [span for some in self._spans.all().values() for span in some]
         failures = self._failures.all() or self.left_early.all()
-        return SetupResult(probed=set(self.due_roles.all()), failures=failures, spans=spans)
+        return SetupResult(probed=self.due_roles.names(), failures=failures, spans=spans)
 
     def _write(self, path: Path, content: bytes) -> None:
         with suppress(OSError):

@@ -8,11 +8,13 @@ from typing import TypedDict
 
 from ...module_utils._base.context import Context
 from ...module_utils._base.errors import MusterError
+from ...module_utils._skylet.protocol.autostop import LEASE, LeaseName
 from .._commands.reporting import CommandReporter
 from .._process import run_process
 from .._setup.client import NodeClient
 from .._setup.plan import Role
 from .._setup.ray_wait import wait_for_nodes
+from .._setup.roles.skylet import PRE_ROLES_LEASE_SECONDS
 from .action import MusterAction, TaskResult, scratch_folder
 from .inventory import RunningInventory
 from .journal import Journal
@@ -45,7 +47,7 @@ class NodePlayAction(MusterAction):
 
     def _await_ray(self, journal: Journal) -> bool:
         """It runs once for all nodes, so it must not fail: Ansible would count that against each of them."""
-        if missing := journal.due_roles.all().keys() - journal.set_up.all().keys():
+        if missing := journal.plans.names() - journal.set_up.names():
             with suppress(MusterError):
                 for host in missing:
                     journal.left_early.save(host, f"{host} left the play early, so muster_post_roles did not run.")
@@ -54,7 +56,10 @@ class NodePlayAction(MusterAction):
         try:
             # The last play asks again, and shows the warnings.
             context = Context(run_process, reporter.progress, lambda _: None)
-            wait_for_nodes(NodeClient(head, RunningInventory(self).channel_to(head)), context)
+            client = NodeClient(head, RunningInventory(self).channel_to(head))
+            wait_for_nodes(client, context)
+            # A long setup has used up the first lease, and skylet cannot see the user's roles at work.
+            client.call(LEASE, {"name": LeaseName.LAUNCH, "seconds": PRE_ROLES_LEASE_SECONDS})
         except MusterError as error:
             with suppress(MusterError):
                 journal.add_failure(head, str(error))
