@@ -161,8 +161,9 @@ OF_A_CONTAINER = {
     "login.password_env": "SAME_PASSWORD",
 }
 DOCKER = [
+    # A group's login replaces the common one whole, so it is stated first.
     *(
-        Case(f"{group}docker.{key}", value, is_undone=key in ("image", "login.username") or not group)
+        Case(f"{group}docker.{key}", value, first={f"{group}docker.login": thing("login")}, is_undone=True)
         for group in ("", "head.", "workers.*.")
         for key, value in OF_A_CONTAINER.items()
     ),

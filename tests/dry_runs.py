@@ -118,7 +118,7 @@ class Trial:
             self.run("launch", **force)
 
     def set(self, key: str, value: Any) -> None:
-        value = value(self) if callable(value) else copy.deepcopy(value)
+        value = copy.deepcopy(value(self) if callable(value) else value)
         if key.startswith("("):
             return
         *parents, last = key.replace("[]", ".[]").split(".")

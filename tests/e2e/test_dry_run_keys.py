@@ -113,7 +113,7 @@ def docker(cloud, machine):
     keys = {"docker": {"image": registry.add_image("team/app:1"), "login": login}, "setup": "true"}
     trial = on_aws(cloud, machine, workdir="project", **keys)
     second = registry.add_image("team/app:2", env={"RELEASE": "2"})
-    trial.things = {"second image": second, "registry": second.partition("/")[0]}
+    trial.things = {"login": dict(login), "second image": second, "registry": second.partition("/")[0]}
     return trial
 
 
