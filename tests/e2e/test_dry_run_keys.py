@@ -99,7 +99,7 @@ def aws(cloud, machine, hosts):
         "subnets": [each["SubnetId"] for each in ec2.describe_subnets()["Subnets"]],
         "groups": [ec2.create_security_group(GroupName="theirs", Description="theirs", VpcId=vpc)["GroupId"]],
         "reservation": cloud.aws.add_reservation("us-east-1a", "m6i.large", 2),
-        "jump": f"dev@{hosts[0].address}",
+        "jump": f"dev@{hosts[2].address}",
     }
     return trial
 
