@@ -207,6 +207,7 @@ def site(shared, request):
 
 def test_a_job_on_all_nodes_runs_on_every_node(site):
     assert sorted(set(re.findall(r"rank \d of \d", site.built.output))) == [f"rank {n} of 3" for n in range(3)]
+    assert site.built.output.count("Ray was started or restarted.") == 3
     status = client(site.hosts["a"]).call(STATUS)
     assert [(node["name"], node["alive"]) for node in status["nodes"]] == [(name, True) for name in "abc"]
 

@@ -15,8 +15,8 @@ from .._setup.package import TEMPLATES
 from .._setup.plan import NodePlan
 from .._setup.roles.skylet import SkyletPart
 from .action import MusterAction
-from .imports import is_ours
-from .internals import plain, playbook_arguments, render_template
+from .imports import is_ours, playbooks_of_run
+from .internals import plain, render_template
 
 VARIABLES = {Template.UNIT: "skylet_unit_template", Template.LOG_ROTATION: "skylet_log_rotation_template"}
 
@@ -69,7 +69,7 @@ def _folders(action: MusterAction) -> list[Path]:
     folders = [
         *map(Path, action.task_vars.get("ansible_search_path", ())),
         Path(action._loader.get_basedir()),
-        *(Path(argument).absolute().parent for argument in playbook_arguments()),
+        *(folder.absolute() for each in playbooks_of_run(action._loader) for folder in each.folders),
         Path.cwd(),
     ]
     return [*dict.fromkeys(folder for folder in folders if not is_ours(folder)), TEMPLATES.parent]

@@ -49,6 +49,10 @@ class ActionModule(ActionBase):
             "plain": [value, [type(each).__name__ for each in (value, value["list"], *value["list"])]],
             "roles": [self.loads("good"), self.loads("bad")],
             "template": internals.render_template(self, "list.j2", task_vars, {"more": "two"}),
+            "added": [
+                [each["of_group"], each["own"], "nested" in each, each["groups"]["new"]]
+                for each in internals.variables_once_added(self._task, [("c", ["new"], {"own": 1})])
+            ],
             "loader": type(internals.__loader__).__name__,
         }
         with open(self._task.args["file"] + task_vars["inventory_hostname"], "w") as file:
@@ -73,6 +77,7 @@ def test_each_internal_works(release, monkeypatch, request):
     machine.write("roles/good/tasks/main.yml", [{"debug": {}}])
     machine.write("roles/bad/tasks/main.yml", [{"debug": {}, "no_such_keyword": 1}])
     machine.write("templates/list.j2", "['{{ first }}', '{{ more }}']")
+    machine.write("group_vars/new.yml", {"of_group": 3})
     machine.write("hosts", INVENTORY)
     machine.write("play.yml", [PLAY])
     machine.run("ansible-playbook", "-i", "hosts", "play.yml", "-e", "second=2 first=one").ok()
@@ -93,6 +98,7 @@ def test_each_internal_works(release, monkeypatch, request):
         "plain": [{"list": ["one", 2]}, ["dict", "list", "str", "int"]],
         "roles": [True, False],
         "template": "['one', 'two']",
+        "added": [[3, 1, True, ["c"]]],
         "loader": "SourceFileLoader",
     }
 
