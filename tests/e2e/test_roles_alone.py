@@ -9,6 +9,7 @@ from ansible_collections.muster.cluster.plugins.plugin_utils._process import run
 from ansible_collections.muster.cluster.plugins.plugin_utils._setup.client import NodeClient
 
 from tests.cloud.controller import REPOSITORY
+from tests.cloud.hosts.network import interface_script
 from tests.cloud.requirements import require_programs
 from tests.cloud.waiting import wait_until
 from tests.shared_clusters import Shared
@@ -263,6 +264,7 @@ def test_a_worker_that_moves_is_found_at_its_new_address(site):
     worker.stop()
     worker.rewire(private_ip=address)
     worker.start()
+    worker.run(f"ip -4 address flush dev eth0\n{interface_script(worker.wiring)}", root=True)
     site.write_inventory()
     assert "b has moved" in site.apply({"b": "ray_worker"}, "-v").ok().output
     run = site.command("exec", muster_run=f"{RANKS}; echo $MUSTER_NODE_IPS", muster_job={"nodes": "all"}).ok()
