@@ -3,7 +3,8 @@ argument_specs:
   main:
     short_description: Run skylet, the daemon that looks after a node
     description:
-      - Installs skylet under C(~/.muster/node) of the login user and starts it. It needs Linux, Python 3.9 and no sudo.
+      - Installs skylet under C(~/.muster/node) of the login user, or of a C(become_user), and starts it.
+      - It needs Linux, Python 3.9 and no sudo.
       - skylet keeps Ray alive, runs slow steps in the background, holds the job queue and applies autostop.
       - It comes back after a reboot through a systemd unit where one can be installed, else through a crontab line.
       - A variable that is left unset keeps the value that the node has.
@@ -29,7 +30,7 @@ argument_specs:
       skylet_secrets:
         description:
           - Names of secret variables. Their values come from the mapping C(muster_secrets), else from the control machine's
-            environment, and are stored only in a file that the login user alone can read.
+            environment, and are stored only in a file that skylet's user alone can read.
         type: list
         elements: str
       skylet_autostop:
