@@ -11,7 +11,9 @@ def test_no_reply_of_a_node_is_in_the_output_or_in_ansibles_log(cloud):
     play = {"hosts": "all", "gather_facts": False, "tasks": [{"raw": "echo $((6 * 7))th"}]}
     site = machine.write("site.yml", [play, {**play, "tasks": [{"import_role": {"name": "muster.cluster.skylet"}}]}])
     login = ("-i", f"{host.address},", "-u", "dev", "--private-key", str(host.key_file))
-    environ = {"ANSIBLE_LOG_PATH": "log", "ANSIBLE_LOG_VERBOSITY": "5", "ANSIBLE_HOST_KEY_CHECKING": "False"}
+    # ssh takes `~` from the password file, so it would write to the real known_hosts.
+    login += ("--ssh-common-args=-o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null",)
+    environ = {"ANSIBLE_LOG_PATH": "log", "ANSIBLE_LOG_VERBOSITY": "5"}
     run = machine.playbook(site, *login, "-vvvv", env=environ).ok()
     for text in (run.output, (machine.cwd / "log").read_text()):
         assert "(0, b'42th" in text
