@@ -9,8 +9,8 @@ short_description: Drain a Ray worker, or bring it back
 version_added: 0.1.0
 description:
   - Takes a worker out of Ray without losing its work, so that it can be patched or rebooted, and makes it join again.
-  - Run it on the node, as the user that the node was set up as. It works on a launched cluster, and on one that the
-    roles built alone.
+  - Run it on the node, with or without C(become). It works on a launched cluster, and on one that the roles built
+    alone.
   - A drained node stays out of Ray through reboots and launches, until this module makes it active. Meanwhile the
     playbook C(status) reports its cluster as degraded.
 author: The muster.cluster contributors (!UNKNOWN)

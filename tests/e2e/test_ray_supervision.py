@@ -260,6 +260,17 @@ def test_a_drain_waits_for_a_task_and_its_result_and_lasts_until_the_node_is_mad
     wait_until(lambda: head.status()["healthy"], "the head to hear of it")
 
 
+@pytest.mark.slow
+def test_ray_node_foresees_and_makes_an_upgrade_of_skylet_and_ray_goes_on(cluster, local_controller, monkeypatch):
+    _, worker = cluster
+    before, task = vital(*cluster), {"muster.cluster.ray_node": {"state": "active"}}
+    monkeypatch.setattr(package, "version", lambda: "an-earlier-one")
+    assert worker.configure()
+    monkeypatch.undo()
+    changes = [on_node(local_controller, worker, task, check)["changed"] for check in (True, True, False, True)]
+    assert changes == [True, True, True, False] and vital(*cluster) == before
+
+
 def test_the_head_cannot_be_drained_and_is_always_active(cluster):
     head, _ = cluster
     for attempt in (lambda: drain(head), lambda: draining.preview(head.client, DrainState.DRAINED)):

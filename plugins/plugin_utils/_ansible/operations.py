@@ -10,6 +10,7 @@ from .._commands.reporting import CommandReporter
 from .._process import run_process
 from .._setup import draining
 from .._setup.client import NodeClient
+from .._setup.trial import TrialClient, upgrade_of
 from .action import MusterAction, TaskResult
 from .inventory import own_channel
 
@@ -26,7 +27,8 @@ class _OneNodeAction(MusterAction):
 
     def client(self) -> NodeClient:
         """It replaces the skylet of another release, and puts none on a host that has none."""
-        return NodeClient(str(self._task.delegate_to or self.host), own_channel(self), upgrade=not self.check)
+        name, channel = str(self._task.delegate_to or self.host), own_channel(self)
+        return TrialClient(name, channel) if self.check else NodeClient(name, channel, upgrade=True)
 
 
 class RayNodeAction(_OneNodeAction):
@@ -35,15 +37,16 @@ class RayNodeAction(_OneNodeAction):
         wanted, timeout = DrainState(str(arguments["state"])), arguments["timeout"]
         if timeout is None or timeout < 1:
             raise MusterError(f"timeout: must be at least 1 second, not {timeout}.")
+        node = self.client()
         if self.check:
-            outcome = draining.preview(self.client(), wanted)
+            outcome = draining.preview(node, wanted)
         else:
             reporter = CommandReporter(self.reporter)
             context = Context(run_process, reporter.progress, reporter.warn)
-            outcome = draining.set_state(self.client(), wanted, timeout, context, "busy" in (arguments["force"] or ()))
+            outcome = draining.set_state(node, wanted, timeout, context, "busy" in (arguments["force"] or ()))
         result: TaskResult = {
             **(self.failure(outcome.error) if outcome.error else {}),
-            "changed": outcome.changed,
+            "changed": outcome.changed or _upgrades(node),
             "state": outcome.state.value,
             "waiting_for": list(outcome.waiting_for),
             "ended": list(outcome.ended),
@@ -61,4 +64,10 @@ class MetricsAction(_OneNodeAction):
             "folder": str(arguments["folder"]) if arguments["folder"] else None,
             "check": self.check,
         }
-        return dict(self.client().call(METRICS, request))
+        node = self.client()
+        reply = node.call(METRICS, request)
+        return {**reply, "changed": reply["changed"] or _upgrades(node)}
+
+
+def _upgrades(node: NodeClient) -> bool:
+    return node.installed or bool(upgrade_of(node))

@@ -1,7 +1,7 @@
 ---
 - name: Make the folder for Prometheus's configuration
   ansible.builtin.file:
-    path: "{{ metrics_folder }}"
+    path: "{{ metrics_real_folder }}"
     state: directory
     mode: u+rwx
   delegate_to: "{{ metrics_host or inventory_hostname }}"
@@ -17,7 +17,7 @@
 - name: Write the token for metrics
   ansible.builtin.copy:
     content: "{{ metrics_token.content | default('') | b64decode }}"
-    dest: "{{ metrics_folder }}/{{ metrics_endpoint.cluster }}.token"
+    dest: "{{ metrics_real_folder }}/{{ metrics_endpoint.cluster }}.token"
     mode: "{{ metrics_token_mode }}"
   delegate_to: "{{ metrics_host or inventory_hostname }}"
   no_log: true
@@ -27,7 +27,7 @@
 - name: Write Prometheus's configuration
   ansible.builtin.template:
     src: "{{ metrics_template }}"
-    dest: "{{ metrics_folder }}/{{ metrics_endpoint.cluster }}.yml"
+    dest: "{{ metrics_real_folder }}/{{ metrics_endpoint.cluster }}.yml"
     mode: "0644"
   delegate_to: "{{ metrics_host or inventory_hostname }}"
   notify: muster metrics changed
