@@ -1,6 +1,7 @@
 ---
 # Fails if a launch would change anything, and says what. Run it every night, in AWX as a job of the type Check:
 #   ansible-playbook drift.yml --check --diff -e muster_file=cluster.yml
+# If the file has `run`, add --skip-tags run, or its job counts as a change.
 - name: Make sure that this only looks
   hosts: localhost
   gather_facts: false

@@ -1,6 +1,7 @@
 ---
 # Moves the cluster to the `ray.version` in its file, once its jobs have ended. Edit that line, and then:
 #   ansible-playbook upgrade_ray.yml -e muster_file=cluster.yml
+# If the file has `run`, add --skip-tags run, or its job runs again.
 # All nodes must have the same Ray, so they change together, and Ray's actors and objects are lost.
 - name: Find the cluster's hosts
   ansible.builtin.import_playbook: muster.cluster.connect

@@ -125,6 +125,7 @@ class Cloud:
         internet: bool = True,
         two_networks: bool = False,
         first_boot: str = "",
+        each_boot: str = "",
     ) -> list[Host]:
         """Booted hosts of no cloud, which accept `key_file`. Each can be a jump host to the others and to any VPC."""
         login = user_script(user, "/bin/bash", PASSWORDLESS_SUDO if sudo else None, (), [self.public_key])
@@ -134,7 +135,8 @@ class Cloud:
             address, second = next(self._addresses)
             wiring = Wiring(address, direct=reachable, internet=internet, cluster_ip=second if two_networks else None)
             name = f"host-{address.rpartition('.')[2]}"
-            hosts.append(self.new_host(name, wiring, user=user, first_boot=script, systemd=systemd))
+            scripts = {"first_boot": script, "before_services": each_boot}
+            hosts.append(self.new_host(name, wiring, user=user, systemd=systemd, **scripts))
             hosts[-1].start(wait=False)
         for host in hosts:
             host.wait_until_booted()

@@ -13,6 +13,7 @@ PACKAGE_OF_PROGRAM = {
     "fusermount3": "fuse3",
     "ip": "iproute2",
     "nft": "nftables",
+    "prometheus": "prometheus",
     "rclone": "rclone",
     "rsync": "rsync",
     "sshd": "openssh-server",

@@ -16,6 +16,8 @@ PACKAGES = {
         "groupadd --force --system docker; [ ! -e /run/sshd.pid ] || /etc/init.d/docker start",
     ),
     "rclone": (("bin/rclone",), {}, ""),
+    "prometheus": (("bin/prometheus",), {"etc/init.d/prometheus": "prometheus-service"}, ""),
+    "python3-apt": (("lib/python3/dist-packages/apt*",), {}, ""),
     "fuse3": ((), {}, ""),
     "nfs-common": ((), {"usr/sbin/mount.nfs": "mount.nfs", "usr/sbin/mount.nfs4": "mount.nfs"}, ""),
     "hello": ((), {}, "printf '#!/bin/sh\\necho Hello, world!\\n' >/usr/bin/hello; chmod +x /usr/bin/hello"),

@@ -17,6 +17,7 @@ HIDDEN = (
     "usr/bin/aws",
     "usr/bin/conda",
     "usr/bin/pip*",
+    "usr/bin/prometheus",
     "usr/bin/rclone",
     "usr/bin/uv",
     "usr/bin/uvx",
@@ -26,6 +27,7 @@ HIDDEN = (
     "etc/crontab",
     "etc/docker",
     "etc/init.d/docker",
+    "etc/init.d/prometheus",
     "etc/ssh/ssh_host_*",
 )
 EMPTIED = (
