@@ -86,7 +86,7 @@ def configure(call: Call[MetricsRequest]) -> MetricsResult:
 
 def _apply(layout: Layout, wanted: Settings | None) -> None:
     """Settings that do not work are not kept, or they would leave the cluster degraded."""
-    with locked(layout.root / "configure.lock"):
+    with locked(layout.configure_lock):
         service.ensure(layout)
         before = load(layout)
         store(layout, wanted)

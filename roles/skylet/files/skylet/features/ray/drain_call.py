@@ -35,7 +35,7 @@ def set_state(call: Call[RayDrainRequest]) -> RayDrainResult:
     if args.get("check"):
         return {"changed": changed, "before": before, "state": before, "waiting_for": waiting_for, "ended": []}
     drain.store(layout, drained)
-    with locked(layout.root / "configure.lock"):
+    with locked(layout.configure_lock):
         service.ensure(layout)  # just after a reboot, or on a host that starts nothing at boot
     if changed:
         service.report(layout, {"retry_ray": True})
