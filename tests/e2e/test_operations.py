@@ -151,7 +151,7 @@ def test_a_drained_worker_stays_out_through_a_reboot_and_a_launch_and_fails_the_
 def test_the_nightly_check_fails_only_on_drift_and_changes_nothing(lab):
     assert not lab.run("drift.yml", "--check").ok().changed
     drifted = {"setup": "touch ~/set-up"}
-    lab.run("drift.yml", "--check", spec=drifted).failed("The cluster differs from its file: step `setup`")
+    lab.run("drift.yml", "--check", spec=drifted).failed("The cluster differs from its file: stored spec, step `setup`")
     lab.run("drift.yml", spec=drifted).failed("Pass --check")
     assert not (lab.head.home / "set-up").exists()
 
