@@ -35,7 +35,11 @@ def execute(session: Session) -> None:
         session.say("The workdir is not synced: it was sent from another machine. Give muster_file to send yours.")
     if session.check:
         session.result.changed = True
-        job = "the job" if session.inputs.is_encrypted else hide(spec.run, session.controls.secrets.values())
+        secrets = [
+            *session.controls.secrets.values(),
+            *(session.context.environ.get(name, "") for name in spec.secrets),
+        ]
+        job = "the job" if session.inputs.is_encrypted else hide(spec.run, secrets)
         session.sum_up(f"Would {'sync the files and ' if sources else ''}run on {cluster.name}: {job}")
         return
     is_stated = bool(session.inputs.stated & {"file_mounts", "outputs", "compat"})

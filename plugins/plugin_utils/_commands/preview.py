@@ -13,6 +13,7 @@ from ...module_utils._skylet.protocol.changes import hide
 from ...module_utils._spec.model import ClusterSpec
 from ...module_utils._spec.parse import spec_to_mapping
 from .._setup.change import Change
+from .._setup.log_lines import printable
 from .._setup.readable_yaml import dump
 from . import inventory, static_hosts, stored, summary
 from .forecast import Forecast
@@ -35,10 +36,6 @@ def show(
     """Reports what a launch would do, and changes nothing. Raises MusterError if the launch would be refused."""
     spec, phases = resolved.spec, session.request.phases
     forecast = Forecast(spec.name, secrets={*secrets.values(), *session.controls.secrets.values()})
-    if not session.inputs.is_encrypted:
-        mapping = {key: hide(value, forecast.secrets) for key, value in spec_to_mapping(spec).items()}
-        session.sum_up(f"The resolved spec, which is itself a cluster file:\n---\n{dump(mapping)}...\n")
-        session.result.details["spec"] = mapping
     if Phase.PROVISION not in phases:
         session.head(cluster := session.require(spec))
         cluster = shown = session.clusters.wait(spec, cluster)
@@ -58,7 +55,17 @@ def show(
     if Phase.RUN in phases and spec.run:
         then = ", and then the cluster would be taken down" if session.controls.down else ""
         forecast.add(None, Change("job", f"it would run{then}"))
+    if not session.inputs.is_encrypted:
+        _show_spec(session, spec, forecast)
     forecast.report(session, command)
+
+
+def _show_spec(session: Session, spec: ClusterSpec, forecast: Forecast) -> None:
+    """It is shown first, and made last: only the head knows the secrets that a stored spec may have in its scripts."""
+    mapping = {key: hide(value, forecast.secrets) for key, value in spec_to_mapping(spec).items()}
+    text = f"The resolved spec, which is itself a cluster file:\n---\n{dump(mapping)}...\n"
+    session.result.summary.insert(0, printable(text))
+    session.result.details["spec"] = mapping
 
 
 def _plan_nodes(session: Session, spec: ClusterSpec, options: LaunchOptions, forecast: Forecast) -> ClusterInfo:

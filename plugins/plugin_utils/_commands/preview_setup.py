@@ -51,7 +51,7 @@ def preview_setup(
     def preview(node: Node) -> list[Change]:
         if node.id and node.state != "running":
             return [Change("setup", "the node is not running, so what it lacks shows only once it has started")]
-        if cluster.head.id and cluster.head.state != "running":
+        if (cluster.head.id or node.id) and cluster.head.state != "running":
             return [Change("setup", "it depends on the head, which is not running")]
         host, force = node.inventory_name, frozenset(session.controls.force)
         foreseen = Foreseen(outlook={"outputs_saved": True}, is_new=not node.id)

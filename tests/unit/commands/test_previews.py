@@ -67,6 +67,14 @@ def test_a_step_says_the_same_before_and_after_it_runs(tmp_path):
     assert [each.why for each in node.preview("docker_init", host_setup="true")] == ["its last run did not finish"]
 
 
+def test_a_secret_that_has_been_replaced_is_not_shown_in_the_old_script(tmp_path):
+    node = RoleNode.in_folder(tmp_path)
+    for secret in ("planted-old", "planted-new"):
+        node.configure(secrets={"TOKEN": secret})
+        [change] = node.apply("docker_init", host_setup=f"true {secret}").changes
+    assert (change.before, change.after) == ({"host_setup": MASK}, {"host_setup": f"true {MASK}"})
+
+
 def test_a_task_shows_values_only_with_diff_and_fails_for_a_refusal():
     change = Change("secrets", "they changed", *masked({"A": "1", "B": "2"}, {"A": "1", "B": "3"}))
     assert task_result("one", [change], with_diff=False) == {"changed": True, "changes": ["secrets: they changed"]}

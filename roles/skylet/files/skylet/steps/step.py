@@ -18,9 +18,13 @@ from ..protocol.core import decode
 from ..protocol.steps import Outlook, Settings, StepType
 
 
-class StepRecord(TypedDict):
+class _Applied(TypedDict):
     settings: Mapping[str, object]  # of the type that the step's StepType names
     fingerprint: str | None  # None while the step is half done
+
+
+class StepRecord(_Applied, total=False):
+    with_secrets: list[str]  # the keys of `Step.shown` in which the user had written a secret
 
 
 class Step(Generic[Settings]):

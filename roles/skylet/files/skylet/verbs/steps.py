@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, TypedDict
 
@@ -16,7 +16,7 @@ from ..base import loan, logfile
 from ..base.call import Call, handles
 from ..base.errors import SkyletError
 from ..base.layout import Layout, locked, read_json, write_json
-from ..protocol.changes import ChangeReport, without_secrets
+from ..protocol.changes import MASK, ChangeReport, hide, without_secrets
 from ..protocol.steps import (
     STEPS_CHECK,
     STEPS_LOG,
@@ -33,7 +33,7 @@ from ..protocol.steps import (
     StepsWaitRequest,
     StepsWaitResult,
 )
-from ..steps.step import Step, last_applied, record_path, steps_are_running
+from ..steps.step import Step, StepRecord, last_applied, record_path, steps_are_running
 from . import table
 
 LOG_CHUNK = 1 << 20
@@ -164,8 +164,22 @@ def _apply(layout: Layout, entry: StepEntry) -> ChangeReport | None:
         # Half done is not done; the settings stay so that the step can see what it replaces.
         write_json(record, {**previous, "fingerprint": None})
     step.apply()
-    write_json(record, {"settings": step.settings, "fingerprint": step.fingerprint()})
-    return without_secrets(change, read_json(layout.secrets, {}).values())
+    secrets, shown = read_json(layout.secrets, {}).values(), step.shown(step.settings)
+    with_secrets = [key for key, value in shown.items() if hide(value, secrets) != hide(value)]
+    write_json(record, {"settings": step.settings, "fingerprint": step.fingerprint(), "with_secrets": with_secrets})
+    return without_secrets(_without_former_secrets(change, previous, secrets), secrets)
+
+
+def _without_former_secrets(
+    change: ChangeReport, previous: StepRecord | None, secrets: Collection[str]
+) -> ChangeReport:
+    """A secret that the user wrote into a script may have been replaced since, and so cannot be found in it."""
+    before = change.get("before")
+    if not previous or not isinstance(before, dict):
+        return change
+    unknown = [key for key in previous.get("with_secrets", ()) if key in before]
+    unknown = [key for key in unknown if hide(before[key], secrets) == hide(before[key])]
+    return {**change, "before": {**before, **dict.fromkeys(unknown, MASK)}}
 
 
 @contextmanager
