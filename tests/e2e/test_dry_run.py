@@ -1,5 +1,6 @@
 """What `--check` and `--diff` say of a cluster that exists, and of each role on a host that has nothing."""
 
+import shutil
 import subprocess
 from contextlib import closing, contextmanager
 
@@ -120,6 +121,23 @@ def test_a_cluster_of_the_release_gets_a_full_answer_and_no_upgrade(new_controll
     assert "another release's" in said["output"] and steps_foreseen(said) == []
     trial.compare(SAME)
     trial.run("down")
+
+
+@pytest.mark.slow
+def test_a_stored_script_shows_no_secret_and_a_lost_head_is_foreseen(new_controller):
+    trial = local_trial(new_controller())
+    trial.spec |= {"nodes": 2, "setup": "true planted-5ecret"}
+    head = trial.run("launch")["clusters"][0]["nodes"][0]["id"]
+    del trial.machine.environ["TOKEN"]
+    run = trial.machine.playbook("start", "--check", "-v", muster_name="tried").ok()
+    assert "setup: true ********" in run.output and "planted" not in run.output
+
+    [folder] = trial.machine.home.glob(f".local/state/muster/local/tried/{head}")
+    trial.machine.run(folder / "home/.muster/node/shutdown").ok()
+    shutil.rmtree(folder)
+    said = trial.call("launch", check=True, muster_secrets={"TOKEN": "planted-5ecret"})
+    assert (outcome_of(said), said["error"]) == (CHANGES, None)
+    assert "it depends on the head" in said["output"]
 
 
 @pytest.mark.slow

@@ -18,10 +18,10 @@ def busy_nodes(session: Session, cluster: ClusterInfo) -> Collection[Node]:
     if cluster.head.state != "running":
         return ()
     head = session.head(cluster, upgrade=True)
-    # Ray is asked through the head's own skylet, whose programs a container can see.
-    queue = TrialClient(head.name, head.channel) if session.check else head
+    if session.check:
+        head = TrialClient(head.name, head.channel)
     try:
-        running = [job for job in jobs.list_jobs(queue, limit=1) if job.status == JobStatus.RUNNING]
+        running = [job for job in jobs.list_jobs(head, limit=1) if job.status == JobStatus.RUNNING]
     except NotInstalled:
         return ()
     if any(len(job.nodes) <= 1 and not job.resources["cpus"] and not job.resources["gpus"] for job in running):

@@ -82,7 +82,10 @@ class Survey:
     def _exchange(self, question: dict[str, str], seconds: float) -> bytes | None:
         if self._child is None:
             runtime = Runtime(self.layout)
-            argv, env, cwd = runtime.command([runtime.python, str(PROGRAM)])
+            # A dry run's skylet is in a temporary folder, which a container cannot see.
+            is_installed = PROGRAM.is_relative_to(self.layout.root.resolve())
+            program = [str(PROGRAM)] if is_installed else ["-c", PROGRAM.read_text()]
+            argv, env, cwd = runtime.command([runtime.python, *program])
             pipe, quiet = subprocess.PIPE, subprocess.DEVNULL
             self._child = subprocess.Popen(argv, env=env, cwd=cwd, bufsize=0, stdin=pipe, stdout=pipe, stderr=quiet)
         questions, answers = cast(IO[bytes], self._child.stdin), cast(IO[bytes], self._child.stdout)
