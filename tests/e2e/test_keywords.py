@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tests.cloud.controller import REPOSITORY
+from tests.cloud.waiting import wait_until
 
 pytestmark = [pytest.mark.hosts, pytest.mark.cores("newest", "oldest")]
 
@@ -284,3 +285,23 @@ def test_our_nodes_take_their_groups_variables_and_not_those_of_all(cloud, machi
         machine.run("ansible", *sources, "workers", "-m", "ping").failed("Host key verification failed")
     finally:
         cloud.reset()
+
+
+@pytest.mark.slow
+def test_the_worker_of_an_interrupted_run_takes_the_next_runs_password_and_environment(machine, add_hosts):
+    [host] = add_hosts(1, sudo=False, first_boot=SUDO_WITH_PASSWORD)
+    hosts = inventory(machine, [host])
+
+    def start(script, password, **environment):
+        site = [play("a", role("docker_init", docker_init_host_setup=script), environment=environment)]
+        return machine.start(machine.write("site.yml", site), *hosts, ansible_become_password=password)
+
+    first = start("sudo true || touch ~/waits; until test -e ~/go; do sleep 0.1; done", "wrong", OLD="old")
+    wait_until((host.home / "waits").exists, "the first script")
+    first.kill()
+    second = start('echo "$OLD/$NEW" | sudo tee /etc/made', PASSWORD, NEW="new")
+    wait_until(lambda: "/etc/made" in (host.home / ".muster/node/steps/progress.json").read_text(), "its step")
+    host.run("touch go")
+    second.ok()
+    assert host.path("/etc/made").read_text() == "/new\n"
+    assert places_with(host, PASSWORD) == []

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import contextmanager
 from contextvars import copy_context
 from typing import Any
 
@@ -34,9 +36,15 @@ _LENDING_METHODS = ("sudo", "su")
 
 
 class ConnectionChannel:
-    """Runs shell commands over an Ansible connection, as the login user."""
+    """Runs shell commands over an Ansible connection, as the login user.
 
-    def __init__(self, connection: Any, executable: str | None) -> None:
+    During a command, `own_values` undo the task's `environment` in this process, which a local daemon would inherit.
+    """
+
+    def __init__(
+        self, connection: Any, executable: str | None, own_values: Mapping[str, str | None] | None = None
+    ) -> None:
+        self._own_values = own_values or {}
         self.connection = connection
         self._executable = executable
         self._lock = threading.RLock()
@@ -60,7 +68,7 @@ class ConnectionChannel:
         result: Future[Completed] = Future()
         arguments = (self._run, command, stdin, becomes, result)
         thread = threading.Thread(target=copy_context().run, args=arguments, daemon=True)
-        with self._lock:
+        with self._lock, _with_variables(self._own_values):
             thread.start()
             thread.join(timeout)
             if result.done():
@@ -121,6 +129,23 @@ class Become:
         may_become = plugin and (self._is_on or self._in_playbook)
         as_user = (lambda other: login.through(plugin, other)) if may_become else None
         return AccountChannel(name, login, as_user, wanted, loan, warn)
+
+
+@contextmanager
+def _with_variables(values: Mapping[str, str | None]) -> Iterator[None]:
+    def put(wanted: Mapping[str, str | None]) -> None:
+        for name, value in wanted.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in values}
+    put(values)
+    try:
+        yield
+    finally:
+        put(before)
 
 
 def _as_bytes(output: Any) -> bytes:

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 __all__ = ["ConnectionChannel", "RunningInventory", "own_channel"]
 
 # The control machine's own, before a task's `environment` is applied to this process.
-_OWN_VARIABLES = frozenset(os.environ)
+_OWN_VARIABLES = dict(os.environ)
 
 
 class RunningInventory:
@@ -93,11 +93,8 @@ def own_channel(action: MusterAction) -> Channel:
     in_launch = _in_launch(action)
     if in_launch and is_reached_by_us(host, variables):
         return _channel_for_our_steps(action, host, variables)
-    environment, executable = task_environment(action), action._play_context.executable
-    if action._connection.transport == "local" and (applied := environment.keys() - _OWN_VARIABLES):
-        # Or the daemon would inherit them from this process.
-        executable = " ".join(["env", *(f"-u {name}" for name in applied if name.isidentifier()), executable or "sh"])
-    login = ConnectionChannel(action._connection, executable)
+    environment = task_environment(action)
+    login = ConnectionChannel(action._connection, action._play_context.executable, _own_values(action))
     return Become(action, variables, in_launch).channel(host, login, environment, action.reporter.warn)
 
 
@@ -122,7 +119,12 @@ def _connect(action: MusterAction, host: str, variables: Mapping[str, Any]) -> C
     if connection is None:
         kind = variables.get("ansible_connection") or keywords.get("connection")
         raise MusterError(f"{host}: Ansible has no connection plugin `{kind}`.")
-    return ConnectionChannel(connection, executable)
+    return ConnectionChannel(connection, executable, _own_values(action) if action._requires_connection else None)
+
+
+def _own_values(action: MusterAction) -> dict[str, str | None]:
+    """Returns what the names of the task's `environment` are on the control machine itself."""
+    return {name: _OWN_VARIABLES.get(name) for name in task_environment(action)}
 
 
 def _overridden(variables: Mapping[str, Any], overrides: dict[str, Any]) -> Mapping[str, Any]:

@@ -31,3 +31,25 @@ def test_a_modules_file_may_be_in_the_vault_and_among_a_roles_files(ansible):
     ansible.playbook(site, *here).failed("no password of this run opens it")
     ansible.playbook(site, *here, "--vault-password-file", password).ok()
     assert (ansible.state_dir / "local/hidden").is_dir()
+
+
+SHOW = """
+from ansible_collections.muster.cluster.plugins.plugin_utils._ansible.loader import load
+inventory = load("inventory")
+
+class ActionModule(load("action").MusterAction):
+    _requires_connection = True
+
+    def perform(self):
+        self.apply_environment()
+        return {"msg": inventory.own_channel(self)('echo "<$HOME $WORD $NEW>"', b"x", 60).stdout.decode()}
+"""
+
+
+def test_a_local_connection_runs_skylet_with_the_control_machines_own_variables(ansible):
+    ansible.write("action_plugins/show.py", SHOW)
+    ansible.environ["WORD"] = "own"
+    lent = {"HOME": "/elsewhere", "WORD": "lent", "NEW": "lent"}
+    shown = {"debug": {"var": "seen.msg"}}
+    run = ansible.start_tasks({"show": {}, "environment": lent, "register": "seen"}, shown).ok()
+    assert f"<{ansible.home} own >" in run.output

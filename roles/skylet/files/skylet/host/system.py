@@ -84,6 +84,12 @@ def can_be_root_now() -> bool:
     return can_be_root() or (_sudo_with_password() is not None and attempt([*root_prefix(), "true"]).returncode == 0)
 
 
+def forget_root() -> None:
+    """Call it when the loan has changed."""
+    for answer in (can_be_root, can_be_root_now, _keep_environment):
+        answer.cache_clear()
+
+
 def root_prefix() -> list[str]:
     """Returns the words that run a command as root, or fail with no prompt."""
     if os.geteuid() == 0:

@@ -10,6 +10,7 @@ import subprocess
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypedDict
 
 from ..base import loan, logfile
@@ -71,6 +72,9 @@ def start(call: Call[StepsStartRequest]) -> StepsStartResult:
             offset = logfile.size_of(layout.setup_log)
             progress.update({"run": call.args["run"], "queue": queue, "ran": [], "failure": None})
             progress["offset"] = progress["shown"] = offset
+            if running:
+                with loan.handed_on(_loan_pipe(layout)):
+                    pass  # The worker of an interrupted run reads it before its next step.
         if progress["failure"] or not (running or any(_is_due(layout, entry) for entry in call.args["steps"])):
             return {"started": False}
         progress["queue"] += call.args["steps"]
@@ -115,12 +119,16 @@ def read_log(call: Call[LogOffset]) -> LogOffset:
 
 def work(layout: Layout, arguments: list[str]) -> None:
     """Runs the queued steps. It inherits the worker's lock, and lets go of it only while it sees an empty queue."""
+    from ..host import system
+
     lock = int(arguments[0])
     os.set_inheritable(lock, False)
-    loan.take_over()
     while True:
         with _progress(layout) as progress:
+            if loan.take_over():
+                system.forget_root()
             if not progress["queue"]:
+                _loan_pipe(layout).unlink(missing_ok=True)
                 os.close(lock)
                 return
             entry, run = progress["queue"][0], progress["run"]
@@ -191,17 +199,22 @@ def _progress(layout: Layout) -> Iterator[Progress]:
 
 
 def _start_worker(layout: Layout) -> None:
-    with locked(layout.steps / "worker.lock") as lock, layout.setup_log.open("ab") as log:
-        worker = subprocess.Popen(
+    lent = loan.handed_on(_loan_pipe(layout))
+    with locked(layout.steps / "worker.lock") as lock, layout.setup_log.open("ab") as log, lent as pipe:
+        subprocess.Popen(
             layout.program("steps", str(lock)),
-            stdin=subprocess.PIPE,
+            env=loan.own_environ(),
+            stdin=pipe,
             stdout=log,
             stderr=log,
             cwd=layout.home,
             pass_fds=[lock],
             start_new_session=True,
         )
-    loan.hand_on(worker.stdin)
+
+
+def _loan_pipe(layout: Layout) -> Path:
+    return layout.steps / "loan.pipe"
 
 
 def _fail(layout: Layout, progress: Progress, message: str) -> None:
