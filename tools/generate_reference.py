@@ -26,7 +26,7 @@ ROLES_IN_ORDER = (
     "dependencies",
     "ray_head",
     "ray_worker",
-    "metrics",
+    "ray_metrics",
 )
 _GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _TYPES = {"raw": "several forms", "str": "text", "int": "whole number", "float": "number", "bool": "boolean"}

@@ -8,10 +8,19 @@
 - name: Monitor the cluster
   hosts: head
   vars:
-    metrics_folder: /etc/prometheus/muster
+    ray_metrics_folder: /etc/prometheus/muster
     # Only the cluster's user and Prometheus can enter that folder.
-    metrics_token_mode: "0644"
+    ray_metrics_token_mode: "0644"
   tasks:
+    - name: Keep a new Prometheus on loopback, even if this play fails before its end
+      become: true
+      ansible.builtin.copy:
+        content: |
+          ARGS="--web.listen-address=127.0.0.1:9090"
+        dest: /etc/default/prometheus
+        mode: "0644"
+        force: false
+
     - name: Install Prometheus
       become: true
       ansible.builtin.apt:
@@ -23,7 +32,7 @@
     - name: Make a folder that the cluster's user writes and Prometheus reads
       become: true
       ansible.builtin.file:
-        path: "{{ metrics_folder }}"
+        path: "{{ ray_metrics_folder }}"
         state: directory
         owner: "{{ ansible_facts.user_id }}"
         group: prometheus
@@ -31,13 +40,13 @@
 
     - name: Serve metrics, and write Prometheus's configuration
       ansible.builtin.import_role:
-        name: muster.cluster.metrics
+        name: muster.cluster.ray_metrics
 
     - name: Have Prometheus read it, and listen on loopback only
       become: true
       ansible.builtin.copy:
         content: |
-          ARGS="--config.file={{ metrics_folder }}/{{ metrics_endpoint.cluster }}.yml --web.listen-address=127.0.0.1:9090"
+          ARGS="--web.listen-address=127.0.0.1:9090 --config.file={{ ray_metrics_folder }}/{{ ray_metrics_endpoint.cluster }}.yml"
         dest: /etc/default/prometheus
         mode: "0644"
       notify: Restart Prometheus

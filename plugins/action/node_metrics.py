@@ -1,4 +1,4 @@
-"""The task with which the role metrics talks to the head."""
+"""The task with which the role ray_metrics talks to the head."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: node_metrics
-short_description: The task with which the role metrics turns a cluster's metrics on
+short_description: The task with which the role ray_metrics turns a cluster's metrics on
 description:
   - This is private to the collection, and may change in any release. Use the role instead.
 author: The muster.cluster contributors (!UNKNOWN)

@@ -259,7 +259,11 @@ def test_a_cluster_of_roles_alone_is_scraped_from_another_machine_and_drained(cl
             return machine.playbook(machine.write("play.yml", content), "-i", inventory).ok()
 
         folder = machine.home / "prometheus"
-        metrics = {"role": "muster.cluster.metrics", "metrics_host": "localhost", "metrics_folder": str(folder)}
+        metrics = {
+            "role": "muster.cluster.ray_metrics",
+            "ray_metrics_host": "localhost",
+            "ray_metrics_folder": str(folder),
+        }
         play("a", {"role": "muster.cluster.ray_head", "ray_head_dashboard": False}, metrics)
         options = [f"--storage.tsdb.path={machine.home}/data", "--web.listen-address=127.0.0.1:9090"]
         machine.spawn("prometheus", f"--config.file={folder}/a.yml", *options)

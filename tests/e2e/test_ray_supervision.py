@@ -354,10 +354,10 @@ def test_the_role_metrics_lets_every_node_be_scraped_and_that_is_no_activity(clu
     head, worker = cluster
     before, folder = vital(*cluster), head.layout.home / "prometheus"
     assert not any(metrics_pages.listens(node.address, node.first_port + 12) for node in cluster)
-    role = {"import_role": {"name": "muster.cluster.metrics"}}
+    role = {"import_role": {"name": "muster.cluster.ray_metrics"}}
     play = local_controller.write("metrics.yml", [{"hosts": "localhost", "gather_facts": False, "tasks": [role]}])
     env = {"HOME": str(head.layout.home)}
-    run = local_controller.playbook(play, "--diff", "-vvvv", env=env, metrics_folder=str(folder)).ok()
+    run = local_controller.playbook(play, "--diff", "-vvvv", env=env, ray_metrics_folder=str(folder)).ok()
     token = (folder / "test.token").read_text()
     assert token not in run.output and base64.b64encode(token.encode()).decode() not in run.output
     assert "file_sd_configs" in (folder / "test.yml").read_text()

@@ -58,7 +58,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _page(self) -> Page:
         given = self.headers.get("Authorization", "").encode(errors="replace")
         if not hmac.compare_digest(given, self.server.authorization):
-            return Page(b"This needs the token that the role metrics writes.\n", status=HTTPStatus.UNAUTHORIZED)
+            return Page(b"This needs the token that the role ray_metrics writes.\n", status=HTTPStatus.UNAUTHORIZED)
         make = self.server.pages.get(self.path.partition("?")[0])
         return make() if make else Page(b"There is no such page.\n", status=HTTPStatus.NOT_FOUND)
 

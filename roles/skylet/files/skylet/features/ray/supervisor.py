@@ -52,6 +52,7 @@ class Supervisor:
         self.failures = 0
         self.spawned = False
         self.drain_state = DrainState.DRAINING if drain.load(layout) else DrainState.ACTIVE
+        self._lacks_workspace = False
         self._watcher = drain.Watcher(layout, config)
         self._child: subprocess.Popen[bytes] | None = None
         self._changed_at = time.monotonic()
@@ -125,9 +126,12 @@ class Supervisor:
             self.drain_state = DrainState.DRAINED
             self._enter(RayState.OFF)
             log("Ray has ended, since the node is drained")
+            self._lacks_workspace = True
+        drain.finish(self.layout)
+        if self._lacks_workspace:
             # After a boot nothing else brings back the container and the mounts, in which outputs and files are.
             workspace.restore(self.layout)
-        drain.finish(self.layout)
+            self._lacks_workspace = False
 
     def _may_have_work(self) -> bool:
         """Also has a running Ray drain the node."""

@@ -6,4 +6,4 @@
     - role: muster.cluster.ray_head
       ray_head_dashboard: false
       ray_head_object_store_gb: 0.1
-    - role: muster.cluster.metrics
+    - role: muster.cluster.ray_metrics
