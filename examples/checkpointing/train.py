@@ -23,9 +23,9 @@ CHECKPOINT_EVERY = 10
 @ray.remote(scheduling_strategy="SPREAD")
 def gradient(model: list[float], step: int, part: int) -> list[float]:
     draw = random.Random(f"{step}/{part}")
-    points = [(x := draw.uniform(-1, 1), 3 * x + 2 + draw.gauss(0, 0.1)) for _ in range(100)]
+    points = [(x := draw.uniform(-1, 1), 3 * x + 2 + draw.gauss(0, 0.1)) for __ in range(100)]
     errors = [(x, model[0] * x + model[1] - y) for x, y in points]
-    return [sum(error * x for x, error in errors) / len(errors), sum(error for _, error in errors) / len(errors)]
+    return [sum(error * x for x, error in errors) / len(errors), sum(error for __, error in errors) / len(errors)]
 
 
 def load(folder: Path) -> dict:
@@ -52,7 +52,7 @@ def main() -> None:
     ray.init()
     # The job controller sends TERM at an interruption notice. Set the handler after ray.init, which sets its own.
     interrupted = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: interrupted.set())
+    signal.signal(signal.SIGTERM, lambda *__: interrupted.set())
 
     state = load(arguments.checkpoints)
     print(f"starting from step {state['step']}")

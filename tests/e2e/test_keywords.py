@@ -84,6 +84,7 @@ def places_with(host, secret):
     return host.attempt(f"grep -rlsF -D skip -f - {places}", root=True, stdin=secret).stdout.split()
 
 
+@pytest.mark.slow
 def test_the_ray_roles_as_a_service_user_with_the_login_on_the_command_line(machine, add_hosts):
     hosts = add_hosts(2, first_boot=SERVICE_USER)
     bare = inventory(machine, hosts, ansible_user=None, ansible_ssh_private_key_file=None, ansible_ssh_common_args=None)

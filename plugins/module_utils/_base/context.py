@@ -34,6 +34,7 @@ class Runner(Protocol):
     def __call__(self, argv: Sequence[str], *, stdin: bytes = b"", timeout: float = 60) -> Completed: ...
 
 
+# pylint: disable-next=dangerous-default-value
 def default_state_dir(environ: Mapping[str, str] = os.environ) -> Path:
     """The state folder: MUSTER_STATE_DIR, or else `muster` in the user's XDG state folder."""
     if environ.get("MUSTER_STATE_DIR"):

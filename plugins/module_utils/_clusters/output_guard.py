@@ -201,7 +201,7 @@ class OutputGuard:
 
     @property
     def _saveable(self) -> set[str]:
-        return {output.source for output in (*self.stated, *(out for out, _ in self.save.targets(self.folders)))}
+        return {output.source for output in (*self.stated, *(out for out, __ in self.save.targets(self.folders)))}
 
     def _foresee(self, nodes: Sequence[Node], losing_disks: Sequence[Node], action: str) -> None:
         """Says what would be saved, and refuses what a save that changes nothing can tell would stay unsaved."""
@@ -323,7 +323,7 @@ class OutputGuard:
             self._refresh(fleet.query(node.region for node in nodes))
             self._refresh(fleet.wait_steady(self._current(nodes)))
             fleet.stop([node for node in self._current(nodes) if node.state == "running"])
-            self._refresh(fleet.wait_instances(nodes, "stopped", lambda now, _: not now or now.state in _OFF))
+            self._refresh(fleet.wait_instances(nodes, "stopped", lambda now, __: not now or now.state in _OFF))
         except MusterError as error:
             billed = f"Perhaps still {fleet.cost}: {name_nodes(nodes)}. Run stop."
             raise MusterError(error.problem, still_billed=billed) from error

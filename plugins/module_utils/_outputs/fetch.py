@@ -147,7 +147,7 @@ class Fetcher:
     def _download(self, folder: TargetFolder, only_unsaved: bool, listing: NodeOutput, subfolder: str) -> bool:
         node, copied = listing.node, False
         origin = self.run or f"{listing.origin} {listing.source}"
-        for _ in range(TRIES):
+        for __ in range(TRIES):
             download = Download(listing, folder, subfolder and f"{subfolder}/", origin, self.context)
             files = self.unsaved(listing) if only_unsaved else listing.files
             if self.check:

@@ -150,7 +150,7 @@ class Save:
     def foresee(self, stated: Sequence[Output], folders: Sequence[Output]) -> set[str]:
         """Returns the sources that `save` has a lasting target for, and records in `failures` why others fail."""
         saveable, self._errors = set(), []
-        for output in dict.fromkeys([*stated, *(output for output, _ in self.targets(folders))]):
+        for output in dict.fromkeys([*stated, *(output for output, __ in self.targets(folders))]):
             folder = TargetFolder(Path(output.target), self.context) if output.is_local else None
             if obstacle := folder and folder.obstacle:
                 self._errors.append(MusterError(obstacle))

@@ -4,6 +4,8 @@ To add a provider, import its description below. It has to be an import statemen
 when it packs a module.
 """
 
+# `import x as x` marks a name that this module passes on.
+# pylint: disable=useless-import-alias,unused-import
 from __future__ import annotations
 
 from collections.abc import Mapping

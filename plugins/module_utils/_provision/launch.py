@@ -133,6 +133,7 @@ class _Launch:
                 cluster = self._shrink(cluster, changes.remove, config)
         except ProvisionError as error:
             billed = f"Still {self.fleet.cost}: {name_nodes(cluster.nodes)}. Launch again to finish, or run down."
+            # pylint: disable-next=bad-exception-cause
             raise ProvisionError(str(error), still_billed=billed) from error
         self._leave_other_regions(cluster)
         created = self.log.created
@@ -169,7 +170,7 @@ class _Launch:
     def _converge(self, cluster: ClusterInfo) -> tuple[ClusterInfo, Changes]:
         existed, had_head = cluster.exists, any(not head.tentative for head in cluster.heads)
         saved: set[str] = set()
-        for _ in range(_ROUNDS):
+        for __ in range(_ROUNDS):
             changes = self._check(cluster, existed)
             if self.options.save_nodes and (unsaved := [node for node in changes.remove if node.id not in saved]):
                 self.options.save_nodes(cluster, unsaved)

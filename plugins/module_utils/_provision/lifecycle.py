@@ -1,5 +1,7 @@
 """Operations on a cluster that exists, which need no spec beyond its name and owner."""
 
+# `import x as x` marks a name that this module passes on.
+# pylint: disable=useless-import-alias,unused-import
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
@@ -162,6 +164,7 @@ def _stop_and_terminate(fleet: Fleet, to_stop: Sequence[Node], to_end: Sequence[
         together(partial(fleet.stop, to_stop), partial(fleet.terminate, to_end))
     except ProvisionError as error:
         billed = f"Perhaps still {fleet.cost}: {name_nodes([*to_stop, *to_end])}. Run stop again."
+        # pylint: disable-next=bad-exception-cause
         raise ProvisionError(str(error), still_billed=billed) from error
 
 

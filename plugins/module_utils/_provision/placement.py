@@ -61,7 +61,7 @@ class Candidate:
             counts[describe_offer(offer)] = counts.get(describe_offer(offer), 0) + demand.count
         place = f" in {self.zone or self.region}" if self.zone or self.region else ""
         price = f" at {format_price(self.price)} an hour" if self.price else ""
-        if not any(offer.instance_type for _, offer in self.choices):
+        if not any(offer.instance_type for __, offer in self.choices):
             return format_count(sum(counts.values()), f"{provider} node") + place + price
         return " + ".join(f"{count} x {what}" for what, count in counts.items()) + place + price
 

@@ -36,13 +36,13 @@ class Ranking:
 
     def table(self) -> str:
         rows = []
-        for name in dict.fromkeys(demand.group.name for demand, _ in self.candidates):
+        for name in dict.fromkeys(demand.group.name for demand, __ in self.candidates):
             own = [(demand, offer) for demand, offer in self.candidates if demand.group.name == name]
             rows += [_row(demand, offer) for demand, offer in own[:_ROWS_A_GROUP]]
             if len(own) > _ROWS_A_GROUP:
                 rows.append((name, f"and {len(own) - _ROWS_A_GROUP} more", *[None] * 6))
         header = ("GROUP", "ZONE", "TYPE", "CPUS", "MEMORY", "GPUS", "NODES", "AN HOUR EACH")
-        tables = [format_table(header, rows)] if any(offer.instance_type for _, offer in self.candidates) else []
+        tables = [format_table(header, rows)] if any(offer.instance_type for __, offer in self.candidates) else []
         return "\n".join([*tables, *(["Skipped:", refusal_table(self.skipped)] if self.skipped else [])])
 
     def to_result(self) -> list[OfferResult]:

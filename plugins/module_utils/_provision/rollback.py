@@ -80,7 +80,7 @@ class RollbackLog:
 
         def clear(region: Region) -> None:
             refused: dict[Resource, MusterError] = {}
-            for _ in self.fleet.ticks(f"the resources of {name} to be free", provider.traits.state_timeout):
+            for __ in self.fleet.ticks(f"the resources of {name} to be free", provider.traits.state_timeout):
                 try:
                     resources = [each for each in provider.query_resources(region, name) if each not in refused]
                     if resources and region is None:

@@ -1,5 +1,7 @@
 """Our tags: the state that a provider keeps for us on each node."""
 
+# `import x as x` marks a name that this module passes on.
+# pylint: disable=useless-import-alias,unused-import
 from __future__ import annotations
 
 import itertools
@@ -206,7 +208,7 @@ def read_groups(tags: Mapping[str, str]) -> tuple[GroupRecord, ...]:
 
 def format_indices(indices: Iterable[int]) -> str:
     """Writes ascending numbers as ranges, such as `1-3 7`."""
-    runs = ([index for _, index in run] for _, run in itertools.groupby(enumerate(indices), lambda at: at[1] - at[0]))
+    runs = ([index for __, index in run] for __, run in itertools.groupby(enumerate(indices), lambda at: at[1] - at[0]))
     return " ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 

@@ -36,7 +36,7 @@ def terminate(
         return ProvisionRecord(found or find_cluster(provider, spec.name, context, hint))
     teardown = _Teardown(Fleet(provider, spec.name, context), spec, force, hint)
     if check:
-        nodes, resources, _ = teardown.look(provider.enabled_regions())
+        nodes, resources, __ = teardown.look(provider.enabled_regions())
         cluster = get_cluster_info(provider, spec.name, nodes)
         return ProvisionRecord(cluster, removed=tuple(n.id for n in nodes if n.alive), updated=bool(resources))
     teardown.run(found)
@@ -77,6 +77,7 @@ class _Teardown:
             lines = [f"Perhaps still {fleet.cost}: {name_with_place(node)}" for node in nodes]
             lines += [f"Left: {each.kind} {each.id}. {why or ''}".strip() for each, why in self.left.items()]
             left = "\n".join([*lines, "Run down again."])
+            # pylint: disable-next=bad-exception-cause
             raise CleanupError(f"Cluster {fleet.name} is not fully deleted: {error}", still_billed=left) from error
         if self.unanswered:
             fleet.context.warn(
@@ -89,7 +90,7 @@ class _Teardown:
         started = fleet.context.monotonic()
         self._end(known)
         regions = fleet.provider.enabled_regions()
-        for _ in fleet.ticks(f"{fleet.name} to be gone", 2 * traits.state_timeout):
+        for __ in fleet.ticks(f"{fleet.name} to be gone", 2 * traits.state_timeout):
             lag_left = traits.read_lag - (fleet.context.monotonic() - started)
             nodes, resources, errors = self.look(regions)
             self._end(nodes)
@@ -156,7 +157,7 @@ class _Teardown:
             return
         self.left = dict.fromkeys(resources)
         # An orphan can have launched an instance, which uses the rest. The right to end that goes by its role.
-        for _, stage in itertools.groupby(sorted(resources, key=_stage), _stage):
+        for __, stage in itertools.groupby(sorted(resources, key=_stage), _stage):
             some = list(stage)
             outcomes = dict(zip(some, try_in_parallel(provider.delete_resource, some), strict=True))
             self.left |= outcomes

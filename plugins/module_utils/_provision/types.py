@@ -1,5 +1,7 @@
 """What goes into the provision API and what comes out of it."""
 
+# `import x as x` marks a name that this module passes on.
+# pylint: disable=useless-import-alias,unused-import
 from __future__ import annotations
 
 from collections.abc import Mapping

@@ -44,7 +44,7 @@ class AccountChannel:
         as_user: Callable[[str], Channel] | None = None,
         wanted: str | None = None,
         loan: Loan | None = None,
-        warn: Callable[[str], None] = lambda _: None,
+        warn: Callable[[str], None] = lambda __: None,
     ) -> None:
         self._name, self._as_login, self._as_user, self._wanted = name, as_login, as_user, wanted
         self._loan, self._warn = loan or {}, warn

@@ -72,6 +72,7 @@ class NodeCaller:
     def call(self, verb: Verb[Empty, Result], *, timeout: float = ...) -> Result: ...
     @overload
     def call(self, verb: Verb[Request, Result], args: Arguments[Request], timeout: float = ...) -> Result: ...
+
     def call(self, verb: Verb[Any, Result], args: Any = None, timeout: float = 120) -> Result:
         """Makes a call and returns its result. Raises NodeError, NodeUnreachable or NotInstalled."""
         return self.exchange(verb, args or {}, timeout=timeout).result

@@ -63,7 +63,7 @@ def _own_settings(spec: ClusterSpec) -> list[tuple[Path, GroupSettings]]:
 
 def _size(spec: ClusterSpec) -> Iterator[Finding]:
     if spec.nodes and spec.workers:
-        example = f"{{{next(iter(spec.workers))}: {{nodes: 2}}}}"
+        example = f"{{{next(iter(spec.workers), 'gpu')}: {{nodes: 2}}}}"
         yield ("nodes",), f"cannot be used with `workers`; give each group its own count, as in `workers: {example}`"
     if len(spec.workers) > MAX_GROUPS:
         yield ("workers",), f"has {len(spec.workers)} groups, and the limit is {MAX_GROUPS}"

@@ -80,7 +80,7 @@ def takes(command: str, control: str) -> bool:
     return control in _EVERYWHERE or (command in COMMANDS and control in COMMANDS[command].takes)
 
 
-def controls_for(command: str, given: Controls, is_for_another: Callable[[str], bool] = lambda _: False) -> Controls:
+def controls_for(command: str, given: Controls, is_for_another: Callable[[str], bool] = lambda __: False) -> Controls:
     """`given`, less what the command does not take. Raises SpecError for what it refuses.
 
     `is_for_another` says of a control that it only came along, on its way to another command of the same run.

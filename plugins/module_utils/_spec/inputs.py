@@ -81,7 +81,7 @@ class Inputs:
         self._late_warnings[:] = report.warnings
         return spec
 
-    def for_command(self, command: str, is_for_another: Callable[[str], bool] = lambda _: False) -> Inputs:
+    def for_command(self, command: str, is_for_another: Callable[[str], bool] = lambda __: False) -> Inputs:
         """Returns these inputs with only the controls that the command takes. Raises SpecError for one it refuses."""
         controls = controls_for(command, self.controls, is_for_another)
         if command in ("launch", "exec", "managed_launch") and controls.job_name:

@@ -41,6 +41,7 @@ def _fault(path: str, kind: str) -> str | None:
     return None if os.access(path, os.R_OK) else "cannot be read; check its permissions"
 
 
+# pylint: disable-next=dangerous-default-value
 def secret_values(
     spec: ClusterSpec, given: Mapping[str, str] | None = None, environ: Mapping[str, str] = os.environ
 ) -> dict[str, str]:

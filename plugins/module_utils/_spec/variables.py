@@ -71,7 +71,7 @@ def check_names(names: Iterable[str], report: Report) -> None:
         if name in KNOWN:
             continue
         place = Place(report, PREFIX + name, path=(PREFIX + name,))
-        section, _, inner = name.partition("_")
+        section, __, inner = name.partition("_")
         if near := SYNONYMS.get(name) or nearest(name, KNOWN, _CLOSE) or _swapped(name):
             place.fail(f"unknown variable; did you mean {PREFIX}{near}?")
         elif inner in _inner_keys(section):

@@ -111,7 +111,7 @@ class MusterAction(ActionBase):  # type: ignore[misc]
 
     def failure(self, message: str) -> TaskResult:
         """The callback shows `msg` as one line of JSON, so a text that this would garble is shown here, as it is."""
-        headline, _, detail = message.partition("\n")
+        headline, __, detail = message.partition("\n")
         if detail or '"' in headline:
             self.reporter.show(printable(message), constants.COLOR_ERROR)
         return {"failed": True, "changed": False, "msg": headline.rstrip(":") if _stdout_is_prose() else message}

@@ -101,7 +101,7 @@ class CommandAction(MusterAction):
     """Never fails: `playbook_report` does that, since Ansible takes no facts or stats from a task that fails."""
 
     def perform(self) -> TaskResult:
-        _, arguments = self.validate_argument_spec(_ARGUMENTS)
+        __, arguments = self.validate_argument_spec(_ARGUMENTS)
         earlier = self.variable("_muster_earlier") or {}
         run_id, billed = earlier.get("id") or uuid.uuid4().hex[:12], earlier.get("billed", "")
         name = str(arguments["name"])

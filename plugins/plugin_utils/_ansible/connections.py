@@ -113,7 +113,7 @@ class Become:
         name: str,
         login: ConnectionChannel,
         environment: Mapping[str, str] | None = None,
-        warn: Callable[[str], None] = lambda _: None,
+        warn: Callable[[str], None] = lambda __: None,
     ) -> AccountChannel:
         """Returns a channel to the account that has the host's skylet. It lends the password and `environment`."""
         plugin, loan = self._plugin, Loan()

@@ -290,4 +290,4 @@ def variables_once_added(task: Any, hosts: Sequence[tuple[str, Sequence[str], Ma
         for key, value in variables.items():
             inventory.get_host(name).set_variable(key, value)
     inventory.reconcile_inventory()
-    return [manager.get_vars(play=task.get_play(), host=inventory.get_host(name), task=task) for name, _, _ in hosts]
+    return [manager.get_vars(play=task.get_play(), host=inventory.get_host(name), task=task) for name, ___, __ in hosts]

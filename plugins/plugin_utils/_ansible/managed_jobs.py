@@ -48,7 +48,7 @@ class ManagedJobAction(MusterAction):
 
     def perform(self) -> TaskResult:
         only_reads = self._task.action.endswith("_info")
-        _, arguments = self.validate_argument_spec(WHICH if only_reads else MANAGED_JOB)
+        __, arguments = self.validate_argument_spec(WHICH if only_reads else MANAGED_JOB)
         options = plain(arguments)
         self.apply_environment()
         if options.get("file"):

@@ -32,7 +32,7 @@ class Include(TypedDict):
 
 class NodePlayAction(MusterAction):
     def perform(self) -> TaskResult:
-        _, arguments = self.validate_argument_spec(_ARGUMENTS)
+        __, arguments = self.validate_argument_spec(_ARGUMENTS)
         journal = Journal(scratch_folder(self.task_vars["hostvars"]["localhost"]["_muster"]["run"]["id"]))
         if arguments["do"] == "choose_roles":
             due, play = {role for roles in journal.due_roles.all().values() for role in roles}, journal.play
@@ -55,7 +55,7 @@ class NodePlayAction(MusterAction):
         head, reporter = journal.play.head, CommandReporter(self.reporter)
         try:
             # The last play asks again, and shows the warnings.
-            context = Context(run_process, reporter.progress, lambda _: None)
+            context = Context(run_process, reporter.progress, lambda __: None)
             client = NodeClient(head, RunningInventory(self).channel_to(head))
             wait_for_nodes(client, context)
             # A long setup has used up the first lease, and skylet cannot see the user's roles at work.

@@ -54,7 +54,7 @@ class NodeAction(MusterAction):
     _requires_connection = True
 
     def perform(self) -> TaskResult:
-        _, arguments = self.validate_argument_spec(_NODE_ARGUMENTS, required_if=[("phase", "notify", ["service"])])
+        __, arguments = self.validate_argument_spec(_NODE_ARGUMENTS, required_if=[("phase", "notify", ["service"])])
         role, phase = Role(str(arguments["role"])), Phase(str(arguments["phase"]))
         launch = self.variable("_muster_launch")
         restarts = Restarts(scratch_folder(launch or "roles"), self.node)

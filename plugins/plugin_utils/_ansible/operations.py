@@ -33,7 +33,7 @@ class _OneNodeAction(MusterAction):
 
 class RayNodeAction(_OneNodeAction):
     def perform(self) -> TaskResult:
-        _, arguments = self.validate_argument_spec(RAY_NODE_ARGUMENTS)
+        __, arguments = self.validate_argument_spec(RAY_NODE_ARGUMENTS)
         wanted, timeout = DrainState(str(arguments["state"])), arguments["timeout"]
         if timeout is None or timeout < 1:
             raise MusterError(f"timeout: must be at least 1 second, not {timeout}.")
@@ -58,7 +58,7 @@ class RayNodeAction(_OneNodeAction):
 
 class MetricsAction(_OneNodeAction):
     def perform(self) -> TaskResult:
-        _, arguments = self.validate_argument_spec(_METRICS_ARGUMENTS)
+        __, arguments = self.validate_argument_spec(_METRICS_ARGUMENTS)
         request: MetricsRequest = {
             "enabled": bool(arguments["enabled"]),
             "folder": str(arguments["folder"]) if arguments["folder"] else None,

@@ -78,7 +78,7 @@ def _plan_nodes(session: Session, spec: ClusterSpec, options: LaunchOptions, for
         forecast.problems.append(error)
         plan = session.clusters.plan(spec, replace(options, force=_GUARDS_OF_REMOVAL.union(options.force)))
     forecast.add(None, *(Change("nodes", action) for action in plan.actions))
-    if any(offer.instance_type for _, offer in plan.candidates):
+    if any(offer.instance_type for __, offer in plan.candidates):
         session.sum_up(f"Places, in the order in which they would be tried:\n{summary.indent(plan.table())}\n")
     running = tuple(node for node in plan.cluster.nodes if node.state == "running")
     reached = session.clusters.reach(spec, replace(plan.cluster, nodes=running))

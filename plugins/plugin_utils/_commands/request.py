@@ -73,7 +73,7 @@ class Request:
     def own_roles(self) -> tuple[str, ...]:
         return (*self.pre_roles, *self.post_roles)
 
-    def for_command(self, command: str, is_for_another: Callable[[str], bool] = lambda _: False) -> Request:
+    def for_command(self, command: str, is_for_another: Callable[[str], bool] = lambda __: False) -> Request:
         """Drops the control variables that the command ignores. Raises SpecError for one that it refuses."""
         return replace(self, inputs=self.inputs.for_command(command, is_for_another))
 

@@ -1,5 +1,7 @@
 """The head's record of its cluster, and the spec that follows from it when a command gives only a name."""
 
+# `import x as x` marks a name that this module passes on.
+# pylint: disable=useless-import-alias,unused-import
 from __future__ import annotations
 
 import json

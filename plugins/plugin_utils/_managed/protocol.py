@@ -17,7 +17,7 @@ STORE_FORMAT = 2
 # Of requests with their archives. While it stays, any release can ask about the jobs of any other.
 REQUEST_FORMAT = 1
 
-ReplyT = TypeVar("ReplyT", covariant=True)
+ReplyT_co = TypeVar("ReplyT_co", covariant=True)
 
 
 class JobReply(TypedDict):
@@ -44,11 +44,11 @@ class KeptFilesReply(TypedDict):
     logs: list[str]  # their kinds, oldest first
 
 
-class Request(Generic[ReplyT]):
-    """A request whose reply is a ReplyT. Each is safe to repeat."""
+class Request(Generic[ReplyT_co]):
+    """A request whose reply is a ReplyT_co. Each is safe to repeat."""
 
     method: ClassVar[str]
-    reply: type[ReplyT]
+    reply: type[ReplyT_co]
     acts: ClassVar[bool] = False  # if so, skylet refuses it unless the service runs and can carry it out
 
 

@@ -35,7 +35,7 @@ def _sources() -> dict[str, bytes]:
 
 def _programs_in(folder: Path) -> list[Path]:
     return [
-        Path(parent, name) for parent, _, names in os.walk(folder) for name in names if name.endswith((".py", ".sh"))
+        Path(parent, name) for parent, __, names in os.walk(folder) for name in names if name.endswith((".py", ".sh"))
     ]
 
 

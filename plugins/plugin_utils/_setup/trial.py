@@ -30,7 +30,7 @@ class TrialClient(NodeClient):
     @classmethod
     def of_a_new_node(cls, name: str) -> TrialClient:
         """Returns a client that answers as a host with no skylet does, for a node that does not exist yet."""
-        return cls(name, lambda *_: Completed(NOT_INSTALLED, b"", b""))
+        return cls(name, lambda *__: Completed(NOT_INSTALLED, b"", b""))
 
     def send(self, verb: str, args: Mapping[str, object], payload: bytes, timeout: float) -> Reply[dict[str, Any]]:
         if not self.is_outdated:

@@ -110,5 +110,5 @@ def delete_remains(api: Api, role: str) -> None:
 
 
 def _boundary_arn(api: Api, role: str) -> str:
-    _, partition, _, _, account, *_ = api.identity().split(":")
+    __, partition, __, __, account, *___ = api.identity().split(":")
     return f"arn:{partition}:iam::{account}:policy{policies.ROLE_PATH}{role}"

@@ -85,7 +85,7 @@ def s3_variables(variables: Variables) -> dict[str, str]:
 
 def efs_mount_command(address: str, region: str | None, mount_point: str) -> list[str]:
     """Returns the command that mounts `efs://ID/FOLDER` with the options that AWS recommends."""
-    name, _, folder = address.removeprefix("efs://").partition("/")
+    name, __, folder = address.removeprefix("efs://").partition("/")
     domain = "amazonaws.com.cn" if (region or "").startswith("cn-") else "amazonaws.com"
     return ["mount", "-t", "nfs4", "-o", NFS_OPTIONS, f"{name}.efs.{region}.{domain}:/{folder}", mount_point]
 

@@ -87,7 +87,7 @@ class LocalProvider(Provider):
         return nodes
 
     def start_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
-        for _, folder, record in self._read(nodes):
+        for __, folder, record in self._read(nodes):
             self._switch_on(folder, record)
 
     def stop_instances(self, region: str | None, nodes: Sequence[Node]) -> None:
@@ -97,7 +97,7 @@ class LocalProvider(Provider):
         in_parallel(lambda node: self._folder(node).switch_off(terminate=True), nodes)
 
     def tag_instances(self, region: str | None, nodes: Sequence[Node], tags: Mapping[str, str]) -> None:
-        for _, folder, record in self._read(nodes):
+        for __, folder, record in self._read(nodes):
             merged = {key: value for key, value in {**record.tags, **tags}.items() if value}
             folder.write(replace(record, tags=merged))
 

@@ -70,7 +70,7 @@ def read_limits(text: str) -> dict[str, int]:
     """Returns the keys that a log rotation file states. Raises ValueError for a line that is wrong."""
     limits = {}
     for line in filter(None, (line.partition("#")[0].strip() for line in text.splitlines())):
-        key, _, value = (part.strip() for part in line.partition("="))
+        key, __, value = (part.strip() for part in line.partition("="))
         if key not in LogLimits._fields:
             raise ValueError(f"`{line}` is not KEY = VALUE, with one of the keys {', '.join(LogLimits._fields)}")
         size = re.fullmatch(r"([0-9]+) ?(?:([KMG])(?:I?B)?)?", value.upper())

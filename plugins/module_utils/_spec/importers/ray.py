@@ -114,7 +114,7 @@ def _provider_kind(provider: Section, context: ImportContext) -> str | None:
 def _skip_other_cloud(provider: Section, types: list[NodeType], kind: str | None) -> None:
     if kind == "local":
         return
-    for place in [item.origin for _, item in provider.rest()] + [one.node_config.place for one in types]:
+    for place in [item.origin for __, item in provider.rest()] + [one.node_config.place for one in types]:
         place.warn("belongs to another cloud, so it has no effect")
 
 
@@ -171,7 +171,7 @@ def _workers_to_use(file: Section, listed: int, context: ImportContext) -> int:
     least = most if least is None else min(least, most)
     if nodes := context.stronger.get("nodes"):
         return int(nodes) - 1
-    _, types = plain_types(file, listed)
+    __, types = plain_types(file, listed)
     for worker in types:
         worker.least, worker.most = least, most
     explain_ranges(types, context)

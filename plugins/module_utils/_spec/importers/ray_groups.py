@@ -84,7 +84,7 @@ def _unnamed(file: Section, node_config: Section) -> NodeType:
 
 def plain_types(file: Section, workers: int) -> tuple[NodeType, list[NodeType]]:
     """Returns a head's and a workers' type for a list of hosts, which has no node types."""
-    head, worker = (_unnamed(file, Section(None, file.place)) for _ in range(2))
+    head, worker = (_unnamed(file, Section(None, file.place)) for __ in range(2))
     return head, [worker] if workers else []
 
 

@@ -73,13 +73,13 @@ def _cloud(choice: Choice) -> str | None:
 
 
 def _choose_provider(choices: list[tuple[Choice, Place]], context: ImportContext) -> tuple[str, list[Choice]]:
-    clouds = [_cloud(choice) for choice, _ in choices]
+    clouds = [_cloud(choice) for choice, __ in choices]
     ours = [name for name, description in PROVIDERS.items() if description.traits.is_cloud]
     provider = context.provider or next((cloud for cloud in clouds if cloud in ours), "aws")
     if not context.provider and provider not in clouds and None in clouds:
         choices[0][1].warn("names no cloud, so AWS is used; -e muster_provider=local tries the task on this machine")
-    usable = [choice for (choice, _), cloud in zip(choices, clouds, strict=True) if cloud in (None, provider)]
-    for choice, _ in choices:
+    usable = [choice for (choice, __), cloud in zip(choices, clouds, strict=True) if cloud in (None, provider)]
+    for choice, __ in choices:
         if usable and choice not in usable:
             choice["cloud"].origin.warn(f"this alternative is skipped, since the provider is {provider}")
     if usable:
@@ -90,7 +90,7 @@ def _choose_provider(choices: list[tuple[Choice, Place]], context: ImportContext
             f"{quote(clouds[0] or '')} is not supported; -e muster_provider=aws runs the task on AWS, "
             "=static on your own hosts, and =local on this machine"
         )
-    return provider, [_without_its_cloud(choice, provider) for choice, _ in choices]
+    return provider, [_without_its_cloud(choice, provider) for choice, __ in choices]
 
 
 def _without_its_cloud(choice: Choice, provider: str) -> Choice:

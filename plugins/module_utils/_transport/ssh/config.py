@@ -57,7 +57,7 @@ def _host_block(target: Target, context: Context) -> str:
     if target.key_alias:
         options.insert(0, ("HostName", target.address))
     else:
-        given = {key.lower() for key, _ in options}
+        given = {key.lower() for key, __ in options}
         settings = [setting for setting in target.effective_settings(context) if setting[0] in _ALIAS_SETTINGS]
         options += [(key, _quoted(key, value)) for key, value in settings if key not in given]
     return "".join([f"Host {target.name}\n", *(f"    {key} {value}\n" for key, value in options)])

@@ -126,7 +126,7 @@ class Target:
         """The settings that ssh would use, with the user's own config applied. It makes no connection."""
         shown = context.run(["ssh", "-G", *self.arguments(context, shared=False), self.address], timeout=20)
         lines = [line.partition(" ") for line in shown.stdout.decode(errors="replace").splitlines()]
-        return [(key, value) for key, _, value in lines] or [("hostname", self.address)]
+        return [(key, value) for key, __, value in lines] or [("hostname", self.address)]
 
     def learned_host_key(self) -> str | None:
         """The host key that ssh accepted on first use."""

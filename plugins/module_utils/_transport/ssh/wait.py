@@ -90,11 +90,11 @@ def _progress(attempts: Sequence[Attempt], total: int, waited: float) -> str:
 
 def _report(failures: Sequence[tuple[Target, Attempt]], waited: float, context: Context) -> str:
     lines = [f"No SSH login after {format_duration(waited)}:"]
-    for verdict in dict.fromkeys(attempt.verdict for _, attempt in failures):
+    for verdict in dict.fromkeys(attempt.verdict for __, attempt in failures):
         alike = [(target, attempt) for target, attempt in failures if attempt.verdict == verdict]
         lines += [f"  {_describe(target, attempt)}" for target, attempt in alike[:_MOST_DESCRIBED]]
         if alike[_MOST_DESCRIBED:]:
-            lines.append("  and likewise " + ", ".join(target.name for target, _ in alike[_MOST_DESCRIBED:]))
+            lines.append("  and likewise " + ", ".join(target.name for target, __ in alike[_MOST_DESCRIBED:]))
         first = alike[0][0]
         lines += [_ADVICE.get(verdict) or _host_key_advice(first, context), f"Try it: {first.pasteable(context)}"]
     return "\n".join(lines)

@@ -27,7 +27,7 @@ from ..._setup.client import NodeClient, NodeError
 from ..._setup.log_lines import LineSplitter
 from .. import protocol
 from ..model import UNFINISHED, ManagedJobInfo, ManagedStatus, decode_job, is_settled
-from ..protocol import ReplyT
+from ..protocol import ReplyT_co
 from . import bundle
 from .table import describe_state
 
@@ -68,8 +68,8 @@ class JobList:
 
 
 @dataclass(frozen=True)
-class _Answer(Generic[ReplyT]):
-    reply: ReplyT
+class _Answer(Generic[ReplyT_co]):
+    reply: ReplyT_co
     payload: bytes
     service_problem: str | None
 
@@ -185,7 +185,7 @@ class JobControllerClient:
         head = NodeClient(self.head.name, self.head.channel, upgrade=True)
         return Fetcher([head], self.context).fetch(outputs)
 
-    def _ask(self, request: protocol.Request[ReplyT]) -> _Answer[ReplyT]:
+    def _ask(self, request: protocol.Request[ReplyT_co]) -> _Answer[ReplyT_co]:
         message = ManagedAskRequest(
             format=protocol.REQUEST_FORMAT, method=request.method, acts=request.acts, args=vars(request)
         )

@@ -111,7 +111,7 @@ class Cloud:
             return [node for node in fleet.query(node.region for node in nodes) if node.id in ids and node.alive]
 
         fleet.tag(members(), {tags.CLUSTER: spec.name + RETIRED})
-        for _ in fleet.ticks("the provider to show the change", 2 * fleet.provider.traits.read_lag + 5):
+        for __ in fleet.ticks("the provider to show the change", 2 * fleet.provider.traits.read_lag + 5):
             if not members():
                 return
         fleet.terminate(members())

@@ -56,7 +56,7 @@ class JobFolder:
 
     def size(self, kind: str) -> int:
         """Returns the log's size. Like every offset, it counts the bytes that skylet has pruned."""
-        with suppress(FileNotFoundError), self._opened(kind, "rb") as (file, _, shift):
+        with suppress(FileNotFoundError), self._opened(kind, "rb") as (file, __, shift):
             return file.seek(0, os.SEEK_END) - shift
         return 0
 
@@ -72,7 +72,7 @@ class JobFolder:
 
     def start_of_tail(self, kind: str, lines: int) -> int:
         """Returns the offset at which the log's last `lines` lines begin."""
-        with suppress(FileNotFoundError), self._opened(kind, "rb") as (file, _, shift):
+        with suppress(FileNotFoundError), self._opened(kind, "rb") as (file, __, shift):
             return place - shift if (place := _start_of_tail(file, lines)) else 0
         return 0
 
@@ -81,7 +81,7 @@ class JobFolder:
         marker = self.path / f"{kind}.lost"
         try:
             (self.path / "prunable").touch()
-            with self._opened(kind, "ab+") as (file, _, _):
+            with self._opened(kind, "ab+") as (file, __, __):
                 file.write(_LOST + data if marker.exists() else data)
             marker.unlink(missing_ok=True)
         except OSError:

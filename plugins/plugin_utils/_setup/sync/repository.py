@@ -59,7 +59,7 @@ def _ask_git(folder: Path, context: Context) -> tuple[Path, Rules]:
     found = run_git(folder, ["rev-parse", "--git-path", "info/exclude", "--show-cdup"], context)
     # What is left of a repository, as in a copy of a submodule, has no rules but the user's and its own files.
     is_remnant = "not a git repository" in found.error_text
-    exclude, _, up = ("", "", "") if is_remnant else _answer(found, folder).partition("\n")
+    exclude, __, up = ("", "", "") if is_remnant else _answer(found, folder).partition("\n")
     top = Path(os.path.normpath(folder / up))
 
     def setting(name: str, kind: str, default: str) -> str:

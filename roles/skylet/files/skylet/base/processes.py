@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 
 def read_entry(pid: int) -> Entry | None:
     """Returns a process's row, or None if it has ended, even if nobody has collected it yet."""
-    before, _, after = read_file(f"/proc/{pid}/stat").decode(errors="replace").rpartition(")")
+    before, __, after = read_file(f"/proc/{pid}/stat").decode(errors="replace").rpartition(")")
     fields = after.split()
     # A process whose first thread has ended looks like a zombie while the others still hold its files.
     if not fields or (fields[0] in "ZX" and int(fields[17]) <= 1):

@@ -110,7 +110,7 @@ def _seal(token: bytes, context: bytes, message: Mapping[str, object]) -> bytes:
 
 
 def _open(token: bytes, context: bytes, lines: BinaryIO) -> Any:
-    signature, _, body = lines.readline(_LONGEST_LINE).partition(b" ")
+    signature, __, body = lines.readline(_LONGEST_LINE).partition(b" ")
     if not hmac.compare_digest(signature, _sign(token, context, body)):
         raise WireError("it gave no signed answer, so it is not this cluster's")
     return json.loads(body)

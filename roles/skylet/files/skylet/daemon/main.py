@@ -104,7 +104,7 @@ def _take_lock(layout: Layout) -> bool:
     """Held until the process ends."""
     lock = os.open(service.lock_path(layout), os.O_RDWR | os.O_CREAT, 0o600)
     # Someone who only looks at the lock holds it for a moment too.
-    for _ in range(20):
+    for __ in range(20):
         with suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             break

@@ -217,7 +217,7 @@ def _forward(layout: Layout, settings: ServiceSettings, request: ManagedAskReque
         raise SkyletError(
             f"the job controller is not working: {done.stderr.decode(errors='replace')}", ErrorKind.NOT_WORKING
         )
-    line, _, payload = done.stdout.partition(b"\n")
+    line, __, payload = done.stdout.partition(b"\n")
     reply = json.loads(line)
     if "error" in reply:
         raise SkyletError(reply["error"])

@@ -14,14 +14,14 @@ from . import system
 
 def bucket_scheme(address: str) -> BucketScheme | None:
     """Returns the kind of bucket that an address names, or None if it names no bucket."""
-    scheme, separator, _ = address.partition("://")
+    scheme, separator, __ = address.partition("://")
     found = (each.get("buckets", {}).get(scheme) for each in providers.describe_all()) if separator else ()
     return next(filter(None, found), None)
 
 
 def file_system_scheme(address: str) -> FileSystemScheme | None:
     """Returns the kind of file system that an address names, or None if it names no file system."""
-    scheme, separator, _ = address.partition("://")
+    scheme, separator, __ = address.partition("://")
     found = (each.get("file_systems", {}).get(scheme) for each in providers.describe_all()) if separator else ()
     return next(filter(None, found), None)
 

@@ -61,7 +61,7 @@ def ray_listens(address: str | None) -> bool:
     """Says whether anything accepts a connection at that address."""
     import socket
 
-    host, _, port = (address or "").rpartition(":")
+    host, __, port = (address or "").rpartition(":")
     try:
         socket.create_connection((host, int(port)), timeout=2).close()
     except (OSError, ValueError):

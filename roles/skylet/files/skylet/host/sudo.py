@@ -48,7 +48,7 @@ def _serve(listener: socket.socket, password: str) -> None:
     while True:
         with suppress(OSError), listener.accept()[0] as asker:
             credentials = asker.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-            pid, uid, _ = _CREDENTIALS.unpack(credentials)
+            pid, uid, __ = _CREDENTIALS.unpack(credentials)
             if uid != os.getuid() or os.getsid(pid) != os.getsid(0):
                 continue
             asker.settimeout(10)

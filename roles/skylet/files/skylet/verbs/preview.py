@@ -60,7 +60,7 @@ def assuming(layout: Layout, configurations: Sequence[ConfigureRequest]) -> Iter
             return Path(f"/proc/self/fd/{file.fileno()}")
 
         for request in configurations:
-            config, token, secrets, _ = settings_after(assumed, request)
+            config, token, secrets, __ = settings_after(assumed, request)
             assumed.config = holding(assumed.config, json.dumps(stored_form(config), sort_keys=True))
             assumed.token = holding(assumed.token, token or (None if assumed.token.exists() else "new"))
             assumed.secrets = holding(assumed.secrets, None if secrets is None else json.dumps(secrets, sort_keys=True))

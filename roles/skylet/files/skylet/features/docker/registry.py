@@ -48,7 +48,7 @@ def image_digest(call: Call[DockerDigestRequest]) -> DockerDigestResult:
     found = [entry.partition("@") for entry in (None if listed.returncode else json.loads(listed.stdout)) or []]
     # Docker leaves the default registry and `library/` out of the names that it lists.
     return {
-        "digest": next((digest for name, _, digest in found if f"/{repository_of(image)}".endswith(f"/{name}")), None)
+        "digest": next((digest for name, __, digest in found if f"/{repository_of(image)}".endswith(f"/{name}")), None)
     }
 
 
@@ -59,7 +59,7 @@ def repository_of(image: str) -> str:
 
 def registry_of(image: str) -> str | None:
     """Returns the server in an image's name, or None for the engine's default registry."""
-    first, slash, _ = image.partition("/")
+    first, slash, __ = image.partition("/")
     return first if slash and ("." in first or ":" in first or first == "localhost") else None
 
 

@@ -117,7 +117,7 @@ def read_record(call: Call[TargetRequest]) -> CopyRecord:
         return {"files": files, "since": None}
     # With no record, it is what has come since the node was set up, and is no newer than the copy.
     set_up, made = (path.stat().st_mtime_ns for path in (layout.token, record_path(layout, BUCKET_COPIES_STEP.name)))
-    paths = [Path(folder, name) for folder, _, names in os.walk(root) for name in names] if root.is_dir() else [root]
+    paths = [Path(folder, name) for folder, __, names in os.walk(root) for name in names] if root.is_dir() else [root]
     older = [path for path in paths if path.lstat().st_ctime_ns >= set_up and path.lstat().st_mtime_ns <= made]
     files = {"" if path == root else str(path.relative_to(root)): stamp for path in older if (stamp := _stamp(path))}
     return {"files": files, "since": made}
@@ -158,7 +158,7 @@ def settle(call: Call[CopySettleRequest]) -> Empty:
     def work(place: Place) -> Empty:
         if not call.args.get("check"):
             # With the head's times, the next copy finds the same files out of date on every node.
-            for name, (_, modified) in files.items():
+            for name, (__, modified) in files.items():
                 os.utime(place.path / name, ns=(modified, modified))
         elif lost := [str(place.path / name) for name in files if _stamp(place.path / name) != files[name]]:
             raise SkyletError(

@@ -79,7 +79,7 @@ class Ledger:
         """Whether the last sync ended, and nothing that it brought has gone."""
         names: dict[str, set[str]] = {}
         for path in filter(None, self.entries):
-            folder, _, name = path.rpartition("/")
+            folder, __, name = path.rpartition("/")
             names.setdefault(folder, set()).add(name)
         return (
             self.digest is not None

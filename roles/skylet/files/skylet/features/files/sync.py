@@ -271,7 +271,7 @@ def _as_root(call: Call[AnyTargetRequest], verb: Verb[AnyTargetRequest, Result],
     request = json.dumps({"verb": verb.name, "args": {**call.args, "place": resolved}}).encode() + b"\n" + call.payload
     purpose = f"write to {call.args['target']}"
     output = system.output_of(system.skylet_as_root(call.layout, purpose), purpose, request, timeout=3600)
-    line, _, call.reply_payload = output.partition(MARKER)[2].partition(b"\n")
+    line, __, call.reply_payload = output.partition(MARKER)[2].partition(b"\n")
     reply = json.loads(line)
     if "error" in reply:
         raise SkyletError(reply["error"], decode(ErrorKind, reply["kind"]))

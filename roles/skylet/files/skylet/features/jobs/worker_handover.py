@@ -81,7 +81,7 @@ def _is_working() -> bool:
 
 def main(layout: Layout, arguments: list[str]) -> None:
     """Puts a submission's files in place, and sweeps. It is a process of its own, so that the heartbeat goes on."""
-    number, _, key = arguments[0].partition("-")
+    number, __, key = arguments[0].partition("-")
     with locked(_answer(layout).with_suffix(".lock")):
         if key:
             answer: Answer

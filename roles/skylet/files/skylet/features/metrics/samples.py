@@ -75,7 +75,7 @@ class Samples:
             listings = [files.list_source(self.layout, source) for source in sources]
             sizes = {file["path"]: file["size"] for each in listings for file in each["files"] if not file["saved_to"]}
             # What cannot be read cannot be saved either.
-            self._unsaved = [*sizes.values(), *(0 for each in listings for _ in each["missed"])]
+            self._unsaved = [*sizes.values(), *(0 for each in listings for __ in each["missed"])]
         except (SkyletError, OSError):
             self._unsaved = None
         finally:

@@ -60,7 +60,7 @@ def record_saved(layout: Layout, files: Iterable[tuple[str, str]], place: str) -
 
 def read_pieces(layout: Layout, request: OutputsReadRequest) -> tuple[OutputsReadResult, bytes]:
     """Returns the sizes and hashes that were asked for, and the bytes of the pieces. Raises SkyletError."""
-    line, _, data = _run_reader(layout, json.dumps(request)).partition(b"\n")
+    line, __, data = _run_reader(layout, json.dumps(request)).partition(b"\n")
     return json.loads(line), data
 
 

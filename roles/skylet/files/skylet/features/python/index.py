@@ -154,7 +154,7 @@ def _read_toml(text: str) -> dict[str, list[str]]:
             tables += [_read_toml(inline.replace(",", "\n")) for inline in re.findall(r"\{(.*?)\}", value, re.DOTALL)]
         else:
             bare = re.sub(r"(^|\s)#.*", "", value, flags=re.MULTILINE)
-            current[key] = [text for _, text in re.findall(r"([\"'])(.*?)\1", bare)] or bare.split()
+            current[key] = [text for __, text in re.findall(r"([\"'])(.*?)\1", bare)] or bare.split()
     values = tables[0]
     for table in tables[1:]:
         if table.get("default") == ["true"]:

@@ -93,7 +93,7 @@ class Launcher:
     def _wait_for_head(self) -> None:
         """Ray itself looks only every few seconds, and gives up on a head whose setup takes long."""
         self.state = RayState.WAITING
-        host, _, port = self.address.rpartition(":")
+        host, __, port = self.address.rpartition(":")
         while True:
             with suppress(OSError), socket.create_connection((host, int(port)), timeout=2):
                 break

@@ -127,9 +127,9 @@ class Link:
 def bundles_for(request: PlaceRequest) -> list[dict[str, float]]:
     wanted = {name: count for name, count in (("CPU", request["cpus"]), ("GPU", request["gpus"])) if count}
     if wanted:
-        return [dict(wanted) for _ in range(request["nodes"])]
+        return [dict(wanted) for __ in range(request["nodes"])]
     # Ray wants something in each bundle, and one byte takes nothing from the job's own tasks.
-    return [{HEAD_RESOURCE: 0.001}, *({"memory": 1.0} for _ in range(request["nodes"] - 1))]
+    return [{HEAD_RESOURCE: 0.001}, *({"memory": 1.0} for __ in range(request["nodes"] - 1))]
 
 
 def wait_for_nodes(ray: Any, group: Any, link: Link) -> bool:

@@ -41,7 +41,7 @@ class Supervisor:
         self.signals, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGCHLD, lambda *__: None)
         signal.signal(signal.SIGTERM, self._on_term)
         # Python buffers what it prints to a pipe, which would hold the live log back.
         env = {
@@ -52,7 +52,7 @@ class Supervisor:
         }
         self.child = subprocess.Popen(request["argv"], env=env, stdin=subprocess.DEVNULL, start_new_session=True)
 
-    def _on_term(self, *_: object) -> None:
+    def _on_term(self, *__: object) -> None:
         self.asked_to_end = True
 
     def collect(self) -> bool:

@@ -122,6 +122,7 @@ class AmendingLoader(SourceFileLoader):
 class RayModules:
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if name in AMENDMENTS else None
+        # pylint: disable-next=unidiomatic-typecheck
         if not spec or not spec.origin or type(spec.loader) is not SourceFileLoader:
             return None
         spec.loader = AmendingLoader(name, spec.origin)
