@@ -70,8 +70,8 @@ class Commands:
                 super().before_deleting(nodes, check)
                 self._release(nodes)
 
-            def before_stopping(self) -> None:
-                super().before_stopping()
+            def before_stopping(self, check=False) -> None:
+                super().before_stopping(check)
                 self._release([node for node in self.cluster.nodes if not node.can_stop])
 
             def _release(self, nodes: Sequence[Node]) -> None:
