@@ -64,6 +64,7 @@ def test_connect_only_adds_the_hosts(local_controller, pipeline):
 
 
 @pytest.mark.ends_cluster
+@pytest.mark.slow
 def test_a_failing_pre_role_fails_the_launch_with_a_result(local_controller, pipeline):
     local_controller.write("roles/broken/tasks/main.yml", [{"name": "Load the driver", "fail": {"msg": "no GPU"}}])
     run = local_controller.playbook(
@@ -93,6 +94,7 @@ def test_the_modules_work_alone(local_controller):
     assert not homes(local_controller, "plain")
 
 
+@pytest.mark.slow
 def test_the_provision_role_gives_bare_nodes(local_controller):
     role = {"role": "muster.cluster.provision", "provision_spec": {"name": "bare", "nodes": 2}}
     plays = [

@@ -162,6 +162,7 @@ def test_antsibull_docs_accepts_the_reference(user, from_tarball):
     user.run("antsibull-docs", "lint-collection-docs", *checks, folder).ok()
 
 
+@pytest.mark.slow
 def test_the_reference_page_lists_every_public_module_role_and_plugin(user, from_tarball):
     def listed(kind):
         command = ("ansible-doc", "--type", kind, "--list", "--json", "muster.cluster")

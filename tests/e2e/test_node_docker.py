@@ -88,6 +88,7 @@ def test_an_entrypoint_is_overridden_and_shared_memory_follows_the_total(node, i
     assert int(soft) >= min(65536, int(hard))
 
 
+@pytest.mark.slow
 def test_mounts_reach_roots_paths_and_merge_with_the_images_folders(node, images):
     node.apply("docker_init", image=images["root"])
     before = container_of(node)
@@ -168,6 +169,7 @@ def test_a_container_that_cannot_run_shows_its_log_and_is_not_left_behind(node, 
     assert left.endswith("-previous exited")
 
 
+@pytest.mark.slow
 def test_an_ordinary_user_gets_its_files_its_variables_and_the_images_python(node, images):
     node.apply("docker_init", image=images["root"])
     node.job("echo -n job > earlier")

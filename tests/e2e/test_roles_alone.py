@@ -213,6 +213,7 @@ def test_a_job_on_all_nodes_runs_on_every_node(site):
     assert [(node["name"], node["alive"]) for node in status["nodes"]] == [(name, True) for name in "abc"]
 
 
+@pytest.mark.slow
 def test_a_worker_that_asks_for_another_ray_is_refused_before_anything_changes(site):
     before = site.raylets()
     run = site.apply({"b": "ray_worker"}, dependencies_ray_version="2.55.0", skylet_env={"A": "1"})

@@ -39,6 +39,7 @@ def test_it_cleans_up_when_it_is_interrupted(cloud, controller):
     assert cloud.leftovers() == []
 
 
+@pytest.mark.slow
 def test_make_finds_ansible_and_it_says_how_to_delete_what_it_could_not(cloud, controller):
     cloud.aws.deny("ec2:DescribeInstances")
     make = ("make", "-C", REPOSITORY, "--assume-old=.venv/.runtime", "smoke-aws", "CONFIRM=yes")

@@ -58,6 +58,7 @@ def test_ansible_reuses_the_launchs_connections_whatever_the_users_variables_say
     assert "\nroot\n" in as_root.ok().output
 
 
+@pytest.mark.slow
 def test_a_restart_from_outside_changes_the_address_and_not_the_trust(cloud, context):
     before = Clusters(context).launch(spec_of()).cluster.head
     assert cloud.host(before.id).run("cat /etc/ssh/ssh_host_ed25519_key.pub").startswith(before.host_key)

@@ -23,6 +23,7 @@ from tests.skylet_nodes import DaemonNode
 pytestmark = pytest.mark.isolated
 
 
+@pytest.mark.slow
 def test_a_worker_uploads_first_and_that_does_not_call_off_the_autodown(aws, tmp_path: Path) -> None:
     require_programs("rclone")
     s3 = aws.client("s3")
