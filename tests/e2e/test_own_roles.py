@@ -133,7 +133,8 @@ def test_a_handler_that_fails_is_in_the_report(launched, when):
     user.write("roles/shaky/tasks/main.yml", [{"command": "true", "notify": "Restart it"}])
     user.write("roles/shaky/handlers/main.yml", [{"name": "Restart it", "fail": {"msg": "it is gone"}}])
     run = user.playbook("launch", muster_name="own", **{f"muster_{when}_roles": "shaky"}).failed()
-    assert "own-head: the task `Restart it` failed: it is gone" in run.result["error"]
+    assert run.result["error"].startswith("own-head: its setup ended because a handler failed. See above.")
+    assert run.output.index("it is gone") < run.output.index("See above.")
 
 
 @pytest.mark.slow

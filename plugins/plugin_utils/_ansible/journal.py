@@ -87,6 +87,7 @@ class Journal:
         self.plans: Entries[NodePlan] = Entries(folder / "plans", self._write)
         self.due_roles: Entries[list[Role]] = Entries(folder / "due", self._write)
         self.set_up: Entries[bool] = Entries(folder / "set-up", self._write)
+        # Reported only if no node has a failure of its own, which would be the cause.
         self.left_early: Entries[str] = Entries(folder / "left-early", self._write)
         self._failures: Entries[str] = Entries(folder / "failures", self._write)
         # A launch does not depend on them, so they take nothing of the reserve.

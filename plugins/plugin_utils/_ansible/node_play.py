@@ -68,16 +68,18 @@ class NodePlayAction(MusterAction):
 
     def _note_failure(self, journal: Journal) -> None:
         task, result = self.task_vars.get("ansible_failed_task"), self.task_vars.get("ansible_failed_result", {})
-        if not task:  # With any_errors_fatal, the other hosts come here too.
-            return
-        is_hidden = result.get("_ansible_no_log") or task.get("no_log")
-        cause = "its output is hidden" if is_hidden else result.get("msg", "see above")
-        failure = f"{self.host}: the task `{task.get('name') or task.get('action')}` failed: {cause}"
+        if task:
+            is_hidden = result.get("_ansible_no_log") or task.get("no_log")
+            cause = "its output is hidden" if is_hidden else result.get("msg", "see above")
+            failure = f"{self.host}: the task `{task.get('name') or task.get('action')}` failed: {cause}"
+        else:
+            # Ansible names no task after a handler's failure, nor for a host that any_errors_fatal stopped.
+            failure = f"{self.host}: its setup ended because a handler failed. See above."
         if self.check:  # A dry run has no last play to report it.
             raise MusterError(failure)
         # If this task failed on every node, Ansible would skip the last play.
         with suppress(MusterError):
-            journal.add_failure(self.host, failure)
+            (journal.add_failure if task else journal.left_early.save)(self.host, failure)
 
 
 def roles_to_include(due: set[Role], pre_roles: Sequence[str], post_roles: Sequence[str] = ()) -> list[Include]:
