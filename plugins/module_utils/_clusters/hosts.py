@@ -35,6 +35,7 @@ class HostFacts(NodeResult):
     tags: dict[str, str]
 
 
+# pylint: disable-next=unsupported-binary-operation
 HostValue = str | int | bool | HostFacts | None
 
 

@@ -45,6 +45,7 @@ class Failure(TypedDict, total=False):
     verdicts: dict[str, str]
 
 
+# pylint: disable-next=unsupported-binary-operation
 HostResult = dict[str, HostValue | list[str]]
 Params = TypeVar("Params", bound=SpecParams)
 

@@ -16,6 +16,7 @@ from .protocol import KeepsResources, Provider
 from .types import ClusterInfo, Node, Resource
 
 Item = TypeVar("Item")
+# pylint: disable-next=unsupported-binary-operation
 Region = str | None
 # Whether every node that is listed as running lets us in right now.
 Answers = Callable[[ClusterInfo], bool]

@@ -93,6 +93,7 @@ class _ConnectionTag(TypedDict, total=False):
     needs_proxy_command: bool
 
 
+# pylint: disable-next=unsupported-binary-operation
 _GroupsTag = dict[str, tuple[int, str | None, str | None]]  # by name: the count, the instance type and the image
 _Stored = TypeVar("_Stored")
 

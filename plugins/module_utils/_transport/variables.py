@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+# pylint: disable-next=unsupported-binary-operation
 Variables = dict[str, str | int | bool | None]
 
 # Ansible lets a group's `ansible_ssh_user` beat a host's `ansible_user`, so a host carries every spelling.

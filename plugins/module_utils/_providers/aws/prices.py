@@ -34,6 +34,7 @@ _QUOTA_CODES = {
     "": ("L-1216C47A", "L-34B43A08"),
 }
 
+# pylint: disable-next=unsupported-binary-operation
 Prices = dict[tuple[str, str | None], float]  # by type and zone; an on-demand price has no zone
 
 
